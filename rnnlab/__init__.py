@@ -1,0 +1,1 @@
+"""All that does not depend on which recurrent cell is used."""

@@ -1,0 +1,1 @@
+"""Readers, tokenizers, the vocabulary and batches. Nothing here imports Theano."""
