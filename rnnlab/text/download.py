@@ -1,0 +1,98 @@
+"""The blog's 15,000 Reddit comments, downloaded once and checked."""
+
+import hashlib
+import logging
+import os
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import BinaryIO
+
+from rnnlab.errors import UserError
+
+log = logging.getLogger(__name__)
+
+NAME = "reddit-comments-2015-08.csv"
+URL = (
+    "https://raw.githubusercontent.com/dennybritz/rnn-tutorial-gru-lstm/"
+    f"8572f70710babcf11394dd2a8c323a9475b62f49/data/{NAME}"
+)
+SIZE = 7_610_868
+GIT_BLOB_ID = "5c116635bce430ed464bcfadc8cc202c26f0b8a5"
+PATIENCE = 4.0  # seconds without a new kilobyte
+
+
+class DownloadError(UserError):
+    """The blog's comments could not be had."""
+
+
+def reddit_comments(folder: Path) -> Path:
+    """The path of the blog's file in `folder`, which is downloaded unless it is there."""
+    target = folder / NAME
+    url = os.environ.get("LSTM_THEANO_DATA_URL") or URL
+    try:
+        if not target.exists():
+            _download(url, target)
+        elif not _is_the_original(target):
+            raise DownloadError(
+                f"{target} is not the blog's file: its checksum differs. "
+                "Move it away to download that, or train on it as it is with --data."
+            )
+    except OSError as error:
+        raise DownloadError(
+            f"Could not get the blog's Reddit comments: {error}.\n"
+            f"To get them by hand, save {url} as {target}"
+        ) from None
+    return target
+
+
+def _is_the_original(path: Path) -> bool:
+    if path.stat().st_size != SIZE:
+        return False
+    return hashlib.sha1(b"blob %d\0" % SIZE + path.read_bytes()).hexdigest() == GIT_BLOB_ID
+
+
+def _download(url: str, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    log.info("Downloading the blog's Reddit comments (%.1f MB) to %s", SIZE / 1e6, target)
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        draft = Path(scratch, NAME)
+        with draft.open("w+b") as file:
+            _Transfer(url, file).finish()
+        if not _is_the_original(draft):
+            raise OSError("the server sent something else (the checksum differs)")
+        draft.replace(target)
+
+
+class _Transfer(threading.Thread):
+    """pooch in a thread that can be left behind, since no timeout covers a hanging DNS look-up."""
+
+    def __init__(self, url: str, file: BinaryIO) -> None:
+        import pooch
+
+        super().__init__(daemon=True)
+        self.url, self.file = url, file
+        self.downloader = pooch.HTTPDownloader(timeout=2 * PATIENCE)
+        self.failure: BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            self.downloader(self.url, self.file, None)
+        except Exception as error:  # reported by `finish`, in the caller's thread
+            self.failure = error
+
+    def finish(self) -> None:
+        """Wait while bytes keep coming. Closing the file then ends a transfer that was given up."""
+        self.start()
+        received, last_progress = 0, time.monotonic()
+        while self.is_alive() and received <= SIZE:
+            self.join(0.05)
+            if self.file.tell() > received:
+                received, last_progress = self.file.tell(), time.monotonic()
+            elif time.monotonic() - last_progress > PATIENCE:
+                raise OSError(f"nothing came from the server for {PATIENCE:g} seconds")
+        if cause := self.failure:
+            while deeper := cause.__cause__ or cause.__context__:  # under requests' many wrappers
+                cause = deeper
+            raise OSError(getattr(cause, "strerror", None) or str(cause))

@@ -1,0 +1,122 @@
+"""Pretrained word vectors: word2vec (text or binary) and GloVe."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from rnnlab.errors import UserError
+from rnnlab.text.files import open_bytes, read_lines
+from rnnlab.text.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
+
+MAX_WORD_BYTES = 10_000
+FORMATS = "Give word2vec (text or binary) or GloVe vectors."
+
+Row = tuple[str, str, list[str] | np.ndarray]  # where in the file, the word, its numbers
+
+
+def read_embeddings(
+    path: str | Path, vocabulary: Vocabulary, *, encoding: str = "utf-8"
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ids of the words that the file has, ascending, and their (len(ids), D) vectors.
+
+    A word takes the vector of its exact spelling, or else the first one in another letter case.
+    """
+    spellings = defaultdict(list)
+    for index, word in enumerate(vocabulary.words):
+        if word in vocabulary:
+            spellings[word.lower()].append(index)
+
+    exact: dict[int, np.ndarray] = {}
+    other_case: dict[int, np.ndarray] = {}
+    read_rows = _binary_rows if _is_binary(path) else _text_rows
+    for place, word, numbers in read_rows(path, encoding):
+        for index in spellings.get(word.lower(), ()):
+            found = exact if vocabulary.words[index] == word else other_case
+            found.setdefault(index, _vector(numbers, f"{path}, {place}: the vector of {word!r}"))
+
+    vectors = other_case | exact
+    if not vectors:
+        raise UserError(f"{path} has none of the vocabulary's words. Check its language.")
+    ids = sorted(vectors)
+    return np.array(ids), np.stack([vectors[index] for index in ids])
+
+
+def _vector(numbers: list[str] | np.ndarray, what: str) -> np.ndarray:
+    try:
+        with np.errstate(over="ignore"):
+            vector = np.array(numbers, np.float32)
+    except ValueError as error:
+        raise UserError(f"{what} is not all numbers ({error}). Mend or delete it.") from None
+    if not np.isfinite(vector).all():
+        raise UserError(f"{what} is not finite. Mend or delete it.")
+    return vector
+
+
+def _is_binary(path: str | Path) -> bool:
+    """Both word2vec formats start "<words> <D>". In text, the first word's numbers are text."""
+    with open_bytes(path) as file:
+        top = file.read(MAX_WORD_BYTES)
+    header = re.match(rb"\d{1,12} (\d{1,5}) *\r?\n\s*\S+[ \t]([^\n]*)", top)
+    if not header:
+        return False
+    printable = re.fullmatch(rb"[ -~\t\r]*", header[2])
+    return not (printable and len(header[2].split()) >= min(int(header[1]), 2))
+
+
+def _text_rows(path: str | Path, encoding: str) -> Iterator[Row]:
+    promised = dimensions = rows = 0
+    for number, line in read_lines(path, encoding):
+        # Not split(): a no-break space is a word in some well-known files.
+        fields = list(filter(None, line.replace("\t", " ").split(" ")))
+        if not fields:
+            continue
+        if not dimensions:
+            if len(fields) == 2 and all(map(str.isdecimal, fields)):
+                promised, dimensions = map(int, fields)
+                continue
+            dimensions = len(fields) - 1
+        if not dimensions or not _is_number(fields[-1]):
+            raise UserError(f"{path}, line {number} is not a word and its numbers. {FORMATS}")
+        word, numbers = fields[:-dimensions], fields[-dimensions:]
+        if not word or (len(word) > 1 and _is_number(word[-1])):  # GloVe has words like ". . ."
+            raise UserError(
+                f"{path}, line {number} has {len(fields) - 1} numbers, not {dimensions} "
+                "as the file's first line has it. Mend or delete it."
+            )
+        rows += 1
+        yield f"line {number}", " ".join(word), numbers
+    if not rows:
+        raise UserError(f"{path} holds no vectors. {FORMATS}")
+    if rows < promised:
+        log.warning("%s holds %d of the %d vectors that it announces.", path, rows, promised)
+
+
+def _is_number(field: str) -> bool:
+    try:
+        float(field)
+    except ValueError:
+        return False
+    return True
+
+
+def _binary_rows(path: str | Path, encoding: str) -> Iterator[Row]:
+    with open_bytes(path) as file:
+        rows, dimensions = map(int, file.readline().split())
+        for row in range(1, rows + 1):
+            word = bytearray()
+            while (byte := file.read(1)) not in b" " and len(word) < MAX_WORD_BYTES:
+                word += byte
+            numbers = file.read(4 * dimensions)
+            if byte != b" " or len(numbers) < 4 * dimensions:
+                raise UserError(
+                    f"{path} is cut short or damaged at vector {row:,} of {rows:,}. Copy it again."
+                )
+            # word2vec cuts long words at a byte count, even in the middle of a character.
+            spelling = word.lstrip(b"\n").decode(encoding, "replace")
+            yield f"vector {row}", spelling, np.frombuffer(numbers, "<f4")

@@ -1,0 +1,89 @@
+"""The words that a model knows, and their ids."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rnnlab.errors import UserError
+from rnnlab.text.files import read_lines
+
+MASK = "<MASK/>"
+UNKNOWN = "UNKNOWN_TOKEN"
+START = "SENTENCE_START"
+END = "SENTENCE_END"
+MARKERS = (MASK, UNKNOWN, START, END)
+
+
+class Vocabulary:
+    """`words` in id order, markers included.
+
+    Text that spells a marker is an unknown word: nothing a user types can end a sentence.
+    """
+
+    def __init__(self, words: Iterable[str]) -> None:
+        self.words = list(words)
+        self._ids: dict[str, int] = {}
+        for index, word in enumerate(self.words):
+            if self._ids.setdefault(word, index) != index:
+                raise UserError(f"The vocabulary lists {word!r} twice. Each id needs its own word.")
+        if missing := [marker for marker in (START, END, UNKNOWN) if marker not in self._ids]:
+            raise UserError(
+                f"The vocabulary lacks {', '.join(missing)}. "
+                "It must list every word of the model in id order, markers included."
+            )
+        self.start = self._ids.pop(START)
+        self.end = self._ids.pop(END)
+        self.unknown = self._ids.pop(UNKNOWN)
+        self.mask = self._ids.pop(MASK, None)
+
+    @classmethod
+    def from_counts(cls, counts: Mapping[str, int], sentences: int, size: int) -> "Vocabulary":
+        """The blog's order: mask, unknown, then the commonest words from the rarest of them up."""
+        if size <= len(MARKERS):
+            raise UserError(
+                f"A vocabulary size of {size} leaves no room beside the {len(MARKERS)} markers. "
+                f"Use {len(MARKERS) + 1} or more."
+            )
+        words = [(count, word) for word, count in counts.items() if count and word not in MARKERS]
+        commonest = sorted(words, reverse=True)[: size - len(MARKERS)]
+        kept = sorted([*commonest, (sentences, START), (sentences, END)], reverse=True)
+        kept.sort(key=lambda entry: entry[0])
+        return cls([MASK, UNKNOWN, *(word for _, word in kept)])
+
+    @classmethod
+    def from_words(cls, words: Iterable[str]) -> "Vocabulary":
+        """From the tutorial's `index_to_word`."""
+        return cls(words)
+
+    @classmethod
+    def read(cls, path: str | Path, encoding: str = "utf-8") -> "Vocabulary":
+        """From a file with a word a line, in id order."""
+        words = [line.strip() for _, line in read_lines(path, encoding)]
+        try:
+            return cls(filter(None, words))
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from None
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Vocabulary":
+        return cls(stored["words"])
+
+    def to_json(self) -> dict[str, Any]:
+        return {"words": list(self.words)}
+
+    def encode(self, words: Iterable[str]) -> list[int]:
+        """The ids of these words, with no markers added."""
+        return [self._ids.get(word, self.unknown) for word in words]
+
+    def decode(self, ids: Iterable[int]) -> list[str]:
+        return [self.words[index] for index in ids]
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def __contains__(self, word: object) -> bool:
+        """Whether `encode` knows this text, which is never so for a marker's name."""
+        return word in self._ids
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocabulary) and self.words == other.words
