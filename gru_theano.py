@@ -1,0 +1,59 @@
+"""The tutorial's two-layer GRU language model, and the GRU with one gate."""
+
+from rnnlab import kernels
+from rnnlab.backend import Tensor
+from rnnlab.graph.cell import Cell, Math
+from rnnlab.graph.dropout import Dropout
+from rnnlab.graph.language_model import LanguageModel
+from rnnlab.graph.words import Softmax, embed
+
+
+class GRUCell(Cell):
+    """The gated recurrent unit (Cho et al. 2014).
+
+    z  = σ(U[0]·x + W[0]·s + b[0])            the update gate
+    r  = σ(U[1]·x + W[1]·s + b[1])            the reset gate
+    h  = tanh(U[2]·x + W[2]·(r·s) + b[2])     the candidate
+    s′ = (1 − z)·h + z·s
+    """
+
+    name, gates, fused = "gru", 3, kernels.gru_sequence
+
+    def step(self, math: Math, Ux: Tensor, s: Tensor, W: Tensor) -> list[Tensor]:
+        Ux_z, Ux_r, Ux_h = math.split(Ux, 3)  # each (B, H)
+        W_z, W_r, W_h = math.split(W, 3)  # each (H, H)
+        z = self.sigmoid(math, Ux_z + math.dot(s, W_z))
+        r = self.sigmoid(math, Ux_r + math.dot(s, W_r))
+        h = math.tanh(Ux_h + math.dot(r * s, W_h))
+        return [(1 - z) * h + z * s]
+
+
+class SimpleGRUCell(Cell):
+    """The GRU with no reset gate. Some texts call our 1 − z the update gate."""
+
+    name, gates, fused = "simple-gru", 2, kernels.simple_gru_sequence
+
+    def step(self, math: Math, Ux: Tensor, s: Tensor, W: Tensor) -> list[Tensor]:
+        a = math.split(Ux + math.dot(s, W), 2)  # each (B, H)
+        z = self.sigmoid(math, a[0])
+        h = math.tanh(a[1])
+        return [(1 - z) * h + z * s]
+
+
+class GRUTheano(LanguageModel):
+    """Embedding, two GRU layers, softmax. The base class gives predict, bptt, sgd_step, ..."""
+
+    cell_type: type[Cell] = GRUCell
+    default_layers = 2
+
+    def build(
+        self, x: Tensor, mask: Tensor, start: Tensor | None, dropout: Dropout
+    ) -> tuple[Softmax, Tensor]:
+        words = dropout(embed(self.E, x))  # (T, B, D) from ids (T, B)
+        states, final = self.recur(words, mask, start, dropout)  # (T, B, H): scan over `step`
+        return self.softmax(dropout(states)), final  # softmax(V·s + c), (T, B, N)
+
+
+class SimpleGRUTheano(GRUTheano):
+    cell_type = SimpleGRUCell
+    default_layers = 1

@@ -1,0 +1,198 @@
+"""Starts Theano 1.0.5 on today's Python and NumPy, on the device that was asked for.
+
+`from rnnlab.backend import T, theano` starts it with the defaults. A command that has a
+`--device` flag, or that needs no compiler, calls `start` first.
+"""
+
+import configparser
+import ctypes
+import importlib
+import logging
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rnnlab.errors import UserError
+
+Tensor: TypeAlias = Any  # a symbolic or shared variable; Theano has no type annotations
+theano: Any
+T: Any
+
+log = logging.getLogger(__name__)
+
+BLAS_ROUTINES = [
+    kind + name + "_" for kind in "sd" for name in ("gemm", "gemv", "ger", "dot", "axpy")
+]
+COMPILER_ADVICE = (
+    "Install g++ and Python's headers (Debian: apt install g++ python3-dev; "
+    "macOS: xcode-select --install)."
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("theano", "T"):
+        raise AttributeError(name)
+    start()
+    return globals()[name]
+
+
+def start(device: str | None = None, *, compiler: bool = True) -> None:
+    """Import Theano, once. `device` beats the user's own flags, which beat our defaults."""
+    global theano, T
+    if "theano" in globals():
+        return
+    chosen = users_flags()
+    flags = {"floatX": "float32", "compile.wait": "1", "dnn.enabled": "False"}
+    flags |= writable_compile_folder() | chosen
+    flags["device"] = device or flags.get("device", "cpu")
+    if not (compiler and compiler_works(flags)):
+        flags = {"mode": "FAST_COMPILE"} | flags | {"cxx": ""}
+    link_blas(flags)
+
+    # A thread that waits at a barrier soon gives way, in case another program needs its core.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    vars(np).update(bool=bool, complex=complex)
+    if sys.version_info >= (3, 11):  # scan's Cython loop does not compile; use its Python loop
+        sys.modules["theano.scan_module.scan_perform_ext"] = None  # type: ignore[assignment]
+
+    theano = import_with(flags)
+    T = theano.tensor
+    keep_ops_cached(theano.gof.cc.CLinker)
+
+
+def users_flags() -> dict[str, str]:
+    """What .theanorc and THEANO_FLAGS say, by Theano's own rules."""
+    flags = {}
+    rc = configparser.RawConfigParser()
+    rc.read(Path(p).expanduser() for p in os.getenv("THEANORC", "~/.theanorc").split(os.pathsep))
+    for name in ("floatX", "device", "mode", "cxx", "base_compiledir", "compile.wait",
+                 "dnn.enabled", "blas.ldflags", "gcc.cxxflags"):  # fmt: skip
+        section, _, option = name.rpartition(".")
+        if rc.has_option(section or "global", option):
+            flags[name] = rc.get(section or "global", option)
+    if "base_compiledir" in flags:  # it may hold %(USER)s and the like, which Theano fills in
+        flags["base_compiledir"] = LEFT_TO_THEANO
+
+    pairs = shlex.shlex(os.getenv("THEANO_FLAGS", ""), posix=True)
+    pairs.whitespace, pairs.whitespace_split = ",", True
+    for name, equals, value in (pair.strip().partition("=") for pair in pairs):
+        if equals:
+            flags[name] = value
+    return flags
+
+
+LEFT_TO_THEANO = "<as in .theanorc>"
+
+
+def writable_compile_folder() -> dict[str, str]:
+    try:
+        folder = Path("~/.theano").expanduser()
+        folder.mkdir(exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except (OSError, RuntimeError):
+        return {"base_compiledir": tempfile.mkdtemp(prefix="theano-")}
+    return {}
+
+
+def compiler_works(flags: dict[str, str]) -> bool:
+    """Try the compiler on one line, so that a fault gives advice and not a page of C++."""
+    cxx = flags.get("cxx", "g++")
+    include = sysconfig.get_path("include")
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run(
+                [
+                    cxx,
+                    "-x",
+                    "c++",
+                    "-",
+                    "-shared",
+                    "-fPIC",
+                    f"-I{include}",
+                    "-o",
+                    f"{folder}/probe",
+                ],
+                input=b"#include <pyconfig.h>\n#include <cstddef>\n",
+                capture_output=True,
+                check=True,
+            )
+    except (OSError, subprocess.CalledProcessError):
+        cause = (
+            f"The C++ compiler ({cxx}) is missing or broken" if cxx else "No C++ compiler is set"
+        )
+        if flags["device"] != "cpu":
+            raise UserError(f"{cause}, and a GPU needs one. {COMPILER_ADVICE}") from None
+        log.warning("%s, so Theano runs in Python, many times slower. %s", cause, COMPILER_ADVICE)
+        return False
+    return True
+
+
+def link_blas(flags: dict[str, str]) -> None:
+    """Let Theano's C code call the BLAS that SciPy has loaded.
+
+    Theano's own search crashes on NumPy's wheels. Making the symbols global needs no path
+    (in which a space would break the link) and starts no further thread pool.
+    """
+    options = ["-g0"]
+    if "blas.ldflags" not in flags:
+        from scipy.linalg import cython_blas
+
+        blas = ctypes.CDLL(cython_blas.__file__, ctypes.RTLD_GLOBAL)
+        if hasattr(blas, "scipy_sgemm_"):
+            options += [f"-D{name}=scipy_{name}" for name in BLAS_ROUTINES]
+        found = hasattr(blas, "scipy_sgemm_") or hasattr(blas, "sgemm_")
+        flags["blas.ldflags"] = "-lm" if found else ""  # anything but empty means "there is a BLAS"
+    flags["gcc.cxxflags"] = " ".join([*options, flags.get("gcc.cxxflags", "")]).strip()
+
+
+def import_with(flags: dict[str, str]) -> Any:
+    """Theano reads its flags from the environment, which child processes get back unchanged."""
+    inherited = os.environ.pop("THEANO_FLAGS", None)
+    os.environ["THEANO_FLAGS"] = ",".join(
+        shlex.quote(f"{name}={value}") for name, value in flags.items() if value != LEFT_TO_THEANO
+    )
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # deprecations that only Theano could mend
+            return importlib.import_module("theano")
+    except (ValueError, TypeError) as error:
+        raise UserError(f"Theano refuses THEANO_FLAGS or .theanorc: {error}") from error
+    finally:
+        del os.environ["THEANO_FLAGS"]
+        if inherited is not None:
+            os.environ["THEANO_FLAGS"] = inherited
+
+
+def keep_ops_cached(linker: Any) -> None:
+    """Theano takes an op's empty `__props__` for "unversioned", and compiles it at every start."""
+    original = linker.cmodule_key_
+
+    def cmodule_key_(self: Any, fgraph: Any, *args: Any, **kwargs: Any) -> Any:
+        key = original(self, fgraph, *args, **kwargs)
+        if key is None or key[0]:
+            return key
+        versions = []
+        for node in fgraph.toposort():
+            versions.append(node.op.c_code_cache_version_apply(node))
+            versions += [v.type.c_code_cache_version() for v in node.inputs + node.outputs]
+        return (tuple(versions), key[1]) if all(versions) else key
+
+    linker.cmodule_key_ = cmodule_key_
+
+
+def on_gpu() -> bool:
+    start()
+    return theano.config.device != "cpu"
+
+
+def device_name() -> str:
+    return f"{theano.config.device}" if on_gpu() else "cpu"

@@ -1,0 +1,53 @@
+"""A model's weights and its optimizer's caches, by name."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from rnnlab.backend import Tensor, theano
+from rnnlab.errors import UserError
+
+
+class Parameters(dict[str, Tensor]):
+    """Shared variables in the order of their making. With no seed, NumPy's global one serves."""
+
+    def __init__(self, seed: int | None) -> None:
+        super().__init__()
+        self.dtype: str = theano.config.floatX
+        self.caches: dict[str, Tensor] = {}
+        self._uniform = (np.random if seed is None else np.random.RandomState(seed)).uniform
+
+    def uniform(self, name: str, shape: tuple[int, ...], bound: float) -> Tensor:
+        return self._add(name, self._uniform(-bound, bound, shape))
+
+    def zeros(self, name: str, shape: tuple[int, ...]) -> Tensor:
+        return self._add(name, np.zeros(shape))
+
+    def _add(self, name: str, value: np.ndarray) -> Tensor:
+        self[name] = theano.shared(value.astype(self.dtype), name, borrow=True)
+        self.cache("m" + name, value.shape)
+        return self[name]
+
+    def cache(self, name: str, shape: tuple[int, ...]) -> Tensor:
+        """State that training carries from step to step. It starts at zero."""
+        if name not in self.caches:
+            self.caches[name] = theano.shared(np.zeros(shape, self.dtype), name, borrow=True)
+        return self.caches[name]
+
+    def arrays(self, *, caches: bool = True) -> dict[str, np.ndarray]:
+        """The present values. On the CPU they are views, which the next step changes."""
+        variables = {**self, **self.caches} if caches else self
+        return {name: np.asarray(v.get_value(borrow=True)) for name, v in variables.items()}
+
+    def assign(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Take every weight from `arrays`. Whatever else they hold is a cache."""
+        shapes = {name: value.shape for name, value in self.arrays().items()}
+        for name in self:
+            if name not in arrays:
+                raise UserError(f"the array {name} is missing")
+        for name, value in arrays.items():
+            if value.shape != shapes.get(name, value.shape):
+                raise UserError(f"{name} has the shape {value.shape}, not {shapes[name]}")
+        for name, value in arrays.items():
+            variable = self[name] if name in self else self.cache(name, value.shape)
+            variable.set_value(np.array(value, self.dtype, order="C"), borrow=True)

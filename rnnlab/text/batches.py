@@ -1,0 +1,60 @@
+"""Minibatches: which sentences go together, and their padded arrays, time first."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+Batch = dict[str, np.ndarray]
+
+TOKENS_PER_ROW = 64  # a batch of B holds at most 64·B positions, or else a single sentence
+
+
+def group_by_length(
+    lengths: np.ndarray, batch_size: int, rng: np.random.Generator | None = None
+) -> list[np.ndarray]:
+    """Indices, in batches of like length. With `rng`, ties and the batches' order are shuffled."""
+    order = np.arange(len(lengths)) if rng is None else rng.permutation(len(lengths))
+    if batch_size == 1:
+        return list(order[:, None])
+    order = order[np.argsort(lengths[order], kind="stable")]
+    groups, first = [], 0
+    while first < len(order):
+        group = order[first : first + batch_size]
+        padded_sizes = lengths[group] * np.arange(1, len(group) + 1)
+        groups.append(group[: max(1, int((padded_sizes <= TOKENS_PER_ROW * batch_size).sum()))])
+        first += len(groups[-1])
+    return groups if rng is None else [groups[n] for n in rng.permutation(len(groups))]
+
+
+def pad_mask(lengths: Sequence[int], *, left: bool = False) -> np.ndarray:
+    """(T, B): 1 at real positions. T is at least 1, since `scan` cannot take no steps."""
+    mask = np.arange(max(1, *lengths))[:, None] < np.asarray(lengths)
+    return (mask[::-1] if left else mask).astype(np.float32)
+
+
+def pad(rows: Sequence[Any], *, left: bool = False, below: int | None = None) -> np.ndarray:
+    """(T, B, ...) int32 from B sequences, with zeros as padding. `below` bounds the values."""
+    values = np.concatenate([row for row in rows if len(row)] or [np.zeros(0, np.int32)])
+    if below is not None and values.size:
+        if values.dtype.kind not in "iu":
+            raise TypeError(f"word ids must be integers, not {values.dtype}")
+        if values.min() < 0 or values.max() >= below:
+            raise ValueError(f"word ids must be from 0 to {below - 1}")
+    real = pad_mask([len(row) for row in rows], left=left) > 0
+    padded = np.zeros(real.shape + values.shape[1:], np.int32)
+    padded.swapaxes(0, 1)[real.T] = values
+    return padded
+
+
+def windows(text: np.ndarray, columns: int, steps: int) -> list[Batch]:
+    """Running text cut into equal columns, and those into windows, each continuing the last.
+
+    The few words that do not fill a last row are left out, as is usual for the Penn Treebank.
+    """
+    grid = text[: len(text) // columns * columns].reshape(columns, -1).T  # (rows, columns)
+    pieces = (grid[top : top + steps + 1] for top in range(0, len(grid) - 1, steps))
+    return [
+        {"x": p[:-1], "y": p[1:], "mask": np.broadcast_to(np.float32(1), p[1:].shape)}
+        for p in pieces
+    ]
