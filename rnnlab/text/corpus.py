@@ -115,13 +115,15 @@ def read_corpus(
     chunks = 0
     with tempfile.TemporaryFile("w+", encoding="ascii") as spool:  # a pipe cannot be read twice
         for path in paths:
-            documents = read_documents(path, column=column, encoding=encoding)
-            for position, chunk in enumerate(_chunks(documents)):
-                if position == 0 and tokenizer.name == "nltk" and _is_mostly_chinese(chunk):
+            before = chunks
+            for chunk in _chunks(read_documents(path, column=column, encoding=encoding)):
+                if chunks == before and tokenizer.name == "nltk" and _is_mostly_chinese(chunk):
                     log.warning("%s is mostly Chinese: try --tokenizer chinese or char.", path)
                 key.update(json.dumps([text for _, text in chunk]).encode())
                 print(json.dumps([str(path), chunk]), file=spool)
                 chunks += 1
+            if chunks == before and len(paths) > 1:
+                log.warning("%s holds no text.", path)
         cache = _cache_folder() / f"tokens-{key.hexdigest()[:32]}.npz"
         if corpus := _load(cache):
             return corpus

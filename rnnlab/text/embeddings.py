@@ -60,6 +60,8 @@ def _vector(numbers: list[str] | np.ndarray, what: str) -> np.ndarray:
 
 def _is_binary(path: str | Path) -> bool:
     """Both word2vec formats start "<words> <D>". In text, the first word's numbers are text."""
+    if not Path(path).is_file():  # a pipe can be read only once
+        return False
     with open_bytes(path) as file:
         top = file.read(MAX_WORD_BYTES)
     header = re.match(rb"\d{1,12} (\d{1,5}) *\r?\n\s*\S+[ \t]([^\n]*)", top)

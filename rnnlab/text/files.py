@@ -62,7 +62,10 @@ def read_lines(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[int,
                         f"{MAX_RECORD_CHARACTERS:,} characters. Break it into shorter lines."
                     )
                 if "\0" in line:  # UTF-16 with no byte-order mark is valid UTF-8, full of NULs
-                    raise _wrong_encoding(path, number, encoding, "it holds NUL bytes")
+                    raise UserError(
+                        f"{path}, line {number} holds NUL bytes. Remove them, or if the file "
+                        "is UTF-16, say so with --encoding utf-16-le."
+                    )
                 yield number, line.removeprefix("\ufeff")
         except UnicodeDecodeError as error:
             number += error.object.count(b"\n", 0, error.start)  # the decoder reads ahead

@@ -19,8 +19,9 @@ USUAL_NAMES = frozenset(
     | {"正文", "文本", "评论", "内容"}
 )
 HEADER_LINES = 20  # how far down a header may stand
-DELIMITERS = ",;\t|"
-NO_DELIMITER = "\n"  # in a table of one column, a comma is text
+HEADER_CHARACTERS = 100_000
+DELIMITERS = "\t;,|"
+NO_DELIMITER = "\x1f"  # in a table of one column, a comma is text
 
 Lines = Iterable[tuple[int, str]]
 
@@ -42,7 +43,8 @@ def read_table(
     top += islice(lines, HEADER_LINES)
     if not top:
         return
-    header = _find_header(path, top, [*also, column] if column else also, column is None)
+    glance = [(number, line[:HEADER_CHARACTERS]) for number, line in top]
+    header = _find_header(path, glance, [*also, column] if column else also, column is None)
     where = f"{path}, line {header.line or top[0][0]}"
     picked = [_named_column(header.names, name, where) for name in also]
     others = ["" if index in picked else name for index, name in enumerate(header.names)]
@@ -109,38 +111,40 @@ def _find_header(
     for position, (number, line) in enumerate(top):
         for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
             names = _cells(line, delimiter)
+            seen = set(map(_plain, names))
+            if not seen & (sure | likely):
+                continue
             above = [_filled(_cells(title, delimiter)) for _, title in top[:position]]
             # Under a row as wide as itself, a cell that says "comment" is data.
-            is_data = _filled(names) > 1 and _filled(names) in above
-            seen = set(map(_plain, names))
-            if seen & sure or (seen & likely and not is_data):
-                if any(above):
-                    log.warning("%s: the header is on line %d; skipping all above.", path, number)
-                return Header(number, names, delimiter if len(names) > 1 else NO_DELIMITER)
-    return _unfamiliar_header(path, top, may_be_missing=not asked)
+            if not seen & sure and _filled(names) > 1 and _filled(names) in above:
+                continue
+            if any(above):
+                log.warning("%s: the header is on line %d; skipping all above.", path, number)
+            return Header(number, names, delimiter if len(names) > 1 else NO_DELIMITER)
+
+    header = _unfamiliar_header(top)
+    if asked or _filled(header.names) != 1:
+        return header  # whoever picks a column will list these names
+    name = max(header.names)
+    if len(header.names) == 1 and not (name.isascii() and name.isidentifier()):
+        log.warning("%s seems to have no header, so line %d is read as text.", path, header.line)
+        return Header(0, ["text"])
+    log.warning("%s: taking %r on line %d for the column's name.", path, name[:40], header.line)
+    return header
 
 
-def _unfamiliar_header(
-    path: str | Path, top: list[tuple[int, str]], may_be_missing: bool
-) -> Header:
-    """With no name to go by: the first row of the prevailing width, or no header at all."""
-    for delimiter in "\t;,|":
-        reader = csv.reader((line for _, line in top), delimiter=delimiter, skipinitialspace=True)
+def _unfamiliar_header(top: list[tuple[int, str]]) -> Header:
+    """With no name to go by: the first full row of the prevailing width."""
+    for delimiter in DELIMITERS:
+        lines = (line + "\n" for _, line in top)
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         rows = [(top[reader.line_num - 1][0], _stripped(row)) for row in reader if any(row)]
         width = median_high([len(row) for _, row in rows] or [0])
         if width > 1:
             headers = (Header(line, row, delimiter) for line, row in rows if len(row) == width)
-            return max(headers, key=lambda header: _filled(header.names) > 1)
-
+            return max(headers, key=lambda header: bool(header.names[-1]))
     number, line = top[0]
-    first = line.strip().strip('"')
-    if not may_be_missing:
-        return Header(number, [first])
-    if first.isascii() and first.isidentifier():
-        log.warning("%s: taking %r on line %d for the column's name.", path, first[:40], number)
-        return Header(number, [first])
-    log.warning("%s seems to have no header, so line %d is read as text.", path, number)
-    return Header(0, ["text"])
+    return Header(number, [re.sub('^"(.*)"$', r"\1", line.strip())])
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -181,7 +185,7 @@ def _rows(
 
     reader = csv.reader(
         feed(),
-        delimiter="\x1f" if delimiter == NO_DELIMITER else delimiter,
+        delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=True,
         strict=True,

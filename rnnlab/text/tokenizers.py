@@ -16,7 +16,7 @@ TOKENIZERS = ("nltk", "whitespace", "chinese", "char")
 MAX_SENTENCE_TOKENS = 10_000
 SPACE = "▁"  # a space as a token of `char`, visible in a word list or a raw sample
 
-# Punkt and jieba take quadratic time on some texts, so they get a bounded piece at a time.
+# NLTK and jieba take quadratic time on some texts, so they get a bounded piece at a time.
 PIECE = 2_000
 MARGIN = 200
 
@@ -86,9 +86,9 @@ class Tokenizer:
         stream: Iterable[str]
         match self.name:
             case "nltk":
-                stream = _nltk()[1](sentence)
+                stream = _in_pieces(_treebank().tokenize, sentence, 50 * PIECE)
             case "chinese":
-                stream = _jieba_words(sentence)
+                stream = filter(str.strip, _in_pieces(_jieba().cut, sentence, PIECE))
             case "char":
                 stream = SPACE.join(sentence.split())
             case _:
@@ -107,23 +107,33 @@ def _punkt_sentences(text: str) -> list[str]:
     starts = [0]
     for piece in range(0, len(text), PIECE):
         left = max(piece - MARGIN, 0)
-        spans = _nltk()[0](text[left : piece + PIECE + MARGIN])
-        found = (left + start for start, _ in spans if start > 0)
+        window = text[left : piece + PIECE + MARGIN]
+        if len(window) > PIECE and len(window.split(maxsplit=1)) < 2:
+            continue  # no space for a page: Punkt would weigh each mark of a "!!!!" in vain
+        found = (left + start for start, _ in _punkt().span_tokenize(window) if start > 0)
         starts += (start for start in found if piece <= start < piece + PIECE)
     return [text[start:end] for start, end in pairwise([*starts, len(text)])]
 
 
-def _jieba_words(sentence: str) -> Iterator[str]:
-    for piece in range(0, len(sentence), PIECE):
-        yield from filter(str.strip, _jieba().cut(sentence[piece : piece + PIECE]))
+def _in_pieces(tokenize: Callable[[str], Iterable[str]], text: str, size: int) -> Iterator[str]:
+    for piece in range(0, len(text), size):
+        yield from tokenize(text[piece : piece + size])
 
 
 @cache
-def _nltk() -> tuple[Callable[[str], Iterable[tuple[int, int]]], Callable[[str], list[str]]]:
-    """An untrained Punkt, and what `word_tokenize` runs on a sentence. Neither needs data."""
-    from nltk.tokenize import NLTKWordTokenizer, PunktSentenceTokenizer
+def _punkt() -> Any:
+    """Untrained, so that it needs none of NLTK's data."""
+    from nltk.tokenize import PunktSentenceTokenizer
 
-    return PunktSentenceTokenizer().span_tokenize, NLTKWordTokenizer().tokenize
+    return PunktSentenceTokenizer()
+
+
+@cache
+def _treebank() -> Any:
+    """What `word_tokenize` runs on each sentence."""
+    from nltk.tokenize import NLTKWordTokenizer
+
+    return NLTKWordTokenizer()
 
 
 @cache
