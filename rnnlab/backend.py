@@ -44,8 +44,11 @@ def __getattr__(name: str) -> Any:
     return globals()[name]
 
 
-def start(device: str | None = None, *, compiler: bool = True) -> None:
-    """Import Theano, once. `device` beats the user's own flags, which beat our defaults."""
+def start(device: str | None = None, *, compiler: bool = True, rank: int | None = None) -> None:
+    """Import Theano, once. `device` beats the user's own flags, which beat our defaults.
+
+    `rank` is this process's place among the MPI ranks of its machine, which picks its GPU.
+    """
     global theano, T
     if "theano" in globals():
         return
@@ -53,6 +56,8 @@ def start(device: str | None = None, *, compiler: bool = True) -> None:
     flags = {"floatX": "float32", "compile.wait": "1", "dnn.enabled": "False"}
     flags |= writable_compile_folder() | chosen
     flags["device"] = device or flags.get("device", "cpu")
+    if flags["device"] == "cuda" and rank is not None:
+        flags["device"] = f"cuda{rank}"
     if not (compiler and compiler_works(flags)):
         flags = {"mode": "FAST_COMPILE"} | flags | {"cxx": ""}
     link_blas(flags)

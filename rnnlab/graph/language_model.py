@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from rnnlab.backend import T, Tensor
 from rnnlab.errors import UserError
 from rnnlab.graph.cell import Cell
+from rnnlab.graph.descent import Descent
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout
-from rnnlab.graph.network import FLOATS, IDS, Descent, Network
+from rnnlab.graph.network import FLOATS, IDS, Network
 from rnnlab.graph.optimizers import Optimizer, Updates
 from rnnlab.graph.recurrent import NumericStack, Stack
 from rnnlab.graph.words import Softmax, transpose
@@ -96,6 +97,10 @@ class LanguageModel(Network):
         """Have each training step start from the states in which the last one ended."""
         self.carried = self.parameters.cache("carried", self.stack.state_shape(batch_size))
 
+    def forget_state(self) -> None:
+        if self.carried is not None:
+            self.carried.set_value(np.zeros_like(self.carried.get_value()))
+
     def zero_state(self, batch_size: int) -> np.ndarray:
         return np.zeros(self.stack.state_shape(batch_size), self.dtype)
 
@@ -156,8 +161,14 @@ class LanguageModel(Network):
 
     def sgd_step(self, x: Ids, y: Ids, learning_rate: float, decay: float = 0.9) -> None:
         """One RMSprop step on one sentence."""
+        self.train_batch([x], [y], learning_rate, decay)
+
+    def train_batch(
+        self, X: Sequence[Ids], Y: Sequence[Ids], learning_rate: float, decay: float = 0.9
+    ) -> float:
+        """One RMSprop step on the summed loss of several sentences, which it returns."""
         self.rmsprop.set_rates(learning_rate, decay)
-        self.rmsprop.step(self.batch([x], [y]), np.random.randint(2**31) if self.dropout else 0)
+        return self.rmsprop.step(self.batch(X, Y), np.random.randint(2**31) if self.dropout else 0)
 
     @cached_property
     def rmsprop(self) -> Descent:

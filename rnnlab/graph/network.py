@@ -9,7 +9,7 @@ import numpy as np
 
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout
-from rnnlab.graph.optimizers import Optimizer, Updates
+from rnnlab.graph.optimizers import Updates
 from rnnlab.graph.parameters import Parameters
 from rnnlab.text.batches import Batch
 
@@ -95,37 +95,3 @@ class Network:
     def batch_gradients(self, batch: Batch) -> dict[str, np.ndarray]:
         values = self.evaluate("gradients", lambda **s: self.differentiate(NO_DROPOUT, s)[1], batch)
         return dict(zip(self.parameters, map(np.asarray, values), strict=True))
-
-
-class Descent:
-    """Training steps for one model and optimizer. The rates stay on the device between steps."""
-
-    def __init__(self, model: Network, optimizer: Optimizer) -> None:
-        self.model, self.optimizer = model, optimizer
-        self.rates = theano.shared(np.zeros(2, model.dtype), "rates")
-        self._rates = (0.0, 0.0)
-
-    def set_rates(self, rate: float, decay: float) -> None:
-        if (rate, decay) != self._rates:
-            self._rates = rate, decay
-            self.rates.set_value(np.array(self._rates, self.model.dtype))
-
-    def updates(self, gradients: list[Tensor], targets: Tensor) -> Updates:
-        parameters = self.model.parameters
-        return self.optimizer.updates(parameters, gradients, targets, self.rates[0], self.rates[1])
-
-    def compile(self) -> Any:
-        def build() -> tuple[list[Tensor], Tensor, Updates]:
-            symbols, dropout = self.model.symbols(), Dropout(self.model.dropout)
-            cost, gradients, carried = self.model.differentiate(dropout, symbols)
-            updates = self.updates(gradients, symbols["mask"].sum())
-            return [*symbols.values(), dropout.seed], cost, updates + carried
-
-        return self.model.function(self, build)
-
-    def step(self, batch: Batch, seed: int) -> float:
-        """Update the weights, and return the batch's loss from before. The seed is for dropout."""
-        return float(self.compile()(*self.model.feed(batch), seed))
-
-    def __str__(self) -> str:
-        return f"{self.optimizer.name} step"

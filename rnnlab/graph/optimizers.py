@@ -18,7 +18,7 @@ Updates = list[tuple[Tensor, Tensor]]
 @dataclass(frozen=True)
 class Optimizer:
     name: str = "rmsprop"
-    clip: float | None = None  # the greatest norm of all the gradients together
+    clip: float = 0.0  # the greatest norm of all the gradients together; 0 for none
     mean_loss: bool = False  # descend the loss per target, and not the batch's sum
 
     def updates(

@@ -4,7 +4,7 @@
  * the cache. The threads share the vocabulary in slices. Logits are held a word to a row, which
  * turns every sum over the vocabulary into plain vector arithmetic and needs no copy of V.
  */
-enum { TOKENS = 192, SLICE_WORDS = 512 };
+enum { TOKENS = 384, SLICE_WORDS = 512 };
 
 typedef struct {
     long N, H, slices, words;      /* words in a slice */

@@ -1,0 +1,1 @@
+"""Using a language model: sampling, beam search and scoring."""

@@ -1,0 +1,121 @@
+"""Drawing sentences a word at a time, many at once, in NumPy."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rnnlab.errors import UserError
+from rnnlab.graph.language_model import NumericModel
+
+LOGITS_AT_ONCE = 2_000_000
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Which words may come, and how many of them before the end marker."""
+
+    end: int
+    banned: Sequence[int] = ()
+    min_length: int = 0
+    max_length: int = 100
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.min_length <= self.max_length:
+            raise UserError(
+                f"The least length ({self.min_length}) must be from 0 to the greatest ({self.max_length})."
+            )
+
+    def apply(self, scores: np.ndarray, length: int) -> None:
+        """Rule out, in scores (B, N), what may not follow `length` words."""
+        scores[:, list(self.banned)] = -np.inf
+        if length < self.min_length:
+            scores[:, self.end] = -np.inf
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Temperature first, then the `top_k` likeliest, then the fewest that hold `top_p` of those."""
+
+    temperature: float = 1.0
+    top_k: int | None = None
+    top_p: float | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.temperature < np.inf:
+            raise UserError("The temperature must be 0 or more.")
+        if self.top_k is not None and self.top_k < 1:
+            raise UserError("top_k must be 1 or more.")
+        if self.top_p is not None and not 0 < self.top_p <= 1:
+            raise UserError("top_p must be above 0 and at most 1.")
+
+    def draw(self, logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """One word for each row of logits (B, N), which it overwrites."""
+        if self.temperature < 1e-6:
+            return logits.argmax(axis=1)
+        logits -= logits.max(axis=1, keepdims=True)
+        logits /= min(self.temperature, 1e30)  # more would overflow float32
+        if self.top_k is None and self.top_p is None:
+            return draw_weighted(np.exp(logits, out=logits), rng)
+        k = min(self.top_k or logits.shape[1], logits.shape[1])
+        words = np.argpartition(-logits, k - 1, axis=1)[:, :k]
+        weights = np.exp(np.take_along_axis(logits, words, axis=1), dtype=np.float64)
+        if self.top_p is not None:
+            order = np.argsort(-weights, axis=1)
+            words, weights = (np.take_along_axis(a, order, axis=1) for a in (words, weights))
+            likelier = weights.cumsum(axis=1) - weights
+            weights[likelier >= self.top_p * weights.sum(axis=1, keepdims=True)] = 0
+        return words[np.arange(len(words)), draw_weighted(weights, rng)]
+
+
+def draw_weighted(weights: np.ndarray, rng: np.random.Generator, block: int = 128) -> np.ndarray:
+    """A column of each row, in proportion to its weight. The rows need not sum to one.
+
+    A running sum over all N is slow, so this picks a block of columns and then one within it.
+    """
+
+    def pick(among: np.ndarray) -> np.ndarray:
+        running = among.cumsum(axis=1, dtype=np.float64)
+        return (running < (1 - rng.random((len(among), 1))) * running[:, -1:]).sum(axis=1)
+
+    count = weights.shape[1]
+    first = block * pick(np.add.reduceat(weights, np.arange(0, count, block), axis=1))
+    columns = first[:, None] + np.arange(block)
+    inside = np.take_along_axis(weights, columns % count, axis=1) * (columns < count)
+    return first + pick(inside)
+
+
+def read_prefix(model: NumericModel, prefix: Sequence[int]) -> np.ndarray:
+    """The states after all of the prefix but its last word, which is the next input."""
+    states = model.zero_state(1)
+    for word in prefix[:-1]:
+        _, states = model.stack.step(model.E.T[[word]], states)
+    return states
+
+
+def sample(
+    model: NumericModel,
+    prefix: Sequence[int],
+    count: int,
+    rules: Rules,
+    sampler: Sampler,
+    rng: np.random.Generator,
+) -> Iterator[list[int]]:
+    """Ways to go on from the prefix. Each ends in the end marker, unless `max_length` cut it."""
+    start = read_prefix(model, prefix)
+    at_once = max(1, min(256, LOGITS_AT_ONCE // len(model.c)))
+    for done in range(0, count, at_once):
+        sentences: list[list[int]] = [[] for _ in range(min(at_once, count - done))]
+        going = np.arange(len(sentences))
+        words, states = np.full(len(going), prefix[-1]), start.repeat(len(going), axis=2)
+        for length in range(rules.max_length):
+            logits, states = model.advance(words, states)
+            rules.apply(logits, length)
+            words = sampler.draw(logits, rng)
+            for row, word in zip(going.tolist(), words.tolist(), strict=True):
+                sentences[row].append(word)
+            unfinished = words != rules.end
+            going, words, states = going[unfinished], words[unfinished], states[:, :, unfinished]
+            if not len(going):
+                break
+        yield from sentences

@@ -1,0 +1,137 @@
+"""A language model together with its vocabulary and tokenizer: text in, text out."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from rnnlab.decoding import scoring
+from rnnlab.decoding.beam import beam_search, log_softmax
+from rnnlab.decoding.sampling import Rules, Sampler, read_prefix, sample
+from rnnlab.decoding.scoring import Score
+from rnnlab.errors import UserError
+from rnnlab.graph.language_model import LanguageModel, NumericModel
+from rnnlab.text.streaming import LINES_AT_ONCE
+from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.vocabulary import END, START, Vocabulary
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class TextModel:
+    """What `utils.load` returns. `stream` says that the model learnt from running text."""
+
+    network: LanguageModel
+    vocabulary: Vocabulary
+    tokenizer: Tokenizer
+    stream: bool = False
+
+    def __contains__(self, word: str) -> bool:
+        return word in self.vocabulary
+
+    def generate(self, n: int = 1, prompt: str = "", **options: Any) -> list[str]:
+        """`sentences`, as a list."""
+        return list(self.sentences(n, prompt, **options))
+
+    def sentences(
+        self,
+        n: int = 1,
+        prompt: str = "",
+        *,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        beam: int | None = None,
+        min_length: int = 1,
+        max_length: int = 100,
+        seed: int | None = None,
+        raw: bool = False,
+    ) -> Iterator[str]:
+        """n sentences that start with the prompt. The lengths count the words added to it.
+
+        `beam` searches for the likeliest, up to that many, where the others sample. `raw` gives
+        tokens as the blog prints them, with the markers and with unknown words.
+        """
+        words, prefix = self._read_prompt(prompt)
+        banned = self._never_next + ([] if raw else [self.vocabulary.unknown])
+        rules = Rules(self.vocabulary.end, banned, min_length, max_length)
+        model = NumericModel(self.network)
+        endings: Iterable[list[int]]
+        if beam is None:
+            sampler = Sampler(temperature, top_k, top_p)
+            endings = sample(model, prefix, n, rules, sampler, np.random.default_rng(seed))
+        elif beam < 1 or (temperature, top_k, top_p) != (1.0, None, None):
+            raise UserError("A beam is 1 or more wide, and takes no temperature, top-k or top-p.")
+        else:
+            found = beam_search(model.advance, prefix[-1], read_prefix(model, prefix), rules, beam)
+            endings = (ids for _, ids in found[:n])
+        sentences = (
+            words + self.vocabulary.decode(i for i in ids if i != rules.end) for ids in endings
+        )
+        return (" ".join([START, *s, END]) if raw else self.tokenizer.join(s) for s in sentences)
+
+    def next_words(self, prompt: str = "", k: int = 10) -> list[tuple[str, float]]:
+        """The k likeliest next words, with the model's probabilities. SENTENCE_END may be one."""
+        _, prefix = self._read_prompt(prompt)
+        model = NumericModel(self.network)
+        logits, _ = model.advance(prefix[-1:], read_prefix(model, prefix))
+        probabilities = np.exp(log_softmax(logits[0]))
+        hidden = {*self._never_next, self.vocabulary.unknown}
+        ranked = (i for i in np.argsort(-probabilities, kind="stable") if i not in hidden)
+        return [(self.vocabulary.words[i], float(probabilities[i])) for i in islice(ranked, k)]
+
+    def score(self, text: str) -> float:
+        """The log-probability of the text as one sentence, end marker included, in nats."""
+        return next(self.scores([text])).logprob
+
+    def perplexity(self, lines: str | Iterable[str], *, stream: bool = False) -> float:
+        scores = self.scores([lines] if isinstance(lines, str) else lines, stream=stream)
+        totals = [(score.logprob, score.tokens) for score in scores]
+        if not totals:
+            raise UserError("There is no perplexity of no lines.")
+        logprob, tokens = np.sum(totals, axis=0)
+        return scoring.perplexity(-logprob / tokens)
+
+    def scores(self, lines: Iterable[str], *, stream: bool = False) -> Iterator[Score]:
+        """A Score for each line, lazily and in order. `stream` carries the state across lines."""
+        tokenized = ((line, self.tokenizer.words(line)) for line in lines)
+        states = None
+        while chunk := list(islice(tokenized, LINES_AT_ONCE)):
+            scores, states = self.score_tokens(chunk, states, stream=stream)
+            yield from scores
+
+    def score_tokens(
+        self, lines: list[tuple[str, list[str]]], states: np.ndarray | None, *, stream: bool
+    ) -> tuple[list[Score], np.ndarray | None]:
+        """One chunk of (text, tokens), and the states that a stream's next chunk starts from."""
+        sentences = [[*self._prefix(words), self.vocabulary.end] for _, words in lines]
+        if stream:
+            shares, states = scoring.score_in_turn(self.network, sentences, states)
+        else:
+            shares = scoring.score_apart(self.network, sentences)
+        return [
+            Score(
+                text,
+                list(zip([*words, END], values.tolist(), strict=True)),
+                ids.count(self.vocabulary.unknown),
+            )
+            for (text, words), ids, values in zip(lines, sentences, shares, strict=True)
+        ], states
+
+    @property
+    def _never_next(self) -> list[int]:
+        return [i for i in (self.vocabulary.mask, self.vocabulary.start) if i is not None]
+
+    def _prefix(self, words: list[str]) -> list[int]:
+        first = self.vocabulary.end if self.stream else self.vocabulary.start
+        return [first, *self.vocabulary.encode(words)]
+
+    def _read_prompt(self, prompt: str) -> tuple[list[str], list[int]]:
+        words = self.tokenizer.words(prompt) if prompt else []
+        if unknown := [word for word in dict.fromkeys(words) if word not in self.vocabulary]:
+            log.warning("Not in the vocabulary, so read as unknown: %s", ", ".join(unknown))
+        return words, self._prefix(words)

@@ -1,0 +1,1 @@
+"""Settings, the one training loop, and the one checkpoint format."""

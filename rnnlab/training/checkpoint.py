@@ -1,0 +1,119 @@
+"""The checkpoint: an .npz archive of arrays and one piece of JSON. See docs/checkpoint.md."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from rnnlab.errors import UserError
+
+FORMAT, VERSION = "lstm-theano", 1
+LANGUAGE_MODEL = "language-model"
+
+
+@dataclass
+class Checkpoint:
+    kind: str  # LANGUAGE_MODEL or a task's name
+    cell: str | None  # None in the tutorial's own files, which hold only weights
+    model: dict[str, Any]  # the keyword arguments of the model's class
+    text: dict[str, Any] | None  # vocabularies, labels and the tokenizer
+    training: dict[str, Any] | None  # what a resumed run needs beside the arrays
+    arrays: dict[str, np.ndarray] = field(repr=False)
+
+    def save(self, path: str | Path) -> None:
+        if broken := self.not_finite():
+            raise UserError(f"{path} was not written: {broken} holds NaN or infinity.")
+        header = {"format": FORMAT, "version": VERSION} | vars(self)
+        del header["arrays"]
+        with replacing(Path(path)) as file:
+            np.savez(file, json=np.array(json.dumps(header).encode()), **self.arrays)
+
+    @classmethod
+    def load(cls, path: str | Path, kind: str) -> "Checkpoint":
+        """Read a checkpoint of this kind. Nothing in the file is ever unpickled."""
+        with opening(path) as archive:
+            header = read_header(archive, path)
+            arrays = {name: archive[name] for name in archive.files if name != "json"}
+            if any(array.dtype.kind != "f" for array in arrays.values()):
+                raise ValueError("an array does not hold floats")
+            checkpoint = cls(arrays=arrays, **header)
+        if checkpoint.kind != kind:
+            raise UserError(
+                f"{path} is for {command_for(checkpoint.kind)}, not {command_for(kind)}."
+            )
+        if broken := checkpoint.not_finite():
+            raise UserError(f"{path} is of no use: its {broken} holds NaN or infinity.")
+        return checkpoint
+
+    def not_finite(self) -> str | None:
+        return next((name for name, a in self.arrays.items() if not np.isfinite(a).all()), None)
+
+
+def command_for(kind: str) -> str:
+    return "train.py, generate.py and score.py" if kind == LANGUAGE_MODEL else f"task.py {kind}"
+
+
+def kind_of(path: Path) -> str:
+    with opening(path) as archive:
+        return read_header(archive, path)["kind"]
+
+
+def read_header(archive: Any, path: str | Path) -> dict[str, Any]:
+    if "json" not in archive and {"U", "V", "W"} <= set(archive.files):
+        return {"kind": LANGUAGE_MODEL, "cell": None, "model": {}, "text": None, "training": None}
+    header = json.loads(archive["json"].item())
+    if header.pop("format") != FORMAT:
+        raise ValueError("another program's archive")
+    if (version := header.pop("version")) > VERSION:
+        raise UserError(f"{path} has format version {version}. Upgrade lstm-theano to read it.")
+    return header
+
+
+@contextmanager
+def opening(path: str | Path) -> Iterator[Any]:
+    try:
+        file = Path(path).open("rb")  # noqa: SIM115 (only this line's errors are about the path)
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}.") from None
+    try:
+        with file, np.load(file, allow_pickle=False) as archive:
+            yield archive
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # zipfile, zlib, NumPy and json each have their own
+        raise UserError(
+            f"{path} is not a checkpoint, or is truncated or damaged. "
+            "Name a .dat file that training wrote, or copy it again."
+        ) from error
+
+
+@contextmanager
+def unpacking(path: str | Path) -> Iterator[None]:
+    """For making objects from a checkpoint whose parts may not fit each other."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise UserError(f"{path} is damaged, or does not fit this model: {error}") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write beside `path` and then rename, so that it is always the old file or the whole new one."""
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
+    try:
+        try:
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"{path} cannot be written: {error.strerror or error}.") from error

@@ -1,0 +1,45 @@
+"""Progress on stderr: a bar on a terminal, and a plain line now and then elsewhere."""
+
+import logging
+import sys
+import time
+
+from tqdm import tqdm
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_LINES = 10
+
+
+class Display:
+    """Counts sentences. Its speed and time left leave out the time spent on reports."""
+
+    def __init__(self, done: int, total: int, *, silent: bool) -> None:
+        self.bar = tqdm(
+            initial=done, total=total, disable=silent or not sys.stderr.isatty(), leave=False,
+            bar_format="{percentage:3.0f}%|{bar}| {desc}", dynamic_ncols=True,
+        )  # fmt: skip
+        self.first, self.done, self.total = done, done, total
+        self.tokens, self.seconds, self.loss = 0, 0.0, 0.0
+        self.next_line = time.monotonic()
+
+    def update(self, epoch: int, sentences: int, tokens: int, loss: float, seconds: float) -> None:
+        self.done += sentences
+        self.tokens += tokens
+        self.seconds += seconds
+        self.loss += (loss / tokens - self.loss) * (0.02 if self.loss else 1)
+        if not self.bar.disable:
+            self.bar.set_description_str(self.status(epoch), refresh=False)
+            self.bar.update(min(sentences, self.total - self.bar.n))
+        elif time.monotonic() >= self.next_line:
+            self.next_line = time.monotonic() + SECONDS_BETWEEN_LINES
+            log.info(
+                "%s of %s sentences, %s", f"{self.done:,}", f"{self.total:,}", self.status(epoch)
+            )
+
+    def status(self, epoch: int) -> str:
+        left = self.seconds * max(0, self.total - self.done) / max(1, self.done - self.first)
+        return (
+            f"epoch {epoch + 1}, recent loss {self.loss:.3f}, "
+            f"{self.tokens / self.seconds:,.0f} tokens/s, {tqdm.format_interval(left)} left"
+        )

@@ -1,0 +1,52 @@
+"""What the loop needs to know of a model and its data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rnnlab.graph.network import Network
+from rnnlab.text.batches import Batch, group_by_length
+from rnnlab.training.outputs import Record
+from rnnlab.training.settings import Settings
+
+
+class Job(ABC):
+    """A group is one step's worth of the data: by default, the indices of its sentences."""
+
+    kind: str
+    network: Network
+    settings: Settings
+    text: dict[str, Any]  # what the checkpoint needs to read and write text
+    digests: dict[str, str]  # of the "training" and any "validation" data
+    targets: np.ndarray  # how many each training sentence has
+
+    @property
+    def validates(self) -> bool:
+        return "validation" in self.digests
+
+    @abstractmethod
+    def name(self) -> str:
+        """The stem of the checkpoint's name, where the user gives none."""
+
+    def groups(self, rng: np.random.Generator) -> Sequence[Any]:
+        """One epoch's groups, in order."""
+        return group_by_length(self.targets, self.settings.batch_size, rng)
+
+    def size(self, group: Any) -> tuple[int, int]:
+        """Its sentences and its targets."""
+        return len(group), int(self.targets[group].sum())
+
+    @abstractmethod
+    def batch(self, group: Any, seed: int) -> Batch: ...
+
+    def begin_epoch(self) -> None:  # noqa: B027 (most jobs have nothing to reset)
+        pass
+
+    @abstractmethod
+    def report(self, record: Record) -> float | None:
+        """Measure the model, add the figures to the record and print them.
+
+        Returns the error on the validation set, if there is one: the lowest marks the best model.
+        """

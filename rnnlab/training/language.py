@@ -1,0 +1,204 @@
+"""Training a language model: its data, its starting weights and the blog's report."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from rnnlab.decoding.scoring import perplexity, running_loss
+from rnnlab.decoding.text_model import TextModel
+from rnnlab.errors import UserError
+from rnnlab.graph.language_model import LanguageModel
+from rnnlab.text.batches import Batch, windows
+from rnnlab.text.corpus import Corpus, read_corpus
+from rnnlab.text.embeddings import read_embeddings
+from rnnlab.text.sentences import Sentences
+from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.vocabulary import Vocabulary
+from rnnlab.training import language_files as files
+from rnnlab.training.checkpoint import LANGUAGE_MODEL
+from rnnlab.training.job import Job
+from rnnlab.training.outputs import Record
+from rnnlab.training.plan import Plan
+from rnnlab.training.settings import Settings, refuse_changes
+
+log = logging.getLogger(__name__)
+
+LOSS_SENTENCES = 10_000
+MOST_HELD_OUT = 2_000  # sentences
+SHAPE = ("layers", "embedding_dim", "hidden_dim", "tied", "smooth_sigmoid", "relu")
+
+
+class SentenceJob(Job):
+    """Each sentence starts from the zero state, as in the blog."""
+
+    kind = LANGUAGE_MODEL
+    network: LanguageModel
+
+    def __init__(
+        self, model: TextModel, settings: Settings, train: Corpus, valid: Corpus | None
+    ) -> None:
+        self.model, self.network, self.text = model, model.network, files.describe_text(model)
+        self.settings = replace(settings, **{name: model.network.config[name] for name in SHAPE})
+        self.digests = {"training": train.digest} | ({"validation": valid.digest} if valid else {})
+        self.train = train.encode(model.vocabulary)
+        self.valid = valid.encode(model.vocabulary) if valid else None
+        self.targets = self.train.lengths - 1
+
+    def name(self) -> str:
+        sizes = f"{self.network.word_dim}-{self.settings.embedding_dim}-{self.settings.hidden_dim}"
+        return f"{self.settings.cell.upper()}-{datetime.now():%Y-%m-%d-%H-%M}-{sizes}"
+
+    def batch(self, group: Any, seed: int) -> Batch:
+        sentences = [self.train[n] for n in group]
+        return self.network.batch([s[:-1] for s in sentences], [s[1:] for s in sentences])
+
+    def loss(self, sentences: Sentences) -> float:
+        return self.network.calculate_loss([s[:-1] for s in sentences], [s[1:] for s in sentences])
+
+    def report(self, record: Record) -> float | None:
+        record["loss"] = self.loss(self.train.select(range(min(LOSS_SENTENCES, len(self.train)))))
+        lines = [
+            f"\n{record['time']} ({record['sentences']})",
+            "-" * 50,
+            f"Loss: {record['loss']:.6f}",
+        ]
+        if self.valid:
+            loss = record["valid_loss"] = self.loss(self.valid)
+            record["valid_perplexity"] = perplexity(loss)
+            lines.append(f"Held-out loss: {loss:.6f}, perplexity: {perplexity(loss):.2f}")
+        if np.isfinite(record["loss"]):
+            seed = self.settings.seed + record["steps"]
+            print(
+                *lines,
+                *self.model.generate(10, min_length=3, seed=seed, raw=True),
+                sep="\n",
+                flush=True,
+            )
+        return record.get("valid_loss")
+
+
+class StreamJob(SentenceJob):
+    """The sentences run on as one text. A group is a window, which starts where the last ended."""
+
+    def __init__(
+        self, model: TextModel, settings: Settings, train: Corpus, valid: Corpus | None
+    ) -> None:
+        super().__init__(model, settings, train, valid)
+        text = self.running_text(self.train)
+        columns = min(settings.batch_size, len(text) // 2)
+        self.windows = windows(text, columns, settings.window)
+        self.network.carry_state(columns)
+
+    def running_text(self, sentences: Sentences) -> np.ndarray:
+        return sentences.ids[sentences.ids != self.model.vocabulary.start]
+
+    def groups(self, rng: np.random.Generator) -> Sequence[Batch]:
+        return self.windows
+
+    def size(self, group: Batch) -> tuple[int, int]:
+        return int((group["y"] == self.model.vocabulary.end).sum()), group["y"].size
+
+    def batch(self, group: Batch, seed: int) -> Batch:
+        return group
+
+    def begin_epoch(self) -> None:
+        self.network.forget_state()
+
+    def loss(self, sentences: Sentences) -> float:
+        return running_loss(self.network, self.running_text(sentences))
+
+
+def language_job(plan: Plan, models: files.Models) -> SentenceJob:
+    settings, model = plan.settings, None
+    if plan.resumed:
+        network = files.restore_network(plan.resumed, plan.source, models)
+        model = files.restore_text_model(plan.resumed, plan.source, network)
+    elif settings.init_from:
+        model, settings = model_to_tune(settings, plan.given, models)
+
+    tokenizer = model.tokenizer if model else settings.make_tokenizer()
+    train, valid = read_data(settings, tokenizer)
+    if model is None:
+        vocabulary = train.vocabulary(settings.vocabulary_size)
+        model = TextModel(
+            new_network(settings, vocabulary, models), vocabulary, tokenizer, settings.stream
+        )
+
+    job = (StreamJob if settings.stream else SentenceJob)(model, settings, train, valid)
+    unknown = np.count_nonzero(job.train.ids == model.vocabulary.unknown) / job.targets.sum()
+    log.info(
+        "%s sentences (%s tokens) to train on, %s held out. Vocabulary: %s words, with %.1f%% of tokens unknown.",
+        *(
+            f"{n:,}"
+            for n in (len(train), job.targets.sum(), len(valid or ()), len(model.vocabulary))
+        ),
+        100 * unknown,
+    )
+    return job
+
+
+def read_data(settings: Settings, tokenizer: Tokenizer) -> tuple[Corpus, Corpus | None]:
+    def read(paths: Sequence[str]) -> Corpus:
+        return read_corpus(paths, tokenizer, column=settings.column, encoding=settings.encoding)
+
+    corpus = read(settings.data)
+    if settings.valid:
+        return corpus, read([settings.valid])
+    return corpus.split(settings.held_out, MOST_HELD_OUT)
+
+
+def training_options(settings: Settings) -> dict[str, Any]:
+    return {"dropout": settings.dropout, "bptt_truncate": settings.bptt_truncate or -1}
+
+
+def new_network(settings: Settings, vocabulary: Vocabulary, models: files.Models) -> LanguageModel:
+    shape = {name: getattr(settings, name) for name in SHAPE}
+    if settings.embeddings:
+        ids, vectors = read_embeddings(settings.embeddings, vocabulary, encoding=settings.encoding)
+        if settings.embedding_dim not in (None, vectors.shape[1]):
+            raise UserError(
+                f"{settings.embeddings} has vectors of size {vectors.shape[1]}, "
+                f"not {settings.embedding_dim}. Leave out --embedding-dim."
+            )
+        shape["embedding_dim"] = vectors.shape[1]
+
+    network = models[settings.cell](
+        len(vocabulary), **shape, **training_options(settings), seed=settings.seed
+    )
+    E = network.E.get_value()
+    if settings.embedding_range:
+        E *= settings.embedding_range * len(vocabulary) ** 0.5  # it was uniform in ±1/√N
+    if settings.embeddings:
+        E[:, ids] = vectors.T
+        words = sum(word in vocabulary for word in vocabulary.words)
+        log.info(
+            "%s covers %d of the %d words (%.1f%%).",
+            settings.embeddings,
+            len(ids),
+            words,
+            100 * len(ids) / words,
+        )
+    network.E.set_value(E, borrow=True)
+    return network
+
+
+def model_to_tune(
+    settings: Settings, given: Mapping[str, Any], models: files.Models
+) -> tuple[TextModel, Settings]:
+    """The model of --init-from, whose shape, words and tokenizer become the run's."""
+    path = str(settings.init_from)
+    checkpoint = files.read_checkpoint(path)
+    network = files.restore_network(
+        checkpoint, path, models, caches=False, **training_options(settings)
+    )
+    model = files.restore_text_model(checkpoint, path, network)
+    fixed = {name: network.config[name] for name in SHAPE} | {
+        "cell": checkpoint.cell, "vocabulary_size": network.word_dim, "stream": model.stream,
+        "tokenizer": model.tokenizer.name, "clean": model.tokenizer.clean,
+    }  # fmt: skip
+    refuse_changes(fixed, given, "fine-tune")
+    return model, replace(settings, **fixed)

@@ -1,0 +1,67 @@
+"""Data-parallel training under `mpiexec`. Every rank holds the whole model and all the data."""
+
+import logging
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+from rnnlab.errors import Interrupted, UserError
+from rnnlab.training.team import Team, Value
+
+
+class MPITeam(Team):
+    def __init__(self) -> None:
+        try:
+            from mpi4py import MPI
+        except (ImportError, RuntimeError) as error:
+            raise UserError(
+                "Training under mpiexec needs the [mpi] extra: pip install '.[mpi]'"
+            ) from error
+        self.MPI, self.world = MPI, MPI.COMM_WORLD
+        machine = self.world.Split_type(MPI.COMM_TYPE_SHARED)
+        self.rank, self.size = self.world.rank, self.world.size
+        self.local_rank, self.local_size = machine.rank, machine.size
+        if self.rank:
+            logging.getLogger("rnnlab").setLevel(logging.ERROR)
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> None:
+        """A rank that fails ends the others, which would wait for it for ever."""
+        if error is None or isinstance(error, Interrupted):  # all ranks stop at the same step
+            return
+        if isinstance(error, UserError):
+            print(f"error: {error}", file=sys.stderr, flush=True)
+        else:
+            traceback.print_exception(error)
+        time.sleep(0.2)  # mpiexec drops the output that it has not yet passed on
+        self.world.Abort(1)
+
+    def lead(self, work: Callable[[], Value]) -> Value:
+        result = work() if self.rank == 0 else None
+        arrival = self.world.Ibarrier()
+        while not arrival.Test():  # a plain wait would spin on a core that the leader can use
+            time.sleep(0.002)
+        return self.world.bcast(result)
+
+    def leader_first(self, work: Callable[[], Value]) -> Value:
+        results: list[Value] = []
+        self.lead(lambda: results.append(work()))
+        return results[0] if results else work()
+
+    def any(self, flag: bool) -> bool:
+        return self.world.allreduce(flag, self.MPI.LOR)
+
+    def stepper(self, network: Any, optimizer: Any) -> Any:
+        from rnnlab.graph.descent import SharedDescent
+
+        return SharedDescent(network, optimizer, self.add_up)
+
+    def add_up(self, values: np.ndarray) -> None:
+        self.world.Allreduce(self.MPI.IN_PLACE, values)
+
+    def share(self, group: Any) -> Any:
+        return group[self.rank :: self.size]

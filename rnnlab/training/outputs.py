@@ -1,0 +1,95 @@
+"""The files that a run writes: checkpoints, a log and a loss curve."""
+
+import json
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from rnnlab.errors import UserError
+from rnnlab.training.checkpoint import replacing
+
+Record = dict[str, Any]  # one report's figures
+
+
+@dataclass(frozen=True)
+class Outputs:
+    best: Path  # the model to use
+
+    @classmethod
+    def beside(cls, checkpoint: Path) -> "Outputs":
+        """The files of the run that wrote FILE.dat or FILE.last.dat."""
+        if checkpoint.stem.endswith(".last"):
+            return cls(checkpoint.with_stem(checkpoint.stem.removesuffix(".last")))
+        return cls(checkpoint)
+
+    @classmethod
+    def unused(cls, folder: Path, stem: str) -> "Outputs":
+        names = (f"{stem}.dat" if n == 1 else f"{stem}-{n}.dat" for n in count(1))
+        return next(outputs for name in names if not (outputs := cls(folder / name)).taken())
+
+    @property
+    def last(self) -> Path:
+        return self.best.with_name(f"{self.best.stem}.last{self.best.suffix or '.dat'}")
+
+    @property
+    def log(self) -> Path:
+        return self.best.with_suffix(".log.jsonl")
+
+    @property
+    def plot(self) -> Path:
+        return self.best.with_suffix(".loss.png")
+
+    def taken(self) -> list[Path]:
+        return [path for path in (self.best, self.last) if path.exists()]
+
+    def check(self, *, overwrite: bool) -> None:
+        """Find out now, and not after hours of training, whether the run can be saved."""
+        try:
+            if self.best.is_dir():
+                raise UserError(
+                    f"--output {self.best} is a folder. Name a file, such as model.dat."
+                )
+            if self.best.stem.endswith(".last"):
+                raise UserError(
+                    f"{self.best}: .last is kept for a run's latest state. Use another name."
+                )
+            for path in (self.best, self.last, self.log, self.plot):
+                if path.exists() and not path.is_file():
+                    raise UserError(
+                        f"{path} is in the way, and is not a plain file. Use another --output."
+                    )
+            if not overwrite and (taken := self.taken()):
+                raise UserError(
+                    f"{taken[0]} exists. Go on from it with --resume, replace it with --overwrite, "
+                    "or give another --output."
+                )
+            self.best.parent.mkdir(parents=True, exist_ok=True)
+            folder = self.best.resolve().parent
+            tempfile.NamedTemporaryFile(dir=folder, prefix=f".{self.log.name}.part").close()
+        except OSError as error:
+            raise UserError(
+                f"{self.best} cannot be written ({error.strerror}). Give another --output."
+            ) from None
+
+    def write_history(self, history: Sequence[Record]) -> None:
+        with replacing(self.log) as file:
+            file.writelines(json.dumps(record).encode() + b"\n" for record in history)
+        with replacing(self.plot) as file:
+            loss_curve(history).savefig(file, format="png")
+
+
+def loss_curve(history: Sequence[Record]) -> Any:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6.4, 3.6), dpi=110, layout="constrained")
+    axes = figure.subplots()
+    for key, label in (("loss", "training"), ("valid_loss", "validation")):
+        if points := [(record["sentences"], record[key]) for record in history if key in record]:
+            axes.plot(*zip(*points, strict=True), marker="o", markersize=3, label=label)
+    axes.set(xlabel="sentences seen", ylabel="loss (nats per target)")
+    axes.grid(alpha=0.3)
+    axes.legend()
+    return figure

@@ -1,0 +1,104 @@
+"""From a command line to what will be run. None of this needs Theano, so mistakes show at once."""
+
+import argparse
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from rnnlab.errors import UserError
+from rnnlab.training.checkpoint import Checkpoint, unpacking
+from rnnlab.training.outputs import Outputs
+from rnnlab.training.settings import Settings, flag_of
+
+MODELS_FOLDER = Path("models")
+
+
+@dataclass
+class Plan:
+    settings: Settings
+    given: Mapping[str, Any]  # the settings that the user named
+    outputs: Outputs | None  # None: a name is made once the model's sizes are known
+    resumed: Checkpoint | None = None
+    source: Path = Path()  # the file of `resumed`
+
+
+def add_training_flags(
+    parser: argparse.ArgumentParser,
+    defaults: Settings,
+    presets: Collection[str],
+    without: Collection[str],
+) -> None:
+    """A flag for each setting. One that is not given stays out of the parsed arguments."""
+    if presets:
+        parser.add_argument(
+            "--preset", choices=presets, default=argparse.SUPPRESS, help="a published recipe"
+        )
+    parser.add_argument(
+        "--output", type=Path, metavar="FILE.dat", help="where the model goes (default: in models/)"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace that file if it exists")
+    parser.add_argument(
+        "--resume", type=Path, metavar="FILE.dat", help="go on with a run; needs no other flag"
+    )
+    for field in fields(Settings):
+        if not field.metadata or field.name in without:
+            continue
+        options, default = dict(field.metadata), getattr(defaults, field.name)
+        if default not in (None, ()):
+            options["help"] += f" (default: {default})"
+        if options["type"] is bool:
+            options = {"help": options["help"], "action": argparse.BooleanOptionalAction}
+        elif "choices" not in options:
+            whole = "int" in str(field.type)
+            options.setdefault(
+                "metavar", "NAME" if options["type"] is str else "N" if whole else "X"
+            )
+        parser.add_argument(flag_of(field.name), default=argparse.SUPPRESS, **options)
+
+
+def given_settings(args: argparse.Namespace) -> dict[str, Any]:
+    return {
+        field.name: getattr(args, field.name) for field in fields(Settings) if field.name in args
+    }
+
+
+def make_plan(
+    args: argparse.Namespace,
+    given: Mapping[str, Any],
+    kind: str,
+    new_settings: Callable[[Mapping[str, Any]], Settings],
+) -> Plan:
+    if args.resume:
+        plan = plan_to_resume(args, given, kind)
+    else:
+        outputs = Outputs(args.output) if args.output else None
+        (outputs or Outputs.unused(MODELS_FOLDER, "model")).check(overwrite=args.overwrite)
+        plan = Plan(new_settings(given), given, outputs)
+    settings = plan.settings  # with whole paths, a run can be resumed from any folder
+    data = tuple(map(whole_path, settings.data))
+    plan.settings = replace(
+        settings, data=data, valid=settings.valid and whole_path(settings.valid)
+    )
+    if plan.outputs and str(plan.outputs.best.absolute()) in (*data, plan.settings.valid):
+        raise UserError(f"--output {plan.outputs.best} is also the data. Give another.")
+    return plan
+
+
+def whole_path(name: str) -> str:
+    return name if name == "-" else str(Path(name).absolute())
+
+
+def plan_to_resume(args: argparse.Namespace, given: Mapping[str, Any], kind: str) -> Plan:
+    own = Outputs.beside(args.resume)
+    source = own.last if own.best.name and own.last.exists() else args.resume
+    checkpoint = Checkpoint.load(source, kind)
+    if checkpoint.training is None:
+        raise UserError(
+            f"{source} holds a model but no training state. Use --init-from, not --resume."
+        )
+    with unpacking(source):
+        saved = Settings(**checkpoint.training["settings"])
+    outputs = Outputs(args.output) if args.output else own
+    outputs.check(overwrite=args.overwrite or outputs.best.resolve() == own.best.resolve())
+    return Plan(saved.resumed(given), given, outputs, checkpoint, source)

@@ -1,0 +1,76 @@
+"""The language model's experiments. A flag beats an environment variable, which beats these."""
+
+import logging
+import os
+from argparse import ArgumentTypeError
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from rnnlab.errors import UserError
+from rnnlab.shipped import shipped
+from rnnlab.text.download import DownloadError, reddit_comments
+from rnnlab.training.settings import Settings
+
+log = logging.getLogger(__name__)
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "blog": {"batch_size": 1, "learning_rate": 0.001, "print_every": 25_000, "held_out": 0.0, "clean": False},
+    # The recipe of PyTorch's word-language-model example. Its 10,000 words include the end marker.
+    "ptb": {
+        "tokenizer": "whitespace", "vocabulary_size": 10_003, "stream": True, "window": 35,
+        "batch_size": 20, "layers": 2, "hidden_dim": 200, "tied": True, "smooth_sigmoid": True,
+        "dropout": 0.2, "embedding_range": 0.1, "optimizer": "sgd", "learning_rate": 20.0,
+        "mean_loss": True, "clip": 0.25, "rate_cut": 4.0, "epochs": 40,
+    },
+}  # fmt: skip
+
+SAMPLE_SIZES = {"vocabulary_size": 1000, "hidden_dim": 64, "batch_size": 16, "epochs": 10}
+FINE_TUNING = {"learning_rate": 0.001, "epochs": 5}
+
+TUTORIAL_VARIABLES = {
+    "LEARNING_RATE": "learning_rate",
+    "VOCABULARY_SIZE": "vocabulary_size",
+    "EMBEDDING_DIM": "embedding_dim",
+    "HIDDEN_DIM": "hidden_dim",
+    "NEPOCH": "epochs",
+    "PRINT_EVERY": "print_every",
+    "INPUT_DATA_FILE": "data",
+}
+
+
+def from_environment(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The tutorial's variables, where no flag says otherwise."""
+    parsers = {field.name: field.metadata.get("type", str) for field in fields(Settings)}
+    values = {}
+    for variable, name in TUTORIAL_VARIABLES.items():
+        if name not in flags and (text := os.getenv(variable)):
+            try:
+                values[name] = (text,) if name == "data" else parsers[name](text)
+            except ArgumentTypeError as error:
+                raise UserError(f"The environment variable {variable}: {error}.") from None
+    return values
+
+
+def language_settings(given: Mapping[str, Any]) -> Settings:
+    """The settings of a new run, with the blog's comments or the sample where no data is named."""
+    preset = given.get("preset")
+    chosen = (
+        (FINE_TUNING if "init_from" in given else {}) | PRESETS.get(preset or "", {}) | dict(given)
+    )
+    settings = Settings(**chosen)
+    settings.check()
+    if settings.data:
+        return settings
+    if preset == "ptb":
+        raise UserError("--preset ptb needs the corpus: --data ptb.train.txt --valid ptb.valid.txt")
+    try:
+        return replace(settings, data=(str(reddit_comments(Path("data"))),))
+    except DownloadError as error:
+        if preset == "blog":
+            raise
+        log.warning("%s\nTraining on the small sample of model-written comments instead.", error)
+        return Settings(
+            **SAMPLE_SIZES | chosen | {"data": (str(shipped("data/sample-comments.csv")),)}
+        )

@@ -1,0 +1,55 @@
+"""Train a word-level language model, printing a report and saving it as it goes.
+
+train.py                          the blog's comments, in batches of 32
+train.py --preset blog            the blog's experiment exactly
+train.py --data mine.csv          your own text: CSV, TSV, JSON Lines or plain
+train.py --resume models/X.dat    go on with a run that was stopped
+"""
+
+import argparse
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rnnlab import cli
+from rnnlab.training.checkpoint import LANGUAGE_MODEL
+from rnnlab.training.launch import launch
+from rnnlab.training.plan import Plan, add_training_flags, given_settings, make_plan
+from rnnlab.training.presets import PRESETS, from_environment, language_settings
+from rnnlab.training.settings import Settings
+
+if TYPE_CHECKING:
+    from rnnlab.training.job import Job
+
+
+def make_parser() -> cli.Parser:
+    parser = cli.Parser(description=__doc__)
+    add_training_flags(parser, Settings(), PRESETS, without=["attention"])
+    cli.add_device_flags(parser)
+    return parser
+
+
+def plan_run(args: argparse.Namespace) -> Plan:
+    given = given_settings(args)
+    if not args.resume:
+        given |= from_environment(given)
+        if not args.output and (name := os.getenv("MODEL_OUTPUT_FILE")):
+            args.output = Path(name)
+    return make_plan(args, given, LANGUAGE_MODEL, language_settings)
+
+
+def make_job(plan: Plan) -> "Job":
+    from rnnlab.training.language import language_job  # Theano, now that it has its device
+    from utils import MODELS
+
+    return language_job(plan, MODELS)
+
+
+@cli.command()
+def main(argv: list[str] | None = None) -> None:
+    args = make_parser().parse_args(argv)
+    launch(args, lambda: plan_run(args), make_job)
+
+
+if __name__ == "__main__":
+    main()
