@@ -70,7 +70,7 @@ def train_with_sgd(
 ) -> LanguageModel:
     """RMSprop on shuffled sentences. `np.random.seed` makes it repeatable.
 
-    `callback(model, sentences_seen)` comes after each step that passes a multiple of `callback_every`.
+    `callback(model, sentences_seen)` is called at each multiple of `callback_every` sentences.
     """
     if len(X) != len(y) or batch_size < 1:
         raise ValueError("X and y must be equally long, and batch_size at least 1")
@@ -132,7 +132,7 @@ def print_sentence(ids: Ids, index_to_word: Sequence[str]) -> None:
 def gradient_check_theano(
     model: LanguageModel, x: Ids, y: Ids, h: float = 0.001, error_threshold: float = 0.01
 ) -> bool:
-    """Compare `bptt` with finite differences, entry by entry. Print and return whether they agree."""
+    """Compare `bptt` with finite differences, entry by entry. Print and return the verdict."""
     for name, errors in gradient_errors(model, x, y, h):
         if not errors.max() <= error_threshold:
             worst = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))

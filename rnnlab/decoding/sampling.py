@@ -23,7 +23,7 @@ class Rules:
     def __post_init__(self) -> None:
         if not 0 <= self.min_length <= self.max_length:
             raise UserError(
-                f"The least length ({self.min_length}) must be from 0 to the greatest ({self.max_length})."
+                f"The least length, {self.min_length}, must be from 0 to {self.max_length}."
             )
 
     def apply(self, scores: np.ndarray, length: int) -> None:

@@ -27,7 +27,7 @@ class KeepMask(theano.Op):
 
 
 class Dropout:
-    """Zeroes each entry with probability `rate`, and scales up the rest (Srivastava et al. 2014)."""
+    """Zeroes an entry with probability `rate` and scales up the rest (Srivastava et al. 2014)."""
 
     def __init__(self, rate: float = 0.0) -> None:
         self.rate = rate

@@ -48,7 +48,7 @@ class Network:
         raise NotImplementedError
 
     def objective(self, dropout: Dropout, **batch: Tensor) -> tuple[Tensor, Tensor, Updates]:
-        """The cost, the part of it that gives gradients, and any state to carry to the next batch."""
+        """The cost, the part of it that gives gradients, and any state to carry over."""
         cost = self.cost(dropout, **batch)
         return cost, cost, []
 
@@ -59,7 +59,7 @@ class Network:
         }
 
     def function(self, key: Any, build: Callable[[], tuple[Sequence[Tensor], Any, Updates]]) -> Any:
-        """Compile `build()`, which gives inputs, outputs and updates, the first time it is needed."""
+        """Compile `build()`, which gives inputs, outputs and updates, on first use."""
         if key not in self.functions:
             began = time.perf_counter()
             with theano.change_flags(floatX=self.dtype):

@@ -37,7 +37,7 @@ def enabled() -> bool:
 
 
 def use_threads(count: int) -> None:
-    """Give the cores to one pool, the kernels' or else the BLAS's: two would spin in each other's way."""
+    """Give the cores to the kernels' pool or else the BLAS's: two would spin against each other."""
     with suppress(OSError):
         ctypes.CDLL("libgomp.so.1")  # its limit can be set only once it is loaded
     threadpool_limits({"openmp": count, "blas": 1 if enabled() else count})

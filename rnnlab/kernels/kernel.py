@@ -104,7 +104,7 @@ class Kernel(theano.Op):
             {" ".join(results)}
             int status = ok ? {self.function}({", ".join([*sizes, *arguments])}) : DONE;
             for (int n = 0; n < {len(inputs)}; n++) Py_XDECREF(in[n]);
-            if (status == ID_OUT_OF_RANGE) PyErr_SetString(PyExc_IndexError, "an id is out of range");
+            if (status == ID_OUT_OF_RANGE) PyErr_SetString(PyExc_IndexError, "id out of range");
             if (status == OUT_OF_MEMORY) PyErr_NoMemory();
             if (!ok || status != DONE) {sub["fail"]}
         }}"""

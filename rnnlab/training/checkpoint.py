@@ -103,7 +103,7 @@ def unpacking(path: str | Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write beside `path` and then rename, so that it is always the old file or the whole new one."""
+    """Write beside `path` and then rename, so that it is the old file or the whole new one."""
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.getpid()}.part")
     try:

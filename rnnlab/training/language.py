@@ -131,7 +131,8 @@ def language_job(plan: Plan, models: files.Models) -> SentenceJob:
     job = (StreamJob if settings.stream else SentenceJob)(model, settings, train, valid)
     unknown = np.count_nonzero(job.train.ids == model.vocabulary.unknown) / job.targets.sum()
     log.info(
-        "%s sentences (%s tokens) to train on, %s held out. Vocabulary: %s words, with %.1f%% of tokens unknown.",
+        "%s sentences (%s tokens) to train on, %s held out. "
+        "Vocabulary: %s words, with %.1f%% of tokens unknown.",
         *(
             f"{n:,}"
             for n in (len(train), job.targets.sum(), len(valid or ()), len(model.vocabulary))

@@ -77,7 +77,7 @@ def restore_text_model(
     elif words is None:
         raise UserError(
             f"{path} holds weights but no words. "
-            "Give generate.py or score.py its vocabulary, a word a line, with --vocabulary FILE."
+            "Give generate.py or score.py its words, one a line, with --vocabulary FILE."
         )
     else:
         model = TextModel(network, words, Tokenizer(clean=False))

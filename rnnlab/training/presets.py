@@ -16,7 +16,10 @@ from rnnlab.training.settings import Settings
 log = logging.getLogger(__name__)
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "blog": {"batch_size": 1, "learning_rate": 0.001, "print_every": 25_000, "held_out": 0.0, "clean": False},
+    "blog": {
+        "batch_size": 1, "learning_rate": 0.001, "print_every": 25_000, "held_out": 0.0,
+        "clean": False,
+    },
     # The recipe of PyTorch's word-language-model example. Its 10,000 words include the end marker.
     "ptb": {
         "tokenizer": "whitespace", "vocabulary_size": 10_003, "stream": True, "window": 35,

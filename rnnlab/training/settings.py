@@ -100,7 +100,7 @@ class Settings:
             raise UserError("--init-from brings its own embedding. Leave out the other.")
 
     def resumed(self, given: Mapping[str, Any]) -> "Settings":
-        """These settings, with those changes that leave the model and its place in the data whole."""
+        """These settings, with the changes that leave the model and its place in the data."""
         saved = {name: value for name, value in vars(self).items() if name not in MAY_CHANGE}
         refuse_changes(saved, given, "resume")
         return replace(self, **given)

@@ -1,0 +1,60 @@
+"""What the benchmarks share. Importing this puts the project on the path."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT))
+
+Sentences = Sequence[np.ndarray]  # one batch, with the markers
+
+
+@contextmanager
+def torch_timer(
+    python: str,
+    batches: Sequence[Sentences],
+    cell: str,
+    layers: int,
+    N: int,
+    H: int,
+    device: str,
+    threads: int,
+) -> Iterator[Callable[[], float]]:
+    """Gives a function that has PyTorch train once over the batches, and returns its seconds."""
+    from rnnlab.text.batches import pad
+
+    arrays = {}
+    for n, batch in enumerate(batches):
+        arrays[f"x{n}"] = pad([s[:-1] for s in batch])
+        arrays[f"y{n}"] = pad([s[1:] + 1 for s in batch]) - 1
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(path := Path(folder, "batches.npz"), **arrays)
+        script = ROOT / "benchmarks/torch_speed.py"
+        command = [python, *map(str, (script, path, cell, layers, N, H, device, threads))]
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        ) as child:
+
+            def run() -> float:
+                assert child.stdin and child.stdout
+                print(file=child.stdin, flush=True)
+                if not (seconds := child.stdout.readline()):
+                    raise RuntimeError(f"{python} could not run PyTorch.")
+                return float(seconds)
+
+            yield run
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*names: str) -> None:
+    print_row(*names)
+    print_row(*["---"] * len(names))

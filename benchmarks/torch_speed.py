@@ -1,0 +1,51 @@
+"""PyTorch's side of the speed comparisons. It imports nothing of ours, so any Python can run it.
+
+    torch_speed.py BATCHES.npz CELL LAYERS N H DEVICE THREADS
+
+The archive holds arrays (T, B) named x0, y0, x1, y1, ..., padded on the right, where y is -1.
+For each line on stdin this trains once over them all, and prints the seconds that it took.
+"""
+
+import sys
+import time
+
+import numpy as np
+import torch
+from torch import nn
+
+
+def main(
+    path: str, cell: str, layers: str, words: str, hidden: str, device: str, threads: str
+) -> None:
+    N, H = int(words), int(hidden)
+    torch.set_num_threads(int(threads))
+    torch.set_flush_denormal(True)
+    embedding, output = nn.Embedding(N, H), nn.Linear(H, N)
+    recurrent = {"lstm": nn.LSTM, "gru": nn.GRU}[cell](H, H, int(layers))
+    model = nn.ModuleList([embedding, recurrent, output]).to(device)
+    optimizer = torch.optim.RMSprop(model.parameters(), lr=0.001, alpha=0.9)
+
+    with np.load(path) as archive:
+        batches = []
+        for n in range(len(archive) // 2):
+            x, y = archive[f"x{n}"], archive[f"y{n}"].ravel()
+            real = np.flatnonzero(y >= 0)
+            batches.append([torch.from_numpy(a).long() for a in (x, real, y[real])])
+
+    for _ in sys.stdin:
+        began = time.perf_counter()
+        for batch in batches:
+            x, real, y = (part.to(device) for part in batch)
+            states = recurrent(embedding(x))[0].flatten(0, 1)
+            if len(real) < len(states):  # no output work on padding
+                states = states[real]
+            loss = nn.functional.cross_entropy(output(states), y, reduction="sum")
+            optimizer.zero_grad(set_to_none=True)
+            loss.backward()
+            optimizer.step()
+            loss.item()  # as ours does, which also waits for a GPU
+        print(time.perf_counter() - began, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
