@@ -9,17 +9,21 @@ import ctypes
 import importlib
 import logging
 import os
+import re
 import shlex
 import subprocess
 import sys
 import sysconfig
 import tempfile
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from rnnlab import cuda
 from rnnlab.errors import UserError
 
 Tensor: TypeAlias = Any  # a symbolic or shared variable; Theano has no type annotations
@@ -28,6 +32,7 @@ T: Any
 
 log = logging.getLogger(__name__)
 
+DEVICES = r"cpu|(cuda|gpu)\d*|opencl\d+:\d+"
 BLAS_ROUTINES = [
     kind + name + "_" for kind in "sd" for name in ("gemm", "gemv", "ger", "dot", "axpy")
 ]
@@ -53,11 +58,10 @@ def start(device: str | None = None, *, compiler: bool = True, rank: int | None 
     if "theano" in globals():
         return
     chosen = users_flags()
-    flags = {"floatX": "float32", "compile.wait": "1", "dnn.enabled": "False"}
+    flags = {"floatX": "float32", "compile.wait": "1", "print_active_device": "False"}
+    flags["dnn.enabled"] = "False"  # today's cuDNN passes Theano's test, but lacks what it calls
     flags |= writable_compile_folder() | chosen
-    flags["device"] = device or flags.get("device", "cpu")
-    if flags["device"] == "cuda" and rank is not None:
-        flags["device"] = f"cuda{rank}"
+    flags["device"] = checked_device(device or flags.get("device", "cpu"))
     if not (compiler and compiler_works(flags)):
         flags = {"mode": "FAST_COMPILE"} | flags | {"cxx": ""}
     link_blas(flags)
@@ -69,9 +73,19 @@ def start(device: str | None = None, *, compiler: bool = True, rank: int | None 
     if sys.version_info >= (3, 11):  # scan's Cython loop does not compile; use its Python loop
         sys.modules["theano.scan_module.scan_perform_ext"] = None  # type: ignore[assignment]
 
-    theano = import_with(flags)
-    T = theano.tensor
+    with nullcontext() if flags["device"] == "cpu" else starting_gpu(flags, rank):
+        module = import_with(flags)
+    theano, T = module, module.tensor
     keep_ops_cached(theano.gof.cc.CLinker)
+
+
+def checked_device(name: str) -> str:
+    if not re.fullmatch(DEVICES, name):
+        raise UserError(f"There is no device {name!r}. Use cpu, cuda, or cuda with a number.")
+    today = name.replace("gpu", "cuda")
+    if today != name:
+        log.warning("The device %s is now called %s, so that is used.", name, today)
+    return today
 
 
 def users_flags() -> dict[str, str]:
@@ -80,7 +94,7 @@ def users_flags() -> dict[str, str]:
     rc = configparser.RawConfigParser()
     rc.read(Path(p).expanduser() for p in os.getenv("THEANORC", "~/.theanorc").split(os.pathsep))
     for name in ("floatX", "device", "mode", "cxx", "base_compiledir", "compile.wait",
-                 "dnn.enabled", "blas.ldflags", "gcc.cxxflags"):  # fmt: skip
+                 "print_active_device", "dnn.enabled", "blas.ldflags", "gcc.cxxflags"):  # fmt: skip
         section, _, option = name.rpartition(".")
         if rc.has_option(section or "global", option):
             flags[name] = rc.get(section or "global", option)
@@ -177,6 +191,53 @@ def import_with(flags: dict[str, str]) -> Any:
             os.environ["THEANO_FLAGS"] = inherited
 
 
+@contextmanager
+def starting_gpu(flags: dict[str, str], rank: int | None) -> Iterator[None]:
+    """Goes around Theano's import, which would only log a GPU's failure and go on with the CPU."""
+    try:
+        pygpu = importlib.import_module("pygpu")
+    except ImportError as error:
+        raise UserError(
+            f"A GPU needs pygpu, which pip cannot install ({error}). "
+            "Use the environment of environment-gpu.yml (see docs/gpu.md), or --device cpu."
+        ) from None
+    if flags["device"].startswith("cuda"):
+        flags["device"] = cuda.prepare(flags["device"], rank, flags.get("cxx", "g++"))
+    if flags.get("mode") == "FAST_COMPILE":
+        raise UserError("A GPU runs only compiled ops. Take mode=FAST_COMPILE out of your flags.")
+
+    def refuse(error: BaseException | None) -> UserError:
+        cause = str(error).strip().partition("\n")[0]
+        return UserError(
+            f"{flags['device']} did not start: {cause}\nSee docs/gpu.md, or use --device cpu."
+        )
+
+    def raise_failure(record: logging.LogRecord) -> bool:
+        if record.exc_info:
+            raise refuse(record.exc_info[1])
+        return True
+
+    # Theano's guard against a fork would also stop a new program that we start, or that starts us.
+    guard, theanos_log = "THEANO_GPU_IS_ALREADY_ACTIVE", logging.getLogger("theano.gpuarray")
+    os.environ.pop(guard, None)
+    theanos_log.addFilter(raise_failure)
+    try:
+        yield
+    finally:
+        theanos_log.removeFilter(raise_failure)
+        os.environ.pop(guard, None)
+    gpuarray = sys.modules.get("theano.gpuarray")
+    if not (gpuarray and gpuarray.pygpu_activated):
+        raise refuse(RuntimeError("Theano was imported before rnnlab.backend, or gave up"))
+    try:  # NVRTC and the driver first meet here, and NVRTC and the card
+        pygpu.gpuarray.GpuKernel(TRIAL_KERNEL, "trial", ["int32"], gpuarray.get_context(None))
+    except Exception as error:
+        raise refuse(RuntimeError(f"NVRTC cannot compile for this card ({error})")) from error
+
+
+TRIAL_KERNEL = '#include "cluda.h"\nKERNEL void trial(ga_int unused) {}'
+
+
 def keep_ops_cached(linker: Any) -> None:
     """Theano takes an op's empty `__props__` for "unversioned", and compiles it at every start."""
     original = linker.cmodule_key_
@@ -200,4 +261,6 @@ def on_gpu() -> bool:
 
 
 def device_name() -> str:
-    return f"{theano.config.device}" if on_gpu() else "cpu"
+    if not on_gpu():
+        return "cpu"
+    return f"{theano.config.device}, {theano.gpuarray.get_context(None).devname}"

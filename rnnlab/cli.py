@@ -17,6 +17,10 @@ from rnnlab.text.workers import usable_cores
 
 MOST_THREADS = 16  # a batch has too little work in it for more
 OUT_OF_MEMORY = "Out of memory. Try a smaller --batch-size, --vocabulary-size or --hidden-dim."
+OUT_OF_GPU_MEMORY = (
+    "Out of GPU memory. Try a smaller --batch-size: memory grows with batch size × sentence length"
+    " × vocabulary size. nvidia-smi shows what else is using the card."
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -44,20 +48,29 @@ def command() -> Iterator[None]:
         sys.stdout.flush()
     except UserError as error:
         sys.exit(f"error: {error}")
-    except MemoryError:
-        sys.exit(f"error: {OUT_OF_MEMORY}")
     except Interrupted as stop:
         sys.exit(stop.status)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        if advice := memory_advice(error):
+            sys.exit(f"error: {advice}")
+        raise
     finally:
         log.removeHandler(handler)
 
 
+def memory_advice(error: BaseException) -> str | None:
+    """What to say, if the error is a lack of memory. pygpu has no class of its own for that."""
+    if re.search("CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED|cuMemAlloc", str(error)):
+        return OUT_OF_GPU_MEMORY
+    return OUT_OF_MEMORY if isinstance(error, MemoryError) else None
+
+
 def device(text: str) -> str:
-    if not re.fullmatch(r"cpu|(cuda|gpu)\d*|opencl\d+:\d+", text):
+    if not re.fullmatch(backend.DEVICES, text):
         raise argparse.ArgumentTypeError(f"{text!r} is not cpu, cuda, or cuda with a number")
     return text
 
