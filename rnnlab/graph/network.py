@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from rnnlab.backend import T, Tensor, theano
+from rnnlab.backend import T, Tensor, on_gpu, theano
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout
 from rnnlab.graph.optimizers import Updates
 from rnnlab.graph.parameters import Parameters
@@ -16,6 +16,12 @@ from rnnlab.text.batches import Batch
 log = logging.getLogger(__name__)
 
 IDS, FLOATS = "int32", "floatX"
+
+
+def compile_mode() -> Any:
+    """Theano would fold a rate into a product's α, which a GPU's BLAS takes from the host."""
+    folding = ("gemm_optimizer", "local_dot22_to_dot22scalar")
+    return theano.compile.get_default_mode().excluding(*folding) if on_gpu() else None
 
 
 class Network:
@@ -66,7 +72,7 @@ class Network:
                 inputs, outputs, updates = build()
                 self.functions[key] = theano.function(
                     list(inputs), outputs, updates=updates, name=str(key), accept_inplace=True,
-                    allow_input_downcast=True, on_unused_input="ignore",
+                    allow_input_downcast=True, on_unused_input="ignore", mode=compile_mode(),
                 )  # fmt: skip
             log.debug("Compiled %s in %.1f s", key, time.perf_counter() - began)
         return self.functions[key]

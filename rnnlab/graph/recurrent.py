@@ -6,8 +6,10 @@ import numpy as np
 
 from rnnlab import kernels
 from rnnlab.backend import T, Tensor, theano
+from rnnlab.graph import gpu_kernel
 from rnnlab.graph.cell import NUMERIC, SYMBOLIC, Cell
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout
+from rnnlab.graph.gpu_sequence import gpu_sequence
 from rnnlab.graph.parameters import Parameters
 
 
@@ -34,12 +36,20 @@ class Layer:
             variant = np.int32(self.cell.variant)
             outputs, final, *_ = self.cell.fused(x, mask, self.U, self.W, self.b, P, start, variant)
             return outputs, final
+        if self.cell.fused and gpu_kernel.enabled() and truncate == -1:
+            W = self.W.reshape((-1, self.W.shape[2]))
+            trace = gpu_sequence(self.cell, self.input_product(x), mask, start, W, self.P)
+            return trace[0, 1:], trace[:, -1]
         return self.scan(x, mask, start, truncate)
 
-    def scan(self, x: Tensor, mask: Tensor, start: Tensor, truncate: int) -> tuple[Tensor, Tensor]:
-        U, b, *weights = self.side_by_side()
+    def input_product(self, x: Tensor) -> Tensor:
+        """U·x + b for all the gates and steps at once, (T, B, G·H)."""
+        U, b, *_ = self.side_by_side()
         steps, batch, width = x.shape
-        Ux = (T.dot(x.reshape((steps * batch, width)), U) + b).reshape((steps, batch, U.shape[1]))
+        return (T.dot(x.reshape((steps * batch, width)), U) + b).reshape((steps, batch, U.shape[1]))
+
+    def scan(self, x: Tensor, mask: Tensor, start: Tensor, truncate: int) -> tuple[Tensor, Tensor]:
+        Ux, weights = self.input_product(x), self.side_by_side()[2:]
         count = len(self.cell.states)
 
         def step(Ux_t: Tensor, real: Tensor, *states_and_weights: Tensor) -> list[Tensor]:
