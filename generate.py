@@ -8,7 +8,7 @@ generate.py M.dat --prompt "i love" --next 5
 import logging
 
 from rnnlab import backend, cli
-from rnnlab.training.settings import amount, count, number, seed_number, whole
+from rnnlab.training.settings import amount, beam_width, count, number, seed_number, whole
 
 log = logging.getLogger("rnnlab")
 
@@ -30,7 +30,7 @@ def make_parser() -> cli.Parser:
     )
     add("--top-k", type=count, metavar="N", help="draw among the N likeliest words")
     add("--top-p", type=share, metavar="X", help="draw among the likeliest that together hold X")
-    add("--beam", type=count, metavar="N", help="search N wide for the likeliest sentences")
+    add("--beam", type=beam_width, metavar="N", help="search N wide for the likeliest sentences")
     add(
         "--min-length",
         type=whole,

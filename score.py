@@ -11,9 +11,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from rnnlab import cli
-from rnnlab.errors import UserError
 from rnnlab.text.streaming import lines_as_they_come
-from rnnlab.text.tokenizers import SentenceTooLong
 
 if TYPE_CHECKING:
     from rnnlab.decoding.scoring import Score
@@ -45,10 +43,7 @@ def scored_lines(
         ids, tokenized = [], []
         for number, line in chunk:
             name, text = [*line.split(None, 1), "", ""][:2] if args.ids else (None, line)
-            try:
-                tokenized.append((text, model.tokenizer.words(text)))
-            except SentenceTooLong as error:
-                raise UserError(f"{args.file}, line {number}: {error}") from None
+            tokenized.append((text, model.tokenizer.words_at(text, args.file, number)))
             ids.append(name)
         scores, states = model.score_tokens(tokenized, states, stream=args.stream)
         yield from zip(ids, scores, strict=True)

@@ -16,7 +16,7 @@ from rnnlab.training.checkpoint import LANGUAGE_MODEL
 from rnnlab.training.launch import launch
 from rnnlab.training.plan import Plan, add_training_flags, given_settings, make_plan
 from rnnlab.training.presets import PRESETS, from_environment, language_settings
-from rnnlab.training.settings import Settings
+from rnnlab.training.settings import TASK_ONLY, Settings
 
 if TYPE_CHECKING:
     from rnnlab.training.job import Job
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 def make_parser() -> cli.Parser:
     parser = cli.Parser(description=__doc__)
-    add_training_flags(parser, Settings(), PRESETS, without=["attention"])
+    add_training_flags(parser, Settings(), PRESETS, without=TASK_ONLY)
     cli.add_device_flags(parser)
     return parser
 

@@ -26,6 +26,7 @@ MODELS: files.Models = {
     model.cell_type.name: model
     for model in (LSTM_Theano, GRUTheano, RNNTheano, PeepholeLSTMTheano, SimpleGRUTheano)
 }
+CELLS = {name: model.cell_type for name, model in MODELS.items()}
 
 
 def load(

@@ -70,6 +70,12 @@ def read_table(
         yield line, [cells[index] for index in picked]
 
 
+def read_tab_rows(path: str | Path, encoding: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield the first line and the cells of each filled row of a TSV that needs no header."""
+    quoted = not _quotes_are_text(path, encoding)
+    return (row for row in _rows(path, read_lines(path, encoding), "\t", quoted) if any(row[1]))
+
+
 def text_column(names: Sequence[str], column: str | None, where: str) -> int:
     """The index of `column`, or of the only column, or of the one with a usual name."""
     if column is not None:

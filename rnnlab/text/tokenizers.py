@@ -55,6 +55,13 @@ class Tokenizer:
         """The tokens of a prompt or a line to score: as in training, but with nothing left out."""
         return [token for sentence in self._split(text) for token in self._tokens(sentence)]
 
+    def words_at(self, text: str, path: str, line: int) -> list[str]:
+        """`words`, of a text from this place."""
+        try:
+            return self.words(text)
+        except SentenceTooLong as error:
+            raise UserError(f"{path}, line {line}: {error}") from None
+
     def join(self, words: Sequence[str]) -> str:
         """Tokens as readable text."""
         match self.name:

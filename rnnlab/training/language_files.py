@@ -83,7 +83,8 @@ def restore_text_model(
         model = TextModel(network, words, Tokenizer(clean=False))
     if len(model.vocabulary) != network.word_dim:
         raise UserError(
-            f"The vocabulary has {len(model.vocabulary):,} words, but {path} has {network.word_dim:,}."
+            f"The vocabulary has {len(model.vocabulary):,} words, "
+            f"but {path} has {network.word_dim:,}."
         )
     return model
 

@@ -46,7 +46,9 @@ def add_training_flags(
             continue
         options, default = dict(field.metadata), getattr(defaults, field.name)
         if default not in (None, ()):
-            options["help"] += f" (default: {default})"
+            options["help"] = (
+                options["help"].partition("; by default")[0] + f" (default: {default})"
+            )
         if options["type"] is bool:
             options = {"help": options["help"], "action": argparse.BooleanOptionalAction}
         elif "choices" not in options:

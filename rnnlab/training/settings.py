@@ -10,6 +10,7 @@ from rnnlab.errors import UserError
 from rnnlab.text.tokenizers import TOKENIZERS, Tokenizer
 
 CELLS = ("lstm", "gru", "rnn", "peephole", "simple-gru")
+TASK_ONLY = {"attention", "pooling", "word_dropout", "transpose"}
 
 
 def number(kind: type, test: Callable[[Any], bool], wanted: str) -> Callable[[str], Any]:
@@ -27,6 +28,7 @@ def number(kind: type, test: Callable[[Any], bool], wanted: str) -> Callable[[st
 count = number(int, lambda n: n > 0, "a whole number above 0")
 whole = number(int, lambda n: n >= 0, "a whole number, 0 or more")
 seed_number = number(int, lambda n: 0 <= n < 2**32, "a whole number from 0 to 4294967295")
+beam_width = number(int, lambda n: 0 < n <= 1000, "a whole number from 1 to 1000")
 positive = number(float, lambda x: x > 0, "a number above 0")
 amount = number(float, lambda x: x >= 0, "a number, 0 or more")
 fraction = number(float, lambda x: 0 <= x < 1, "a number from 0 to below 1")
@@ -63,6 +65,9 @@ class Settings:
     dropout: float = flag(0.0, "the chance to drop a value before and after each layer", fraction)
     tied: bool = flag(False, "use the embedding as the output weights too", bool)
     attention: bool = flag(False, "let the decoder look back at the source", bool)
+    pooling: str = flag("last", "the states that give the label", choices=("last", "mean"))
+    word_dropout: float = flag(0.0, "the chance to hide an input word or note", fraction)
+    transpose: int = flag(0, "move each piece by up to this many semitones", whole)
     embedding_range: float | None = flag(None, "start E uniform in plus or minus this", positive)
     embeddings: str | None = flag(None, "start E from word2vec or GloVe vectors", metavar="FILE")
     init_from: str | None = flag(None, "fine-tune this model, with its vocabulary", metavar="FILE")

@@ -1,0 +1,1 @@
+"""The other four shapes of recurrent network: tagger, classifier, translator and composer."""

@@ -1,0 +1,125 @@
+"""What a task is: a network, with the way from its files to its batches and back to text."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from rnnlab.errors import UserError
+from rnnlab.graph.cell import Cell
+from rnnlab.tasks.layers import Shape, TaskNetwork
+from rnnlab.text.batches import Batch, group_by_length
+from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.vocabulary import Vocabulary
+from rnnlab.training.checkpoint import Checkpoint, unpacking
+from rnnlab.training.settings import Settings
+
+Example = Any  # as read from a file: lists of tokens, tags or pitches, which JSON can hold
+Cells = Mapping[str, type[Cell]]
+Self = TypeVar("Self", bound="Task")
+
+BATCH_TO_APPLY = 64
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a task's file."""
+
+    tokenizer: Tokenizer
+    encoding: str = "utf-8"
+    column: str | None = None
+    split: str = "test"  # of a file that has several
+
+
+class Task(ABC):
+    """`text` holds the tokenizer and whatever `describe` drew from the training data."""
+
+    kind: ClassVar[str]
+    lowercase: ClassVar[bool] = True
+    stops_on: ClassVar[str | None] = None  # a figure of `evaluate` to raise; else the loss counts
+    network: TaskNetwork
+
+    def __init__(
+        self, cell_type: type[Cell], shape: Shape, text: dict[str, Any], seed: int
+    ) -> None:
+        self.text, self.tokenizer = text, Tokenizer(**text["tokenizer"])
+
+    @classmethod
+    def restore(cls: type[Self], checkpoint: Checkpoint, path: str | Path, cells: Cells) -> Self:
+        with unpacking(path):
+            shape = Shape(**checkpoint.model)
+            task = cls(cells[str(checkpoint.cell)], shape, checkpoint.text or {}, 0)
+            task.network.parameters.assign(checkpoint.arrays)
+        return task
+
+    @classmethod
+    @abstractmethod
+    def read(cls, path: str, reading: Reading) -> list[Example]: ...
+
+    @classmethod
+    def read_some(cls, path: str, reading: Reading) -> list[Example]:
+        if not (examples := cls.read(path, reading)):
+            raise UserError(f"{path} holds no examples.")
+        return examples
+
+    @classmethod
+    def own_validation(cls, path: str, reading: Reading) -> list[Example]:
+        """The examples that a training file itself sets aside for validation."""
+        return []
+
+    @classmethod
+    @abstractmethod
+    def describe(
+        cls, train: Sequence[Example], valid: Sequence[Example], settings: Settings
+    ) -> dict[str, Any]:
+        """The vocabularies and labels of a new model."""
+
+    @abstractmethod
+    def encode(self, example: Example) -> Any:
+        """An example as numbers."""
+
+    @abstractmethod
+    def size(self, encoded: Any) -> tuple[int, int]:
+        """Its time steps and its targets."""
+
+    @abstractmethod
+    def batch(self, encoded: Sequence[Any]) -> Batch: ...
+
+    def vary(self, batch: Batch, settings: Settings, rng: np.random.Generator) -> Batch:
+        """A batch as training sees it: with some words unknown, so that it learns to do without."""
+        hidden = rng.random(batch["x"].shape) < settings.word_dropout
+        return batch | {"x": np.where(hidden, np.int32(UNKNOWN_ID), batch["x"])}
+
+    @abstractmethod
+    def evaluate(self, examples: Sequence[Example]) -> dict[str, Any]:
+        """The figures that `task.py ... eval` prints."""
+
+    def apply(self, encoded: Sequence[Any], work: Callable[[Batch], Iterable[Any]]) -> list[Any]:
+        """In batches of like length, `work`'s result for each example, put back in order."""
+        results = {}
+        for group in self._groups(encoded):
+            batch = self.batch([encoded[n] for n in group])
+            results.update(zip(group, work(batch), strict=True))
+        return [results[n] for n in range(len(encoded))]
+
+    def loss(self, encoded: Sequence[Any]) -> float:
+        """In nats per target."""
+        batches = (self.batch([encoded[n] for n in group]) for group in self._groups(encoded))
+        return sum(map(self.network.batch_loss, batches)) / sum(self.size(e)[1] for e in encoded)
+
+    def _groups(self, encoded: Sequence[Any]) -> list[np.ndarray]:
+        return group_by_length(np.array([self.size(e)[0] for e in encoded]), BATCH_TO_APPLY)
+
+
+UNKNOWN_ID = 1  # in every vocabulary that `commonest` makes, where 0 pads
+
+
+def commonest(sentences: Iterable[Iterable[str]], size: int, fewest: int = 1) -> dict[str, Any]:
+    """A vocabulary, as JSON, of the words that are seen at least `fewest` times."""
+    counts = Counter(word for sentence in sentences for word in sentence)
+    kept = {word: count for word, count in counts.items() if count >= fewest}
+    return Vocabulary.from_counts(kept, counts.total(), size).to_json()

@@ -1,0 +1,118 @@
+"""Many to one: a label for a whole text."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rnnlab.backend import T, Tensor
+from rnnlab.decoding.beam import log_softmax
+from rnnlab.errors import UserError
+from rnnlab.graph.cell import Cell
+from rnnlab.graph.dropout import NO_DROPOUT, Dropout
+from rnnlab.graph.network import FLOATS, IDS
+from rnnlab.graph.recurrent import Stack
+from rnnlab.graph.words import Softmax, embed
+from rnnlab.tasks.base import Example, Reading, Task, commonest
+from rnnlab.tasks.layers import EMBEDDING_RANGE, Dense, Shape, TaskNetwork
+from rnnlab.text.batches import Batch, pad, pad_mask
+from rnnlab.text.readers import read_labelled
+from rnnlab.text.vocabulary import Vocabulary
+from rnnlab.training.settings import Settings
+
+log = logging.getLogger(__name__)
+
+Encoded = tuple[list[int], int]
+
+
+class ClassifierNetwork(TaskNetwork):
+    """The label is read from the last state, or from the mean of all the states."""
+
+    inputs = {"x": (IDS, 2), "x_mask": (FLOATS, 2), "y": (IDS, 2), "mask": (FLOATS, 2)}
+
+    def __init__(
+        self, cell_type: type[Cell], shape: Shape, seed: int, words: int, labels: int
+    ) -> None:
+        super().__init__(cell_type, shape, seed)
+        D, H = shape.embedding_dim, shape.hidden_dim
+        self.parameters.uniform("E", (D, words), EMBEDDING_RANGE)
+        self.stack = Stack(self.parameters, self.cell, D, H, shape.layers)
+        self.output = Dense(self.parameters, H, labels)
+
+    def build(self, dropout: Dropout, x: Tensor, x_mask: Tensor, **_: Tensor) -> Softmax:
+        states, final = self.stack(dropout(embed(self.E, x)), x_mask, None, dropout)  # (T, B, H)
+        if self.shape.pooling == "mean":
+            summary = (states * T.shape_padright(x_mask / x_mask.sum(axis=0))).sum(axis=0)
+        else:
+            summary = final[-1, 0]  # (B, H)
+        summary = T.unbroadcast(T.shape_padleft(summary), 0)  # a single position
+        return Softmax(dropout(summary), self.output.V, self.output.c)
+
+    def cost(self, dropout: Dropout, **batch: Tensor) -> Tensor:
+        return self.build(dropout, **batch).cost(batch["y"], batch["mask"])
+
+    def logits(self, batch: Batch) -> np.ndarray:
+        """(B, labels)"""
+        return self.evaluate("logits", lambda **s: self.build(NO_DROPOUT, **s).logits(), batch)[0]
+
+
+class Classifier(Task):
+    """An example is (words, label)."""
+
+    kind, stops_on = "classify", "accuracy"
+    network: ClassifierNetwork
+
+    def __init__(
+        self, cell_type: type[Cell], shape: Shape, text: dict[str, Any], seed: int
+    ) -> None:
+        super().__init__(cell_type, shape, text, seed)
+        self.words = Vocabulary.from_json(text["words"])
+        self.labels: list[str] = text["labels"]
+        self.network = ClassifierNetwork(cell_type, shape, seed, len(self.words), len(self.labels))
+
+    @classmethod
+    def read(cls, path: str, reading: Reading) -> list[Example]:
+        rows = read_labelled(path, column=reading.column, encoding=reading.encoding)
+        return [(reading.tokenizer.words_at(text, path, line), label) for line, label, text in rows]
+
+    @classmethod
+    def describe(
+        cls, train: Sequence[Example], valid: Sequence[Example], settings: Settings
+    ) -> dict[str, Any]:
+        labels = sorted({label for _, label in (*train, *valid)})
+        if len(labels) < 2:
+            raise UserError(f"Every text has the label {labels[0]!r}. There must be two or more.")
+        words = commonest((words for words, _ in train), settings.vocabulary_size)
+        return {"words": words, "labels": labels}
+
+    def encode(self, example: Example) -> Encoded:
+        words, label = example
+        return [*self.words.encode(words), self.words.end], self.labels.index(label)
+
+    def size(self, encoded: Encoded) -> tuple[int, int]:
+        return len(encoded[0]), 1
+
+    def batch(self, encoded: Sequence[Encoded]) -> Batch:
+        texts, labels = zip(*encoded, strict=True)
+        return {
+            "x": pad(texts), "x_mask": pad_mask([len(ids) for ids in texts]),
+            "y": np.array([labels], np.int32), "mask": np.ones((1, len(labels)), np.float32),
+        }  # fmt: skip
+
+    def classify(self, texts: Sequence[Sequence[str]]) -> list[tuple[str, float]]:
+        """The likeliest label of each, and its probability."""
+        encoded = [self.encode((words, self.labels[0])) for words in texts]
+        rows = self.apply(encoded, lambda batch: np.exp(log_softmax(self.network.logits(batch))))
+        return [(self.labels[row.argmax()], float(row.max())) for row in rows]
+
+    def evaluate(self, examples: Sequence[Example]) -> dict[str, Any]:
+        texts, labels = zip(*examples, strict=True)
+        if new := sorted(set(labels) - set(self.labels)):
+            log.warning("Labels that the model never saw count as wrong: %s", ", ".join(new[:10]))
+        guesses = (label for label, _ in self.classify(texts))
+        right = sum(guess == label for guess, label in zip(guesses, labels, strict=True))
+        return {"accuracy": right / len(labels), "texts": len(labels)}
+
+    def answer(self, texts: Sequence[list[str]]) -> list[str]:
+        return [f"{label}\t{probability:.3f}" for label, probability in self.classify(texts)]

@@ -1,0 +1,112 @@
+"""One to many: music, in which each step that is played is the next input."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rnnlab.backend import T, Tensor
+from rnnlab.errors import UserError
+from rnnlab.graph.cell import Cell
+from rnnlab.graph.dropout import Dropout
+from rnnlab.graph.network import FLOATS
+from rnnlab.graph.recurrent import NumericStack, Stack
+from rnnlab.tasks.base import Example, Reading, Task
+from rnnlab.tasks.layers import Dense, Shape, TaskNetwork
+from rnnlab.text.batches import Batch, pad, pad_mask
+from rnnlab.text.music import KEYS, LOWEST, Piece, read_json, read_pieces
+from rnnlab.training.settings import Settings
+
+
+class ComposerNetwork(TaskNetwork):
+    """Each of the 88 keys sounds with probability σ(V·s + c), apart from the others."""
+
+    inputs = {"x": (FLOATS, 3), "y": (FLOATS, 3), "mask": (FLOATS, 2)}
+
+    def __init__(self, cell_type: type[Cell], shape: Shape, seed: int) -> None:
+        super().__init__(cell_type, shape, seed)
+        self.stack = Stack(self.parameters, self.cell, KEYS, shape.hidden_dim, shape.layers)
+        self.output = Dense(self.parameters, shape.hidden_dim, KEYS)
+        self.output.c.set_value(np.full(KEYS, -3, self.dtype))  # few keys sound at once
+
+    def cost(self, dropout: Dropout, **batch: Tensor) -> Tensor:
+        x, y, mask = batch["x"], batch["y"], batch["mask"]
+        states, _ = self.stack(x, mask, None, dropout)  # (T, B, H)
+        a = self.output(dropout(states))  # (T, B, 88)
+        losses = T.nnet.softplus(a) - y * a  # −y·log σ(a) − (1 − y)·log(1 − σ(a))
+        return (losses * T.shape_padright(mask)).sum()
+
+
+class Composer(Task):
+    """An example is a piece: for each step, the pitches that sound."""
+
+    kind = "compose"
+    network: ComposerNetwork
+
+    def __init__(
+        self, cell_type: type[Cell], shape: Shape, text: dict[str, Any], seed: int
+    ) -> None:
+        super().__init__(cell_type, shape, text, seed)
+        self.network = ComposerNetwork(cell_type, shape, seed)
+
+    @classmethod
+    def read(cls, path: str, reading: Reading) -> list[Example]:
+        pieces = read_pieces(path, reading.split, reading.encoding)
+        if pieces is None:
+            raise UserError(f"{path} has named splits, but none is called {reading.split!r}.")
+        return pieces
+
+    @classmethod
+    def own_validation(cls, path: str, reading: Reading) -> list[Example]:
+        has_splits = path != "-" and isinstance(read_json(path, reading.encoding), dict)
+        return (has_splits and read_pieces(path, reading.split, reading.encoding)) or []
+
+    @classmethod
+    def describe(
+        cls, train: Sequence[Example], valid: Sequence[Example], settings: Settings
+    ) -> dict[str, Any]:
+        return {}
+
+    def encode(self, example: Piece) -> np.ndarray:
+        """The piano roll, (T, 88)."""
+        roll = np.zeros((len(example), KEYS), np.int8)
+        for keys, pitches in zip(roll, example, strict=True):
+            keys[[pitch - LOWEST for pitch in pitches]] = 1
+        return roll
+
+    def size(self, encoded: np.ndarray) -> tuple[int, int]:
+        return len(encoded), len(encoded)
+
+    def batch(self, encoded: Sequence[np.ndarray]) -> Batch:
+        y = pad(encoded).astype(np.float32)
+        x = np.concatenate([np.zeros_like(y[:1]), y[:-1]])  # the first step follows silence
+        return {"x": x, "y": y, "mask": pad_mask([len(roll) for roll in encoded])}
+
+    def vary(self, batch: Batch, settings: Settings, rng: np.random.Generator) -> Batch:
+        """Move each piece to another key, as far as the piano allows, and hide some notes."""
+        x, y = batch["x"], batch["y"]
+        for n in range(y.shape[1]):
+            if len(used := np.flatnonzero(y[:, n].any(axis=0))):
+                down, up = (
+                    min(settings.transpose, room) for room in (used[0], KEYS - 1 - used[-1])
+                )
+                shift = rng.integers(-down, up + 1)
+                x[:, n], y[:, n] = (np.roll(roll[:, n], shift, axis=1) for roll in (x, y))
+        return batch | {"x": x * (rng.random(x.shape, np.float32) >= settings.word_dropout)}
+
+    def evaluate(self, examples: Sequence[Example]) -> dict[str, Any]:
+        rolls = [self.encode(piece) for piece in examples]
+        return {"nll": self.loss(rolls), "pieces": len(rolls), "steps": sum(map(len, rolls))}
+
+    def compose(self, opening: Piece, steps: int, temperature: float, seed: int) -> Piece:
+        """The opening, and `steps` more."""
+        stack, weights = NumericStack(self.network.stack), self.network.parameters.arrays()
+        states = np.zeros(self.network.stack.state_shape(1), self.network.dtype)
+        piece, rng = list(opening), np.random.default_rng(seed)
+        for position in range(len(opening) + steps):
+            s, states = stack.step(self.encode([piece[position - 1] if position else []]), states)
+            if position == len(piece):
+                a = weights["V"] @ s[0] + weights["c"]
+                sounding = a > temperature * rng.logistic(size=KEYS)  # with chance σ(a / that)
+                piece.append((LOWEST + np.flatnonzero(sounding)).tolist())
+        return piece

@@ -1,0 +1,95 @@
+"""Training a task on the one loop: its data, its validation set and its report."""
+
+import hashlib
+import json
+import logging
+from dataclasses import asdict, fields, replace
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from rnnlab.tasks.base import Cells, Example, Reading, Task
+from rnnlab.tasks.layers import Shape
+from rnnlab.text.batches import Batch, group_by_length
+from rnnlab.text.corpus import FEWEST_DOCUMENTS_TO_SPLIT
+from rnnlab.training.job import Job
+from rnnlab.training.outputs import Record
+from rnnlab.training.plan import Plan
+from rnnlab.training.settings import Settings
+
+log = logging.getLogger(__name__)
+
+MOST_HELD_OUT = 2_000
+
+
+class TaskJob(Job):
+    def __init__(
+        self, task: Task, settings: Settings, train: list[Example], valid: list[Example]
+    ) -> None:
+        self.task, self.kind, self.network, self.text = task, task.kind, task.network, task.text
+        self.settings, self.valid = settings, valid
+        self.digests = {"training": digest(train)} | (
+            {"validation": digest(valid)} if valid else {}
+        )
+        self.train = [task.encode(example) for example in train]
+        self.lengths, self.targets = np.array([task.size(encoded) for encoded in self.train]).T
+
+    def name(self) -> str:
+        return f"{self.kind}-{self.settings.cell.upper()}-{datetime.now():%Y-%m-%d-%H-%M}"
+
+    def groups(self, rng: np.random.Generator) -> list[np.ndarray]:
+        return group_by_length(self.lengths, self.settings.batch_size, rng)
+
+    def batch(self, group: Any, seed: int) -> Batch:
+        batch = self.task.batch([self.train[n] for n in group])
+        return self.task.vary(batch, self.settings, np.random.default_rng(seed))
+
+    def report(self, record: Record) -> float | None:
+        line, error = f"Epoch {record['epoch']}: loss {record['loss']:.4f}", None
+        if self.valid:
+            error = record["valid_loss"] = self.task.loss(list(map(self.task.encode, self.valid)))
+            line += f", validation loss {error:.4f}"
+            if name := self.task.stops_on:
+                figure = record[f"valid_{name}"] = self.task.evaluate(self.valid)[name]
+                line += f", {name} {figure:.4f}"
+                error = 1e-6 * error - figure  # the loss breaks ties, as while F1 is still 0
+        print(line, flush=True)
+        return error
+
+
+def task_job(plan: Plan, kind: type[Task], cells: Cells) -> TaskJob:
+    settings = plan.settings
+    tokenizer = replace(settings.make_tokenizer(), drop_links=False)
+    tokenizer = replace(tokenizer, lowercase=tokenizer.lowercase and kind.lowercase)
+    train, valid = read_data(kind, settings, Reading(tokenizer, settings.encoding, settings.column))
+    log.info("%s examples to train on, %s to validate on.", f"{len(train):,}", f"{len(valid):,}")
+    if plan.resumed:
+        task = kind.restore(plan.resumed, plan.source, cells)
+    else:
+        shape = {field.name: getattr(settings, field.name) for field in fields(Shape)}
+        shape["embedding_dim"] = settings.embedding_dim or settings.hidden_dim
+        text = {"tokenizer": asdict(tokenizer)} | kind.describe(train, valid, settings)
+        task = kind(cells[settings.cell], Shape(**shape), text, settings.seed)
+    return TaskJob(task, settings, train, valid)
+
+
+def read_data(
+    kind: type[Task], settings: Settings, reading: Reading
+) -> tuple[list[Example], list[Example]]:
+    training, validation = (replace(reading, split=split) for split in ("train", "valid"))
+    train = [example for path in settings.data for example in kind.read_some(path, training)]
+    if settings.valid:
+        return train, kind.read_some(settings.valid, validation)
+    if not settings.held_out:
+        return train, []
+    valid = [example for path in settings.data for example in kind.own_validation(path, validation)]
+    if valid or len(train) < FEWEST_DOCUMENTS_TO_SPLIT:
+        return train, valid
+    count = max(1, min(int(settings.held_out * len(train)), MOST_HELD_OUT))
+    order = np.random.RandomState(0).permutation(len(train))
+    return [train[n] for n in sorted(order[count:])], [train[n] for n in sorted(order[:count])]
+
+
+def digest(examples: list[Example]) -> str:
+    return hashlib.sha256(json.dumps(examples).encode()).hexdigest()

@@ -1,0 +1,56 @@
+"""A piece as a MIDI file and as a picture of its piano roll."""
+
+from collections.abc import Iterator
+from itertools import groupby, pairwise
+from pathlib import Path
+
+import mido
+
+from rnnlab.text.music import Piece, name_pitch
+from rnnlab.training.checkpoint import replacing
+
+TICKS = 480  # in a step, which is a quarter note
+BEATS_A_MINUTE = 80
+
+
+def write_midi(piece: Piece, path: Path) -> None:
+    """A pitch that sounds in neighbouring steps is held."""
+    track = mido.MidiTrack([mido.MetaMessage("set_tempo", tempo=mido.bpm2tempo(BEATS_A_MINUTE))])
+    wait = 0
+    for before, now in pairwise(map(set, [[], *piece, []])):
+        for kind, pitches in (("note_off", before - now), ("note_on", now - before)):
+            for pitch in sorted(pitches):
+                track.append(mido.Message(kind, note=pitch, time=wait))
+                wait = 0
+        wait += TICKS
+    with replacing(path) as file:
+        mido.MidiFile(ticks_per_beat=TICKS, tracks=[track]).save(file=file)
+
+
+def held_notes(piece: Piece) -> Iterator[tuple[int, int, int]]:
+    """(pitch, first step, steps)"""
+    for pitch in sorted({pitch for step in piece for pitch in step}):
+        first = 0
+        for sounds, run in groupby(pitch in step for step in piece):
+            length = len(list(run))
+            if sounds:
+                yield pitch, first, length
+            first += length
+
+
+def write_roll(piece: Piece, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 4), dpi=110, layout="constrained")
+    axes = figure.subplots()
+    notes = list(held_notes(piece))
+    octaves = range(24, 109, 12)
+    axes.set_yticks(octaves, [name_pitch(pitch) for pitch in octaves])
+    pitches = [pitch for pitch, _, _ in notes]
+    starts, ends = [n[1] for n in notes], [n[1] + n[2] - 0.1 for n in notes]
+    axes.hlines(pitches, starts, ends, linewidth=4)
+    limits = min(pitches, default=48) - 2, max(pitches, default=72) + 2
+    axes.set(xlabel="step", xlim=(0, len(piece)), ylim=limits)
+    axes.grid(alpha=0.3)
+    with replacing(path) as file:
+        figure.savefig(file, format="png")

@@ -1,0 +1,77 @@
+"""Each task's defaults and presets, tuned on validation sets. Nothing here needs Theano."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rnnlab.errors import UserError
+from rnnlab.training.settings import TASK_ONLY, Settings
+
+LANGUAGE_MODEL_ONLY = {
+    "tied", "embedding_range", "embeddings", "init_from", "bptt_truncate", "stream", "window",
+}  # fmt: skip
+FOR_WORDS = {"tokenizer", "clean", "vocabulary_size", "embedding_dim"}
+COMMON = {
+    "optimizer": "adam", "mean_loss": True, "clip": 1.0, "smooth_sigmoid": True, "layers": 1,
+    "held_out": 0.1, "vocabulary_size": 20_000,
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Recipe:
+    summary: str
+    data: str
+    own_flags: set[str]
+    defaults: dict[str, Any]
+    presets: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def unused_flags(self) -> set[str]:
+        return (LANGUAGE_MODEL_ONLY | FOR_WORDS | TASK_ONLY | {"column"}) - self.own_flags
+
+    def default_settings(self) -> Settings:
+        return Settings(**COMMON | self.defaults)
+
+    def settings(self, given: Mapping[str, Any]) -> Settings:
+        preset = self.presets.get(given.get("preset", ""), {})
+        settings = Settings(**COMMON | self.defaults | preset | dict(given))
+        settings.check()
+        if not settings.data:
+            raise UserError(f"Name the training data with --data: {self.data}.")
+        return settings
+
+
+RECIPES = {
+    "tag": Recipe(
+        "a tag for each word, such as whether it is a person's name",
+        "CoNLL columns, with the word first and its tag last",
+        FOR_WORDS | {"word_dropout"},
+        {"embedding_dim": 64, "hidden_dim": 128, "dropout": 0.5, "word_dropout": 0.2,
+         "learning_rate": 0.003, "rate_cut": 1.5, "patience": 5, "epochs": 30},
+    ),
+    "classify": Recipe(
+        "a label for each text, such as a review's rating",
+        "CSV or TSV with the columns label and text",
+        FOR_WORDS | {"word_dropout", "pooling", "column"},
+        {"embedding_dim": 64, "hidden_dim": 64, "pooling": "mean", "dropout": 0.5,
+         "word_dropout": 0.3, "learning_rate": 0.002, "rate_cut": 2.0, "patience": 4, "epochs": 20},
+        {"primer": {"embedding_dim": 256, "hidden_dim": 128, "pooling": "last", "dropout": 0.5,
+                    "word_dropout": 0.0, "batch_size": 16, "optimizer": "rmsprop",
+                    "learning_rate": 0.001, "smooth_sigmoid": False, "clip": 0.0, "rate_cut": 1.0}},
+    ),
+    "translate": Recipe(
+        "one sentence from another: a translation, or an answer to a question",
+        "lines of source, tab, target",
+        FOR_WORDS | {"word_dropout", "attention"},
+        {"cell": "gru", "embedding_dim": 128, "hidden_dim": 256, "attention": True, "dropout": 0.2,
+         "word_dropout": 0.03, "batch_size": 128, "learning_rate": 0.003, "rate_cut": 3.0,
+         "patience": 2, "epochs": 8},
+    ),
+    "compose": Recipe(
+        "music, a step at a time",
+        "JSON with a list of pieces, each a list of steps of MIDI pitches",
+        {"word_dropout", "transpose"},
+        {"hidden_dim": 200, "dropout": 0.3, "transpose": 3, "batch_size": 4,
+         "learning_rate": 0.003, "rate_cut": 1.1, "patience": 15, "epochs": 200},
+    ),
+}  # fmt: skip

@@ -1,0 +1,145 @@
+"""Many to many: a tag for each word, from the words on both sides of it."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from rnnlab.backend import T, Tensor
+from rnnlab.graph.cell import Cell
+from rnnlab.graph.dropout import NO_DROPOUT, Dropout
+from rnnlab.graph.network import FLOATS, IDS
+from rnnlab.graph.words import Softmax, embed
+from rnnlab.tasks.base import Example, Reading, Task, commonest
+from rnnlab.tasks.layers import EMBEDDING_RANGE, Bidirectional, Dense, Shape, TaskNetwork
+from rnnlab.tasks.tag_scores import OUTSIDE, tag_scores
+from rnnlab.text.annotated import read_conll
+from rnnlab.text.batches import Batch, pad, pad_mask
+from rnnlab.text.joining import QUOTES
+from rnnlab.text.vocabulary import Vocabulary
+from rnnlab.training.settings import Settings
+
+PIECES = 16  # the most for one word
+
+
+def spelling(word: str) -> list[str]:
+    """What can be seen of a word that is not known: its letter case, its ends and its trigrams."""
+    kinds = (
+        "X" if c.isupper() else "x" if c.isalpha() else "9" if c.isdigit() else c for c in word
+    )
+    outline = "".join(kind for kind, _ in groupby(kinds))[:6]  # "McCoy" gives "XxXx"
+    marked = f"<{word.lower()}>"
+    ends = [marked[:5], marked[-5:], marked[-3:]]
+    trigrams = [marked[n : n + 3] for n in range(min(len(marked) - 2, 60))]
+    return [f"case {outline}", *dict.fromkeys([*ends, marked[-4:], *trigrams])]
+
+
+class TaggerNetwork(TaskNetwork):
+    inputs = {"x": (IDS, 2), "case": (IDS, 2), "pieces": (IDS, 3), "shares": (FLOATS, 3),
+              "y": (IDS, 2), "mask": (FLOATS, 2)}  # fmt: skip
+
+    def __init__(
+        self, cell_type: type[Cell], shape: Shape, seed: int, words: int, pieces: int, tags: int
+    ) -> None:
+        super().__init__(cell_type, shape, seed)
+        D, H = shape.embedding_dim, shape.hidden_dim
+        self.parameters.uniform("E", (D, words), EMBEDDING_RANGE)
+        self.parameters.uniform("E_spelling", (D, pieces), EMBEDDING_RANGE)
+        self.both_ways = Bidirectional(self.parameters, self.cell, 3 * D, H, shape.layers)
+        self.output = Dense(self.parameters, 2 * H, tags)
+
+    def build(
+        self, dropout: Dropout, x: Tensor, case: Tensor, pieces: Tensor, shares: Tensor,
+        mask: Tensor, **_: Tensor,
+    ) -> Softmax:  # fmt: skip
+        steps, batch, count = pieces.shape
+        vectors = embed(self.E_spelling, pieces.reshape((steps * batch, count)))  # (T·B, K, D)
+        spelt = (vectors.reshape((steps, batch, count, -1)) * T.shape_padright(shares)).sum(axis=2)
+        words = T.concatenate([embed(self.E, x), embed(self.E_spelling, case), spelt], axis=2)
+        states, _ = self.both_ways(words, mask, dropout)  # (T, B, 2H)
+        return Softmax(dropout(states), self.output.V, self.output.c)
+
+    def cost(self, dropout: Dropout, **batch: Tensor) -> Tensor:
+        return self.build(dropout, **batch).cost(batch["y"], batch["mask"])
+
+    def logits(self, batch: Batch) -> np.ndarray:
+        """(T, B, tags)"""
+        return self.evaluate("logits", lambda **s: self.build(NO_DROPOUT, **s).logits(), batch)
+
+
+class Tagger(Task):
+    """An example is (words, tags)."""
+
+    kind, lowercase, stops_on = "tag", False, "f1"
+    network: TaggerNetwork
+
+    def __init__(
+        self, cell_type: type[Cell], shape: Shape, text: dict[str, Any], seed: int
+    ) -> None:
+        super().__init__(cell_type, shape, text, seed)
+        self.words, self.pieces = (Vocabulary.from_json(text[key]) for key in ("words", "spelling"))
+        self.tags: list[str] = text["tags"]
+        self.tag_ids = {tag: n for n, tag in enumerate(self.tags)}
+        sizes = len(self.words), len(self.pieces), len(self.tags)
+        self.network = TaggerNetwork(cell_type, shape, seed, *sizes)
+        self.features = lru_cache(100_000)(self._features)
+
+    @classmethod
+    def read(cls, path: str, reading: Reading) -> list[Example]:
+        return list(read_conll(path, reading.encoding))
+
+    @classmethod
+    def describe(
+        cls, train: Sequence[Example], valid: Sequence[Example], settings: Settings
+    ) -> dict[str, Any]:
+        words = [word for sentence, _ in train for word in sentence]
+        return {
+            "words": commonest([map(str.lower, words)], settings.vocabulary_size, fewest=2),
+            "spelling": commonest(map(spelling, words), settings.vocabulary_size, fewest=2),
+            "tags": sorted({tag for _, tags in (*train, *valid) for tag in tags}),
+        }
+
+    def _features(self, word: str) -> list[int]:
+        """The ids of the word, its case and its known pieces, padded with zeros."""
+        case, *pieces = spelling(word)
+        known = self.pieces.encode([case, *(piece for piece in pieces if piece in self.pieces)])
+        return (self.words.encode([word.lower()]) + known + [0] * PIECES)[: 2 + PIECES]
+
+    def encode(self, example: Example) -> np.ndarray:
+        """(T, 1 + features): the tag comes first."""
+        rows = [[self.tag_ids[tag], *self.features(w)] for w, tag in zip(*example, strict=True)]
+        return np.array(rows, np.int32).reshape(-1, 3 + PIECES)
+
+    def size(self, encoded: np.ndarray) -> tuple[int, int]:
+        return len(encoded), len(encoded)
+
+    def batch(self, encoded: Sequence[np.ndarray]) -> Batch:
+        table = pad(encoded)
+        real = (table[:, :, 3:] > 0).astype(np.float32)
+        return {
+            "y": table[:, :, 0], "x": table[:, :, 1], "case": table[:, :, 2],
+            "pieces": table[:, :, 3:], "shares": real / np.sqrt(real.sum(2, keepdims=True).clip(1)),
+            "mask": pad_mask([len(rows) for rows in encoded]),
+        }  # fmt: skip
+
+    def tag(self, sentences: Sequence[Sequence[str]]) -> list[list[str]]:
+        encoded = [self.encode((words, self.tags[:1] * len(words))) for words in sentences]
+        best = self.apply(encoded, lambda batch: self.network.logits(batch).argmax(axis=2).T)
+        return [
+            [self.tags[n] for n in ids[: len(words)]]
+            for ids, words in zip(best, sentences, strict=True)
+        ]
+
+    def evaluate(self, examples: Sequence[Example]) -> dict[str, Any]:
+        sentences, true = zip(*examples, strict=True)
+        return tag_scores(true, self.tag(sentences), self.tags)
+
+    def answer(self, sentences: Sequence[list[str]]) -> list[str]:
+        """Each as "Ada/B-PER wrote it"."""
+        sentences = [[QUOTES.get(word, word) for word in words] for words in sentences]
+        return [
+            " ".join(w if tag == OUTSIDE else f"{w}/{tag}" for w, tag in zip(*pair, strict=True))
+            for pair in zip(sentences, self.tag(sentences), strict=True)
+        ]

@@ -1,0 +1,174 @@
+"""Encoder and decoder: one sequence read whole, then another written (Sutskever et al. 2014)."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rnnlab.backend import T, Tensor
+from rnnlab.decoding.beam import beam_search
+from rnnlab.decoding.sampling import Rules
+from rnnlab.errors import UserError
+from rnnlab.graph.cell import Cell
+from rnnlab.graph.dropout import NO_DROPOUT, Dropout
+from rnnlab.graph.network import FLOATS, IDS
+from rnnlab.graph.optimizers import Updates
+from rnnlab.graph.recurrent import Stack
+from rnnlab.graph.words import Softmax, embed, transpose
+from rnnlab.tasks.base import Example, Reading, Task, commonest
+from rnnlab.tasks.layers import EMBEDDING_RANGE, Bidirectional, Dense, Shape, TaskNetwork, attend
+from rnnlab.text.annotated import read_pairs
+from rnnlab.text.batches import Batch, pad, pad_mask
+from rnnlab.text.vocabulary import Vocabulary
+from rnnlab.training.settings import Settings
+
+MAX_TOKENS = 1_000  # on either side: attention weighs every pair of positions
+
+Encoded = tuple[list[int], list[int]]
+
+
+class TranslatorNetwork(TaskNetwork):
+    """The decoder starts from the encoder's final states. Its embedding is its output layer too.
+
+    Attention feeds the output alone, and not the next step, so it stays outside the loop.
+    """
+
+    inputs = {"x": (IDS, 2), "x_mask": (FLOATS, 2), "before": (IDS, 2), "y": (IDS, 2),
+              "mask": (FLOATS, 2)}  # fmt: skip
+
+    def __init__(
+        self, cell_type: type[Cell], shape: Shape, seed: int, sources: int, targets: int
+    ) -> None:
+        super().__init__(cell_type, shape, seed)
+        D, H, parameters = shape.embedding_dim, shape.hidden_dim, self.parameters
+        parameters.uniform("E_source", (D, sources), EMBEDDING_RANGE)
+        parameters.uniform("E", (D, targets), EMBEDDING_RANGE)
+        parameters.zeros("c", (targets,))
+        self.encoder = Bidirectional(parameters, self.cell, D, H, shape.layers)
+        self.decoder = Stack(parameters, self.cell, D, H, shape.layers)
+        self.readout = Dense(parameters, 2 * H if shape.attention else H, D, "readout_")
+        if shape.attention:
+            self.remember = Dense(parameters, 2 * H, H, "memory_")
+
+    def encode(self, dropout: Dropout, x: Tensor, x_mask: Tensor, **_: Tensor) -> list[Tensor]:
+        """The memory (J, B, ·) of a source of J words, and the decoder's first states."""
+        states, final = self.encoder(embed(self.E_source, x), x_mask, dropout)
+        return [self.remember(dropout(states)) if self.shape.attention else states, final]
+
+    def decode(
+        self, dropout: Dropout, before: Tensor, mask: Tensor, memory: Tensor, start: Tensor,
+        x_mask: Tensor,
+    ) -> tuple[Tensor, Tensor]:  # fmt: skip
+        """From the words before (T, B): vectors (T, B, D) for the next, and the final states."""
+        s, final = self.decoder(dropout(embed(self.E, before)), mask, start, dropout)
+        if self.shape.attention:
+            s = T.concatenate([s, attend(s, memory, x_mask)], axis=2)
+        return dropout(T.tanh(self.readout(s))), final
+
+    def cost(self, dropout: Dropout, **batch: Tensor) -> Tensor:
+        memory, start = self.encode(dropout, **batch)
+        mask = batch["mask"]
+        outputs, _ = self.decode(dropout, batch["before"], mask, memory, start, batch["x_mask"])
+        return Softmax(outputs, transpose(self.E), self.c).cost(batch["y"], mask)
+
+    def read(self, batch: Batch) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each source, its memory (J, 1, ·) and the decoder's states (layers, S, 1, H)."""
+        memory, start = self.evaluate("encode", partial(self.encode, NO_DROPOUT), batch)
+        for n, length in enumerate(batch["x_mask"].sum(axis=0).astype(int)):
+            yield memory[:length, [n]], start[:, :, [n]]
+
+    def advance(
+        self, memory: np.ndarray, words: np.ndarray, states: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """One step for B guesses at one source: logits (B, N) and the next states."""
+
+        def build() -> tuple[list[Tensor], list[Tensor], Updates]:
+            before, memory, start = T.imatrix(), T.tensor3(), T.tensor4()
+            mask, x_mask = T.ones(before.shape), T.ones((memory.shape[0], memory.shape[1]))
+            outputs, final = self.decode(NO_DROPOUT, before, mask, memory, start, x_mask)
+            return [before, memory, start], [T.dot(outputs[0], self.E) + self.c, final], []
+
+        return self.function("advance", build)(words[None], memory.repeat(len(words), 1), states)
+
+
+class Translator(Task):
+    """An example is (source words, target words)."""
+
+    kind = "translate"
+    network: TranslatorNetwork
+    beam = 5
+
+    def __init__(
+        self, cell_type: type[Cell], shape: Shape, text: dict[str, Any], seed: int
+    ) -> None:
+        super().__init__(cell_type, shape, text, seed)
+        self.source, self.target = (Vocabulary.from_json(text[key]) for key in ("source", "target"))
+        self.network = TranslatorNetwork(cell_type, shape, seed, len(self.source), len(self.target))
+
+    @classmethod
+    def read(cls, path: str, reading: Reading) -> list[Example]:
+        examples = []
+        for line, *sides in read_pairs(path, reading.encoding):
+            examples.append([reading.tokenizer.words_at(side, path, line) for side in sides])
+            if max(map(len, examples[-1])) > MAX_TOKENS:
+                raise UserError(f"{path}, line {line} is over the limit of {MAX_TOKENS:,} tokens.")
+        return examples
+
+    @classmethod
+    def describe(
+        cls, train: Sequence[Example], valid: Sequence[Example], settings: Settings
+    ) -> dict[str, Any]:
+        sources, targets = zip(*train, strict=True)
+        return {
+            "source": commonest(sources, settings.vocabulary_size),
+            "target": commonest(targets, settings.vocabulary_size),
+            "longest": max(map(len, targets)),
+        }
+
+    def encode(self, example: Example) -> Encoded:
+        source, target = example
+        return (
+            [*self.source.encode(source), self.source.end],
+            [self.target.start, *self.target.encode(target), self.target.end],
+        )
+
+    def size(self, encoded: Encoded) -> tuple[int, int]:
+        source, target = encoded
+        return max(len(source), len(target) - 1), len(target) - 1
+
+    def batch(self, encoded: Sequence[Encoded]) -> Batch:
+        sources, targets = zip(*encoded, strict=True)
+        both = pad(targets)
+        return {
+            "x": pad(sources), "x_mask": pad_mask([len(ids) for ids in sources]),
+            "before": both[:-1], "y": both[1:], "mask": pad_mask([len(ids) - 1 for ids in targets]),
+        }  # fmt: skip
+
+    def translate(self, sources: Sequence[Sequence[str]]) -> list[list[str]]:
+        words = self.target
+        never = [n for n in (words.mask, words.start, words.unknown) if n is not None]
+        rules = Rules(words.end, never, max_length=2 * self.text["longest"])
+
+        def search(batch: Batch) -> Iterator[list[str]]:
+            for memory, states in self.network.read(batch):
+                advance = partial(self.network.advance, memory)
+                found = beam_search(advance, words.start, states, rules, self.beam)
+                _, ids = max(found, key=lambda one: one[0] / (len(one[1]) + 1))  # or short ones win
+                yield words.decode(ids)
+
+        return self.apply([self.encode((source, [])) for source in sources], search)
+
+    def evaluate(self, examples: Sequence[Example]) -> dict[str, Any]:
+        from sacrebleu.metrics import BLEU
+
+        sources, targets = zip(*examples, strict=True)
+        guesses, wanted = (
+            [" ".join(s) for s in side] for side in (self.translate(sources), targets)
+        )
+        bleu = BLEU(tokenize="none", force=True).corpus_score(guesses, [wanted])
+        exact = np.mean([guess == target for guess, target in zip(guesses, wanted, strict=True)])
+        return {"bleu": bleu.score, "exact": float(exact), "beam": self.beam, "pairs": len(wanted)}
+
+    def answer(self, sources: Sequence[list[str]]) -> list[str]:
+        return [self.tokenizer.join(words) for words in self.translate(sources)]

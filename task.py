@@ -1,0 +1,166 @@
+"""Train, evaluate and run a tagger, a classifier, a translator or a composer.
+
+task.py tag train --data train.conll --valid valid.conll --output names.dat
+task.py tag eval names.dat test.conll
+echo "I met Ada in Paris." | task.py tag run names.dat
+"""
+
+import argparse
+import json
+import logging
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rnnlab import backend, cli
+from rnnlab.errors import UserError
+from rnnlab.tasks.recipes import RECIPES
+from rnnlab.text.music import MAX_STEPS, name_step, read_steps
+from rnnlab.text.streaming import lines_as_they_come
+from rnnlab.training.checkpoint import Checkpoint
+from rnnlab.training.launch import launch
+from rnnlab.training.plan import Plan, add_training_flags, given_settings, make_plan
+from rnnlab.training.settings import amount, beam_width, number, seed_number
+
+if TYPE_CHECKING:
+    from rnnlab.training.job import Job
+
+log = logging.getLogger("rnnlab")
+
+step_count = number(int, lambda n: 0 < n <= MAX_STEPS, f"a whole number from 1 to {MAX_STEPS}")
+
+
+def make_parser() -> cli.Parser:
+    parser = cli.Parser(description=__doc__)
+    tasks = parser.add_subparsers(dest="task", required=True)
+    for name, recipe in RECIPES.items():
+        about = f"{recipe.summary.capitalize()}.\nData: {recipe.data}."
+        actions = tasks.add_parser(name, help=recipe.summary, description=about).add_subparsers(
+            dest="action", required=True
+        )
+        train = actions.add_parser("train", help="train a model", description=about)
+        add_training_flags(train, recipe.default_settings(), recipe.presets, recipe.unused_flags)
+        evaluate = actions.add_parser("eval", help="measure a model on data with known answers")
+        run = actions.add_parser("run", help="use a model")
+        for action in (evaluate, run):
+            action.add_argument("model", help=f"a .dat file from task.py {name} train")
+            action.add_argument("--encoding", default="utf-8", metavar="NAME", help="of the file")
+            if name == "translate":
+                action.add_argument(
+                    "--beam", type=beam_width, default=5, metavar="N", help="(default: 5)"
+                )
+        evaluate.add_argument("file", help=recipe.data)
+        evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+        if name == "classify":
+            evaluate.add_argument("--column", metavar="NAME", help="the one that holds the text")
+        if name == "compose":
+            evaluate.add_argument("--split", default="test", metavar="NAME", help="(default: test)")
+            add_composing_flags(run)
+        else:
+            run.add_argument("file", nargs="?", default="-", help="a text a line (default: stdin)")
+        for action in (train, evaluate, run):
+            cli.add_device_flags(action)
+    return parser
+
+
+def add_composing_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", nargs="?", help="an opening, a step a line: C4 E4 G4, or 60 64 67")
+    add("--output", type=Path, metavar="FILE.mid", help="the roll's picture goes beside it")
+    add("--overwrite", action="store_true", help="replace those files if they exist")
+    add("--steps", type=step_count, default=64, metavar="N", help="how many to add (default: 64)")
+    add("--temperature", type=amount, default=1.0, metavar="X", help="below 1 is safer")
+    add("--seed", type=seed_number, default=0, metavar="N", help="another gives another piece")
+
+
+def train(args: argparse.Namespace) -> None:
+    def make_job(plan: Plan) -> "Job":
+        from rnnlab.tasks.job import task_job  # Theano, now that it has its device
+        from rnnlab.tasks.table import TASKS
+        from utils import CELLS
+
+        return task_job(plan, TASKS[args.task], CELLS)
+
+    recipe = RECIPES[args.task]
+    launch(
+        args, lambda: make_plan(args, given_settings(args), args.task, recipe.settings), make_job
+    )
+
+
+def load(args: argparse.Namespace) -> Any:
+    checkpoint = Checkpoint.load(args.model, args.task)
+    if (args.task, args.action) == ("compose", "run"):
+        backend.start("cpu", compiler=False)  # it runs in NumPy
+    else:
+        cli.start_device(args.device, args.threads)
+    from rnnlab.tasks.table import TASKS
+    from utils import CELLS
+
+    task: Any = TASKS[args.task].restore(checkpoint, args.model, CELLS)
+    if "beam" in args:
+        task.beam = args.beam
+    return task
+
+
+def evaluate(args: argparse.Namespace) -> None:
+    task = load(args)
+    from rnnlab.tasks.base import Reading
+
+    options = {
+        name: getattr(args, name) for name in ("encoding", "column", "split") if name in args
+    }
+    figures = task.evaluate(task.read_some(args.file, Reading(task.tokenizer, **options)))
+    print(json.dumps(figures) if args.json else "\n".join(as_lines(figures)))
+
+
+def as_lines(figures: dict[str, Any]) -> Iterator[str]:
+    def show(name: str, value: Any) -> str:
+        return f"{name}: {value:.4f}" if isinstance(value, float) else f"{name}: {value}"
+
+    for name, value in figures.items():
+        if isinstance(value, dict):
+            yield f"{name}:"
+            for kind, row in value.items():
+                yield f"  {kind}\t" + "  ".join(show(*item) for item in row.items())
+        else:
+            yield show(name, value)
+
+
+def answer(args: argparse.Namespace) -> None:
+    """A line out for each line in, and a blank one for a blank one."""
+    task = load(args)
+    for chunk in lines_as_they_come(args.file, args.encoding):
+        texts = [task.tokenizer.words_at(line, args.file, number) for number, line in chunk]
+        answers = iter(task.answer([words for words in texts if words]))
+        for words in texts:
+            print(next(answers) if words else "")
+        sys.stdout.flush()
+
+
+def compose(args: argparse.Namespace) -> None:
+    from rnnlab.tasks.midi import write_midi, write_roll
+
+    midi = args.output or Path(f"{Path(args.model).stem}-{args.seed}.mid")
+    if not midi.name or midi.suffix.lower() not in (".mid", ".midi"):
+        raise UserError(f"--output {midi} must end in .mid.")
+    roll = midi.with_suffix(".png")
+    if not args.overwrite and (taken := [path for path in (midi, roll) if path.exists()]):
+        raise UserError(f"{taken[0]} exists. Give another --output, or --overwrite.")
+    opening = read_steps(args.file, args.encoding) if args.file else []
+    piece = load(args).compose(opening, args.steps, args.temperature, args.seed)
+    write_midi(piece, midi)
+    write_roll(piece, roll)
+    log.info("Wrote %s and %s", midi, roll)
+    print(*map(name_step, piece), sep="\n")
+
+
+@cli.command()
+def main(argv: list[str] | None = None) -> None:
+    args = make_parser().parse_args(argv)
+    run = compose if args.task == "compose" else answer
+    {"train": train, "eval": evaluate, "run": run}[args.action](args)
+
+
+if __name__ == "__main__":
+    main()
