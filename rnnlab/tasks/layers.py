@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.graph.cell import Cell
 from rnnlab.graph.dropout import Dropout
@@ -78,7 +80,7 @@ def attend(queries: Tensor, memory: Tensor, mask: Tensor) -> Tensor:
     queries, memory = queries.dimshuffle(1, 0, 2), memory.dimshuffle(1, 0, 2)
     scores = T.batched_dot(queries, memory.dimshuffle(0, 2, 1))  # (B, T, J)
     scores = scores / T.sqrt(memory.shape[2].astype(scores.dtype))
-    scores += (mask.dimshuffle(1, "x", 0) - 1) * 2**20
+    scores += (mask.dimshuffle(1, "x", 0) - 1) * np.float32(1e6)
     # Written out, since the gradient of Theano's softmax leaves a GPU that has no cuDNN.
     weights = T.exp(scores - theano.gradient.disconnected_grad(scores.max(axis=2, keepdims=True)))
     weights /= weights.sum(axis=2, keepdims=True)

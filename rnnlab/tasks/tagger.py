@@ -36,6 +36,12 @@ def spelling(word: str) -> list[str]:
     return [f"case {outline}", *dict.fromkeys([*ends, marked[-4:], *trigrams])]
 
 
+def shares(pieces: np.ndarray) -> np.ndarray:
+    """1/√k for each of a word's k pieces, so that their sum is as large for any k."""
+    real = (pieces > 0).astype(np.float32)
+    return real / np.sqrt(real.sum(axis=2, keepdims=True).clip(1))
+
+
 class TaggerNetwork(TaskNetwork):
     inputs = {"x": (IDS, 2), "case": (IDS, 2), "pieces": (IDS, 3), "shares": (FLOATS, 3),
               "y": (IDS, 2), "mask": (FLOATS, 2)}  # fmt: skip
@@ -117,12 +123,16 @@ class Tagger(Task):
 
     def batch(self, encoded: Sequence[np.ndarray]) -> Batch:
         table = pad(encoded)
-        real = (table[:, :, 3:] > 0).astype(np.float32)
         return {
             "y": table[:, :, 0], "x": table[:, :, 1], "case": table[:, :, 2],
-            "pieces": table[:, :, 3:], "shares": real / np.sqrt(real.sum(2, keepdims=True).clip(1)),
+            "pieces": table[:, :, 3:], "shares": shares(table[:, :, 3:]),
             "mask": pad_mask([len(rows) for rows in encoded]),
         }  # fmt: skip
+
+    def vary(self, batch: Batch, settings: Settings, rng: np.random.Generator) -> Batch:
+        """Pieces are hidden too, or they would spell out the very words that are."""
+        shown = rng.random(batch["shares"].shape) >= settings.word_dropout
+        return super().vary(batch, settings, rng) | {"shares": shares(batch["pieces"] * shown)}
 
     def tag(self, sentences: Sequence[Sequence[str]]) -> list[list[str]]:
         encoded = [self.encode((words, self.tags[:1] * len(words))) for words in sentences]

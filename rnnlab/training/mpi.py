@@ -1,6 +1,7 @@
 """Data-parallel training under `mpiexec`. Every rank holds the whole model and all the data."""
 
 import logging
+import os
 import sys
 import time
 import traceback
@@ -39,6 +40,7 @@ class MPITeam(Team):
             traceback.print_exception(error)
         time.sleep(0.2)  # mpiexec drops the output that it has not yet passed on
         self.world.Abort(1)
+        os._exit(1)  # MPICH's Abort can return before it takes effect
 
     def lead(self, work: Callable[[], Value]) -> Value:
         result = work() if self.rank == 0 else None
