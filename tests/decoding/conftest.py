@@ -1,0 +1,21 @@
+import numpy as np
+import pytest
+
+import utils
+from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.vocabulary import MARKERS, Vocabulary
+from rnnlab.training.checkpoint import LANGUAGE_MODEL, Checkpoint
+from rnnlab.training.language_files import describe_text
+
+
+@pytest.fixture
+def model():
+    """An untrained model of four words, with weights large enough to have opinions. It is m.dat."""
+    vocabulary = Vocabulary([*MARKERS, "i", "do", "n't", "."])
+    network, rng = utils.LSTM_Theano(len(vocabulary), 5), np.random.default_rng(3)
+    for parameter in network.parameters.values():
+        parameter.set_value(rng.normal(size=parameter.get_value().shape).astype(network.dtype))
+    model = utils.TextModel(network, vocabulary, Tokenizer())
+    text, arrays = describe_text(model), network.parameters.arrays()
+    Checkpoint(LANGUAGE_MODEL, "lstm", network.config, text, None, arrays).save("m.dat")
+    return model

@@ -1,0 +1,104 @@
+import os
+import shutil
+from collections import Counter
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import generate
+from rnnlab.decoding.sampling import Sampler, draw_weighted
+from rnnlab.text.vocabulary import END, MARKERS
+
+WORDS = ["i", "do", "n't", "."]
+
+
+def test_whole_sentences_are_drawn_as_often_as_the_model_says(model):
+    model.network.c.set_value(np.array([-99, -99, -99, 2, 0, 0, 0, 0], np.float32))
+    counts = Counter(model.generate(10_000, raw=True, min_length=0, seed=0))
+    for sentence, count in counts.most_common(8):
+        ids = [model.vocabulary.words.index(word) for word in sentence.split()]
+        p = np.exp(-model.network.ce_error(ids[:-1], ids[1:]))
+        assert count / 10_000 == pytest.approx(p, abs=4 * np.sqrt(p / 10_000))
+
+
+@pytest.mark.parametrize(
+    ("sampler", "weights"),
+    [
+        (Sampler(), [1, 4, 2, 3]),
+        (Sampler(temperature=0.5), [1, 16, 4, 9]),
+        (Sampler(temperature=0), [0, 1, 0, 0]),
+        (Sampler(top_k=2), [0, 4, 0, 3]),
+        (Sampler(top_k=99), [1, 4, 2, 3]),
+        (Sampler(top_p=0.75), [0, 4, 2, 3]),
+        (Sampler(top_k=3, top_p=0.75), [0, 4, 0, 3]),
+    ],
+)
+def test_temperature_top_k_and_top_p(sampler, weights):
+    logits = np.tile(np.log(np.float32([1, 4, 2, 3])), (20_000, 1))
+    counts = np.bincount(sampler.draw(logits, np.random.default_rng(0)), minlength=4)
+    np.testing.assert_allclose(counts / 20_000, np.divide(weights, sum(weights)), rtol=0.06)
+
+
+def test_drawing_by_blocks_reaches_the_last_column_and_no_empty_one():
+    weights = np.zeros((9000, 300), np.float32)
+    weights[:, [0, 127, 128, 299]] = 1, 2, 3, 3
+    counts = np.bincount(draw_weighted(weights, np.random.default_rng(0)))
+    np.testing.assert_allclose(counts, 1000 * weights[0], rtol=0.1)
+
+
+def test_a_wide_beam_is_exhaustive_search(model):
+    sentences = [list(words) for n in (1, 2, 3) for words in product(WORDS, repeat=n)]
+    scores, _ = model.score_tokens([("", ["i", *s]) for s in sentences], None, stream=False)
+    ranked = sorted(scores, key=lambda score: -score.logprob)
+    expected = [model.tokenizer.join([word for word, _ in s.words[:-1]]) for s in ranked]
+    assert model.generate(10, "I", beam=200, max_length=3) == expected[:10]
+
+
+def test_next_words_are_the_models_own(model, command):
+    probabilities = model.network.predict([model.vocabulary.start, 4, 5])[-1]
+    ranked = sorted([*WORDS, END], key=lambda w: -probabilities[model.vocabulary.words.index(w)])
+    rows = [
+        line.split("\t")
+        for line in command(generate, "m.dat", "--prompt", "I do", "--next", 3).out.splitlines()
+    ]
+    assert [word for word, _ in rows] == ranked[:3]
+    assert float(rows[0][1]) == pytest.approx(probabilities[3:].max(), abs=1e-4)
+
+
+def test_sentences_are_readable_seeded_and_bounded(model, command):
+    flags = "m.dat", "-n", 200, "--min-length", 2, "--max-length", 4, "--temperature", 9
+    out = command(generate, *flags).out
+    assert out == command(generate, *flags).out != command(generate, *flags, "--seed", 1).out
+    assert "don't" in out and "do n't" not in out and not any(m in out for m in MARKERS)
+    raw = command(generate, *flags, "--raw").out
+    assert {len(line.split()) for line in raw.splitlines()} == {4, 5, 6} and "UNKNOWN_TOKEN" in raw
+
+
+def test_a_model_that_never_ends_a_sentence_is_cut_short(model):
+    model.network.c.set_value(np.array([0, 0, 0, -1e4, 0, 0, 0, 0], np.float32))
+    assert [len(s.split()) for s in model.generate(2, raw=True)] == [102, 102]
+
+
+def test_an_unknown_word_in_the_prompt_warns_and_stays(model, command):
+    out, err = command(generate, "m.dat", "-n", 1, "--prompt", "I zebra")
+    assert out.startswith("i zebra") and "zebra" in err
+
+
+def test_with_no_model_named_the_newest_language_model_speaks(model, command):
+    Path("models").mkdir()
+    for age, name in enumerate(["broken.dat", "new.last.dat", "new.dat", "old.dat"]):
+        shutil.copy("m.dat", path := Path("models", name))
+        if name == "broken.dat":
+            path.write_text("not a model")
+        os.utime(path, (100 - age, 100 - age))
+    assert command(generate).err == "Using models/new.dat\n"
+
+
+def test_a_closed_pipe_is_quiet_and_a_gbk_console_is_survived(model, spawn):
+    flags = "m.dat", "-n", 10**8, "--prompt", "你好 😂"
+    child = spawn("generate.py", *flags, env={"PYTHONIOENCODING": "gbk"}, encoding="gbk")
+    assert child.stdout.readline().startswith("你好 \\U0001f602")
+    child.stdout.close()
+    assert len(child.stderr.readlines()) == 1 and child.wait() == 0  # the unknown words' notice

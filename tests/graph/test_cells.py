@@ -1,0 +1,122 @@
+"""Each cell against its equations, written out apart, and against finite differences."""
+
+import numpy as np
+import pytest
+from scipy.special import expit, softmax
+
+import utils
+from rnnlab.backend import T, theano
+from rnnlab.graph.language_model import NumericModel
+from rnnlab.graph.parameters import Parameters
+from rnnlab.graph.recurrent import Stack
+
+X = [[0, 3, 1, 4, 2, 5], [2], [5, 0, 0]]
+Y = [[3, 1, 4, 2, 5, 0], [0], [0, 0, 1]]
+
+pytestmark = pytest.mark.usefixtures("float64")
+
+
+def random_model(cell, **options):
+    model = utils.MODELS[cell](6, 3, seed=0, **options)
+    rng = np.random.default_rng(1)
+    for parameter in model.parameters.values():
+        parameter.set_value(rng.normal(size=parameter.get_value().shape))
+    return model
+
+
+def one_step(cell, sigma, x, s, c, U, W, b, P):
+    a = U @ x + W @ s + b
+    if cell == "rnn":
+        return np.tanh(a[0]), c
+    if cell.endswith("gru"):
+        z = sigma(a[0])
+        h = np.tanh(U[2] @ x + W[2] @ (sigma(a[1]) * s) + b[2] if cell == "gru" else a[1])
+        return (1 - z) * h + z * s, c
+    i, f, o = sigma(a[:3] + P * c)
+    c = f * c + i * np.tanh(a[3])
+    return o * np.tanh(c), c
+
+
+@pytest.mark.parametrize("smooth", [False, True])
+@pytest.mark.parametrize("cell", utils.MODELS)
+def test_two_layers_follow_the_equations(cell, smooth, plain):
+    model = random_model(cell, layers=2, smooth_sigmoid=smooth)
+    w = {"P": np.zeros((6, 3))} | model.parameters.arrays()
+    layers = list(zip(*(np.split(w[name], 2) for name in "UWbP"), strict=True))
+    sigma = expit if smooth else lambda a: np.clip(0.2 * a + 0.5, 0, 1)
+    s, c, expected = np.zeros((2, 3)), np.zeros((2, 3)), []
+    for word in X[0]:
+        for n, weights in enumerate(layers):
+            below = s[0] if n else w["E"][:, word]
+            s[n], c[n] = one_step(cell, sigma, below, s[n], c[n], *weights)
+        expected.append(softmax(w["V"] @ s[1] + w["c"]))
+    np.testing.assert_allclose(model.predict(X[0]), expected, atol=1e-12)
+
+    numeric, states = NumericModel(model), model.zero_state(1)
+    for word, wanted in zip(X[0], expected, strict=True):
+        logits, states = numeric.advance([word], states)
+        np.testing.assert_allclose(softmax(logits[0]), wanted, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("cell", "options"),
+    [
+        *((cell, {}) for cell in utils.MODELS),
+        ("rnn", {"relu": True}),
+        ("lstm", {"tied": True, "smooth_sigmoid": True}),
+        ("peephole", {"layers": 2, "embedding_dim": 2}),
+    ],
+)
+def test_gradients_agree_with_finite_differences(cell, options, plain):
+    model = random_model(cell, **options)
+    assert utils.gradient_check_theano(model, X[0], Y[0], h=1e-5, error_threshold=1e-3)
+
+
+def test_the_gradient_check_catches_a_wrong_gradient(capsys):
+    model = random_model("rnn")
+    right = model.bptt(X[0], Y[0])
+    model.bptt = lambda x, y: [*right[:2], 1.1 * right[2], *right[3:]]
+    assert not utils.gradient_check_theano(model, X[0], Y[0])
+    assert "failed for W" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("truncate", [-1, 2])
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_a_padded_batch_is_the_sum_of_its_sentences(cell, truncate, both_paths):
+    model = random_model(cell, bptt_truncate=truncate)
+    batch = model.batch(X, Y)
+    assert model.batch_loss(batch) == pytest.approx(sum(map(model.ce_error, X, Y)), abs=1e-10)
+    together = model.batch_gradients(batch)
+    apart = zip(*map(model.bptt, X, Y), strict=True)
+    for name, gradients in zip(model.parameter_names, apart, strict=True):
+        np.testing.assert_allclose(together[name], sum(gradients), atol=1e-10)
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+@pytest.mark.parametrize("cell", utils.CELLS)
+def test_padding_changes_nothing_in_either_direction(cell, backwards, both_paths):
+    stack = Stack(Parameters(0), utils.CELLS[cell](), 2, 3, 1)
+    x, mask = T.dtensor3(), T.dmatrix()
+    run = theano.function([x, mask], stack(x, mask, backwards=backwards))
+    padded = np.random.default_rng(0).normal(size=(7, 1, 2))
+    outputs, final = run(padded, np.array([[0, 0, 1, 1, 1, 0, 0]], float).T)
+    bare_outputs, bare_final = run(padded[2:5], np.ones((3, 1)))
+    np.testing.assert_allclose(outputs[2:5], bare_outputs)
+    np.testing.assert_allclose(final, bare_final)
+    np.testing.assert_allclose(final[0, 0], bare_outputs[0 if backwards else -1])
+
+
+def test_weights_start_with_the_blogs_shapes_and_ranges():
+    weights = utils.GRUTheano(400, 25, seed=0).parameters.arrays()
+    assert {name: weights[name].shape for name in "EUWbVc"} == {
+        "E": (25, 400), "U": (6, 25, 25), "W": (6, 25, 25), "b": (6, 25), "V": (400, 25),
+        "c": (400,),
+    }  # fmt: skip
+    bounds = [abs(weights[name]).max() for name in "EUWVbc"]
+    assert bounds == pytest.approx([0.05, 0.2, 0.2, 0.2, 0, 0], rel=0.01)
+
+
+@pytest.mark.parametrize("x", [[6], [-1], [0.5]])
+def test_an_id_outside_the_vocabulary_is_refused(x):
+    with pytest.raises((ValueError, TypeError), match="word ids"):
+        random_model("lstm").ce_error(x, [0])

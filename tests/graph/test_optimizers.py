@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+from rnnlab.backend import T, theano
+from rnnlab.graph.dropout import Dropout
+from rnnlab.graph.optimizers import Optimizer
+from rnnlab.graph.parameters import Parameters
+
+
+def by_the_book(name, theta, gradients, rate):
+    m = v = 0
+    for t, g in enumerate(gradients, 1):
+        if name == "sgd":
+            theta = theta - rate * g
+        elif name == "rmsprop":
+            m = 0.8 * m + 0.2 * g**2
+            theta = theta - rate * g / np.sqrt(m + 1e-6)
+        else:
+            v, m = 0.9 * v + 0.1 * g, 0.999 * m + 0.001 * g**2
+            theta = theta - rate * np.sqrt(1 - 0.999**t) / (1 - 0.9**t) * v / (np.sqrt(m) + 1e-8)
+    return theta
+
+
+@pytest.mark.parametrize(("clip", "mean_loss"), [(0, False), (30, True)])
+@pytest.mark.parametrize("name", ["sgd", "rmsprop", "adam"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_each_rule_takes_the_published_steps(dtype, name, clip, mean_loss, both_paths):
+    with theano.change_flags(floatX=dtype):
+        parameters = Parameters(0)
+        theta, g = parameters.uniform("E", (3, 3001), 1), T.matrix()
+        targets, rate, decay = (T.constant(np.array(value, dtype)) for value in (4, 0.1, 0.8))
+        updates = Optimizer(name, clip, mean_loss).updates(parameters, [g], targets, rate, decay)
+        step = theano.function([g], [], updates=updates, accept_inplace=True)
+    start, rng = theta.get_value(), np.random.default_rng(0)
+    gradients = [size * rng.normal(size=start.shape) for size in (0.5, 3, 0, 1)]
+    for gradient in gradients:
+        step(gradient.astype(dtype))
+    if clip:  # only the second and the last are long enough to be cut
+        gradients = [g / 4 * clip / max(np.linalg.norm(g / 4), clip) for g in gradients]
+    tolerance = 1e-4 if dtype == "float32" else 1e-10
+    np.testing.assert_allclose(
+        theta.get_value(), by_the_book(name, start, gradients, 0.1), atol=tolerance
+    )
+
+
+def test_dropout_keeps_the_mean_and_depends_on_its_seed_and_place():
+    x, dropout = T.fmatrix(), Dropout(0.25)
+    run = theano.function([x, dropout.seed], [dropout(x), dropout(x)])
+    ones = np.ones((200, 200), np.float32)
+    first, second = run(ones, 1)
+    assert (first == 0).mean() == pytest.approx(0.25, abs=0.01)
+    assert first.mean() == pytest.approx(1, abs=0.015)
+    assert ((first == 0) & (second == 0)).mean() == pytest.approx(0.25**2, abs=0.01)
+    assert (run(ones, 1)[0] == first).all() and (run(ones, 2)[0] != first).any()

@@ -1,0 +1,115 @@
+import json
+from pathlib import Path
+
+import mido
+import numpy as np
+import pytest
+
+import generate
+import task
+import utils
+from rnnlab.tasks.base import Reading
+from rnnlab.tasks.recipes import RECIPES
+from rnnlab.tasks.table import TASKS
+from rnnlab.training.checkpoint import Checkpoint
+
+
+def train(command, data, name, *flags, output="m.dat"):
+    sizes = ["--hidden-dim", 20, "--batch-size", 10]
+    sizes += [] if name == "compose" else ["--embedding-dim", 10]
+    return command(task, name, "train", "--data", data[name], "--output", output, *sizes, *flags)
+
+
+def learn(command, data, name, *flags):
+    easy = "--dropout", 0, "--word-dropout", 0, "--learning-rate", 0.02, "--rate-cut", 1
+    train(command, data, name, *easy, "--epochs", 8, "--patience", 0, *flags)
+    return json.loads(command(task, name, "eval", "m.dat", data[name], "--json").out)
+
+
+def run(command, name, text):
+    Path("input.txt").write_text(text)
+    return command(task, name, "run", "m.dat", "input.txt").out.splitlines()
+
+
+def test_the_tagger_sees_letter_case_and_the_word_ahead(command, data):
+    figures = learn(command, data, "tag")
+    assert figures["f1"] == figures["entities"]["PER"]["f1"] == 1
+    assert run(command, "tag", "Cafe says\n\ncafe says\nwell Cafe rocks") == [
+        "Cafe/B-PER says", "", "cafe says", "well Cafe rocks",
+    ]  # fmt: skip
+    assert "  PER\tf1: 1.0000" in command(task, "tag", "eval", "m.dat", data["tag"]).out
+
+
+@pytest.mark.parametrize("flags", [[], ["--preset", "primer"]])
+def test_the_classifier_minds_the_order_of_words(command, data, flags):
+    assert learn(command, data, "classify", *flags)["accuracy"] == 1
+    lines = run(command, "classify", "It is not bad\nbad not\nso so")
+    assert [line.split("\t")[0] for line in lines] == ["good", "bad", "fair"]
+
+
+@pytest.mark.parametrize("attention", ["--attention", "--no-attention"])
+def test_the_translator_learns_to_count(command, data, attention):
+    assert learn(command, data, "translate", attention, "--epochs", 12)["bleu"] > 90
+    assert run(command, "translate", "Trois un\ndeux") == [
+        "three one is the answer",
+        "two is the answer",
+    ]
+
+
+def test_the_composer_goes_on_with_the_tune_and_writes_it_down(command, data):
+    assert learn(command, data, "compose", "--transpose", 0, "--epochs", 14)["nll"] < 0.3
+    Path("opening.txt").write_text("C4 e4\n62\n")
+    flags = "compose", "run", "m.dat", "opening.txt", "--steps", 4, "--temperature", 0
+    out = command(task, *flags, "--output", "tune.mid").out
+    assert out.splitlines() == ["C4 E4", "D4", "C4 E4", "-", "C4 E4", "D4"]
+    midi = mido.MidiFile("tune.mid")
+    assert [m.note for m in midi if m.type == "note_on"] == [60, 64, 62, 60, 64, 60, 64, 62]
+    assert midi.length == pytest.approx(6 * 60 / 80)
+    assert Path("tune.png").read_bytes().startswith(b"\x89PNG")
+    assert "--overwrite" in command.refusal(task, *flags, "--output", "tune.mid")
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_resuming_changes_no_bit(command, data, name):
+    train(command, data, name, "--epochs", 2, output="whole.dat")
+    train(command, data, name, "--epochs", 2, "--max-sentences", 70)
+    command(task, name, "train", "--resume", "m.dat", "--max-sentences", 9999)
+    np.testing.assert_equal(
+        Checkpoint.load("m.last.dat", name).arrays, Checkpoint.load("whole.last.dat", name).arrays
+    )
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_every_cell_serves_in_two_layers_and_padding_changes_nothing(
+    command, data, name, monkeypatch
+):
+    for cell in utils.CELLS:
+        flags = "--cell", cell, "--layers", 2, "--max-sentences", 1, "--held-out", 0, "--overwrite"
+        train(command, data, name, *flags, "--learning-rate", 0.1)
+        losses = []
+        for switch in "10" if cell == "peephole" else "1":
+            monkeypatch.setenv("LSTM_THEANO_KERNELS", switch)
+            model = TASKS[name].restore(Checkpoint.load("m.dat", name), "m.dat", utils.CELLS)
+            some = list(map(model.encode, model.read(data[name], Reading(model.tokenizer))[:6]))
+            assert len({model.size(encoded)[0] for encoded in some}) > 1
+            losses.append(model.network.batch_loss(model.batch(some)))
+        monkeypatch.setenv("LSTM_THEANO_KERNELS", "1")
+        apart = sum(model.network.batch_loss(model.batch([encoded])) for encoded in some)
+        assert losses == pytest.approx([apart] * len(losses), rel=1e-4)
+
+
+def test_transposing_moves_input_and_target_together_and_stays_on_the_piano(command, data):
+    train(command, data, "compose", "--max-sentences", 1)
+    composer = TASKS["compose"].restore(Checkpoint.load("m.dat", "compose"), "m.dat", utils.CELLS)
+    settings = RECIPES["compose"].settings({"data": ["x"], "transpose": 3, "word_dropout": 0})
+    batch = composer.batch([composer.encode([[22], [30]])] * 50)
+    batch = composer.vary(batch, settings, np.random.default_rng(0))
+    assert set(batch["y"][0].argmax(axis=1) + 21) == {21, 22, 23, 24, 25}
+    assert (batch["x"][1] == batch["y"][0]).all()
+
+
+def test_a_checkpoint_names_the_command_that_it_is_for(command, data):
+    train(command, data, "classify", "--max-sentences", 1)
+    assert "is for task.py classify" in command.refusal(task, "tag", "run", "m.dat")
+    assert "is for task.py classify" in command.refusal(generate, "m.dat")
+    assert "--data" in command.refusal(task, "tag", "train")

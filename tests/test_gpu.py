@@ -1,0 +1,95 @@
+"""The GPU path. Run it as: THEANO_FLAGS=device=cuda pytest -m gpu"""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rnnlab import backend
+
+ROOT = Path(__file__).parent.parent
+sys.path.append(str(ROOT / "benchmarks"))
+
+import gpu_checks  # noqa: E402
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True, scope="module")
+def gpu():
+    if not backend.on_gpu():
+        pytest.skip("no GPU context: set THEANO_FLAGS=device=cuda (see docs/gpu.md)")
+
+
+@pytest.mark.parametrize("name", gpu_checks.CASES)
+def test_training_gives_the_cpus_numbers(name):
+    ours = gpu_checks.results(*gpu_checks.CASES[name].make())
+    errors = gpu_checks.differences(ours, gpu_checks.cpu_results([name])[name])
+    assert all(error < gpu_checks.TOLERANCE for error in errors.values()), errors
+
+
+@pytest.mark.parametrize("name", gpu_checks.CASES)
+def test_a_step_with_dropout_leaves_nothing_on_the_host(name):
+    case = gpu_checks.CASES[name]
+    descent, batches = replace(case, model=case.model | {"dropout": 0.3}).make()
+    descent.step(batches[0], 0)
+    assert gpu_checks.host_work(descent.compile()) == []
+
+
+def test_a_carried_state_leaves_nothing_on_the_host():
+    descent, batches = gpu_checks.CASES["lstm"].make()
+    descent.model.carry_state(batches[0]["x"].shape[1])
+    descent.step(batches[0], 0)
+    assert gpu_checks.host_work(descent.compile()) == []
+
+
+def test_work_on_the_host_is_noticed():
+    x = backend.T.matrix()
+    function = backend.theano.function([x], backend.T.sort(2 * x).sum())
+    assert any("Sort" in op for op in gpu_checks.host_work(function))
+
+
+def test_dropout_keeps_its_share_and_follows_the_seed():
+    from rnnlab.graph.dropout import Dropout
+
+    x, dropout = backend.T.matrix(), Dropout(0.25)
+    draw = backend.theano.function([x, dropout.seed], [dropout(x), dropout(x)])
+    ones, seed = np.ones((300, 301), x.dtype), 2**62 + 1
+    (first, second), (again, _), (other, _) = (draw(ones, n) for n in (seed, seed, seed + 1))
+    assert np.unique(first) == pytest.approx([0, 4 / 3])
+    assert first.mean() == pytest.approx(1, abs=0.01)
+    assert (first == again).all()
+    for unrelated in (second, other, np.roll(first, 1)):
+        assert abs(np.corrcoef(first.ravel(), unrelated.ravel())[0, 1]) < 0.02
+
+
+def test_a_checkpoint_moves_between_devices_and_precisions(tmp_path):
+    text, model = tmp_path / "text.txt", tmp_path / "model.dat"
+    text.write_text("".join(f"the cat sat on {'a b c d'[: n % 7 + 1]}\n" for n in range(12)))
+    on_gpu = os.getenv("THEANO_FLAGS", "")
+    on_cpu = "device=cpu,floatX=float64,cxx="
+
+    def run(flags, script, *arguments):
+        command = [sys.executable, ROOT / script, *arguments]
+        child = subprocess.run(
+            command, env=os.environ | {"THEANO_FLAGS": flags}, capture_output=True, text=True
+        )
+        assert child.returncode == 0, child.stderr
+        assert ("Device: cpu" in child.stderr) == (flags == on_cpu and script == "train.py")
+        return child.stdout
+
+    sizes = ["--hidden-dim", "12", "--batch-size", "4", "--tokenizer", "whitespace"]
+    run(on_gpu, "train.py", "--data", text, "--output", model, "--epochs", "1", *sizes)
+    run(on_cpu, "train.py", "--resume", model, "--epochs", "2")
+    run(on_gpu, "train.py", "--resume", model, "--epochs", "3")
+    assert run(on_cpu, "generate.py", model, "-n", "1").strip()
+    ours, theirs = (
+        [json.loads(line)["logprob"] for line in scores.splitlines()]
+        for scores in (run(flags, "score.py", model, text, "--json") for flags in (on_gpu, on_cpu))
+    )
+    assert len(ours) == 12 and ours == pytest.approx(theirs, abs=1e-4)

@@ -1,0 +1,103 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import utils
+from rnnlab.errors import UserError
+from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.vocabulary import MARKERS, Vocabulary
+from rnnlab.training import language_files as files
+from rnnlab.training.checkpoint import LANGUAGE_MODEL, Checkpoint, replacing
+
+
+class Trap:
+    def __reduce__(self):
+        return Path.touch, (Path("sprung"),)
+
+
+@pytest.fixture
+def saved():
+    utils.save_model_parameters_theano(utils.LSTM_Theano(7, 3, seed=0), "m.dat")
+    return Path("m.dat")
+
+
+def rewrite(path, header=(), **arrays):
+    content = dict(np.load(path))
+    content["json"] = np.array(
+        json.dumps(json.loads(content["json"].item()) | dict(header)).encode()
+    )
+    with path.open("wb") as file:
+        np.savez(file, **{k: v for k, v in (content | arrays).items() if v is not None})
+
+
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    words=st.lists(st.text(min_size=1).filter(lambda w: w not in MARKERS), unique=True, max_size=9),
+    cell=st.sampled_from(list(utils.MODELS)),
+    sizes=st.tuples(*[st.integers(1, 4)] * 3),
+)
+def test_any_model_comes_back_as_it_was_saved(words, cell, sizes):
+    vocabulary = Vocabulary([*MARKERS, *words])
+    network = utils.MODELS[cell](len(vocabulary), sizes[0], embedding_dim=sizes[1], layers=sizes[2])
+    network.mE.set_value(network.E.get_value() ** 2)
+    text = files.describe_text(utils.TextModel(network, vocabulary, Tokenizer("char", clean=False)))
+    arrays = network.parameters.arrays()
+    Checkpoint(LANGUAGE_MODEL, cell, network.config, text, None, arrays).save("any name")
+
+    model, again = utils.load("any name"), utils.load_model_parameters_theano("any name")
+    assert model.vocabulary == vocabulary and model.tokenizer == Tokenizer("char", clean=False)
+    assert type(again) is type(network) and again.config == network.config
+    np.testing.assert_equal(again.parameters.arrays(), arrays)
+
+
+def test_a_truncated_file_is_named_wherever_it_was_cut(saved):
+    whole = saved.read_bytes()
+    for length in range(0, len(whole), 97):
+        saved.write_bytes(whole[:length])
+        with pytest.raises(UserError, match="m.dat is not a checkpoint, or is truncated"):
+            utils.load_model_parameters_theano(saved)
+
+
+def test_nothing_is_ever_unpickled(saved):
+    Path("pickle.dat").write_bytes(pickle.dumps(Trap()))
+    rewrite(saved, E=np.array([Trap()]))
+    for path in ("pickle.dat", saved):
+        with pytest.raises(UserError, match="not a checkpoint"):
+            utils.load_model_parameters_theano(path)
+    assert not Path("sprung").exists()
+
+
+@pytest.mark.parametrize(
+    ("header", "arrays", "cause"),
+    [
+        ({"version": 99}, {}, "Upgrade"),
+        ({"kind": "tag"}, {}, "task.py tag"),
+        ({"cell": "other"}, {}, "damaged"),
+        ({}, {"V": None}, "V is missing"),
+        ({}, {"c": np.zeros(8)}, r"c has the shape \(8,\)"),
+        ({}, {"c": np.full(7, np.nan)}, "NaN"),
+    ],
+)
+def test_a_checkpoint_that_does_not_fit_says_how(saved, header, arrays, cause):
+    rewrite(saved, header, **arrays)
+    with pytest.raises(UserError, match=cause):
+        utils.load_model_parameters_theano(saved)
+
+
+def test_a_save_that_fails_leaves_the_old_file_and_no_litter(saved):
+    before = saved.read_bytes()
+    with pytest.raises(UserError, match="No space"), replacing(saved) as file:
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+    assert saved.read_bytes() == before and [path.name for path in Path().iterdir()] == ["m.dat"]
+
+
+def test_a_checkpoint_takes_the_float_type_in_force(saved, float64):
+    model = utils.load_model_parameters_theano(saved)
+    assert model.E.get_value().dtype == np.float64 and np.load(saved)["E"].dtype == np.float32
+    np.testing.assert_array_equal(model.E.get_value(), np.load(saved)["E"])
