@@ -1,0 +1,132 @@
+"""Check a GPU against the CPU, then time training on it beside PyTorch's cuDNN LSTM."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import gpu_checks
+import numpy as np
+from common import ROOT, Sentences, print_header, print_row, torch_timer
+
+from rnnlab import backend, cli
+from rnnlab.errors import UserError
+from rnnlab.shipped import shipped
+from rnnlab.text.batches import group_by_length
+
+SIZES = [(2000, 128), (10000, 650)]  # N, H
+BATCH_SIZES = [32, 256]
+BATCHES, ROUNDS = 30, 5
+
+
+def check_cells() -> bool:
+    print(f"Greatest differences from the CPU in {gpu_checks.STEPS} steps\n")
+    print_header("cell", "losses", "gradients", "weights", "ops on the host", "result")
+    expected, passed = gpu_checks.cpu_results(list(gpu_checks.CELLS)), True
+    for name, case in gpu_checks.CELLS.items():
+        descent, batches = case.make()
+        found = gpu_checks.results(descent, batches)
+        errors = gpu_checks.differences(found, expected[name]).values()
+        on_host = gpu_checks.host_work(descent.compile())
+        good = all(error < gpu_checks.TOLERANCE for error in errors) and not on_host
+        print_row(name, *(f"{e:.1e}" for e in errors), len(on_host), "ok" if good else "FAILED")
+        passed &= good
+    return passed
+
+
+def check_checkpoint(device: str) -> bool:
+    """A short run of train.py on the GPU, and generate.py on the CPU from what it saved."""
+    with tempfile.TemporaryDirectory() as folder:
+        model = Path(folder, "gpu.dat")
+        train = [ROOT / "train.py", "--device", device, "--output", model, "--epochs", "1"]
+        train += ["--data", shipped("data/sample-comments.csv"), "--max-sentences", "320"]
+        for command in (train, [ROOT / "generate.py", model, "-n", "1"]):
+            run = subprocess.run(
+                [sys.executable, *map(str, command)], capture_output=True, text=True
+            )
+            if run.returncode or not run.stdout.strip():
+                print(f"\n{command[0]} FAILED:\n{run.stderr}")
+                return False
+    print(f"\nTrained on {device}, generated on the CPU: {run.stdout.strip()[:60]}", flush=True)
+    return True
+
+
+def made_up_batches(N: int, batch_size: int) -> list[Sentences]:
+    """Words by Zipf's law, in sentences of about 20, grouped by length as train.py groups them."""
+    rng, chances = np.random.default_rng(0), 1 / np.arange(1, N + 1)
+    lengths = 3 + rng.gamma(2, 8.5, BATCHES * batch_size).astype(int)
+    words = rng.choice(N, lengths.sum(), p=chances / chances.sum())
+    sentences = np.split(words, np.cumsum(lengths)[:-1])
+    groups = group_by_length(lengths - 1, batch_size, rng)
+    return [[sentences[n] for n in group] for group in groups]
+
+
+def median_seconds(run: Callable[[], float]) -> float:
+    run()  # to warm up
+    return statistics.median(run() for _ in range(ROUNDS))
+
+
+def compare_speed(N: int, H: int, batch_size: int, torch_python: str | None, device: str) -> None:
+    from lstm_theano import LSTM_Theano
+
+    model, batches = LSTM_Theano(N, H, seed=0), made_up_batches(N, batch_size)
+    tokens = sum(len(sentence) - 1 for batch in batches for sentence in batch)
+
+    def ours() -> float:
+        began = time.perf_counter()
+        for batch in batches:  # each step fetches its loss, and so waits for the GPU
+            model.train_batch([s[:-1] for s in batch], [s[1:] for s in batch], 0.001)
+        return time.perf_counter() - began
+
+    speed, beside = tokens / median_seconds(ours), ["", ""]
+    if torch_python:
+        card = f"cuda:{device.removeprefix('cuda') or 0}"
+        with torch_timer(torch_python, batches, "lstm", 1, N, H, card, 1) as theirs:
+            torch_speed = tokens / median_seconds(theirs)
+        beside = [f"{torch_speed:,.0f}", f"{speed / torch_speed:.2f}"]
+    print_row(N, H, batch_size, f"{speed:,.0f}", *beside)
+
+
+def find_torch(named: str | None) -> str | None:
+    """The named Python, or else the first on PATH whose PyTorch sees a GPU."""
+    on_path = (shutil.which("python3", path=folder) for folder in os.get_exec_path())
+    for python in [named] if named else dict.fromkeys(filter(None, [sys.executable, *on_path])):
+        probe = [python, "-c", "import torch; assert torch.cuda.is_available()"]
+        if shutil.which(python) and not subprocess.run(probe, capture_output=True).returncode:
+            return python
+    if named:
+        raise UserError(f"{named} has no PyTorch that sees a GPU. Name another --torch-python.")
+    return None
+
+
+@cli.command()
+def main() -> None:
+    parser = cli.Parser(description=__doc__)
+    add = parser.add_argument
+    add("--device", type=cli.device, help="default: as THEANO_FLAGS says, else cuda")
+    add("--torch-python", help="a Python that has PyTorch (default: look on PATH)")
+    args, began = parser.parse_args(), time.perf_counter()
+    cli.start_device(args.device or backend.users_flags().get("device", "cuda"), threads=1)
+    if not backend.on_gpu():
+        raise UserError("This needs a GPU: add --device cuda. benchmarks/speed.py times the CPU.")
+    device, torch_python = backend.theano.config.device, find_torch(args.torch_python)
+    print(f"{backend.device_name()}, {backend.theano.config.floatX}\n", flush=True)
+
+    passed = [check_cells(), check_checkpoint(device)]
+    print(f"\nPyTorch: {torch_python or 'none sees a GPU; name one with --torch-python'}\n")
+    print_header("N", "H", "batch", "our tokens/s", "PyTorch's", "ratio")
+    for N, H in SIZES:
+        for batch_size in BATCH_SIZES:
+            compare_speed(N, H, batch_size, torch_python, device)
+    print(f"\nThis took {time.perf_counter() - began:.0f} s.")
+    if not all(passed):
+        raise UserError("A check FAILED above. LSTM_THEANO_KERNELS=0 tries Theano's own scan.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,179 @@
+"""Two checks of the GPU path: it gives the CPU's numbers, and it leaves no work on the host.
+
+gpu_checks.py FILE.npz CASE...     saves the CPU's numbers; a process has only one device
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from common import Sentences
+
+from rnnlab import backend
+from rnnlab.text.batches import Batch
+from rnnlab.training.settings import Settings
+
+if TYPE_CHECKING:
+    from rnnlab.graph.descent import Descent
+    from rnnlab.graph.network import Network
+
+N, H, STEPS, TOLERANCE = 50, 12, 20, 1e-4
+
+Results = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Case:
+    """A tiny language model, or a task's network, with ragged batches of 1 to 5 examples."""
+
+    cell: str
+    model: dict[str, Any] = field(default_factory=dict)
+    optimizer: dict[str, Any] = field(default_factory=dict)
+    task: str | None = None
+
+    def make(self) -> tuple["Descent", list[Batch]]:
+        from rnnlab.graph.descent import Descent
+        from rnnlab.graph.optimizers import Optimizer
+
+        rng = np.random.default_rng(0)
+        groups = [
+            [rng.integers(N, size=rng.integers(2, 10)) for _ in range(5 - step % 5)]
+            for step in range(STEPS)
+        ]
+        network, batches = (self.task_network if self.task else self.language_model)(groups)
+        weights = network.parameters.arrays(caches=False)
+        bounds = {name: 2.0 if name in "Eb" else 0.4 for name in weights}  # some gates saturate
+        network.parameters.assign(
+            {name: rng.uniform(-bounds[name], bounds[name], a.shape) for name, a in weights.items()}
+        )
+        descent = Descent(network, Optimizer(**self.optimizer))
+        descent.set_rates(0.002, 0.9)
+        return descent, batches
+
+    def language_model(self, groups: list[Sentences]) -> tuple["Network", list[Batch]]:
+        import utils
+
+        model = utils.MODELS[self.cell](N, H, **self.model)
+        return model, [model.batch([s[:-1] for s in g], [s[1:] for s in g]) for g in groups]
+
+    def task_network(self, groups: list[Sentences]) -> tuple["Network", list[Batch]]:
+        import utils
+        from rnnlab.tasks.layers import Shape
+        from rnnlab.tasks.table import TASKS
+
+        assert self.task
+        kind = TASKS[self.task]
+        examples = [[made_up_example(self.task, ids) for ids in group] for group in groups]
+        text = {"tokenizer": {}} | kind.describe(sum(examples, []), [], Settings())
+        task = kind(utils.CELLS[self.cell], Shape(H, H, **self.model), text, 0)
+        return task.network, [task.batch(list(map(task.encode, group))) for group in examples]
+
+
+def made_up_example(task: str, ids: np.ndarray) -> Any:
+    words, labels = [f"word{n}" for n in ids], ["ABC"[n % 3] for n in ids]
+    return {
+        "tag": (words, labels),
+        "classify": (words, labels[0]),
+        "translate": (words, words[::-2]),
+        "compose": [[40 + n, 47 + n] for n in ids],
+    }[task]
+
+
+CELLS = {cell: Case(cell) for cell in ("lstm", "gru", "rnn", "peephole", "simple-gru")}
+CASES = CELLS | {
+    "tied-adam": Case(
+        "lstm",
+        {"layers": 2, "tied": True, "smooth_sigmoid": True},
+        {"name": "adam", "clip": 0.5, "mean_loss": True},
+    ),
+    "relu-sgd": Case("rnn", {"relu": True, "embedding_dim": 7, "layers": 2}, {"name": "sgd"}),
+    "truncated": Case("lstm", {"bptt_truncate": 3}),
+    "tag": Case("lstm", task="tag"),
+    "classify-last": Case("lstm", task="classify"),
+    "classify-mean": Case("lstm", {"pooling": "mean"}, task="classify"),
+    "translate": Case("lstm", {"attention": True}, task="translate"),
+    "compose": Case("lstm", task="compose"),
+}
+
+
+def results(descent: "Descent", batches: list[Batch]) -> Results:
+    """The first gradients, each step's loss and the last weights."""
+    model = descent.model
+    found = {f"gradients/{name}": a for name, a in model.batch_gradients(batches[0]).items()}
+    found["losses/"] = np.array([descent.step(batch, 0) / batch["mask"].sum() for batch in batches])
+    return found | {f"weights/{k}": a for k, a in model.parameters.arrays(caches=False).items()}
+
+
+def cpu_results(names: Sequence[str]) -> dict[str, Results]:
+    flags = f"floatX={backend.theano.config.floatX}"
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "cpu.npz")
+        command = [sys.executable, __file__, str(path), *names]
+        subprocess.run(command, env=os.environ | {"THEANO_FLAGS": flags}, check=True)
+        found: dict[str, Results] = {name: {} for name in names}
+        with np.load(path) as archive:
+            for key, value in archive.items():
+                name, _, quantity = key.partition("/")
+                found[name][quantity] = value
+    return found
+
+
+def differences(ours: Results, theirs: Results) -> dict[str, float]:
+    """The worst of each kind: in nats per token, or as a share of an array's largest entry."""
+    errors: dict[str, list[float]] = {"losses": [], "gradients": [], "weights": []}
+    for key, expected in theirs.items():
+        kind = key.partition("/")[0]
+        scale = 1 if kind == "losses" else np.abs(expected).max()
+        errors[kind].append(np.abs(ours[key] - expected).max() / scale)
+    return {kind: float(np.max(values)) for kind, values in errors.items()}  # NaN stays NaN
+
+
+def all_nodes(function: Any) -> Iterator[Any]:
+    for node in function.maker.fgraph.toposort():
+        yield node
+        if isinstance(node.op, backend.theano.scan_module.scan_op.Scan):
+            yield from all_nodes(node.op.fn)
+
+
+def host_work(function: Any) -> list[str]:
+    """The ops of a compiled step that do more on the host than to send up the batch, to fetch the
+    loss, and to work out sizes."""
+    theano, graph = backend.theano, function.maker.fgraph
+
+    def is_data_on_host(variable: Any) -> bool:
+        return (
+            isinstance(variable.type, theano.tensor.TensorType)
+            and not isinstance(variable, theano.Constant)
+            and (variable.dtype.startswith("float") or variable.ndim > 1)
+        )
+
+    def is_allowed(node: Any) -> bool:
+        if isinstance(node.op, theano.gpuarray.GpuFromHost):
+            (sent,) = node.inputs
+            return sent in graph.inputs or (sent.ndim, sent.dtype) == (0, "int64")
+        if isinstance(node.op, theano.gpuarray.HostFromGpu):
+            return node.outputs[0] is graph.outputs[0]
+        shapes = (theano.compile.Shape, theano.compile.Shape_i)
+        return isinstance(node.op, shapes) or not any(
+            map(is_data_on_host, node.inputs + node.outputs)
+        )
+
+    return [str(node) for node in all_nodes(function) if not is_allowed(node)]
+
+
+def main(path: str, *names: str) -> None:
+    backend.start("cpu", compiler=False)  # the plain graph in NumPy, which is quick to start
+    arrays: dict[str, Any] = {}
+    for name in names:
+        arrays |= {f"{name}/{key}": a for key, a in results(*CASES[name].make()).items()}
+    np.savez(path, **arrays)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

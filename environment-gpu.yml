@@ -1,0 +1,22 @@
+# micromamba create -f environment-gpu.yml   (or conda env create -f ...); see docs/gpu.md
+name: lstm-theano-gpu
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.10  # the last for which pygpu is built
+  - pygpu=0.7.6
+  - numpy=1.26.4
+  - scipy=1.15
+  - libblas=*=*openblas
+  - setuptools<70  # Theano imports numpy.distutils, which later ones break
+  # No newer than the driver, and no older than the card. 12.0 suits every driver for CUDA 12 or 13
+  # and cards up to the H100 and H200. Blackwell cards need 12.8 or later.
+  - cuda-version=12.0
+  - cuda-nvrtc
+  - libcublas
+  - hypothesis
+  - pytest
+  - pip
+  - pip:
+      - -r requirements.txt
