@@ -1,11 +1,13 @@
 """What the benchmarks share. Importing this puts the project on the path."""
 
+import json
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -58,3 +60,16 @@ def print_row(*cells: object) -> None:
 def print_header(*names: str) -> None:
     print_row(*names)
     print_row(*["---"] * len(names))
+
+
+def read_log(model: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in model.with_suffix(".log.jsonl").read_text().splitlines()]
+
+
+def new_axes(xlabel: str, ylabel: str) -> Any:
+    from matplotlib.figure import Figure
+
+    axes = Figure(figsize=(6.4, 3.6), dpi=110, layout="constrained").subplots()
+    axes.set(xlabel=xlabel, ylabel=ylabel)
+    axes.grid(alpha=0.3)
+    return axes
