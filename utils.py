@@ -1,4 +1,4 @@
-"""The tutorial's functions, the table of models, and `load` for working with text."""
+"""The tutorial's functions, the table of models, and `load` and `save` for text."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -41,6 +41,13 @@ def load(
     network = files.restore_network(checkpoint, path, MODELS, caches=False)
     words = None if vocabulary is None else Vocabulary.read(vocabulary, encoding)
     return files.restore_text_model(checkpoint, path, network, words)
+
+
+def save(model: TextModel, path: str | Path) -> None:
+    """Save a model to hand on: its weights and words, without what only training needs."""
+    network = model.network
+    text, weights = files.describe_text(model), network.parameters.arrays(caches=False)
+    Checkpoint(LANGUAGE_MODEL, network.cell.name, network.config, text, None, weights).save(path)
 
 
 def load_data(

@@ -42,7 +42,7 @@ class Case:
         from rnnlab.graph.optimizers import Optimizer
 
         rng = np.random.default_rng(0)
-        groups = [
+        groups: list[Sentences] = [
             [rng.integers(N, size=rng.integers(2, 10)) for _ in range(5 - step % 5)]
             for step in range(STEPS)
         ]
@@ -70,7 +70,7 @@ class Case:
         assert self.task
         kind = TASKS[self.task]
         examples = [[made_up_example(self.task, ids) for ids in group] for group in groups]
-        text = {"tokenizer": {}} | kind.describe(sum(examples, []), [], Settings())
+        text: dict[str, Any] = {"tokenizer": {}} | kind.describe(sum(examples, []), [], Settings())
         task = kind(utils.CELLS[self.cell], Shape(H, H, **self.model), text, 0)
         return task.network, [task.batch(list(map(task.encode, group))) for group in examples]
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import train
 import utils
 from rnnlab.errors import UserError
 
@@ -34,3 +35,12 @@ def test_load_train_save_load_and_generate(comments, capsys, batch_size):
     assert utils.generate_sentence(again, index_to_word, word_to_index, min_length=99) is None
     utils.generate_sentences(again, 3, index_to_word, word_to_index)
     assert capsys.readouterr().out.count("SENTENCE_END\n") == 3
+
+
+def test_a_model_to_hand_on_scores_the_same_without_its_training_state(command, comments):
+    command(train, "--data", comments, "--hidden-dim", 8, "--epochs", 1, "--output", "run.dat")
+    utils.save(model := utils.load("run.dat"), "small.dat")
+    assert utils.load("small.dat").score("I love you.") == model.score("I love you.")
+    with np.load("small.dat") as archive:
+        assert sorted(archive) == sorted([*"EUWbVc", "json"])
+    assert "--init-from" in command.refusal(train, "--resume", "small.dat")

@@ -22,7 +22,7 @@ class Kernel(theano.Op):
     shape "" is a scalar and "size" is any shape. Arrays named in `integers` are int32.
     """
 
-    __props__ = ("function",)
+    __props__: tuple[str, ...] = ("function",)
     function: ClassVar[str]
     sources: tuple[str, ...]
     macros: dict[str, int] = {}

@@ -100,7 +100,7 @@ class Task(ABC):
 
     def apply(self, encoded: Sequence[Any], work: Callable[[Batch], Iterable[Any]]) -> list[Any]:
         """In batches of like length, `work`'s result for each example, put back in order."""
-        results = {}
+        results: dict[int, Any] = {}
         for group in self._groups(encoded):
             batch = self.batch([encoded[n] for n in group])
             results.update(zip(group, work(batch), strict=True))

@@ -11,7 +11,7 @@ LANGUAGE_MODEL_ONLY = {
     "tied", "embedding_range", "embeddings", "init_from", "bptt_truncate", "stream", "window",
 }  # fmt: skip
 FOR_WORDS = {"tokenizer", "clean", "vocabulary_size", "embedding_dim"}
-COMMON = {
+COMMON: dict[str, Any] = {
     "optimizer": "adam", "mean_loss": True, "clip": 1.0, "smooth_sigmoid": True, "layers": 1,
     "held_out": 0.1, "vocabulary_size": 20_000,
 }  # fmt: skip

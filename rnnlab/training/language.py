@@ -197,7 +197,7 @@ def model_to_tune(
         checkpoint, path, models, caches=False, **training_options(settings)
     )
     model = files.restore_text_model(checkpoint, path, network)
-    fixed = {name: network.config[name] for name in SHAPE} | {
+    fixed: dict[str, Any] = {name: network.config[name] for name in SHAPE} | {
         "cell": checkpoint.cell, "vocabulary_size": network.word_dim, "stream": model.stream,
         "tokenizer": model.tokenizer.name, "clean": model.tokenizer.clean,
     }  # fmt: skip

@@ -15,7 +15,9 @@ from rnnlab.training.settings import Settings
 
 log = logging.getLogger(__name__)
 
-PRESETS: dict[str, dict[str, Any]] = {
+Choices = dict[str, Any]  # some of the settings
+
+PRESETS: dict[str, Choices] = {
     "blog": {
         "batch_size": 1, "learning_rate": 0.001, "print_every": 25_000, "held_out": 0.0,
         "clean": False,
@@ -29,8 +31,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }  # fmt: skip
 
-SAMPLE_SIZES = {"vocabulary_size": 1000, "hidden_dim": 64, "batch_size": 16, "epochs": 10}
-FINE_TUNING = {"learning_rate": 0.001, "epochs": 5}
+SAMPLE_SIZES: Choices = {"vocabulary_size": 1000, "hidden_dim": 64, "batch_size": 16, "epochs": 10}
+FINE_TUNING: Choices = {"learning_rate": 0.001, "epochs": 5}
 
 TUTORIAL_VARIABLES = {
     "LEARNING_RATE": "learning_rate",
@@ -74,6 +76,5 @@ def language_settings(given: Mapping[str, Any]) -> Settings:
         if preset == "blog":
             raise
         log.warning("%s\nTraining on the small sample of model-written comments instead.", error)
-        return Settings(
-            **SAMPLE_SIZES | chosen | {"data": (str(shipped("data/sample-comments.csv")),)}
-        )
+        sample = str(shipped("data/sample-comments.csv"))
+        return replace(Settings(**SAMPLE_SIZES | chosen), data=(sample,))
