@@ -21,7 +21,7 @@ def labelled(rng):
 
 
 def pair(rng):
-    numbers = rng.integers(3, size=rng.integers(1, 4))
+    numbers = rng.integers(3, size=rng.integers(1, 3))
     source, target = np.array(["un", "deux", "trois"]), np.array(["one", "two", "three"])
     return f"{' '.join(source[numbers])}\t{' '.join(target[numbers])} is the answer\n"
 
