@@ -57,7 +57,7 @@ class LSTM_Theano(LanguageModel):
         self, x: Tensor, mask: Tensor, start: Tensor | None, dropout: Dropout
     ) -> tuple[Softmax, Tensor]:
         words = dropout(embed(self.E, x))  # (T, B, D) from ids (T, B)
-        states, final = self.recur(words, mask, start, dropout)  # (T, B, H): scan over `step`
+        states, final = self.stack(words, mask, start, dropout)  # (T, B, H): scan over `step`
         return self.softmax(dropout(states)), final  # softmax(V·s + c), (T, B, N)
 
 

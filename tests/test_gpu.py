@@ -33,6 +33,15 @@ def test_training_gives_the_cpus_numbers(name):
     assert all(error < gpu_checks.TOLERANCE for error in errors.values()), errors
 
 
+@pytest.mark.parametrize("name", ["lstm", "gru"])
+def test_plain_scan_agrees_too_and_leaves_nothing_on_the_host(name, plain):
+    descent, batches = gpu_checks.CASES[name].make()
+    ours = gpu_checks.results(descent, batches)
+    errors = gpu_checks.differences(ours, gpu_checks.cpu_results([name])[name])
+    assert all(error < gpu_checks.TOLERANCE for error in errors.values()), errors
+    assert gpu_checks.host_work(descent.compile()) == []
+
+
 @pytest.mark.parametrize("name", gpu_checks.CASES)
 def test_a_step_with_dropout_leaves_nothing_on_the_host(name):
     case = gpu_checks.CASES[name]

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rnnlab.backend import T, Tensor
+from rnnlab.backend import T, Tensor, theano
 from rnnlab.errors import UserError
 from rnnlab.graph.cell import Cell
 from rnnlab.graph.descent import Descent
@@ -77,21 +77,25 @@ class LanguageModel(Network):
         """From ids (T, B), the distribution of each next word, and the final states."""
         raise NotImplementedError
 
-    def recur(
-        self, words: Tensor, mask: Tensor, start: Tensor | None, dropout: Dropout
-    ) -> tuple[Tensor, Tensor]:
-        return self.stack(words, mask, start, dropout, truncate=self.bptt_truncate)
-
     def softmax(self, states: Tensor) -> Softmax:
         return Softmax(states, transpose(self.E) if self.tied else self.V, self.c)
 
     def objective(self, dropout: Dropout, **batch: Tensor) -> tuple[Tensor, Tensor, Updates]:
         x, y, mask = batch["x"], batch["y"], batch["mask"]
-        next_word, final = self.build(x, mask, self.carried, dropout)
-        cost = descended = next_word.cost(y, mask)
-        if self.bptt_truncate > 0:  # batches are padded on the left, so all sentences end together
-            descended = next_word.cost(y, T.set_subtensor(mask[: -self.bptt_truncate], 0))
-        return cost, descended, [] if self.carried is None else [(self.carried, final)]
+        start, k, cost_before = self.carried, self.bptt_truncate, 0
+        # Not scan's truncate_gradient, which Theano's own rewrites break. Batches are padded on
+        # the left, so the last k rows hold the end of every sentence.
+        if k > 0:
+            before = T.set_subtensor(mask[-k:], 0)
+            next_word, reached = self.build(x, before, start, dropout)
+            cost_before, start = (
+                next_word.cost(y, before),
+                theano.gradient.disconnected_grad(reached),
+            )
+            x, y, mask = x[-k:], y[-k:], mask[-k:]
+        next_word, final = self.build(x, mask, start, dropout)
+        cost = next_word.cost(y, mask)
+        return cost_before + cost, cost, [] if self.carried is None else [(self.carried, final)]
 
     def carry_state(self, batch_size: int) -> None:
         """Have each training step start from the states in which the last one ended."""

@@ -22,25 +22,25 @@ class Layer:
     P: Tensor | None = None  # (3, H)
 
     def __call__(
-        self, x: Tensor, mask: Tensor, start: Tensor, *, backwards: bool = False, truncate: int = -1
+        self, x: Tensor, mask: Tensor, start: Tensor, *, backwards: bool = False
     ) -> tuple[Tensor, Tensor]:
         """From x (T, B, D) and the states (S, B, H): the outputs (T, B, H) and the final states.
 
         Where mask (T, B) is 0, the states pass unchanged.
         """
         if backwards:
-            outputs, final = self(x[::-1], mask[::-1], start, truncate=truncate)
+            outputs, final = self(x[::-1], mask[::-1], start)
             return outputs[::-1], final
-        if self.cell.fused and kernels.enabled() and truncate == -1:
+        if self.cell.fused and kernels.enabled():
             P = self.b[:0] if self.P is None else self.P
             variant = np.int32(self.cell.variant)
             outputs, final, *_ = self.cell.fused(x, mask, self.U, self.W, self.b, P, start, variant)
             return outputs, final
-        if self.cell.fused and gpu_kernel.enabled() and truncate == -1:
+        if self.cell.fused and gpu_kernel.enabled():
             W = self.W.reshape((-1, self.W.shape[2]))
             trace = gpu_sequence(self.cell, self.input_product(x), mask, start, W, self.P)
             return trace[0, 1:], trace[:, -1]
-        return self.scan(x, mask, start, truncate)
+        return self.scan(x, mask, start)
 
     def input_product(self, x: Tensor) -> Tensor:
         """U·x + b for all the gates and steps at once, (T, B, G·H)."""
@@ -48,7 +48,7 @@ class Layer:
         steps, batch, width = x.shape
         return (T.dot(x.reshape((steps * batch, width)), U) + b).reshape((steps, batch, U.shape[1]))
 
-    def scan(self, x: Tensor, mask: Tensor, start: Tensor, truncate: int) -> tuple[Tensor, Tensor]:
+    def scan(self, x: Tensor, mask: Tensor, start: Tensor) -> tuple[Tensor, Tensor]:
         Ux, weights = self.input_product(x), self.side_by_side()[2:]
         count = len(self.cell.states)
 
@@ -59,10 +59,9 @@ class Layer:
 
         traces, _ = theano.scan(
             step,
-            sequences=[Ux, mask.dimshuffle(0, 1, "x")],
+            sequences=[Ux, mask.dimshuffle(0, 1, "x") > 0],
             outputs_info=[T.unbroadcast(start[n], 0, 1) for n in range(count)],
             non_sequences=weights,
-            truncate_gradient=truncate,
             strict=True,
         )
         traces = traces if count > 1 else [traces]  # each (T, B, H)
@@ -118,7 +117,7 @@ class Stack:
 
     def __call__(
         self, x: Tensor, mask: Tensor, start: Tensor | None = None, dropout: Dropout = NO_DROPOUT,
-        *, backwards: bool = False, truncate: int = -1,
+        *, backwards: bool = False,
     ) -> tuple[Tensor, Tensor]:  # fmt: skip
         """The top layer's outputs (T, B, H), and the final states (layers, S, B, H).
 
@@ -127,10 +126,8 @@ class Stack:
         zero = T.unbroadcast(T.zeros(self.state_shape(mask.shape[1])[1:], x.dtype), 0, 2)
         finals = []
         for n, layer in enumerate(self.layers()):
-            x, final = layer(
-                dropout(x) if n else x, mask, zero if start is None else start[n],
-                backwards=backwards, truncate=truncate,
-            )  # fmt: skip
+            first = zero if start is None else start[n]
+            x, final = layer(dropout(x) if n else x, mask, first, backwards=backwards)
             finals.append(final)
         return x, T.unbroadcast(T.stack(finals), 0, 1)
 
