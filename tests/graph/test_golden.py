@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rnnlab.backend import theano
+from rnnlab.graph import network
 from utils import MODELS
 
 GOLDEN = Path(__file__).parent.parent / "golden"
@@ -16,6 +18,16 @@ def assert_close(ours, theirs):
 
 @pytest.mark.parametrize("name", ["lstm", "lstm_truncated", "gru", "gru_truncated"])
 def test_every_method_gives_the_original_programs_numbers(name, both_paths, float64):
+    check(name)
+
+
+def test_theanos_rewrites_keep_those_numbers(plain, float64, monkeypatch):
+    """The other tests skip the rewrites, which a user's run has."""
+    monkeypatch.setattr(network, "compile_mode", lambda: theano.Mode("py", "fast_run"))
+    check("lstm_truncated")
+
+
+def check(name):
     golden = dict(np.load(GOLDEN / f"{name}.npz"))
     sizes = (int(golden[key]) for key in ("word_dim", "hidden_dim", "bptt_truncate"))
     model = MODELS[name.split("_")[0]](*sizes)
