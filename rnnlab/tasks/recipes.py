@@ -64,8 +64,8 @@ RECIPES = {
         "one sentence from another: a translation, or an answer to a question",
         "lines of source, tab, target",
         FOR_WORDS | {"word_dropout", "attention"},
-        {"cell": "gru", "embedding_dim": 128, "hidden_dim": 256, "attention": True, "dropout": 0.2,
-         "word_dropout": 0.03, "batch_size": 128, "learning_rate": 0.003, "rate_cut": 3.0,
+        {"cell": "gru", "embedding_dim": 128, "hidden_dim": 256, "attention": True, "dropout": 0.3,
+         "word_dropout": 0.03, "batch_size": 128, "learning_rate": 0.002, "rate_cut": 3.0,
          "patience": 2, "epochs": 8},
     ),
     "compose": Recipe(

@@ -64,7 +64,7 @@ class TranslatorNetwork(TaskNetwork):
         s, final = self.decoder(dropout(embed(self.E, before)), mask, start, dropout)
         if self.shape.attention:
             s = T.concatenate([s, attend(s, memory, x_mask)], axis=2)
-        return dropout(T.tanh(self.readout(s))), final
+        return self.readout(dropout(s)), final  # a tanh here saturates, and learning stops
 
     def cost(self, dropout: Dropout, **batch: Tensor) -> Tensor:
         memory, start = self.encode(dropout, **batch)

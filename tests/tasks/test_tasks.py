@@ -49,7 +49,7 @@ def test_the_classifier_minds_the_order_of_words(command, data, flags):
 
 @pytest.mark.parametrize("attention", ["--attention", "--no-attention"])
 def test_the_translator_learns_to_count(command, data, attention):
-    sizes = "--embedding-dim", 32, "--hidden-dim", 32, "--learning-rate", 0.008, "--epochs", 18
+    sizes = "--embedding-dim", 32, "--hidden-dim", 32, "--learning-rate", 0.008, "--epochs", 10
     assert learn(command, data, "translate", attention, *sizes)["bleu"] > 90
     assert run(command, "translate", "Trois un\ndeux") == [
         "three one is the answer",
