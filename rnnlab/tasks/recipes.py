@@ -72,7 +72,7 @@ RECIPES = {
         "music, a step at a time",
         "JSON with a list of pieces, each a list of steps of MIDI pitches",
         {"word_dropout", "transpose"},
-        {"hidden_dim": 200, "dropout": 0.3, "transpose": 3, "batch_size": 4,
-         "learning_rate": 0.003, "rate_cut": 1.1, "patience": 15, "epochs": 200},
+        {"layers": 2, "hidden_dim": 256, "dropout": 0.4, "transpose": 6, "batch_size": 4,
+         "learning_rate": 0.003, "rate_cut": 1.04, "patience": 25, "epochs": 150},
     ),
 }  # fmt: skip
