@@ -1,6 +1,6 @@
 """Many sentences of ids, at four bytes a token."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -19,11 +19,6 @@ class Sentences:
     def from_lengths(cls, ids: ArrayLike, lengths: ArrayLike) -> "Sentences":
         offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
         return cls(np.asarray(ids, np.int32), offsets)
-
-    @classmethod
-    def from_lists(cls, lists: Iterable[Sequence[int] | np.ndarray]) -> "Sentences":
-        rows = [np.asarray(row, np.int32) for row in lists]
-        return cls.from_lengths(np.concatenate(rows) if rows else [], [len(row) for row in rows])
 
     @property
     def lengths(self) -> np.ndarray:

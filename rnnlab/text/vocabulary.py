@@ -51,11 +51,6 @@ class Vocabulary:
         return cls([MASK, UNKNOWN, *(word for _, word in kept)])
 
     @classmethod
-    def from_words(cls, words: Iterable[str]) -> "Vocabulary":
-        """From the tutorial's `index_to_word`."""
-        return cls(words)
-
-    @classmethod
     def read(cls, path: str | Path, encoding: str = "utf-8") -> "Vocabulary":
         """From a file with a word a line, in id order."""
         words = [line.strip() for _, line in read_lines(path, encoding)]

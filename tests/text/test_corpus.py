@@ -48,7 +48,7 @@ def two_sentence_comments(count):
 
 
 def test_sentences():
-    sentences = Sentences.from_lists([[1, 2], [], [3], [4, 5, 6]])
+    sentences = Sentences.from_lengths([1, 2, 3, 4, 5, 6], [2, 0, 1, 3])
     assert (sentences.ids.dtype, sentences.offsets.dtype) == (np.int32, np.int64)
     assert (len(sentences), sentences.lengths.tolist()) == (4, [2, 0, 1, 3])
     assert sentences[-1].tolist() == [4, 5, 6]
@@ -58,7 +58,7 @@ def test_sentences():
         [1, 2],
         [1, 2],
     ]
-    assert list(sentences.select([])) == list(Sentences.from_lists([])) == []
+    assert list(sentences.select([])) == list(Sentences.from_lengths([], [])) == []
 
 
 def test_several_files_are_one_corpus(save, monkeypatch):

@@ -37,7 +37,7 @@ def test_a_word_list_without_a_mask(tmp_path):
     path = tmp_path / "words.txt"
     path.write_bytes(f"\ufeff{START}\r\n{END}\r\ncafé \r\n{UNKNOWN}\r\n\r\n".encode())
     vocabulary = Vocabulary.read(path)
-    assert vocabulary == Vocabulary.from_words([START, END, "café", UNKNOWN])
+    assert vocabulary == Vocabulary([START, END, "café", UNKNOWN])
     assert (vocabulary.start, vocabulary.unknown, vocabulary.mask) == (0, 3, None)
 
 
