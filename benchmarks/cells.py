@@ -41,7 +41,7 @@ def tokens_per_second(model: LanguageModel, sentences: Sentences) -> float:
 def main() -> None:
     parser = cli.Parser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("--epochs", default="3")
+    parser.add_argument("--epochs", default="6")
     parser.add_argument("--folder", type=Path, default="models/cells")
     parser.add_argument("--plot", type=Path, default="cells.png")
     args = parser.parse_args()

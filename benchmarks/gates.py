@@ -1,9 +1,10 @@
 """Why gates: does a language model remember "cat" or "cats" until it must say "is" or "are"?
 
-Each cell learns sentences such as "the cats , which the dog saw near ... , are full ." with gaps of
-2 to 100 words, in which other nouns get in the way. It is then asked about new ones.
+Each cell learns sentences such as "the cats , which dog saw near ... , are full .", in whose gap
+other nouns get in the way. The gap grows in stages, and new sentences test each stage.
 """
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -32,12 +33,15 @@ def sentences(count: int, gap: int, rng: np.random.Generator) -> np.ndarray:
     return ids
 
 
-def train(model: LanguageModel, steps: int, rng: np.random.Generator) -> None:
+def accuracies(model: LanguageModel, steps: int, rng: np.random.Generator) -> Iterator[float]:
+    """At each gap, after `steps` batches with gaps of up to that length."""
     descent = Descent(model, Optimizer("adam", clip=1.0, mean_loss=True))
-    descent.set_rates(0.01, 0.0)
-    for gap in np.rint(np.exp(rng.uniform(np.log(2), np.log(100), steps))):  # short is commoner
-        ids = sentences(BATCH, int(gap), rng)
-        descent.step(model.batch(list(ids[:, :-1]), list(ids[:, 1:])), 0)
+    descent.set_rates(0.005, 0.0)
+    for longest in GAPS:
+        for gap in rng.integers(1, longest + 1, steps):
+            ids = sentences(BATCH, gap, rng)
+            descent.step(model.batch(list(ids[:, :-1]), list(ids[:, 1:])), 0)
+        yield accuracy(model, longest, rng)
 
 
 def accuracy(model: LanguageModel, gap: int, rng: np.random.Generator) -> float:
@@ -53,7 +57,7 @@ def accuracy(model: LanguageModel, gap: int, rng: np.random.Generator) -> float:
 @cli.command()
 def main() -> None:
     parser = cli.Parser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--steps", type=int, default=500, help="for each gap")
     parser.add_argument("--plot", type=Path, default="gates.png")
     args = parser.parse_args()
     cli.start_device("cpu", None)
@@ -64,8 +68,7 @@ def main() -> None:
         for seed in range(SEEDS):
             rng = np.random.default_rng(seed)
             model = model_class(len(WORDS), HIDDEN, layers=1, seed=seed)
-            train(model, args.steps, rng)
-            results[seed] = [accuracy(model, gap, rng) for gap in GAPS]
+            results[seed] = list(accuracies(model, args.steps, rng))
         last = ", ".join(f"{share:.2f}" for share in results[:, -1])
         print_row(cell, *(f"{share:.2f}" for share in results.mean(axis=0)), last)
         axes.plot(GAPS, results.mean(axis=0), marker="o", markersize=3, label=cell)

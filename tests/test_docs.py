@@ -1,0 +1,51 @@
+"""The manual's examples run, and its flags and links exist."""
+
+import doctest
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "models/README.md"])
+
+
+def test_the_python_examples():
+    for name in ("models/reddit-lstm.dat", "data/sample-comments.csv"):
+        Path(name).parent.mkdir()
+        shutil.copy(ROOT / name, name)
+    page = ROOT / "docs/python.md"
+    failed, tried = doctest.testfile(str(page), module_relative=False, encoding="utf-8")
+    assert tried and not failed
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), anchor
+
+
+def test_every_flag_in_the_manual_exists(capsys):
+    import generate
+    import score
+    import task
+    import train
+
+    tasks = [(task, [name, action]) for name in task.RECIPES for action in ("train", "eval", "run")]
+    for module, words in [(train, []), (generate, []), (score, []), *tasks]:
+        with pytest.raises(SystemExit):
+            module.main([*words, "--help"])
+    known = capsys.readouterr().out + "".join(
+        path.read_text("utf-8") for path in ROOT.glob("benchmarks/*.py")
+    )
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
+    flag = r"(?<![\w-])--[a-z][a-z-]*"
+    assert set(re.findall(flag, manual)) <= set(re.findall(flag, known))
