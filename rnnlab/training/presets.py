@@ -61,9 +61,10 @@ def from_environment(flags: Mapping[str, Any]) -> dict[str, Any]:
 def language_settings(given: Mapping[str, Any]) -> Settings:
     """The settings of a new run, with the blog's comments or the sample where no data is named."""
     preset = given.get("preset")
-    chosen = (
-        (FINE_TUNING if "init_from" in given else {}) | PRESETS.get(preset or "", {}) | dict(given)
-    )
+    defaults = PRESETS.get(preset or "", {})
+    if "init_from" in given:  # the model brings its own embedding
+        defaults = FINE_TUNING | defaults | {"embedding_range": None}
+    chosen = defaults | dict(given)
     settings = Settings(**chosen)
     settings.check()
     if settings.data:

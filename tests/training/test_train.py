@@ -162,3 +162,11 @@ def test_help_and_usage_errors_do_not_start_theano(spawn):
                          ("task.py", "--help")]:  # fmt: skip
         _, imports = spawn(script, flag, env={"PYTHONPROFILEIMPORTTIME": "1"}).communicate()
         assert "rnnlab.cli" in imports and not re.search(r"\| +theano", imports)
+
+
+def test_a_presets_own_model_can_be_fine_tuned_under_that_preset(command, comments):
+    flags = "--preset", "ptb", "--data", comments, "--epochs", 1
+    command(train, *flags, "--hidden-dim", 6, "--output", "first.dat")
+    command(train, *flags, "--init-from", "first.dat", "--dropout", 0.3, "--output", "second.dat")
+    config = utils.load("second.dat").network.config
+    assert (config["hidden_dim"], config["dropout"]) == (6, 0.3)
