@@ -1,13 +1,17 @@
 """Text with answers beside it: CoNLL columns, and pairs of a source and its target."""
 
+import logging
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from rnnlab.errors import UserError
-from rnnlab.text.files import read_lines
+from rnnlab.text.files import Lines, read_lines
 from rnnlab.text.tables import read_tab_rows
 from rnnlab.text.tokenizers import MAX_SENTENCE_TOKENS
+
+log = logging.getLogger(__name__)
 
 NOT_A_WORD = re.compile(r"-DOCSTART-|# (\w+ ?=|new(doc|par)\b)|\d+[-.]\d+(\t[^\t]*){9}$")
 PAIR_HEADERS = [["source", "target"], ["src", "tgt"], ["question", "answer"]]
@@ -21,18 +25,17 @@ def read_conll(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[list
     words: list[str] = []
     tags: list[str] = []
     width = 0
-    for number, line in read_lines(path, encoding):
+    universal, lines = _is_conll_u(read_lines(path, encoding))
+    for number, line in lines:
         if not line.strip():
             if words:
                 yield words, tags
             words, tags = [], []
             continue
-        if NOT_A_WORD.match(line):
+        if NOT_A_WORD.match(line) or (universal and line.startswith("#")):
             continue
-        # Real corpora hold words that are only a space, and words with a space in them.
-        cells = re.split(r"\s*\t\s*", line.rstrip()) if "\t" in line.rstrip() else line.split()
-        if not width:
-            width, universal = len(cells), len(cells) == 10 and cells[0] == "1"
+        cells = _columns(line)
+        width = width or len(cells)
         if len(cells) < 2:
             raise UserError(f"{path}, line {number} needs a word and its tag, in two columns.")
         if len(cells) != width:
@@ -50,11 +53,66 @@ def read_conll(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[list
         yield words, tags
 
 
+def _columns(line: str) -> list[str]:
+    """Real corpora hold words that are only a space, and words with a space in them."""
+    if "\t" not in line.rstrip():
+        return line.split()
+    first, *others = (cell.strip() for cell in line.rstrip().split("\t"))
+    return [first, *filter(None, others)]
+
+
+def _is_conll_u(lines: Iterator[tuple[int, str]]) -> tuple[bool, Lines]:
+    """Whether the first word has CoNLL-U's ten columns, and all the lines again."""
+    top = []
+    for number, line in lines:
+        top.append((number, line))
+        if line.strip() and not line.startswith("#") and not NOT_A_WORD.match(line):
+            cells = _columns(line)
+            return len(cells) == 10 and cells[0] == "1", chain(top, lines)
+    return False, top
+
+
 def read_pairs(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[int, str, str]]:
     """Yield (line number, source, target) from lines of source, tab, target."""
     for position, (number, cells) in enumerate(read_tab_rows(path, encoding)):
         extra = [cell for cell in cells[2:] if cell and not cell.startswith("CC-BY")]  # Tatoeba's
         if len(cells) < 2 or not all(cells[:2]) or extra:
-            raise UserError(f"{path}, line {number} is not a source, one tab and a target.")
+            raise UserError(
+                f"{path}, line {number} is not a source, one tab and a target. "
+                "If the targets are in a file of their own, name it with --target."
+            )
         if position or [cell.lower() for cell in cells[:2]] not in PAIR_HEADERS:
             yield number, cells[0], cells[1]
+
+
+def read_aligned(
+    source: str | Path, target: str | Path, encoding: str = "utf-8"
+) -> Iterator[tuple[int, str, str]]:
+    """Yield (line number, source, target) from two files whose lines answer each other."""
+    sources, targets = _aligned_lines(source, encoding), _aligned_lines(target, encoding)
+    if len(sources) != len(targets):
+        raise UserError(
+            f"{source} has {len(sources):,} lines and {target} has {len(targets):,}. "
+            "Each line of one must answer the same line of the other."
+        )
+    halves = []
+    for number, (asked, answered) in enumerate(zip(sources, targets, strict=True), 1):
+        if asked and answered:
+            yield number, asked, answered
+        elif asked or answered:
+            halves.append(number)
+    if halves:
+        log.warning(
+            "Line %d is blank in only one of %s and %s, and is left out (%d such lines).",
+            *(halves[0], source, target, len(halves)),
+        )
+
+
+def _aligned_lines(path: str | Path, encoding: str) -> list[str]:
+    """A stray carriage return would shift every later pair, so it ends a line only if all do."""
+    lines = [line for _, line in read_lines(path, encoding, newline="\n")]
+    if len(lines) == 1:
+        lines = lines[0].split("\r")
+    while lines and not lines[-1].strip():
+        lines.pop()
+    return [" ".join(line.split()) for line in lines]

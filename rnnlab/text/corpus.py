@@ -3,26 +3,28 @@
 import hashlib
 import json
 import logging
-import os
-import re
 import tempfile
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from importlib import metadata
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 
 from rnnlab.errors import UserError
-from rnnlab.text import tokenizers
-from rnnlab.text.readers import read_documents
+from rnnlab.text import subwords, token_cache
+from rnnlab.text.files import files_in
+from rnnlab.text.glance import other_tokenizer
+from rnnlab.text.readers import advise, read_documents
 from rnnlab.text.sentences import Sentences
-from rnnlab.text.tokenizers import Tokenizer
-from rnnlab.text.vocabulary import Vocabulary
+from rnnlab.text.tokenizers import (
+    MAX_SENTENCE_TOKENS,
+    SentenceTooLong,
+    Tokenizer,
+    installed_library,
+)
+from rnnlab.text.vocabulary import UNKNOWN, Vocabulary
 from rnnlab.text.workers import parallel_map, usable_cores
 
 __all__ = ["Corpus", "Sentences", "read_corpus"]
@@ -45,6 +47,7 @@ class Corpus:
     tokens: Sentences
     documents: np.ndarray  # for each sentence of `tokens`, the number of its document
     rows: np.ndarray  # the sentences of `tokens` that belong to this part
+    linked: int = 0  # the sentences that were left out for their links
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -72,13 +75,42 @@ class Corpus:
             return self, None
         return replace(self, rows=self.rows[~held]), replace(self, rows=self.rows[held])
 
-    def vocabulary(self, size: int) -> Vocabulary:
-        """The commonest words of this part alone."""
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        """How often each word of this part alone occurs."""
         counts = np.zeros(len(self.types), np.int64)
         for block in self._blocks():
             counts += np.bincount(block.ids, minlength=len(counts))
-        by_word = dict(zip(self.types, counts.tolist(), strict=True))
-        return Vocabulary.from_counts(by_word, len(self), size)
+        return {word: n for word, n in zip(self.types, counts.tolist(), strict=True) if n}
+
+    def vocabulary(self, size: int) -> Vocabulary:
+        """The commonest words of this part alone."""
+        return Vocabulary.from_counts(self.counts, len(self), size)
+
+    def unknown_words(self, vocabulary: Vocabulary) -> int:
+        """How many distinct words of this part the vocabulary lacks."""
+        return sum(word not in vocabulary and word != UNKNOWN for word in self.counts)
+
+    def in_pieces(self, model: str) -> "Corpus":
+        """The same sentences, with each word split by this model of bpe."""
+        types: dict[str, int] = {}
+        ids, lengths = array("i"), []
+        for word in self.types:
+            pieces = subwords.split_pieces(model, word)
+            ids.extend([types.setdefault(piece, len(types)) for piece in pieces])
+            lengths.append(len(pieces))
+        spellings = Sentences.from_lengths(ids, lengths)
+
+        ids, lengths = array("i"), []
+        for block in replace(self, rows=np.arange(len(self.tokens)))._blocks():
+            spelt = spellings.select(block.ids)
+            sizes = np.diff(spelt.offsets[block.offsets])
+            if sizes.max() > MAX_SENTENCE_TOKENS:
+                words = (self.types[n] for n in block[int(sizes.argmax())])
+                raise SentenceTooLong.starting("".join(words).strip())
+            ids.frombytes(spelt.ids.tobytes())
+            lengths += sizes.tolist()
+        return replace(self, types=list(types), tokens=Sentences.from_lengths(ids, lengths))
 
     def encode(self, vocabulary: Vocabulary) -> Sentences:
         """The sentences as the vocabulary's ids, each between the start and the end marker."""
@@ -103,40 +135,84 @@ def read_corpus(
     paths: Sequence[str | Path],
     tokenizer: Tokenizer,
     *,
+    format: str | None = None,
     column: str | None = None,
     encoding: str = "utf-8",
 ) -> Corpus:
-    """Tokenize the documents of these files, or fetch the tokens from an earlier run.
+    """Tokenize the documents of these files and folders, or fetch the tokens of an earlier run.
 
     Reading is quick and tokenizing is slow. So the files are always read, which gives their
     errors early and their notices every time, and the text itself is the key to the cache.
     """
-    key = hashlib.sha256(_recipe(tokenizer))
+    in_words = replace(tokenizer, pieces=None, library=installed_library(tokenizer.name))
+    key = hashlib.sha256(token_cache.recipe(in_words))
     chunks = 0
     with tempfile.TemporaryFile("w+", encoding="ascii") as spool:  # a pipe cannot be read twice
-        for path in paths:
-            before = chunks
-            for chunk in _chunks(read_documents(path, column=column, encoding=encoding)):
-                if chunks == before and tokenizer.name == "nltk" and _is_mostly_chinese(chunk):
-                    log.warning("%s is mostly Chinese: try --tokenizer chinese or char.", path)
-                key.update(json.dumps([text for _, text in chunk]).encode())
-                print(json.dumps([str(path), chunk]), file=spool)
-                chunks += 1
-            if chunks == before and len(paths) > 1:
-                log.warning("%s holds no text.", path)
-        cache = _cache_folder() / f"tokens-{key.hexdigest()[:32]}.npz"
-        if corpus := _load(cache):
-            return corpus
-        spool.seek(0)
-        workers = min(usable_cores(), chunks // CHUNKS_PER_WORKER)
-        corpus = _merge(parallel_map(partial(_tokenize, tokenizer), spool, workers))
-    if not corpus:
+        for path, chunk in _read_chunks(files_in(paths), tokenizer, format, column, encoding):
+            key.update(json.dumps([text for _, text in chunk]).encode())
+            print(json.dumps([path, chunk]), file=spool)
+            chunks += 1
+        if entry := token_cache.load(key.hexdigest()):
+            corpus = _whole(*entry)
+        else:
+            spool.seek(0)
+            workers = min(usable_cores(), chunks // CHUNKS_PER_WORKER)
+            corpus = _merge(parallel_map(partial(_tokenize, in_words), spool, workers))
+            token_cache.save(
+                key.hexdigest(), (corpus.types, corpus.tokens, corpus.documents, corpus.linked)
+            )
+
+    names = ", ".join(map(str, paths))
+    if not corpus.types:
         remedy = "Check the file and --column"
-        if chunks:
-            remedy = 'Those that hold "http" or are too short are left out, and none remained'
-        raise UserError(f"There are no sentences in {', '.join(map(str, paths))}. {remedy}.")
-    _save(corpus, cache)
-    return corpus
+        if corpus.linked:
+            remedy = "Those with a link are left out, and none remained. --keep-links keeps them"
+        raise UserError(f"There are no sentences in {names}. {remedy}.")
+    if corpus.linked:
+        unit = ("document" if tokenizer.documents else "sentence") + "s" * (corpus.linked > 1)
+        cause = '"http"' if tokenizer.blog_rules else "a link"
+        log.info(
+            "%s: left out %s %s with %s; --keep-links would not.",
+            *(names, f"{corpus.linked:,}", unit, cause),
+        )
+    return corpus.in_pieces(tokenizer.pieces) if tokenizer.pieces else corpus
+
+
+def _read_chunks(
+    files: Sequence[str],
+    tokenizer: Tokenizer,
+    format: str | None,
+    column: str | None,
+    encoding: str,
+) -> Iterator[tuple[str, Chunk]]:
+    given: set[str] = set()
+
+    def advise_once(path: str | Path, advice: str) -> None:
+        """A folder may hold a thousand files of one kind."""
+        if advice not in given:
+            given.add(advice)
+            advise(path, advice)
+
+    for path in files:
+        documents = read_documents(
+            path,
+            format=format,
+            column=column,
+            encoding=encoding,
+            indents=tokenizer.layout,
+            breaks=tokenizer.line_breaks,
+            blank_lines=tokenizer.blank_lines,
+            advise=advise_once,
+        )
+        empty = True
+        for chunk in _chunks(documents):
+            judged = empty and tokenizer.name == "nltk"
+            if judged and (advice := other_tokenizer(" ".join(text for _, text in chunk))):
+                advise_once(path, advice)
+            empty = False
+            yield path, chunk
+        if empty and len(files) > 1:
+            log.warning("%s holds no text.", path)
 
 
 def _chunks(documents: Iterable[tuple[int, str]]) -> Iterator[Chunk]:
@@ -151,79 +227,39 @@ def _chunks(documents: Iterable[tuple[int, str]]) -> Iterator[Chunk]:
         yield chunk
 
 
-def _is_mostly_chinese(chunk: Chunk) -> bool:
-    sample = " ".join(text for _, text in chunk)
-    return len(re.findall("[\u4e00-\u9fff]", sample)) > 2 * len(re.findall("[A-Za-z]+", sample))
-
-
 def _tokenize(tokenizer: Tokenizer, spooled: str) -> Corpus:
     path, chunk = json.loads(spooled)
     types: dict[str, int] = {}
     ids, lengths, documents = array("i"), [], []
-    number = 0
+    number = linked = 0
     for line, text in chunk:
         try:
-            sentences = tokenizer.sentences(text)
-        except tokenizers.SentenceTooLong as error:
+            sentences, left_out = tokenizer.sift(text)
+        except SentenceTooLong as error:
             raise UserError(f"{path}, line {line}: {error}") from None
         for sentence in sentences:
             ids.extend([types.setdefault(token, len(types)) for token in sentence])
             lengths.append(len(sentence))
             documents.append(number)
-        number += bool(sentences)
-    return _whole(types, Sentences.from_lengths(ids, lengths), np.array(documents, np.int32))
+        number += any(sentences)
+        linked += left_out
+    # A blank line is no document: it goes with the next one, or else with the last.
+    owners = np.minimum(np.array(documents, np.int32), max(number - 1, 0))
+    return _whole(types, Sentences.from_lengths(ids, lengths), owners, linked)
 
 
 def _merge(parts: Iterable[Corpus]) -> Corpus:
     types: dict[str, int] = {}
     ids, lengths, documents = array("i"), array("q"), array("i")  # these grow without a copy
+    linked = 0
     for part in parts:
+        linked += part.linked
         renumber = np.array([types.setdefault(token, len(types)) for token in part.types], np.int32)
         ids.frombytes(renumber[part.tokens.ids].tobytes())
         lengths.frombytes(part.tokens.lengths.tobytes())
         documents.extend((part.documents + (documents[-1] + 1 if documents else 0)).tolist())
-    return _whole(types, Sentences.from_lengths(ids, lengths), np.asarray(documents))
+    return _whole(types, Sentences.from_lengths(ids, lengths), np.asarray(documents), linked)
 
 
-def _whole(types: Iterable[str], tokens: Sentences, documents: np.ndarray) -> Corpus:
-    return Corpus(list(types), tokens, documents, np.arange(len(tokens)))
-
-
-def _recipe(tokenizer: Tokenizer) -> bytes:
-    """All that decides the tokens of a text: our code, the options and the library's version."""
-    version = None
-    if library := {"nltk": "nltk", "chinese": "jieba"}.get(tokenizer.name):
-        with suppress(metadata.PackageNotFoundError):
-            version = metadata.version(library)
-    code = Path(tokenizers.__file__).read_bytes() + Path(__file__).read_bytes()
-    return code + f"{tokenizer} {version}".encode()
-
-
-def _cache_folder() -> Path:
-    return Path(os.environ.get("LSTM_THEANO_CACHE") or platformdirs.user_cache_dir("lstm-theano"))
-
-
-def _load(cache: Path) -> Corpus | None:
-    try:
-        with cache.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-            tokens = Sentences(stored["ids"], stored["offsets"])
-            return _whole(json.loads(stored["types"].tobytes()), tokens, stored["documents"])
-    except Exception:  # missing, or damaged in any of many ways: tokenizing again mends them all
-        return None
-
-
-def _save(corpus: Corpus, cache: Path) -> None:
-    try:
-        cache.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache.parent) as scratch:
-            draft = Path(scratch, cache.name)
-            np.savez(
-                draft,
-                types=np.frombuffer(json.dumps(corpus.types).encode(), np.uint8),
-                ids=corpus.tokens.ids,
-                offsets=corpus.tokens.offsets,
-                documents=corpus.documents,
-            )
-            draft.replace(cache)
-    except OSError as error:
-        log.info("The tokens were not cached (%s). LSTM_THEANO_CACHE names another folder.", error)
+def _whole(types: Iterable[str], tokens: Sentences, documents: np.ndarray, linked: int) -> Corpus:
+    return Corpus(list(types), tokens, documents, np.arange(len(tokens)), linked)

@@ -1,5 +1,6 @@
 """Pretrained word vectors: word2vec (text or binary) and GloVe."""
 
+import codecs
 import logging
 import re
 from collections import defaultdict
@@ -9,12 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from rnnlab.errors import UserError
-from rnnlab.text.files import open_bytes, read_lines
+from rnnlab.text.files import check_encoding, open_bytes, read_lines, wrong_encoding
 from rnnlab.text.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
 MAX_WORD_BYTES = 10_000
+HEADER = re.compile(r"[0-9]{1,12} [1-9][0-9]{0,4}")  # the words, and the numbers that each has
+UNDECODED = re.compile("[\udc80-\udcff]")  # bytes, as "surrogateescape" keeps them
 FORMATS = "Give word2vec (text or binary) or GloVe vectors."
 
 Row = tuple[str, str, list[str] | np.ndarray]  # where in the file, the word, its numbers
@@ -27,6 +30,7 @@ def read_embeddings(
 
     A word takes the vector of its exact spelling, or else the first one in another letter case.
     """
+    check_encoding(encoding)
     spellings = defaultdict(list)
     for index, word in enumerate(vocabulary.words):
         if word in vocabulary:
@@ -64,7 +68,7 @@ def _is_binary(path: str | Path) -> bool:
         return False
     with open_bytes(path) as file:
         top = file.read(MAX_WORD_BYTES)
-    header = re.match(rb"\d{1,12} (\d{1,5}) *\r?\n\s*\S+[ \t]([^\n]*)", top)
+    header = re.match(rb"\d{1,12} ([1-9]\d{0,4}) *\r?\n\s*\S+[ \t]([^\n]*)", top)
     if not header:
         return False
     printable = re.fullmatch(rb"[ -~\t\r]*", header[2])
@@ -73,13 +77,19 @@ def _is_binary(path: str | Path) -> bool:
 
 def _text_rows(path: str | Path, encoding: str) -> Iterator[Row]:
     promised = dimensions = rows = 0
-    for number, line in read_lines(path, encoding):
+    cut_lines = []
+    for number, line in read_lines(path, encoding, errors="surrogateescape"):
         # Not split(): a no-break space is a word in some well-known files.
         fields = list(filter(None, line.replace("\t", " ").split(" ")))
         if not fields:
             continue
+        if not line.isascii() and UNDECODED.search(line):
+            if not _is_cut_short(fields[0], encoding):
+                raise wrong_encoding(path, number, encoding, "invalid bytes")
+            cut_lines.append(number)
+            continue
         if not dimensions:
-            if len(fields) == 2 and all(map(str.isdecimal, fields)):
+            if HEADER.fullmatch(" ".join(fields)):
                 promised, dimensions = map(int, fields)
                 continue
             dimensions = len(fields) - 1
@@ -93,10 +103,24 @@ def _text_rows(path: str | Path, encoding: str) -> Iterator[Row]:
             )
         rows += 1
         yield f"line {number}", " ".join(word), numbers
+    if cut_lines:
+        log.warning(
+            "%s, line %d: skipping a word that ends inside a %s character (%d such lines).",
+            *(path, cut_lines[0], encoding, len(cut_lines)),
+        )
     if not rows:
         raise UserError(f"{path} holds no vectors. {FORMATS}")
-    if rows < promised:
+    if rows + len(cut_lines) < promised:
         log.warning("%s holds %d of the %d vectors that it announces.", path, rows, promised)
+
+
+def _is_cut_short(word: str, encoding: str) -> bool:
+    """word2vec cuts long words at a byte count, even in the middle of a character."""
+    decoder = codecs.getincrementaldecoder(encoding)()
+    try:
+        return len(decoder.decode(word.encode(encoding, "surrogateescape"))) < len(word)
+    except UnicodeError:
+        return False
 
 
 def _is_number(field: str) -> bool:
@@ -119,6 +143,5 @@ def _binary_rows(path: str | Path, encoding: str) -> Iterator[Row]:
                 raise UserError(
                     f"{path} is cut short or damaged at vector {row:,} of {rows:,}. Copy it again."
                 )
-            # word2vec cuts long words at a byte count, even in the middle of a character.
-            spelling = word.lstrip(b"\n").decode(encoding, "replace")
+            spelling = word.lstrip(b"\n").decode(encoding, "replace")  # see `_is_cut_short`
             yield f"vector {row}", spelling, np.frombuffer(numbers, "<f4")

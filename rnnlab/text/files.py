@@ -1,83 +1,154 @@
 """Opening the user's files, with errors that say what to do."""
 
-import gzip
 import io
+import re
 import sys
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, TextIO
+
+from xopen import xopen
 
 from rnnlab.errors import UserError
+from rnnlab.text.binaries import TOP_BYTES, refuse_binary
 
 MAX_RECORD_CHARACTERS = 4_000_000
+COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst)$")
+
+Lines = Iterable[tuple[int, str]]  # each with its number
 
 
-def format_of(path: str | Path) -> str:
+def suffix_of(path: str | Path) -> str:
     """The suffix that says what a file holds: ".csv" for both a.csv and A.CSV.GZ."""
-    return Path(str(path).lower().removesuffix(".gz")).suffix
+    return Path(COMPRESSED.sub("", str(path).lower())).suffix
+
+
+def files_in(paths: Iterable[str | Path]) -> list[str]:
+    """The paths, with each folder replaced by the files under it that are not hidden, in order."""
+    found = []
+    for path in paths:
+        folder = Path(path)
+        if str(path) == "-" or not folder.is_dir():
+            found.append(str(path))
+            continue
+        inside = [
+            str(file)
+            for file in sorted(folder.rglob("*"))
+            if file.is_file()
+            and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+        ]
+        if not inside:
+            raise UserError(f"The folder {path} holds no files.")
+        found += inside
+    return found
+
+
+class _Decompressed(io.RawIOBase):
+    """Each decompressor has exceptions of its own. This turns them all into one message."""
+
+    def __init__(self, path: str | Path, file: Any) -> None:
+        self.path, self.file = path, file
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            data = self.file.read1(len(buffer))
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise UserError(
+                f"{self.path} is not a whole gzip, bzip2, xz or zstd file ({error}). "
+                "Copy it again, or drop that suffix from its name if it is not compressed."
+            ) from None
+        buffer[: len(data)] = data
+        return len(data)
 
 
 @contextmanager
-def open_bytes(path: str | Path) -> Iterator[BinaryIO]:
-    """Open a file for reading: "-" is standard input, and a name ending in .gz is unzipped."""
+def open_bytes(path: str | Path) -> Iterator[Any]:
+    """Open a file for reading, decompressed if need be. "-" is standard input."""
     try:
-        if str(path) == "-":
-            yield sys.stdin.buffer
-        else:
-            opener = gzip.open if str(path).lower().endswith(".gz") else open
-            with opener(path, "rb") as file:
-                yield cast(BinaryIO, file)
+        with ExitStack() as stack:
+            piped = str(path) == "-"
+            raw = sys.stdin.buffer if piped else stack.enter_context(Path(path).open("rb"))
+            file = xopen(raw, "rb", threads=0)
+            if file is raw:
+                yield raw
+            else:
+                yield io.BufferedReader(_Decompressed(path, stack.enter_context(file)))
     except FileNotFoundError:
         raise UserError(f"{path}: no such file. Check its name and folder.") from None
     except IsADirectoryError:
-        raise UserError(f"{path} is a folder. Name the files in it.") from None
-    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise UserError(
-            f"{path} is not a whole gzip file ({error}). "
-            "Copy it again, or drop .gz from its name if it is not compressed."
-        ) from None
+        raise UserError(f"{path} is a folder. Name a file in it.") from None
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror or error}.") from None
 
 
-def read_lines(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
+def read_lines(
+    path: str | Path, encoding: str = "utf-8", *, errors: str = "strict", newline: str | None = None
+) -> Iterator[tuple[int, str]]:
     """Yield (line number, line without its ending), blank lines included."""
-    with open_bytes(path) as file:
-        try:
-            text = io.TextIOWrapper(file, encoding=encoding)
-        except LookupError:
+    for number, line in read_parts(path, encoding, errors=errors, newline=newline):
+        line = line.removesuffix("\n")
+        if len(line) > MAX_RECORD_CHARACTERS:
             raise UserError(
-                f"--encoding {encoding} is not a known text encoding. Try utf-8, gbk or utf-16."
-            ) from None
-        number = 0
+                f"{path}, line {number} is over the limit of {MAX_RECORD_CHARACTERS:,} "
+                "characters. Break it into shorter lines, or if it is JSON, give --format json."
+            )
+        yield number, line.removeprefix("\ufeff")
+
+
+def read_parts(
+    path: str | Path, encoding: str, *, errors: str = "strict", newline: str | None = None
+) -> Iterator[tuple[int, str]]:
+    """Yield (line number, line with its ending). A line over the limit comes in several parts."""
+    with _open_text(path, encoding, errors, newline) as text:
+        number = 1
         try:
-            while line := text.readline(MAX_RECORD_CHARACTERS + 1):
-                number += 1
-                line = line.removesuffix("\n")
-                if len(line) > MAX_RECORD_CHARACTERS:
-                    raise UserError(
-                        f"{path}, line {number} is over the limit of "
-                        f"{MAX_RECORD_CHARACTERS:,} characters. Break it into shorter lines."
-                    )
-                if "\0" in line:  # UTF-16 with no byte-order mark is valid UTF-8, full of NULs
+            while part := text.readline(MAX_RECORD_CHARACTERS + 1):
+                if "\0" in part:  # UTF-16 with no byte-order mark is valid UTF-8, full of NULs
                     raise UserError(
                         f"{path}, line {number} holds NUL bytes. Remove them, or if the file "
                         "is UTF-16, say so with --encoding utf-16-le."
                     )
-                yield number, line.removeprefix("\ufeff")
+                yield number, part
+                number += part.endswith("\n")
         except UnicodeDecodeError as error:
             number += error.object.count(b"\n", 0, error.start)  # the decoder reads ahead
-            raise _wrong_encoding(path, number + 1, encoding, error.reason) from None
+            raise wrong_encoding(path, number, encoding, error.reason) from None
         except UnicodeError as error:
-            raise _wrong_encoding(path, number + 1, encoding, str(error)) from None
+            raise wrong_encoding(path, number, encoding, str(error)) from None
+
+
+@contextmanager
+def _open_text(
+    path: str | Path, encoding: str, errors: str, newline: str | None
+) -> Iterator[TextIO]:
+    check_encoding(encoding)
+    with open_bytes(path) as file:
+        if isinstance(file, io.BufferedReader):
+            refuse_binary(path, suffix_of(path), file.peek(TOP_BYTES))
+        text = io.TextIOWrapper(file, encoding, errors, newline)
+        try:
+            yield text
         finally:
             if not text.closed:
                 text.detach()  # or collecting the wrapper would close standard input
 
 
-def _wrong_encoding(path: str | Path, line: int, encoding: str, reason: str) -> UserError:
+def check_encoding(encoding: str) -> None:
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding)
+    except LookupError:
+        raise UserError(
+            f"--encoding {encoding} is not a known text encoding. Try utf-8, gbk or utf-16."
+        ) from None
+
+
+def wrong_encoding(path: str | Path, line: int, encoding: str, reason: str) -> UserError:
     return UserError(
         f"{path}, line {line} is not {encoding} text ({reason}). "
         "Name the file's encoding with --encoding, such as gbk, utf-16 or cp1252."

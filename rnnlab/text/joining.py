@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from rnnlab.text.vocabulary import UNKNOWN
+
 # What leans on the token before it, and what leans on the token after it.
 CLOSING = re.compile(r"[.,;:!?%)\]}”’»…]+|''?|n't|'(?:s|m|d|ll|re|ve|ye|n)", re.IGNORECASE)
 OPENING = frozenset({"(", "[", "{", "$", "#", "@", "``", "“", "‘", "«"})
@@ -14,6 +16,7 @@ SPLIT_WORDS = frozenset(
 )
 SPLIT_ENTITY = re.compile(r"& (gt|lt|amp);")  # from text that was tokenized without cleaning
 ENTITIES = {"gt": ">", "lt": "<", "amp": "&"}
+WIKITEXT_JOINT = re.compile(r" ?(?<!\S)@([-,.])@(?!\S) ?")  # "low @-@ lying", "1 @,@ 000"
 
 
 def join_english(words: Sequence[str]) -> str:
@@ -27,6 +30,12 @@ def join_english(words: Sequence[str]) -> str:
         )
         text.append(("" if attached else " ") + QUOTES.get(word, word))
     return SPLIT_ENTITY.sub(lambda entity: ENTITIES[entity[1]], "".join(text))
+
+
+def join_marked(words: Sequence[str]) -> str:
+    """Text that came tokenized: with the field's <unk>, and WikiText's joints closed."""
+    text = " ".join("<unk>" if word == UNKNOWN else word for word in words)
+    return WIKITEXT_JOINT.sub(r"\1", text)
 
 
 def join_chinese(words: Sequence[str]) -> str:

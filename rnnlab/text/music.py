@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rnnlab.errors import UserError
-from rnnlab.text.files import read_lines
+from rnnlab.text.files import read_lines, read_parts
 
 LOWEST, KEYS = 21, 88  # a piano's
 MAX_STEPS = 10_000
@@ -33,10 +33,13 @@ def read_pieces(path: str | Path, split: str, encoding: str = "utf-8") -> list[P
 
 
 def read_json(path: str | Path, encoding: str) -> Any:
+    text = "".join(part for _, part in read_parts(path, encoding)).removeprefix("\ufeff")
     try:
-        return json.loads("\n".join(line for _, line in read_lines(path, encoding)))
+        return json.loads(text)
     except json.JSONDecodeError as error:
         raise UserError(f"{path}, line {error.lineno} is not JSON ({error.msg}).") from None
+    except ValueError:
+        raise UserError(f"{path} holds a number too long to be a MIDI pitch.") from None
     except RecursionError:
         raise UserError(f"{path} is nested too deeply to be a list of pieces.") from None
 

@@ -1,41 +1,96 @@
-"""Documents from CSV, TSV, JSON Lines and plain text. The file's name says which it is."""
+"""Documents from a file of any format. `--format` says which it is, or else the file's name."""
 
-import json
 import logging
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from unicodedata import normalize
 
 from rnnlab.errors import UserError
-from rnnlab.text.files import format_of, read_lines
-from rnnlab.text.tables import HEADER_LINES, read_table, text_column
+from rnnlab.text.blocks import paragraphs, subtitles
+from rnnlab.text.files import Lines, read_lines, suffix_of
+from rnnlab.text.glance import GLANCE_LINES, other_format
+from rnnlab.text.json_records import read_json_texts
+from rnnlab.text.tables import read_table
 
-__all__ = ["read_documents", "read_labelled", "read_lines"]
+__all__ = ["FORMATS", "format_of", "read_documents", "read_labelled", "read_lines"]
 
 log = logging.getLogger(__name__)
 
-JSON_LINES = "JSON Lines has one whole object a line; `jq -c '.[]'` makes that of an array."
-HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can hold an emoji that was cut in two
+FORMATS = ("csv", "tsv", "jsonl", "json", "lines", "paragraphs", "srt")
+BY_SUFFIX = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".srt": "srt",
+    ".vtt": "srt",
+}
+# For runs that began under format version 1, which read subtitles as lines.
+BY_NAME_BUT_SUBTITLES = "by name, but subtitles as lines"
+
+Advise = Callable[[str | Path, str], None]
+
+
+def format_of(path: str | Path, given: str | None = None) -> str | None:
+    """None if neither the user nor the name tells."""
+    named = BY_SUFFIX.get(suffix_of(path))
+    if given == BY_NAME_BUT_SUBTITLES:
+        return "lines" if named == "srt" else named
+    return given or named
+
+
+def advise(path: str | Path, advice: str) -> None:
+    log.warning("%s %s.", path, advice)
 
 
 def read_documents(
-    path: str | Path, *, column: str | None = None, encoding: str = "utf-8"
+    path: str | Path,
+    *,
+    format: str | None = None,
+    column: str | None = None,
+    encoding: str = "utf-8",
+    indents: bool = False,
+    breaks: bool = False,
+    blank_lines: bool = False,
+    advise: Advise = advise,
 ) -> Iterator[tuple[int, str]]:
-    """Yield (line number, text) for each row, record or line that holds any text."""
-    records: Iterator[tuple[int, str]]
-    if format_of(path) in (".csv", ".tsv"):
-        records = ((line, text) for line, (text,) in read_table(path, column, encoding))
-    elif format_of(path) in (".jsonl", ".ndjson", ".json"):
-        records = _read_json_lines(path, column, encoding)
-    else:
-        if column is not None:
-            log.warning("%s is read as plain text: --column is for .csv, .tsv and .jsonl.", path)
-        records = read_lines(path, encoding)
+    """Yield (line number, text) for each row, record, line or paragraph that holds any text.
+
+    `indents` keeps a document's leading spaces, `breaks` the line breaks inside a paragraph, and
+    `blank_lines` those of a file of lines.
+    """
+    format = format_of(path, format)
+    if column is not None and format not in ("csv", "tsv", "json", "jsonl"):
+        log.warning("%s is read as plain text: --column needs --format csv, tsv or json.", path)
+    records: Lines
+    match format:
+        case "csv" | "tsv":
+            rows = read_table(path, column, encoding, tsv=format == "tsv")
+            records = ((line, text) for line, (text,) in rows)
+        case "json" | "jsonl":
+            records = read_json_texts(path, column, encoding, by_line=format == "jsonl")
+        case "paragraphs":
+            records = paragraphs(path, read_lines(path, encoding), breaks=breaks)
+        case "srt":
+            records = subtitles(path, read_lines(path, encoding), breaks=breaks)
+        case "lines":
+            records = read_lines(path, encoding)
+        case _:
+            records = _after_a_glance(path, read_lines(path, encoding), advise)
+    blank_lines = blank_lines and format in ("lines", None)
     for line, text in records:
-        if text := text.strip():
+        text = text.rstrip().lstrip("\r\n") if indents else text.strip()
+        if text or blank_lines:
             yield line, text
+
+
+def _after_a_glance(path: str | Path, lines: Iterator[tuple[int, str]], advise: Advise) -> Lines:
+    top = list(islice(lines, GLANCE_LINES))
+    if advice := other_format([line for _, line in top]):
+        advise(path, advice)
+    return chain(top, lines)
 
 
 def read_labelled(
@@ -44,7 +99,8 @@ def read_labelled(
     """Yield (line number, label, text) from a table with a `label` column and a text column."""
     labels: set[str] = set()
     spellings: dict[str, str] = {}
-    for line, (label, text) in read_table(path, column, encoding, also=["label"]):
+    rows = read_table(path, column, encoding, also=["label"], tsv=format_of(path) == "tsv")
+    for line, (label, text) in rows:
         if not (label and text):
             missing = "text" if label else "label"
             raise UserError(f"{path}, line {line} has no {missing}. Fill it in, or delete the row.")
@@ -54,44 +110,3 @@ def read_labelled(
             if first != label:
                 log.warning("%s, line %d: %r and %r count as two labels.", path, line, label, first)
         yield line, label, text
-
-
-def _read_json_lines(
-    path: str | Path, column: str | None, encoding: str
-) -> Iterator[tuple[int, str]]:
-    """A line holds an object, or just the text. The first few objects settle which key is read."""
-    records = _json_values(path, encoding)
-    top = list(islice(records, HEADER_LINES))
-    keys = {key.casefold(): key for _, record in top if isinstance(record, dict) for key in record}
-    names = list(keys.values())
-    wanted = names[text_column(names, column, str(path))] if names else column or "text"
-    keyless = []
-    for line, record in chain(top, records):
-        if isinstance(record, dict):
-            values = [value for key, value in record.items() if key.casefold() == wanted.casefold()]
-            if not values:
-                keyless.append(line)
-                continue
-            record = values[0]
-        if isinstance(record, dict | list):
-            raise UserError(
-                f"{path}, line {line} holds a list or an object where text should be. "
-                f"Name the key of the text with --column. {JSON_LINES}"
-            )
-        if record is not None:
-            yield line, HALF_A_CHARACTER.sub("\ufffd", str(record))
-    if keyless:
-        log.warning(
-            "%s, line %d has no key %r (%d such lines).", path, keyless[0], wanted, len(keyless)
-        )
-
-
-def _json_values(path: str | Path, encoding: str) -> Iterator[tuple[int, object]]:
-    for number, line in read_lines(path, encoding):
-        if not line.strip():
-            continue
-        try:
-            yield number, json.loads(line, strict=False, parse_int=str, parse_float=str)
-        except (json.JSONDecodeError, RecursionError) as error:
-            reason = getattr(error, "msg", "nested too deeply")
-            raise UserError(f"{path}, line {number} is not JSON ({reason}). {JSON_LINES}") from None

@@ -3,14 +3,14 @@
 import csv
 import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from statistics import median_high
 
 from rnnlab.errors import UserError
-from rnnlab.text.files import MAX_RECORD_CHARACTERS, format_of, read_lines
+from rnnlab.text.files import MAX_RECORD_CHARACTERS, Lines, read_lines
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +22,7 @@ HEADER_LINES = 20  # how far down a header may stand
 HEADER_CHARACTERS = 100_000
 DELIMITERS = "\t;,|"
 NO_DELIMITER = "\x1f"  # in a table of one column, a comma is text
-
-Lines = Iterable[tuple[int, str]]
+PIPED_LINES = 10_000  # of a TSV that can be read only once: they settle what its quotes mean
 
 
 @dataclass(frozen=True)
@@ -34,10 +33,10 @@ class Header:
 
 
 def read_table(
-    path: str | Path, column: str | None, encoding: str, also: Sequence[str] = ()
+    path: str | Path, column: str | None, encoding: str, also: Sequence[str] = (), *, tsv: bool
 ) -> Iterator[tuple[int, list[str]]]:
     """Yield each row's first line and its cells: those of the columns `also`, then the text."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
+    _allow_long_cells()
     lines = read_lines(path, encoding)
     top = list(islice((entry for entry in lines if entry[1].strip()), 1))
     top += islice(lines, HEADER_LINES)
@@ -51,10 +50,12 @@ def read_table(
     picked.append(text_column(others, column, where))
 
     body = (entry for entry in chain(top, lines) if entry[0] > header.line)
-    tabs = header.delimiter == "\t" or format_of(path) == ".tsv"
-    quoted = not (tabs and _quotes_are_text(path, encoding))
+    if tsv or header.delimiter == "\t":
+        rows = _tsv_rows(path, encoding, body, header.delimiter)
+    else:
+        rows = _rows(path, body, header.delimiter, quoted=True)
     width = len(header.names)
-    for line, cells in _rows(path, body, header.delimiter, quoted):
+    for line, cells in rows:
         if not any(cells) or (width > 1 and cells == header.names):
             continue
         if any(cells[width:]):
@@ -72,8 +73,9 @@ def read_table(
 
 def read_tab_rows(path: str | Path, encoding: str) -> Iterator[tuple[int, list[str]]]:
     """Yield the first line and the cells of each filled row of a TSV that needs no header."""
-    quoted = not _quotes_are_text(path, encoding)
-    return (row for row in _rows(path, read_lines(path, encoding), "\t", quoted) if any(row[1]))
+    _allow_long_cells()
+    rows = _tsv_rows(path, encoding, read_lines(path, encoding), "\t")
+    return (row for row in rows if any(row[1]))
 
 
 def text_column(names: Sequence[str], column: str | None, where: str) -> int:
@@ -88,6 +90,10 @@ def text_column(names: Sequence[str], column: str | None, where: str) -> int:
             f"(or add a header, if this is none): {_listed(names)}."
         )
     return (usual or named)[0]
+
+
+def _allow_long_cells() -> None:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
 
 
 def _named_column(names: Sequence[str], wanted: str, where: str) -> int:
@@ -165,17 +171,27 @@ def _filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
 
-def _quotes_are_text(path: str | Path, encoding: str) -> bool:
+def _tsv_rows(
+    path: str | Path, encoding: str, lines: Iterator[tuple[int, str]], delimiter: str
+) -> Iterator[tuple[int, list[str]]]:
     """Spreadsheets quote the cells of a TSV and double the quotes inside; scripts do neither."""
-    if not Path(path).is_file():  # a pipe can be read only once
-        return True
+    if Path(path).is_file():
+        bare, enclosed = _count_quotes(read_lines(path, encoding))
+        return _rows(path, lines, delimiter, quoted=not bare or enclosed > bare)
+    top = list(islice(lines, PIPED_LINES))
+    bare, enclosed = _count_quotes(top)
+    return _rows(path, chain(top, lines), delimiter, quoted=enclosed > bare)
+
+
+def _count_quotes(lines: Lines) -> tuple[int, int]:
+    """The cells with a lone quote inside, and those that quotes enclose."""
     bare = enclosed = 0
-    for _, line in read_lines(path, encoding):
+    for _, line in lines:
         if '"' in line:
             for cell in _stripped(line.replace('""', "").split("\t")):
                 bare += '"' in cell[1:-1]
                 enclosed += bool(re.fullmatch(r'"[^"]+"', cell))
-    return bare > 0 and bare >= enclosed
+    return bare, enclosed
 
 
 def _rows(

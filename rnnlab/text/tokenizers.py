@@ -1,59 +1,103 @@
 """From text to sentences of tokens, and back to text."""
 
 import html
+import logging
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice, pairwise
+from importlib import metadata
+from itertools import chain, islice
 from typing import Any
 
 from rnnlab.errors import UserError
-from rnnlab.text.joining import join_chinese, join_english
+from rnnlab.text import english, subwords
+from rnnlab.text.joining import join_chinese, join_english, join_marked
+from rnnlab.text.subwords import SPACE
+from rnnlab.text.vocabulary import FIELD_MARKERS
 
-TOKENIZERS = ("nltk", "whitespace", "chinese", "char")
+log = logging.getLogger(__name__)
+
+TOKENIZERS = ("nltk", "whitespace", "chinese", "char", "bpe")
+LIBRARIES = {"nltk": "nltk", "chinese": "jieba", "bpe": "nltk"}  # whose version decides the tokens
 MAX_SENTENCE_TOKENS = 10_000
-SPACE = "▁"  # a space as a token of `char`, visible in a word list or a raw sample
-
-# NLTK and jieba take quadratic time on some texts, so they get a bounded piece at a time.
-PIECE = 2_000
-MARGIN = 200
+CHINESE_PIECE = 2_000  # characters: jieba takes quadratic time on some texts
 
 ENTITY = re.compile(r"&#?\w{1,32};")  # html.unescape alone also rewrites "this&nothing"
+LINK = re.compile(r"(?:https?|ftp)://\S|(?<![a-z])www\.[\w-]{1,63}\.[a-z]", re.IGNORECASE)
 CHINESE_SENTENCE = re.compile(r"[^。！？]+(?:[。！？]+[”’」』）》]*)?|[。！？]+")
+MARKED_BOUNDARY = re.compile(r"(?<!\S)</?s>(?!\S)")
+
+# The tokens of `char` for what cannot be seen in a word list, and for those signs themselves.
+SIGNS = {" ": SPACE, "\n": "⏎", "\t": "⇥"}
+SIGNS |= {sign: "\\" + sign for sign in SIGNS.values()}
+SIGNED = {sign: character for character, sign in SIGNS.items()}
 
 
 class SentenceTooLong(UserError):
     """The caller knows the file and the line, and should put them in front."""
 
+    @classmethod
+    def starting(cls, text: str) -> "SentenceTooLong":
+        return cls(
+            f"The text that starts {text[:30]!r} is over the limit of "
+            f"{MAX_SENTENCE_TOKENS:,} tokens. Break it up, or remove it."
+        )
+
 
 @dataclass(frozen=True)
 class Tokenizer:
-    """How text is prepared. A checkpoint keeps these fields, so that prompts are read alike."""
+    """How text is prepared. A checkpoint keeps these fields, so that prompts are read alike.
+
+    The defaults are what a checkpoint means if it lacks the field, and so must never change.
+    """
 
     name: str = "nltk"
     clean: bool = True  # unescape HTML entities and straighten curly apostrophes
     lowercase: bool = True
-    drop_links: bool = True  # leave out the sentences that hold "http"
+    drop_links: bool = True  # leave out the sentences that hold a link
     min_characters: int = 0  # and those shorter than this
+    blog_rules: bool = True  # any "http" is a link; sentences are found with no abbreviations
+    documents: bool = False  # a whole document is one "sentence"
+    layout: bool = False  # every space, tab and line break is kept, by char and bpe
+    markers: bool = False  # <unk>, <s> and </s> have the field's meaning
+    blank_lines: bool = False  # a blank line is a sentence of no words
+    pieces: str | None = None  # the model of bpe, which until it has one gives whole words
+    library: str | None = None  # as pip would pin it, when the model was made
 
     def __post_init__(self) -> None:
         if self.name not in TOKENIZERS:
             raise UserError(f"There is no tokenizer {self.name!r}. Use {', '.join(TOKENIZERS)}.")
 
+    @property
+    def line_breaks(self) -> bool:
+        """Whether one sequence may run over several lines."""
+        return self.layout and self.documents
+
     def sentences(self, text: str) -> list[list[str]]:
         """The sentences to train on, without markers."""
-        kept = (
-            self._tokens(sentence)
-            for sentence in self._split(text)
-            if len(sentence) >= self.min_characters and not (self.drop_links and "http" in sentence)
-        )
-        return [tokens for tokens in kept if tokens]
+        return self.sift(text)[0]
+
+    def sift(self, text: str) -> tuple[list[list[str]], int]:
+        """`sentences`, and how many more were left out for their links."""
+        text = self._prepare(text)
+        kept, linked = [], 0
+        for sentence in [text] if self.documents else self._split(text):
+            if self.drop_links and self._has_link(sentence):
+                linked += 1
+            elif len(sentence) >= self.min_characters:
+                stream = self._run_on(sentence) if self.documents else self._tokens(sentence)
+                if (tokens := _within_limit(stream, sentence)) or self.blank_lines:
+                    kept.append(tokens)
+        return kept, linked
 
     def words(self, text: str) -> list[str]:
         """The tokens of a prompt or a line to score: as in training, but with nothing left out."""
-        return [token for sentence in self._split(text) for token in self._tokens(sentence)]
+        text = self._prepare(text)
+        if self.documents or self._reads_whole:
+            return _within_limit(self._run_on(text), text)
+        return [token for s in self._split(text) for token in _within_limit(self._tokens(s), s)]
 
     def words_at(self, text: str, path: str, line: int) -> list[str]:
         """`words`, of a text from this place."""
@@ -70,77 +114,108 @@ class Tokenizer:
             case "chinese":
                 return join_chinese(words)
             case "char":
-                return "".join(words).replace(SPACE, " ")
+                signed = SIGNED if self.layout else {SPACE: " "}
+                return "".join(signed.get(word, word) for word in words)
+            case "bpe":
+                text = subwords.join_pieces(words)
+                return text if self.line_breaks else " ".join(text.splitlines())
             case _:
-                return " ".join(words)
+                return join_marked(words) if self.markers else " ".join(words)
 
-    def _split(self, text: str) -> list[str]:
+    def check_library(self, source: object) -> None:
+        """Say so if the library that made this model's tokens is not the one installed."""
+        installed = installed_library(self.name)
+        if self.library and installed and installed != self.library:
+            log.warning(
+                "%s was tokenized with %s, but %s is installed and may split some text otherwise. "
+                "For the same scores, or to resume: pip install %s",
+                *(source, self.library, installed, self.library),
+            )
+
+    @property
+    def _reads_whole(self) -> bool:
+        """Whether the space between two sentences is itself in the tokens."""
+        return self.name == "bpe" or self.layout or (self.name == "char" and self.documents)
+
+    def _prepare(self, text: str) -> str:
         if self.clean:
             text = ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
             text = text.replace("’", "'").replace("‘", "'")
-        if self.lowercase:
-            text = text.lower()
+        if self.layout:
+            text = text.replace("\r\n", "\n")
+        return text.lower() if self.lowercase and self.blog_rules else text
+
+    def _has_link(self, sentence: str) -> bool:
+        return "http" in sentence if self.blog_rules else bool(LINK.search(sentence))
+
+    def _split(self, text: str) -> Iterator[str]:
+        sentences: Iterable[str]
         match self.name:
-            case "nltk":
-                sentences = _punkt_sentences(text)
+            case "nltk" | "bpe":
+                sentences = english.split_sentences(text, abbreviations=not self.blog_rules)
             case "chinese":
                 sentences = CHINESE_SENTENCE.findall(text)
+            case "char" if self.layout:
+                return map(str.rstrip, text.split("\n"))
+            case "whitespace" if self.markers:
+                sentences = chain.from_iterable(map(_between_markers, text.split("\n")))
             case _:
                 sentences = text.split("\n")
-        return [sentence.strip() for sentence in sentences]
+        return map(str.strip, sentences)
 
-    def _tokens(self, sentence: str) -> list[str]:
-        stream: Iterable[str]
+    def _run_on(self, text: str) -> Iterable[str]:
+        """The tokens of all the text's sentences, as one sequence."""
+        if self._reads_whole:
+            return self._tokens(text)
+        return chain.from_iterable(map(self._tokens, self._split(text)))
+
+    def _tokens(self, sentence: str) -> Iterable[str]:
+        if self.lowercase and not self.blog_rules:  # only now, since capitals show where one starts
+            sentence = sentence.lower()
         match self.name:
             case "nltk":
-                stream = _in_pieces(_treebank().tokenize, sentence, 50 * PIECE)
+                return english.split_words(sentence)
             case "chinese":
-                stream = filter(str.strip, _in_pieces(_jieba().cut, sentence, PIECE))
+                return _chinese_words(sentence)
+            case "char" if self.layout:
+                return (SIGNS.get(character, character) for character in sentence)
             case "char":
-                stream = SPACE.join(sentence.split())
+                return SPACE.join(sentence.split())
+            case "bpe":
+                return self._subwords(sentence if self.layout else " ".join(sentence.split()))
+            case _ if self.markers:
+                return (FIELD_MARKERS.get(word, word) for word in sentence.split())
             case _:
-                stream = sentence.split()
-        tokens = list(islice(stream, MAX_SENTENCE_TOKENS + 1))
-        if len(tokens) > MAX_SENTENCE_TOKENS:
-            raise SentenceTooLong(
-                f"The sentence that starts {sentence[:30]!r} is over the limit of "
-                f"{MAX_SENTENCE_TOKENS:,} tokens. Break it up, or remove it."
-            )
-        return tokens
+                return sentence.split()
 
-
-def _punkt_sentences(text: str) -> list[str]:
-    """Punkt decides from the words around a full stop, so overlapping pieces change nothing."""
-    starts = [0]
-    for piece in range(0, len(text), PIECE):
-        left = max(piece - MARGIN, 0)
-        window = text[left : piece + PIECE + MARGIN]
-        if len(window) > PIECE and len(window.split(maxsplit=1)) < 2:
-            continue  # no space for a page: Punkt would weigh each mark of a "!!!!" in vain
-        found = (left + start for start, _ in _punkt().span_tokenize(window) if start > 0)
-        starts += (start for start in found if piece <= start < piece + PIECE)
-    return [text[start:end] for start, end in pairwise([*starts, len(text)])]
-
-
-def _in_pieces(tokenize: Callable[[str], Iterable[str]], text: str, size: int) -> Iterator[str]:
-    for piece in range(0, len(text), size):
-        yield from tokenize(text[piece : piece + size])
+    def _subwords(self, text: str) -> Iterator[str]:
+        for word in subwords.split_words(text):
+            yield from subwords.split_pieces(self.pieces, word) if self.pieces else [word]
 
 
 @cache
-def _punkt() -> Any:
-    """Untrained, so that it needs none of NLTK's data."""
-    from nltk.tokenize import PunktSentenceTokenizer
+def installed_library(tokenizer: str) -> str | None:
+    """Such as "nltk==3.10.4". None if the tokenizer needs no library, or that is missing."""
+    try:
+        return f"{LIBRARIES[tokenizer]}=={metadata.version(LIBRARIES[tokenizer])}"
+    except (KeyError, metadata.PackageNotFoundError):
+        return None
 
-    return PunktSentenceTokenizer()
+
+def _within_limit(stream: Iterable[str], text: str) -> list[str]:
+    tokens = list(islice(stream, MAX_SENTENCE_TOKENS + 1))
+    if len(tokens) > MAX_SENTENCE_TOKENS:
+        raise SentenceTooLong.starting(text)
+    return tokens
 
 
-@cache
-def _treebank() -> Any:
-    """What `word_tokenize` runs on each sentence."""
-    from nltk.tokenize import NLTKWordTokenizer
+def _between_markers(line: str) -> list[str]:
+    return [part for part in MARKED_BOUNDARY.split(line) if part.strip()] or [""]
 
-    return NLTKWordTokenizer()
+
+def _chinese_words(sentence: str) -> Iterator[str]:
+    for piece in range(0, len(sentence), CHINESE_PIECE):
+        yield from filter(str.strip, _jieba().cut(sentence[piece : piece + CHINESE_PIECE]))
 
 
 @cache

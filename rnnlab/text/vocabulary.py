@@ -1,5 +1,6 @@
 """The words that a model knows, and their ids."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,16 +13,19 @@ UNKNOWN = "UNKNOWN_TOKEN"
 START = "SENTENCE_START"
 END = "SENTENCE_END"
 MARKERS = (MASK, UNKNOWN, START, END)
+FIELD_MARKERS = {"<unk>": UNKNOWN, "<UNK>": UNKNOWN, "<s>": START, "</s>": END}
 
 
 class Vocabulary:
     """`words` in id order, markers included.
 
     Text that spells a marker is an unknown word: nothing a user types can end a sentence.
+    `unknown_words` is how many distinct words of the training text it lacks, where that is known.
     """
 
-    def __init__(self, words: Iterable[str]) -> None:
+    def __init__(self, words: Iterable[str], unknown_words: int | None = None) -> None:
         self.words = list(words)
+        self.unknown_words = unknown_words
         self._ids: dict[str, int] = {}
         for index, word in enumerate(self.words):
             if self._ids.setdefault(word, index) != index:
@@ -60,11 +64,28 @@ class Vocabulary:
             raise UserError(f"{path}: {error}") from None
 
     @classmethod
+    def read_list(cls, path: str | Path, encoding: str = "utf-8") -> "Vocabulary":
+        """For a new model: from a file with a word a line, under any markers that it lacks."""
+        words: dict[str, None] = {}
+        for number, line in read_lines(path, encoding):
+            if len(re.split("[ \t]+", word := line.strip())) > 1:
+                raise UserError(
+                    f"{path}, line {number} holds more than one word. "
+                    "Give a word a line, with no counts, ids or pronunciations."
+                )
+            if word:
+                words[FIELD_MARKERS.get(word, word)] = None
+        if words.keys() <= set(MARKERS):
+            raise UserError(f"{path} holds no words.")
+        return cls([*(marker for marker in MARKERS if marker not in words), *words])
+
+    @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Vocabulary":
-        return cls(stored["words"])
+        return cls(stored["words"], stored.get("unknown_words"))
 
     def to_json(self) -> dict[str, Any]:
-        return {"words": list(self.words)}
+        counted = {} if self.unknown_words is None else {"unknown_words": self.unknown_words}
+        return {"words": list(self.words), **counted}
 
     def encode(self, words: Iterable[str]) -> list[int]:
         """The ids of these words, with no markers added."""

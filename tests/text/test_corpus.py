@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 from rnnlab.errors import UserError
 from rnnlab.text import corpus as corpus_module
+from rnnlab.text import token_cache
 from rnnlab.text.corpus import Sentences, read_corpus
 from rnnlab.text.tokenizers import MAX_SENTENCE_TOKENS, Tokenizer
 from rnnlab.text.vocabulary import END, START, UNKNOWN
@@ -168,3 +170,56 @@ def test_a_damaged_or_unwritable_cache_is_no_error(save, cache, monkeypatch):
         assert read_corpus([path], AS_IS).digest == digest
     monkeypatch.setenv("LSTM_THEANO_CACHE", str(path / "under a file"))
     assert read_corpus([path], AS_IS).digest == digest
+
+
+def test_the_cache_drops_what_was_used_longest_ago(save, cache, monkeypatch):
+    def entry_of(text):
+        before = set(cache.glob("*"))
+        read_corpus([save(text)], AS_IS)
+        return set(cache.glob("*")) - before
+
+    (first,), (second,) = entry_of("a b"), entry_of("c d")
+    (other := cache / "notes.txt").write_text("not the cache's own")
+    for age, path in enumerate([other, first, second]):
+        os.utime(path, (age, age))
+    monkeypatch.setattr(token_cache, "MOST_BYTES", 2.5 * first.stat().st_size)
+    assert not entry_of("a b")
+    (third,) = entry_of("e f")
+    assert set(cache.iterdir()) == {other, first, third}
+    monkeypatch.setattr(token_cache, "MOST_BYTES", 10)
+    assert not entry_of("g h") and first.exists()
+
+
+def test_every_run_says_what_links_cost(save, caplog):
+    caplog.set_level("INFO")
+    path = save("Read http://example.org now. Or not.\nTry www.example.org today.")
+    for _ in range(2):
+        assert len(read_corpus([path], Tokenizer(blog_rules=False))) == 1
+    assert caplog.text.count("left out 2 sentences with a link; --keep-links") == 2
+
+
+def test_a_folder_stands_for_its_files_and_gets_one_notice(save, tmp_path, caplog):
+    for folder in ("all/b", "all/.git", "none"):
+        (tmp_path / folder).mkdir(parents=True)
+    save("body\nfirst\n", "all/a.csv")
+    save("hidden", "all/.git/config")
+    save('{"a":1}', "all/b/2")
+    save('{"a":2}', "all/c")
+    assert spelled(read_corpus([tmp_path / "all"], AS_IS)) == ["first", '{"a":1}', '{"a":2}']
+    assert caplog.text.count("--format jsonl") == 1
+    with pytest.raises(UserError, match="holds no files"):
+        read_corpus([tmp_path / "none"], AS_IS)
+
+
+def test_blank_lines_can_count_but_are_never_all_that_is_held_out(save):
+    tokenizer = replace(AS_IS, markers=True, blank_lines=True)
+    corpus = read_corpus([save(" \n a <unk> \n\nb\n \n")], tokenizer)
+    assert spelled(corpus) == ["", f"a {UNKNOWN}", "", "b", ""]
+    assert corpus.documents.tolist() == [0, 0, 1, 1, 1]
+    assert corpus.unknown_words(corpus.vocabulary(5)) == 1
+    assert len(read_corpus([save("body\na\n\nb\n", "a.csv")], tokenizer)) == 2
+
+
+def test_tokenized_text_under_nltk_gets_a_notice(save, caplog):
+    read_corpus([save("the <unk> sat on a <unk> mat")], Tokenizer())
+    assert "--tokenizer whitespace" in caplog.text

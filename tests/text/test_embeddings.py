@@ -24,6 +24,7 @@ BINARY_ROWS = [word.encode() + b" " + np.array(v, "<f4").tobytes() for word, v i
 FILES = {
     "glove.txt": GLOVE + b". . . 1 1 1\n",
     "windows.txt": b"\xef\xbb\xbf" + (HEADER + GLOVE).replace(b"\n", b" \r\n") + b"\r\n",
+    "cut-word.vec": b"8 3\n" + "你好".encode()[:-1] + b" 1 1 1\n" + GLOVE,
     "tabs.tsv": GLOVE.replace(b" ", b"\t"),
     "word2vec.vec": HEADER + GLOVE,
     "text-despite-its-name.bin": HEADER + GLOVE,
@@ -54,6 +55,7 @@ def test_every_format_gives_the_same_vectors(tmp_path, name):
         (b"1 2\nthe " + np.array([1, np.inf], "<f4").tobytes(), "vector 1: .* not finite"),
         (HEADER + b"".join(BINARY_ROWS)[:-2], "cut short or damaged at vector 7 of 7"),
         (b"some ordinary prose\n", "line 1 is not a word and its numbers"),
+        (b"1 0\nthe \n", "line 2 is not a word and its numbers"),
         (b"", "holds no vectors"),
         (b"other 1 2\n", "none of the vocabulary's words"),
         ("你好 1 2\n".encode("gbk"), "--encoding"),

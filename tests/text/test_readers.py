@@ -137,7 +137,7 @@ def test_half_an_emoji_in_json_becomes_printable(save):
         ("a.csv", "id,body\n1,fine\n2,one, two\n", "line 3 has 3 cells"),
         ("a.csv", "id,body\n1,broken\nline\n", "line 3 has only 1"),
         ("a.jsonl", '{"body": "a"}\n{"body": "b', "line 2 is not JSON"),
-        ("a.json", '[{"body": "a"}]', "line 1 holds a list"),
+        ("a.jsonl", '[{"body": "a"}]', "line 1 holds a list.*--format json"),
         ("a.txt", "fine\nnul\0\n", "line 2 holds NUL"),
     ],
 )

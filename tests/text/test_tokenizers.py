@@ -1,13 +1,20 @@
 import subprocess
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rnnlab.errors import UserError
-from rnnlab.text import tokenizers
+from rnnlab.text import english, tokenizers
 from rnnlab.text.tokenizers import MAX_SENTENCE_TOKENS, TOKENIZERS, Tokenizer
+from rnnlab.text.vocabulary import UNKNOWN
+
+TODAY = Tokenizer(blog_rules=False)
+MARKED = Tokenizer("whitespace", False, False, False, markers=True)
+LAID_OUT = Tokenizer("char", clean=False, lowercase=False, blog_rules=False, layout=True)
 
 
 def test_sentences_are_lower_cased_and_links_dropped():
@@ -88,7 +95,9 @@ def test_a_long_text_splits_as_it_would_whole():
     text = " ".join(
         f'item {n} is "new." is it (really) {n}.5? j. doe said so...' for n in range(300)
     )
-    assert Tokenizer()._split(text) == tokenizers._punkt().tokenize(text)
+    for abbreviations in (True, False):
+        pieces = english.split_sentences(text, abbreviations=abbreviations)
+        assert list(map(str.strip, pieces)) == english.punkt(abbreviations).tokenize(text)
 
 
 @pytest.mark.parametrize("name", ["nltk", "whitespace"])
@@ -107,7 +116,7 @@ def test_a_sentence_over_the_limit_is_refused(name, unit):
 
 def test_an_unknown_name_lists_the_known():
     with pytest.raises(UserError, match="nltk, whitespace, chinese, char"):
-        Tokenizer("bpe")
+        Tokenizer("moses")
 
 
 def test_importing_and_joining_load_no_slow_library():
@@ -116,6 +125,82 @@ import sys
 from rnnlab.text import corpus, download, embeddings, tokenizers
 for name in tokenizers.TOKENIZERS:
     tokenizers.Tokenizer(name).join(["do", "n't"])
-assert not {"nltk", "jieba", "pooch", "theano"} & set(sys.modules)
+assert not {"nltk", "jieba", "pooch", "sentencepiece", "theano"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)
+
+
+@pytest.mark.parametrize("lowercase", [True, False])
+def test_abbreviations_end_no_sentence_but_under_the_blogs_rules(lowercase):
+    text = "Mrs. Orr left the U.K. at 9 p.m. on Friday. Bring tools, e.g. Saws. It was 1999. No."
+    tokenizer = replace(TODAY, lowercase=lowercase)
+    assert [tokenizer.join(s).lower() for s in tokenizer.sentences(text)] == [
+        "mrs. orr left the u.k. at 9 p.m. on friday.",
+        "bring tools, e.g. saws.",
+        "it was 1999.",
+        "no.",
+    ]
+    assert Tokenizer().sentences(text)[0] == ["mrs", "."]
+
+
+@pytest.mark.parametrize(
+    ("sentence", "is_link"),
+    [
+        ("Apache's httpd speaks HTTP", False),
+        ("awww.that.is sweet", False),
+        ("see [this](https://example.org/x)", True),
+        ("HTTP://EXAMPLE.ORG", True),
+        ("见www.example.org", True),
+    ],
+)
+def test_only_real_links_are_links(sentence, is_link):
+    kept, linked = TODAY.sift(f"Fine. {sentence}")
+    assert (len(kept), linked) == (2 - is_link, is_link)
+    assert len(replace(TODAY, drop_links=False).sentences(f"Fine. {sentence}")) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "tokens"),
+    [("nltk", "go . on ."), ("whitespace", "go. on."), ("char", "g o . ▁ o n .")],
+)
+def test_a_document_is_one_sequence_or_none(name, tokens):
+    tokenizer = replace(TODAY, name=name, documents=True)
+    assert tokenizer.sentences("Go.\nOn.") == [tokenizer.words("Go.\nOn.")] == [tokens.split()]
+    assert tokenizer.sift("Go.\nSee http://example.org") == ([], 1)
+    with pytest.raises(UserError, match="limit"):
+        tokenizer.sentences("Go on.\n" * MAX_SENTENCE_TOKENS)
+
+
+def test_the_fields_markers():
+    assert MARKED.sentences("<s> a <unk> </s> <s> b<s> </s>\n<s> </s>") == [
+        ["a", UNKNOWN],
+        ["b<s>"],
+    ]
+    assert MARKED.words("<s> a </s>") == ["a"]
+    assert MARKED.join(MARKED.words("a <unk> @-@ like 1 @,@ 500 @.@ 5 x@-@")) == (
+        "a <unk>-like 1,500.5 x@-@"
+    )
+
+
+def test_char_keeps_indents_and_a_trailing_space():
+    assert LAID_OUT.sentences("A  b \n\n\tC") == [["A", "▁", "▁", "b"], ["⇥", "C"]]
+    assert LAID_OUT.words("A ") == ["A", "▁"]
+
+
+@given(st.text(st.sampled_from("aB .\n\t▁⏎⇥\\好\u3000")))
+def test_char_gives_back_any_text(text):
+    assert LAID_OUT.join(LAID_OUT.words(text)) == text
+
+
+def test_another_version_of_the_library_gets_a_notice(caplog):
+    Tokenizer(library=tokenizers.installed_library("nltk")).check_library("m.dat")
+    Tokenizer().check_library("m.dat")
+    assert not caplog.text
+    Tokenizer(library="nltk==3.9.1").check_library("m.dat")
+    assert "pip install nltk==3.9.1" in caplog.text
+
+
+def test_nltk_is_pinned_to_the_version_that_these_tokens_are_from():
+    requirements = (Path(__file__).parents[2] / "requirements.txt").read_text().split()
+    assert tokenizers.installed_library("nltk") in requirements
+    assert TODAY.words("'tween us—all") == ["'", "tween", "us", "—", "all"]

@@ -66,3 +66,12 @@ def test_any_counts_keep_the_commonest_and_round_trip(counts, sentences, size):
     assert by_id == sorted(by_id)
     assert vocabulary.decode(vocabulary.encode(kept)) == kept
     assert Vocabulary.from_json(json.loads(json.dumps(vocabulary.to_json()))) == vocabulary
+
+
+def test_a_list_for_a_new_model_gains_the_markers_that_it_lacks(tmp_path):
+    (path := tmp_path / "words.txt").write_text("tide\n<unk>\n\n</s>\n gull \ntide\n")
+    assert Vocabulary.read_list(path).words == [MASK, START, "tide", UNKNOWN, END, "gull"]
+    for content, message in [("tide\ngull 7\n", "line 2 holds more"), ("<s>\n", "no words")]:
+        path.write_text(content)
+        with pytest.raises(UserError, match=message):
+            Vocabulary.read_list(path)

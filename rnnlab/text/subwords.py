@@ -1,0 +1,112 @@
+"""Byte-pair encoding (Sennrich et al. 2016), by sentencepiece. No piece reaches across a space.
+
+A character with no piece of its own is spelt as its UTF-8 bytes, so no text is unknown.
+"""
+
+import base64
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from rnnlab.errors import UserError
+from rnnlab.text.vocabulary import MARKERS
+
+SPACE = "▁"  # a space as a token, or at the start of one: visible in a word list or a raw sample
+WORD = re.compile(r" ?\S{1,1000}|\s")  # sentencepiece learns from nothing longer
+BYTE = re.compile(r"<0x([0-9A-F]{2})>")
+SMALLEST_VOCABULARY = len(MARKERS) + 256 + 10
+
+
+def split_words(text: str) -> Iterator[str]:
+    """Each word with the space before it, which the first gets too, and any other blank alone."""
+    return (word[0] for word in WORD.finditer(" " + text if text else ""))
+
+
+def fit(counts: Mapping[str, int], vocabulary_size: int) -> str:
+    """The model, in base64, that has at most this many pieces and markers for these words."""
+    if vocabulary_size < SMALLEST_VOCABULARY:
+        raise UserError(
+            "--tokenizer bpe has a piece for each of the 256 bytes. "
+            f"Use a --vocabulary-size of {SMALLEST_VOCABULARY} or more."
+        )
+    pieces = vocabulary_size - len(MARKERS)
+    model = io.BytesIO()
+    _sentencepiece().SentencePieceTrainer.train(
+        sentence_iterator=_rows(counts, most_characters=pieces - 256 - 1),
+        input_format="tsv",
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=pieces + 1,  # its own <unk>, which we leave out
+        hard_vocab_limit=False,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        add_dummy_prefix=False,
+        remove_extra_whitespaces=False,
+        bos_id=-1,
+        eos_id=-1,
+        num_threads=1,
+        minloglevel=2,
+    )
+    return base64.b64encode(model.getvalue()).decode()
+
+
+def _rows(counts: Mapping[str, int], most_characters: int) -> Iterator[str]:
+    """Each word, a tab and its count, less the characters for which the vocabulary has no room."""
+    characters: Counter[str] = Counter()
+    for word, count in counts.items():
+        for character in word:
+            characters[character] += count
+    usable = [c for c, _ in characters.most_common() if c.isprintable() and c not in (SPACE, " ")]
+    alphabet = {" ", *usable[:most_characters]}
+    yield " \t1"  # so that even a text with nothing else to learn has a model
+    for word, count in counts.items():
+        for part in "".join(c if c in alphabet else "\n" for c in word).split("\n"):
+            if part:
+                yield f"{part}\t{count}"
+
+
+def all_pieces(model: str) -> list[str]:
+    processor = _load(model)
+    ids = range(processor.get_piece_size())
+    return [processor.id_to_piece(n) for n in ids if not processor.is_unknown(n)]
+
+
+def split_pieces(model: str, word: str) -> list[str]:
+    processor = _load(model)
+    first, *others = word.encode(errors="replace").decode().split(SPACE)
+    pieces = processor.encode(first, out_type=str)
+    for part in others:  # sentencepiece would take the user's own ▁ for a space
+        pieces += [f"<0x{byte:02X}>" for byte in SPACE.encode()]
+        pieces += processor.encode(part, out_type=str)
+    return pieces
+
+
+def join_pieces(pieces: Iterable[str]) -> str:
+    spelt = bytearray()
+    for piece in pieces:
+        byte = BYTE.fullmatch(piece)
+        spelt += bytes.fromhex(byte[1]) if byte else piece.replace(SPACE, " ").encode()
+    return spelt.decode(errors="replace").removeprefix(" ")
+
+
+@lru_cache(8)
+def _load(model: str) -> Any:
+    library = _sentencepiece()
+    try:
+        return library.SentencePieceProcessor(model_proto=base64.b64decode(model))
+    except (RuntimeError, ValueError, TypeError):
+        raise UserError("The checkpoint's bpe model is damaged. Copy the file again.") from None
+
+
+def _sentencepiece() -> Any:
+    try:
+        import sentencepiece
+    except ImportError:
+        raise UserError(
+            "The bpe tokenizer needs sentencepiece. Install the [bpe] extra: "
+            "pip install '.[bpe]' in the project's folder, or pip install sentencepiece."
+        ) from None
+    return sentencepiece

@@ -1,0 +1,89 @@
+"""Tokenized text, kept between runs. Any trouble with it costs only the time to tokenize again."""
+
+import json
+import logging
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+from rnnlab.text.sentences import Sentences
+from rnnlab.text.tokenizers import Tokenizer
+
+log = logging.getLogger(__name__)
+
+MOST_BYTES = 2**30
+CODE = ("corpus.py", "english.py", "subwords.py", "tokenizers.py", "vocabulary.py")
+
+Entry = tuple[list[str], Sentences, np.ndarray, int]  # types, tokens, documents, linked
+
+
+def recipe(tokenizer: Tokenizer) -> bytes:
+    """All that decides the tokens of a text: our code, the options and the library's version."""
+    code = b"".join(Path(__file__).with_name(name).read_bytes() for name in CODE)
+    return code + repr(tokenizer).encode()
+
+
+def load(key: str) -> Entry | None:
+    path = _path(key)
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+            if stored.zip.testzip():  # NumPy reads only as far as an array's header says
+                return None
+            tokens = Sentences(stored["ids"], stored["offsets"])
+            types = json.loads(stored["types"].tobytes())
+            entry = types, tokens, stored["documents"], int(stored["linked"])
+    except Exception:  # missing, or damaged in any of many ways: tokenizing again mends them all
+        return None
+    with suppress(OSError):
+        path.touch()
+    return entry
+
+
+def save(key: str, entry: Entry) -> None:
+    types, tokens, documents, linked = entry
+    arrays = {
+        "types": np.frombuffer(json.dumps(types).encode(), np.uint8),
+        "ids": tokens.ids,
+        "offsets": tokens.offsets,
+        "documents": documents,
+        "linked": np.array(linked),
+    }
+    if sum(array.nbytes for array in arrays.values()) > MOST_BYTES:
+        log.info("The tokens were not cached: they are over the cache's limit.")
+        return
+    path = _path(key)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        handle, draft = tempfile.mkstemp(".part", "tokens-", path.parent)
+        try:
+            with os.fdopen(handle, "wb") as file:
+                np.savez(file, **arrays)
+            Path(draft).replace(path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        _drop_stalest(path.parent)
+    except OSError as error:
+        log.info("The tokens were not cached (%s). LSTM_THEANO_CACHE names another folder.", error)
+
+
+def _path(key: str) -> Path:
+    folder = os.environ.get("LSTM_THEANO_CACHE") or platformdirs.user_cache_dir("lstm-theano")
+    return Path(folder, f"tokens-{key[:32]}.npz")
+
+
+def _drop_stalest(folder: Path) -> None:
+    """Keep what was used last, up to the limit. A killed run's draft goes in its turn."""
+    entries = []
+    for path in [*folder.glob(f"tokens-{'[0-9a-f]' * 32}.npz"), *folder.glob("tokens-*.part")]:
+        with suppress(FileNotFoundError):  # another run may be at the same work
+            status = path.stat()
+            entries.append((status.st_mtime_ns, status.st_size, path))
+    total = 0
+    for _, size, path in sorted(entries, reverse=True):
+        total += size
+        if total > MOST_BYTES:
+            path.unlink(missing_ok=True)
