@@ -81,7 +81,10 @@ def read_pairs(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[int,
                 f"{path}, line {number} is not a source, one tab and a target. "
                 "If the targets are in a file of their own, name it with --target."
             )
-        if position or [cell.lower() for cell in cells[:2]] not in PAIR_HEADERS:
+        names = None if position else [cell.lower() for cell in cells[:2]]
+        if names and names[::-1] in PAIR_HEADERS:
+            log.warning("%s starts with %r, but its first column is the source.", path, cells[0])
+        if names not in PAIR_HEADERS:
             yield number, cells[0], cells[1]
 
 

@@ -49,7 +49,7 @@ def test_well_formed_tags_score_as_in_seqeval(scheme):
     true, guessed = sentences[:200], sentences[200:]
     if scheme != "BILOU":  # which seqeval knows only in its strict mode
         assert_equal_to_seqeval(true, guessed)
-    if scheme not in ("IOB1", "IOE1"):  # whose strict mode misses some well-formed entities
+    if scheme != "IOE1":  # in which its strict mode misses an E at the start
         strict = {"mode": "strict", "scheme": getattr(seqeval_schemes, scheme)}
         assert_equal_to_seqeval(true, guessed, **strict)
 

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 from rnnlab.errors import UserError
 from rnnlab.text import blocks, files, json_records
-from rnnlab.text.annotated import read_aligned, read_conll
+from rnnlab.text.annotated import read_aligned, read_conll, read_pairs
 from rnnlab.text.readers import read_documents
 
 TEXTS = ["Rain again.", 'A "dry" day, at last.', "下雪了"]
@@ -219,6 +219,11 @@ def test_aligned_files_stay_aligned(caplog):
     assert "Line 4 is blank in only one" in caplog.text
     with pytest.raises(UserError, match="fr has 5 lines and f has 2"):
         list(read_aligned(source, file("one\rtwo\r")))
+
+
+def test_a_header_that_puts_the_target_first_gets_a_notice(caplog):
+    assert list(read_pairs(file("Answer\tQuestion\nyes\tnow?\n")))[-1] == (2, "yes", "now?")
+    assert "first column is the source" in caplog.text
 
 
 def test_any_hash_line_of_conll_u_is_a_comment():
