@@ -1,7 +1,7 @@
 # Each target first makes .venv, if it is not there. Pass flags as ARGS="...".
 BIN := .venv/bin
 
-.PHONY: train test reproduce
+.PHONY: train test test-builds reproduce
 
 train: .venv/.installed
 	$(BIN)/python train.py $(ARGS)
@@ -11,6 +11,10 @@ test: .venv/.installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 $(ARGS)
+
+# The kernels at other vector widths, and under AddressSanitizer.
+test-builds: .venv/.installed-test
+	$(BIN)/pytest -m builds $(ARGS)
 
 # DATA=FILE takes the place of the blog's comments.
 reproduce: .venv/.installed

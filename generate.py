@@ -8,7 +8,7 @@ generate.py M.dat --prompt "i love" --next 5
 import logging
 
 from rnnlab import backend, cli
-from rnnlab.training.settings import amount, beam_width, count, number, seed_number, whole
+from rnnlab.flags import amount, beam_width, count, number, seed_number, whole
 
 log = logging.getLogger("rnnlab")
 
@@ -48,6 +48,7 @@ def make_parser() -> cli.Parser:
         help="another gives other sentences (default: 0)",
     )
     add("--raw", action="store_true", help="tokens as the blog prints them: markers and unknowns")
+    cli.add_cell_flag(parser)
     cli.add_vocabulary_flags(parser)
     return parser
 
@@ -57,12 +58,12 @@ def main(argv: list[str] | None = None) -> None:
     args = make_parser().parse_args(argv)
     backend.start("cpu", compiler=False)
     import utils
-    from rnnlab.training.language_files import default_model
+    from rnnlab.store.language import default_model
 
     if args.model is None:
         args.model = default_model()
         log.info("Using %s", args.model)
-    model = utils.load(args.model, args.vocabulary, encoding=args.encoding)
+    model = utils.load(args.model, args.vocabulary, encoding=args.encoding, cell=args.cell)
 
     if args.next:
         for word, probability in model.next_words(args.prompt, args.next):

@@ -1,11 +1,8 @@
 """The tutorial's two-layer GRU language model, and the GRU with one gate."""
 
-from rnnlab import kernels
+from lstm_theano import RecurrentModel
 from rnnlab.backend import Tensor
 from rnnlab.graph.cell import Cell, Math
-from rnnlab.graph.dropout import Dropout
-from rnnlab.graph.language_model import LanguageModel
-from rnnlab.graph.words import Softmax, embed
 
 
 class GRUCell(Cell):
@@ -17,7 +14,7 @@ class GRUCell(Cell):
     s′ = (1 − z)·h + z·s
     """
 
-    name, gates, fused = "gru", 3, kernels.gru_sequence
+    name, gates = "gru", 3
 
     def step(self, math: Math, Ux: Tensor, s: Tensor, W: Tensor) -> list[Tensor]:
         Ux_z, Ux_r, Ux_h = math.split(Ux, 3)  # each (B, H)
@@ -31,7 +28,7 @@ class GRUCell(Cell):
 class SimpleGRUCell(Cell):
     """The GRU with no reset gate. Some texts call our 1 − z the update gate."""
 
-    name, gates, fused = "simple-gru", 2, kernels.simple_gru_sequence
+    name, gates = "simple-gru", 2
 
     def step(self, math: Math, Ux: Tensor, s: Tensor, W: Tensor) -> list[Tensor]:
         a = math.split(Ux + math.dot(s, W), 2)  # each (B, H)
@@ -40,18 +37,9 @@ class SimpleGRUCell(Cell):
         return [(1 - z) * h + z * s]
 
 
-class GRUTheano(LanguageModel):
-    """Embedding, two GRU layers, softmax. The base class gives predict, bptt, sgd_step, ..."""
-
+class GRUTheano(RecurrentModel):
     cell_type: type[Cell] = GRUCell
     default_layers = 2
-
-    def build(
-        self, x: Tensor, mask: Tensor, start: Tensor | None, dropout: Dropout
-    ) -> tuple[Softmax, Tensor]:
-        words = dropout(embed(self.E, x))  # (T, B, D) from ids (T, B)
-        states, final = self.stack(words, mask, start, dropout)  # (T, B, H): scan over `step`
-        return self.softmax(dropout(states)), final  # softmax(V·s + c), (T, B, N)
 
 
 class SimpleGRUTheano(GRUTheano):

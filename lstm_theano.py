@@ -1,11 +1,24 @@
-"""The blog's LSTM language model, and the LSTM with peepholes."""
+"""The blog's LSTM language model, from its equations to its training step.
 
-from rnnlab import kernels
-from rnnlab.backend import Tensor
-from rnnlab.graph.cell import Cell, Math
-from rnnlab.graph.dropout import Dropout
+This is the code that runs: change a line, and training, scoring and sampling all follow it. The
+back end's `fuse` only finds the parts of this graph that it can turn into kernels.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rnnlab.backend import T, Tensor, theano
+from rnnlab.graph.cell import Cell, Math, Weights
+from rnnlab.graph.dropout import NO_DROPOUT, Dropout
 from rnnlab.graph.language_model import LanguageModel
-from rnnlab.graph.words import Softmax, embed
+from rnnlab.graph.network import FUNCTION_OPTIONS, Network
+from rnnlab.graph.parameters import Parameters, Updates
+from rnnlab.kernels.backends import choose_backend
+from rnnlab.text.batches import Batch
 
 
 class LSTMCell(Cell):
@@ -19,7 +32,13 @@ class LSTMCell(Cell):
         s′      = o·tanh(cell′)
     """
 
-    name, gates, states, fused = "lstm", 4, ("s", "cell"), kernels.lstm_sequence
+    name, gates, states = "lstm", 4, ("s", "cell")
+    forget_bias: float = 0.0
+
+    def biases(self, H: int) -> np.ndarray:
+        b = super().biases(H)
+        b[1:2] = self.forget_bias
+        return b
 
     def step(self, math: Math, Ux: Tensor, s: Tensor, cell: Tensor, W: Tensor) -> list[Tensor]:
         a = math.split(Ux + math.dot(s, W), 4)  # each (B, H)
@@ -29,14 +48,178 @@ class LSTMCell(Cell):
         return [o * math.tanh(cell_next), cell_next]
 
 
-class PeepholeCell(Cell):
+class Layers:
+    """A cell run along the sentences, in layers that each read the one below."""
+
+    def __init__(
+        self, parameters: Parameters, cell: Cell, D: int, H: int, depth: int, prefix: str = ""
+    ) -> None:
+        self.cell, self.H, self.depth = cell, H, depth
+
+        def uniform(width: int, count: int) -> list[np.ndarray]:
+            return list(parameters.rng.uniform(-(H**-0.5), H**-0.5, (count, cell.gates, H, width)))
+
+        alike = depth if D == H else 1  # the layers whose input is D wide
+        self.U = parameters.stack(prefix + "U", uniform(D, alike))  # each (G, H, D)
+        self.W = parameters.stack(prefix + "W", uniform(H, depth))  # each (G, H, H)
+        self.b = parameters.stack(prefix + "b", [cell.biases(H)] * depth)  # each (G, H)
+        self.U += parameters.stack(prefix + "U_upper", uniform(H, depth - alike))
+        own = [cell.parameters(H, parameters.rng) for _ in range(depth)]
+        self.own = {
+            name: parameters.stack(prefix + name, [o[name] for o in own]) for name in own[0]
+        }
+
+    def state_shape(self, batch: Tensor) -> tuple[int, int, Tensor, int]:
+        return self.depth, len(self.cell.states), batch, self.H
+
+    def __call__(
+        self, x: Tensor, mask: Tensor, start: Tensor | None = None, dropout: Dropout = NO_DROPOUT
+    ) -> tuple[Tensor, Tensor]:
+        """From x (T, B, D): the top outputs (T, B, H), and the final states (layers, S, B, H)."""
+        zero = T.unbroadcast(T.zeros((mask.shape[1], self.H), x.dtype), 1)
+        finals = []
+        for n in range(self.depth):
+            first = [zero if start is None else start[n, k] for k in range(len(self.cell.states))]
+            traces = self.scan(n, dropout(x) if n else x, mask, first)
+            x = traces[0]
+            finals.append(T.stack([trace[-1] for trace in traces]))
+        return x, T.unbroadcast(T.stack(finals), 0, 1)
+
+    def scan(self, n: int, x: Tensor, mask: Tensor, first: list[Tensor]) -> list[Tensor]:
+        """Each state of layer n at every time, (T, B, H). Where mask is 0, they pass unchanged."""
+        U, W = (M.reshape((-1, M.shape[2])).T for M in (self.U[n], self.W[n]))  # (·, G·H)
+        Ux = T.dot(x, U) + self.b[n].flatten()  # (T, B, G·H): all the gates and times at once
+
+        def step(Ux_t: Tensor, is_word: Tensor, *rest: Tensor) -> list[Tensor]:
+            states, (W, *others) = rest[: len(first)], rest[len(first) :]
+            named = dict(zip(self.own, others, strict=True))
+            following = self.cell.step(Math(), Ux_t, *states, W, **named)
+            return [T.switch(is_word, *pair) for pair in zip(following, states, strict=True)]
+
+        traces, _ = theano.scan(
+            step,
+            sequences=[Ux, mask[:, :, None]],
+            outputs_info=first,
+            non_sequences=[W, *(layers[n] for layers in self.own.values())],
+            strict=True,
+            name=type(self.cell).__name__,
+        )
+        return traces if len(first) > 1 else [traces]
+
+
+@dataclass
+class Softmax:
+    """The output layer: p = softmax(V·s + c) at every position."""
+
+    states: Tensor  # (T, B, H)
+    V: Tensor  # (N, H)
+    c: Tensor  # (N)
+
+    def logits(self) -> Tensor:
+        return T.dot(self.states, self.V.T) + self.c  # (T, B, N)
+
+    def losses(self, y: Tensor, mask: Tensor) -> Tensor:
+        """−log p[y] in nats, (T, B). Softmax and log are one op, whose gradient is stable."""
+        logits = self.logits().reshape((y.size, -1))
+        losses, _ = T.nnet.crossentropy_softmax_1hot(logits, y.flatten())
+        return losses.reshape(y.shape) * mask
+
+    def cost(self, y: Tensor, mask: Tensor) -> Tensor:
+        return self.losses(y, mask).sum()
+
+
+def rmsprop(
+    parameters: Parameters, gradients: list[Tensor], rate: Tensor, decay: Tensor
+) -> Updates:
+    """m ← decay·m + (1 − decay)·g²;  θ ← θ − rate·g / √(m + ε)  (Tieleman and Hinton 2012)"""
+    updates: Updates = []
+    for (name, theta), g in zip(parameters.items(), gradients, strict=True):
+        m = parameters.caches["m" + name]
+        m_next = decay * m + (1 - decay) * g**2
+        updates += [(theta, theta - rate * g / T.sqrt(m_next + 1e-6)), (m, m_next)]
+    return updates
+
+
+@dataclass(eq=False)
+class Optimizer:
+    """A step of training as one Theano function: the cost, its gradients and the updates."""
+
+    model: Network
+    rule: Callable[..., Updates] = rmsprop
+    clip: float = 0.0  # the greatest norm of all the gradients together; 0 for none
+    mean_loss: bool = False  # descend the loss per target, and not the batch's sum
+
+    def differentiate(
+        self, dropout: Dropout, batch: dict[str, Tensor]
+    ) -> tuple[Tensor, list[Tensor], Updates]:
+        cost, descended, carried = self.model.fused_objective(dropout, batch)
+        return cost, T.grad(descended, list(self.model.parameters.values())), carried
+
+    def updates(
+        self, gradients: list[Tensor], targets: Tensor, rate: Tensor, decay: Tensor
+    ) -> Updates:
+        scale = 1 / targets if self.mean_loss else 1
+        if self.clip:
+            norm = scale * T.sqrt(sum(T.sqr(g).sum() for g in gradients))
+            scale = scale * self.clip / T.maximum(norm, self.clip)
+        updates = self.rule(self.model.parameters, [scale * g for g in gradients], rate, decay)
+        return self.model.backend.fuse_updates(updates, gradients)
+
+    def compile(self) -> Any:
+        batch, dropout = self.model.symbols(), Dropout(self.model.config.dropout)
+        rate, decay = T.scalars("rate", "decay")
+        cost, gradients, carried = self.differentiate(dropout, batch)
+        updates = self.updates(gradients, batch["mask"].sum(), rate, decay) + carried
+        inputs = [*batch.values(), dropout.seed, rate, decay]
+        return theano.function(inputs, cost, updates=updates, **FUNCTION_OPTIONS)
+
+    def step(self, batch: Batch, rate: float, decay: float, seed: int = 0) -> float:
+        """Update the weights, and return the batch's loss from before. The seed is for dropout."""
+        return float(self.model.call(self.compile, *self.model.feed(batch), seed, rate, decay))
+
+    def gradients(self, **batch: Tensor) -> list[Tensor]:
+        return self.differentiate(NO_DROPOUT, batch)[1]
+
+
+class RecurrentModel(LanguageModel):
+    """Embedding, layers of `cell_type`, softmax. The base class adds the tutorial's methods."""
+
+    default_backend = staticmethod(choose_backend)
+
+    def add_parameters(self, N: int, D: int, H: int) -> None:
+        self.E = self.parameters.uniform("E", (D, N), N**-0.5)
+        self.stack = Layers(self.parameters, self.cell, D, H, self.config.depth)  # U, W, b
+        if not self.config.tied:
+            self.V = self.parameters.uniform("V", (N, H), H**-0.5)
+        self.c = self.parameters.add("c", np.zeros(N))
+
+    def build(
+        self, x: Tensor, mask: Tensor, start: Tensor | None, dropout: Dropout
+    ) -> tuple[Softmax, Tensor]:
+        words = dropout(self.E.T[x])  # (T, B, D) from ids (T, B)
+        states, final = self.stack(words, mask, start, dropout)  # (T, B, H)
+        V = self.E.T if self.config.tied else self.V
+        return Softmax(dropout(states), V, self.c), final
+
+    @cached_property
+    def optimizer(self) -> Optimizer:
+        return Optimizer(self, rmsprop)
+
+
+class LSTM_Theano(RecurrentModel):
+    cell_type: type[Cell] = LSTMCell
+
+
+class PeepholeCell(LSTMCell):
     """An LSTM whose gates also see the previous cell (after Gers and Schmidhuber 2000):
 
     i, f, o = σ(a₀ + P[0]·cell), σ(a₁ + P[1]·cell), σ(a₂ + P[2]·cell), element by element.
     """
 
-    name, gates, states, fused = "peephole", 4, ("s", "cell"), kernels.peephole_sequence
-    peepholes = 3
+    name = "peephole"
+
+    def parameters(self, H: int, rng: np.random.RandomState) -> Weights:
+        return {"P": np.zeros((3, H))}
 
     def step(
         self, math: Math, Ux: Tensor, s: Tensor, cell: Tensor, W: Tensor, P: Tensor
@@ -48,18 +231,51 @@ class PeepholeCell(Cell):
         return [o * math.tanh(cell_next), cell_next]
 
 
-class LSTM_Theano(LanguageModel):
-    """Embedding, LSTM, softmax. The base class gives predict, bptt, sgd_step and the rest."""
+class LayerNormCell(LSTMCell):
+    """The LSTM with layer normalization (Ba, Kiros and Hinton 2016).
 
-    cell_type: type[Cell] = LSTMCell
+    With LN(z) = (z − mean z) / std z, taken over all of z's units:
 
-    def build(
-        self, x: Tensor, mask: Tensor, start: Tensor | None, dropout: Dropout
-    ) -> tuple[Softmax, Tensor]:
-        words = dropout(embed(self.E, x))  # (T, B, D) from ids (T, B)
-        states, final = self.stack(words, mask, start, dropout)  # (T, B, H): scan over `step`
-        return self.softmax(dropout(states)), final  # softmax(V·s + c), (T, B, N)
+        a  = gain[0]·LN(U·x + b) + gain[1]·LN(W·s) + shift
+        s′ = o·tanh(cell_norm[0]·LN(cell′) + cell_norm[1])
+    """
+
+    name = "layer-norm"
+
+    def biases(self, H: int) -> np.ndarray:
+        return np.zeros((4, H))  # LN would rescale a forget bias here, so it goes into `shift`
+
+    def parameters(self, H: int, rng: np.random.RandomState) -> Weights:
+        return {
+            "gain": np.ones((2, 4 * H)),
+            "shift": super().biases(H).flatten(),
+            "cell_norm": np.stack([np.ones(H), np.zeros(H)]),
+        }
+
+    def step(
+        self,
+        math: Math,
+        Ux: Tensor,
+        s: Tensor,
+        cell: Tensor,
+        W: Tensor,
+        gain: Tensor,
+        shift: Tensor,
+        cell_norm: Tensor,
+    ) -> list[Tensor]:
+        def LN(z: Tensor) -> Tensor:
+            centred = z - math.mean(z)
+            return centred / math.sqrt(math.mean(centred**2) + 1e-5)
+
+        a = math.split(gain[0] * LN(Ux) + gain[1] * LN(math.dot(s, W)) + shift, 4)
+        i, f, o = (self.sigmoid(math, a[k]) for k in range(3))
+        cell_next = f * cell + i * math.tanh(a[3])
+        return [o * math.tanh(cell_norm[0] * LN(cell_next) + cell_norm[1]), cell_next]
 
 
 class PeepholeLSTMTheano(LSTM_Theano):
     cell_type = PeepholeCell
+
+
+class LayerNormLSTMTheano(LSTM_Theano):
+    cell_type = LayerNormCell

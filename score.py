@@ -29,6 +29,7 @@ def make_parser() -> cli.Parser:
     add("--words", action="store_true", help="give each word's share too")
     add("--ids", action="store_true", help="each line starts with an id, as in an n-best list")
     add("--stream", action="store_true", help="carry the state from each line to the next")
+    cli.add_cell_flag(parser)
     cli.add_vocabulary_flags(parser)
     cli.add_device_flags(parser)
     return parser
@@ -77,7 +78,7 @@ def main(argv: list[str] | None = None) -> None:
     import utils
     from rnnlab.decoding.scoring import perplexity
 
-    model = utils.load(args.model, args.vocabulary, encoding=args.encoding)
+    model = utils.load(args.model, args.vocabulary, encoding=args.encoding, cell=args.cell)
     lines, tokens, unknown, logprob = 0, 0, 0, 0.0
     for name, score in scored_lines(model, args):
         print((as_json if args.json else as_text)(name, score, args.words))

@@ -15,15 +15,16 @@ from typing import TYPE_CHECKING, Any
 
 from rnnlab import backend, cli
 from rnnlab.errors import UserError
+from rnnlab.flags import amount, beam_width, number, seed_number
+from rnnlab.store.checkpoint import Checkpoint
 from rnnlab.tasks.recipes import RECIPES
 from rnnlab.text.music import MAX_STEPS, name_step, read_steps
 from rnnlab.text.streaming import lines_as_they_come
-from rnnlab.training.checkpoint import Checkpoint
 from rnnlab.training.launch import launch
 from rnnlab.training.plan import Plan, add_training_flags, given_settings, make_plan
-from rnnlab.training.settings import amount, beam_width, number, seed_number
 
 if TYPE_CHECKING:
+    from rnnlab.graph.backend import Backend
     from rnnlab.training.job import Job
 
 log = logging.getLogger("rnnlab")
@@ -46,6 +47,7 @@ def make_parser() -> cli.Parser:
         for action in (evaluate, run):
             action.add_argument("model", help=f"a .dat file from task.py {name} train")
             action.add_argument("--encoding", default="utf-8", metavar="NAME", help="of the file")
+            cli.add_cell_flag(action)
             if name == "translate":
                 action.add_argument(
                     "--beam", type=beam_width, default=5, metavar="N", help="(default: 5)"
@@ -75,12 +77,11 @@ def add_composing_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def train(args: argparse.Namespace) -> None:
-    def make_job(plan: Plan) -> "Job":
+    def make_job(plan: Plan, chosen: "Backend") -> "Job":
         from rnnlab.tasks.job import task_job  # Theano, now that it has its device
         from rnnlab.tasks.table import TASKS
-        from utils import CELLS
 
-        return task_job(plan, TASKS[args.task], CELLS)
+        return task_job(plan, TASKS[args.task], chosen)
 
     recipe = RECIPES[args.task]
     launch(
@@ -95,9 +96,8 @@ def load(args: argparse.Namespace) -> Any:
     else:
         cli.start_device(args.device, args.threads)
     from rnnlab.tasks.table import TASKS
-    from utils import CELLS
 
-    task: Any = TASKS[args.task].restore(checkpoint, args.model, CELLS)
+    task: Any = TASKS[args.task].restore(checkpoint, args.model, args.cell)
     if "beam" in args:
         task.beam = args.beam
     return task

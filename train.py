@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rnnlab import cli
-from rnnlab.training.checkpoint import LANGUAGE_MODEL
+from rnnlab.store.checkpoint import LANGUAGE_MODEL
 from rnnlab.training.launch import launch
 from rnnlab.training.plan import Plan, add_training_flags, given_settings, make_plan
 from rnnlab.training.presets import PRESETS, from_environment, language_settings
 from rnnlab.training.settings import TASK_ONLY, Settings
 
 if TYPE_CHECKING:
+    from rnnlab.graph.backend import Backend
     from rnnlab.training.job import Job
 
 
@@ -38,11 +39,10 @@ def plan_run(args: argparse.Namespace) -> Plan:
     return make_plan(args, given, LANGUAGE_MODEL, language_settings)
 
 
-def make_job(plan: Plan) -> "Job":
+def make_job(plan: Plan, backend: "Backend") -> "Job":
     from rnnlab.training.language import language_job  # Theano, now that it has its device
-    from utils import MODELS
 
-    return language_job(plan, MODELS)
+    return language_job(plan, backend)
 
 
 @cli.command()

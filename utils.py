@@ -5,49 +5,45 @@ from pathlib import Path
 
 import numpy as np
 
-from gru_theano import GRUTheano, SimpleGRUTheano
-from lstm_theano import LSTM_Theano, PeepholeLSTMTheano
-from rnn_theano import RNNTheano
+from gru_theano import GRUTheano as GRUTheano
+from lstm_theano import LSTM_Theano as LSTM_Theano
 from rnnlab.decoding.sampling import Rules, Sampler, sample
 from rnnlab.decoding.text_model import TextModel
-from rnnlab.errors import UserError
 from rnnlab.graph.gradient_check import gradient_errors
-from rnnlab.graph.language_model import Ids, LanguageModel, NumericModel
+from rnnlab.graph.language_model import Ids, LanguageModel
+from rnnlab.store import language as files
+from rnnlab.store.cells import MODELS as MODELS
+from rnnlab.store.cells import CellChoice
 from rnnlab.text.batches import group_by_length
 from rnnlab.text.corpus import read_corpus
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import END, MASK, START, UNKNOWN, Vocabulary
-from rnnlab.training import language_files as files
-from rnnlab.training.checkpoint import LANGUAGE_MODEL, Checkpoint
 
 SENTENCE_START_TOKEN, SENTENCE_END_TOKEN, UNKNOWN_TOKEN = START, END, UNKNOWN
 
-MODELS: files.Models = {
-    model.cell_type.name: model
-    for model in (LSTM_Theano, GRUTheano, RNNTheano, PeepholeLSTMTheano, SimpleGRUTheano)
-}
-CELLS = {name: model.cell_type for name, model in MODELS.items()}
-
 
 def load(
-    path: str | Path | None = None, vocabulary: str | Path | None = None, *, encoding: str = "utf-8"
+    path: str | Path | None = None,
+    vocabulary: str | Path | None = None,
+    *,
+    encoding: str = "utf-8",
+    cell: CellChoice | None = None,
 ) -> TextModel:
     """A saved model that can generate, score and list next words: by default, generate.py's.
 
     `vocabulary` names a file with a word a line, for a model file that holds only weights.
+    `cell` is needed for a cell of your own: its class, or "FILE.py:CLASS".
     """
     path = files.default_model() if path is None else path
     checkpoint = files.read_checkpoint(path)
-    network = files.restore_network(checkpoint, path, MODELS, caches=False)
+    network = files.restore_network(checkpoint, path, cell, caches=False)
     words = None if vocabulary is None else Vocabulary.read(vocabulary, encoding)
     return files.restore_text_model(checkpoint, path, network, words)
 
 
 def save(model: TextModel, path: str | Path) -> None:
     """Save a model to hand on: its weights and words, without what only training needs."""
-    network = model.network
-    text, weights = files.describe_text(model), network.parameters.arrays(caches=False)
-    Checkpoint(LANGUAGE_MODEL, network.cell.name, network.config, text, None, weights).save(path)
+    files.save_network(model.network, path, files.describe_text(model), caches=False)
 
 
 def load_data(
@@ -94,23 +90,14 @@ def train_with_sgd(
 
 def save_model_parameters_theano(model: LanguageModel, outfile: str | Path) -> None:
     """Save the weights and caches under exactly this name. The file has no vocabulary."""
-    Checkpoint(
-        LANGUAGE_MODEL, model.cell.name, model.config, None, None, model.parameters.arrays()
-    ).save(outfile)
+    files.save_network(model, outfile, None, caches=True)
 
 
 def load_model_parameters_theano(
     path: str | Path, modelClass: type[LanguageModel] | None = None
 ) -> LanguageModel:
     """The model in any checkpoint of ours, or in one of the tutorial's own .npz files."""
-    checkpoint = files.read_checkpoint(path)
-    if modelClass and modelClass.cell_type.name != checkpoint.cell:
-        raise UserError(
-            f"{path} holds the cell {checkpoint.cell}, which {modelClass.__name__} does not have."
-        )
-    return files.restore_network(
-        checkpoint, path, {modelClass.cell_type.name: modelClass} if modelClass else MODELS
-    )
+    return files.restore_network(files.read_checkpoint(path), path, modelClass)
 
 
 def generate_sentence(
@@ -159,10 +146,7 @@ def _draw_sentences(
     never = [word_to_index[word] for word in (START, MASK) if word in word_to_index]
     never += range(len(word_to_index), model.word_dim)  # a small corpus may have fewer words than N
     rules = Rules(word_to_index[END], never, min_words, max_length=99)
-    return [
-        [start, *ids]
-        for ids in sample(NumericModel(model), [start], n, rules, Sampler(), _fresh_rng())
-    ]
+    return [[start, *ids] for ids in sample(model, [start], n, rules, Sampler(), _fresh_rng())]
 
 
 def _fresh_rng() -> np.random.Generator:

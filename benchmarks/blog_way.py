@@ -18,7 +18,7 @@ import train
 import utils
 from rnnlab import cli
 from rnnlab.backend import T, Tensor, theano
-from rnnlab.graph.cell import SYMBOLIC
+from rnnlab.graph.cell import Math
 
 GOAL = 4.67
 
@@ -40,7 +40,7 @@ def all_inside_scan(words: int) -> Any:
 
     def step(word: Tensor, s: Tensor, cell: Tensor) -> list[Tensor]:
         a = [U[k].dot(E[:, word]) + W[k].dot(s) + b[k] for k in range(4)]
-        i, f, o = (model.cell.sigmoid(SYMBOLIC, a[k]) for k in range(3))
+        i, f, o = (model.cell.sigmoid(Math(), a[k]) for k in range(3))
         cell = f * cell + i * T.tanh(a[3])
         s = o * T.tanh(cell)
         return [T.nnet.softmax(V.dot(s) + c)[0], s, cell]

@@ -14,12 +14,14 @@ import numpy as np
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
+TORCH_SPEED = ROOT / "benchmarks/torch_speed.py"
+
 Sentences = Sequence[np.ndarray]  # one batch, with the markers
 
 
 @contextmanager
-def torch_timer(
-    python: str,
+def timer(
+    worker: Sequence[object],
     batches: Sequence[Sentences],
     cell: str,
     layers: int,
@@ -28,7 +30,7 @@ def torch_timer(
     device: str,
     threads: int,
 ) -> Iterator[Callable[[], float]]:
-    """Gives a function that has PyTorch train once over the batches, and returns its seconds."""
+    """Gives a function that has the worker train once over the batches, and returns its seconds."""
     from rnnlab.text.batches import pad
 
     arrays = {}
@@ -37,8 +39,7 @@ def torch_timer(
         arrays[f"y{n}"] = pad([s[1:] + 1 for s in batch]) - 1
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder, "batches.npz"), **arrays)
-        script = ROOT / "benchmarks/torch_speed.py"
-        command = [python, *map(str, (script, path, cell, layers, N, H, device, threads))]
+        command = list(map(str, (*worker, path, cell, layers, N, H, device, threads)))
         with subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         ) as child:
@@ -47,7 +48,7 @@ def torch_timer(
                 assert child.stdin and child.stdout
                 print(file=child.stdin, flush=True)
                 if not (seconds := child.stdout.readline()):
-                    raise RuntimeError(f"{python} could not run PyTorch.")
+                    raise RuntimeError(f"{' '.join(command[:2])} failed.")
                 return float(seconds)
 
             yield run

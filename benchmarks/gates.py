@@ -11,10 +11,10 @@ import numpy as np
 from common import new_axes, print_header, print_row
 
 import utils
+from lstm_theano import Optimizer
 from rnnlab import cli
-from rnnlab.graph.descent import Descent
 from rnnlab.graph.language_model import LanguageModel
-from rnnlab.graph.optimizers import Optimizer
+from rnnlab.graph.optimizers import adam
 
 NOUNS = ["cat", "cats", "dog", "dogs", "hen", "hens", "owl", "owls"]  # the odd places are plural
 FILLERS = ["ate", "saw", "near", "with", "and", "then", "slowly", "fish"]
@@ -35,12 +35,11 @@ def sentences(count: int, gap: int, rng: np.random.Generator) -> np.ndarray:
 
 def accuracies(model: LanguageModel, steps: int, rng: np.random.Generator) -> Iterator[float]:
     """At each gap, after `steps` batches with gaps of up to that length."""
-    descent = Descent(model, Optimizer("adam", clip=1.0, mean_loss=True))
-    descent.set_rates(0.005, 0.0)
+    optimizer = Optimizer(model, adam, clip=1.0, mean_loss=True)
     for longest in GAPS:
         for gap in rng.integers(1, longest + 1, steps):
             ids = sentences(BATCH, gap, rng)
-            descent.step(model.batch(list(ids[:, :-1]), list(ids[:, 1:])), 0)
+            optimizer.step(model.batch(list(ids[:, :-1]), list(ids[:, 1:])), rate=0.005, decay=0.0)
         yield accuracy(model, longest, rng)
 
 

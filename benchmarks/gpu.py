@@ -12,7 +12,7 @@ from pathlib import Path
 
 import gpu_checks
 import numpy as np
-from common import ROOT, Sentences, print_header, print_row, torch_timer
+from common import ROOT, TORCH_SPEED, Sentences, print_header, print_row, timer
 
 from rnnlab import backend, cli
 from rnnlab.errors import UserError
@@ -29,10 +29,10 @@ def check_cells() -> bool:
     print_header("cell", "losses", "gradients", "weights", "ops on the host", "result")
     expected, passed = gpu_checks.cpu_results(list(gpu_checks.CELLS)), True
     for name, case in gpu_checks.CELLS.items():
-        descent, batches = case.make()
-        found = gpu_checks.results(descent, batches)
+        optimizer, batches = case.make()
+        found = gpu_checks.results(optimizer, batches)
         errors = gpu_checks.differences(found, expected[name]).values()
-        on_host = gpu_checks.host_work(descent.compile())
+        on_host = gpu_checks.host_work(optimizer.model.prepared(optimizer.compile))
         good = all(error < gpu_checks.TOLERANCE for error in errors) and not on_host
         print_row(name, *(f"{e:.1e}" for e in errors), len(on_host), "ok" if good else "FAILED")
         passed &= good
@@ -86,7 +86,7 @@ def compare_speed(N: int, H: int, batch_size: int, torch_python: str | None, dev
     speed, beside = tokens / median_seconds(ours), ["", ""]
     if torch_python:
         card = f"cuda:{device.removeprefix('cuda') or 0}"
-        with torch_timer(torch_python, batches, "lstm", 1, N, H, card, 1) as theirs:
+        with timer([torch_python, TORCH_SPEED], batches, "lstm", 1, N, H, card, 1) as theirs:
             torch_speed = tokens / median_seconds(theirs)
         beside = [f"{torch_speed:,.0f}", f"{speed / torch_speed:.2f}"]
     print_row(N, H, batch_size, f"{speed:,.0f}", *beside)

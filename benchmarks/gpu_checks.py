@@ -15,15 +15,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from common import Sentences
 
-from rnnlab import backend
+from rnnlab import backend, flags
 from rnnlab.text.batches import Batch
 from rnnlab.training.settings import Settings
 
 if TYPE_CHECKING:
-    from rnnlab.graph.descent import Descent
+    from lstm_theano import Optimizer
     from rnnlab.graph.network import Network
 
 N, H, STEPS, TOLERANCE = 50, 12, 20, 1e-4
+RATE, DECAY = 0.002, 0.9
 
 Results = dict[str, np.ndarray]
 
@@ -37,9 +38,9 @@ class Case:
     optimizer: dict[str, Any] = field(default_factory=dict)
     task: str | None = None
 
-    def make(self) -> tuple["Descent", list[Batch]]:
-        from rnnlab.graph.descent import Descent
-        from rnnlab.graph.optimizers import Optimizer
+    def make(self) -> tuple["Optimizer", list[Batch]]:
+        from lstm_theano import Optimizer
+        from rnnlab.training.loop import RULES
 
         rng = np.random.default_rng(0)
         groups: list[Sentences] = [
@@ -52,26 +53,28 @@ class Case:
         network.parameters.assign(
             {name: rng.uniform(-bounds[name], bounds[name], a.shape) for name, a in weights.items()}
         )
-        descent = Descent(network, Optimizer(**self.optimizer))
-        descent.set_rates(0.002, 0.9)
-        return descent, batches
+        options = dict(self.optimizer)
+        return Optimizer(network, RULES[options.pop("rule", "rmsprop")], **options), batches
 
     def language_model(self, groups: list[Sentences]) -> tuple["Network", list[Batch]]:
-        import utils
+        from rnnlab.store.cells import model_class
 
-        model = utils.MODELS[self.cell](N, H, **self.model)
+        model = model_class(self.cell)(N, H, **self.model)
         return model, [model.batch([s[:-1] for s in g], [s[1:] for s in g]) for g in groups]
 
     def task_network(self, groups: list[Sentences]) -> tuple["Network", list[Batch]]:
-        import utils
-        from rnnlab.tasks.layers import Shape
+        from rnnlab.config import ModelConfig
+        from rnnlab.graph.network import Blueprint
+        from rnnlab.kernels.backends import choose_backend
+        from rnnlab.store.cells import model_class
         from rnnlab.tasks.table import TASKS
 
         assert self.task
         kind = TASKS[self.task]
         examples = [[made_up_example(self.task, ids) for ids in group] for group in groups]
         text: dict[str, Any] = {"tokenizer": {}} | kind.describe(sum(examples, []), [], Settings())
-        task = kind(utils.CELLS[self.cell], Shape(H, H, **self.model), text, 0)
+        config = ModelConfig.of(hidden_dim=H, **self.model)
+        task = kind(Blueprint(model_class(self.cell).cell_type, config, 0, choose_backend()), text)
         return task.network, [task.batch(list(map(task.encode, group))) for group in examples]
 
 
@@ -85,14 +88,14 @@ def made_up_example(task: str, ids: np.ndarray) -> Any:
     }[task]
 
 
-CELLS = {cell: Case(cell) for cell in ("lstm", "gru", "rnn", "peephole", "simple-gru")}
+CELLS = {cell: Case(cell) for cell in flags.CELLS}
 CASES = CELLS | {
     "tied-adam": Case(
         "lstm",
         {"layers": 2, "tied": True, "smooth_sigmoid": True},
-        {"name": "adam", "clip": 0.5, "mean_loss": True},
+        {"rule": "adam", "clip": 0.5, "mean_loss": True},
     ),
-    "relu-sgd": Case("rnn", {"relu": True, "embedding_dim": 7, "layers": 2}, {"name": "sgd"}),
+    "relu-sgd": Case("rnn", {"relu": True, "embedding_dim": 7, "layers": 2}, {"rule": "sgd"}),
     "truncated": Case("lstm", {"bptt_truncate": 3}),
     "tag": Case("lstm", task="tag"),
     "classify-last": Case("lstm", task="classify"),
@@ -102,20 +105,22 @@ CASES = CELLS | {
 }
 
 
-def results(descent: "Descent", batches: list[Batch]) -> Results:
+def results(optimizer: "Optimizer", batches: list[Batch]) -> Results:
     """The first gradients, each step's loss and the last weights."""
-    model = descent.model
-    found = {f"gradients/{name}": a for name, a in model.batch_gradients(batches[0]).items()}
-    found["losses/"] = np.array([descent.step(batch, 0) / batch["mask"].sum() for batch in batches])
+    model = optimizer.model
+    gradients = zip(model.parameters, model.evaluate(optimizer.gradients, batches[0]), strict=True)
+    found = {f"gradients/{name}": np.asarray(gradient) for name, gradient in gradients}
+    losses = [optimizer.step(batch, RATE, DECAY) / batch["mask"].sum() for batch in batches]
+    found["losses/"] = np.array(losses)
     return found | {f"weights/{k}": a for k, a in model.parameters.arrays(caches=False).items()}
 
 
 def cpu_results(names: Sequence[str]) -> dict[str, Results]:
-    flags = f"floatX={backend.theano.config.floatX}"
+    floatX = f"floatX={backend.theano.config.floatX}"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "cpu.npz")
         command = [sys.executable, __file__, str(path), *names]
-        subprocess.run(command, env=os.environ | {"THEANO_FLAGS": flags}, check=True)
+        subprocess.run(command, env=os.environ | {"THEANO_FLAGS": floatX}, check=True)
         found: dict[str, Results] = {name: {} for name in names}
         with np.load(path) as archive:
             for key, value in archive.items():
@@ -143,20 +148,21 @@ def all_nodes(function: Any) -> Iterator[Any]:
 
 def host_work(function: Any) -> list[str]:
     """The ops of a compiled step that do more on the host than to send up the batch, to fetch the
-    loss, and to work out sizes."""
+    loss, and to work out sizes and rates."""
     theano, graph = backend.theano, function.maker.fgraph
 
     def is_data_on_host(variable: Any) -> bool:
         return (
             isinstance(variable.type, theano.tensor.TensorType)
             and not isinstance(variable, theano.Constant)
-            and (variable.dtype.startswith("float") or variable.ndim > 1)
+            and not all(variable.broadcastable)
+            and variable.ndim > (0 if variable.dtype.startswith("float") else 1)
         )
 
     def is_allowed(node: Any) -> bool:
         if isinstance(node.op, theano.gpuarray.GpuFromHost):
             (sent,) = node.inputs
-            return sent in graph.inputs or (sent.ndim, sent.dtype) == (0, "int64")
+            return sent in graph.inputs or all(sent.broadcastable)
         if isinstance(node.op, theano.gpuarray.HostFromGpu):
             return node.outputs[0] is graph.outputs[0]
         shapes = (theano.compile.Shape, theano.compile.Shape_i)

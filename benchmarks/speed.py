@@ -6,7 +6,7 @@ import sys
 import time
 
 import numpy as np
-from common import print_header, print_row, torch_timer
+from common import TORCH_SPEED, Sentences, print_header, print_row, timer
 from threadpoolctl import threadpool_limits
 
 import utils
@@ -31,12 +31,17 @@ def sgemm_rate(threads: int, size: int = 1500) -> float:
         return 4 * 2 * size**3 / (time.perf_counter() - began) / 1e9
 
 
-def compare(corpus: Corpus, cell: str, N: int, batch_size: int, args: argparse.Namespace) -> None:
+def real_batches(corpus: Corpus, N: int, batch_size: int) -> tuple[list[Sentences], int]:
+    """About half a second's worth, and their number of targets."""
     sentences = corpus.encode(corpus.vocabulary(N))
     groups = group_by_length(sentences.lengths - 1, batch_size, np.random.default_rng(0))
     steps = (60 if batch_size > 1 else 400) * 2000 // N
-    batches = [[sentences[n] for n in group] for group in groups[:steps]]
-    tokens = sum(len(sentence) - 1 for batch in batches for sentence in batch)
+    batches: list[Sentences] = [[sentences[n] for n in group] for group in groups[:steps]]
+    return batches, sum(len(sentence) - 1 for batch in batches for sentence in batch)
+
+
+def compare(corpus: Corpus, cell: str, N: int, batch_size: int, args: argparse.Namespace) -> None:
+    batches, tokens = real_batches(corpus, N, batch_size)
     model = utils.MODELS[cell](N, H, seed=0)
 
     def ours() -> float:
@@ -46,8 +51,15 @@ def compare(corpus: Corpus, cell: str, N: int, batch_size: int, args: argparse.N
         return time.perf_counter() - began
 
     rounds = []
-    with torch_timer(
-        args.torch_python, batches, cell, model.stack.depth, N, H, "cpu", args.threads
+    with timer(
+        [args.torch_python, TORCH_SPEED],
+        batches,
+        cell,
+        model.stack.depth,
+        N,
+        H,
+        "cpu",
+        args.threads,
     ) as theirs:
         for _ in range(args.rounds + 1):  # the first warms up
             figures = []
@@ -80,7 +92,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     corpus = read_corpus([args.data], Tokenizer())
-    args.threads = cli.start_device("cpu", args.threads)
+    _, args.threads = cli.start_device("cpu", args.threads)
     print_header(
         "cell", "N", "batch", "our tokens/s", "PyTorch's", "ratio", "share of sgemm (GFLOP/s)"
     )

@@ -1,6 +1,7 @@
 """What the commands share: notices on stderr, errors without tracebacks, and the device flags."""
 
 import argparse
+import ctypes
 import io
 import logging
 import os
@@ -8,12 +9,18 @@ import re
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, NoReturn
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from threadpoolctl import threadpool_limits
 
 from rnnlab import backend
 from rnnlab.errors import Interrupted, UserError
+from rnnlab.flags import cell_name
 from rnnlab.text.workers import usable_cores
+
+if TYPE_CHECKING:
+    from rnnlab.graph.backend import Backend
 
 MOST_THREADS = 16  # a batch has too little work in it for more
 OUT_OF_MEMORY = "Out of memory. Try a smaller --batch-size, --vocabulary-size or --hidden-dim."
@@ -93,6 +100,12 @@ def add_device_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_cell_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cell", type=cell_name, metavar="FILE.py:CLASS", help="if the model has a cell of yours"
+    )
+
+
 def add_vocabulary_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--vocabulary", metavar="FILE", help="a word a line, for a file that holds only weights"
@@ -102,13 +115,23 @@ def add_vocabulary_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def start_device(name: str | None, threads: int | None, rank: int = 0, ranks: int = 1) -> int:
-    """Start Theano as one of `ranks` on this machine. Returns the number of CPU threads."""
+def start_device(
+    name: str | None, threads: int | None, rank: int = 0, ranks: int = 1, *, kernels: bool = True
+) -> tuple["Backend", int]:
+    """Start Theano as one of `ranks` on this machine. Returns the back end and the CPU threads."""
     backend.start(name, rank=rank if ranks > 1 else None)
-    from rnnlab import kernels
+    from rnnlab.kernels.backends import choose_backend
 
     if threads is None:
         limit = os.getenv("OMP_NUM_THREADS", "")
         threads = int(limit) if limit.isdecimal() else min(MOST_THREADS, usable_cores() // ranks)
-    kernels.use_threads(threads := max(1, threads))
-    return threads
+    chosen, threads = choose_backend(kernels), max(1, threads)
+    use_threads(threads, blas=not chosen.has_kernels)
+    return chosen, threads
+
+
+def use_threads(count: int, *, blas: bool = False) -> None:
+    """Give the cores to the kernels' pool or else the BLAS's: two would spin against each other."""
+    with suppress(OSError):
+        ctypes.CDLL("libgomp.so.1")  # its limit can be set only once it is loaded
+    threadpool_limits({"openmp": count, "blas": count if blas else 1})

@@ -35,26 +35,26 @@ def test_training_gives_the_cpus_numbers(name):
 
 @pytest.mark.parametrize("name", ["lstm", "gru"])
 def test_plain_scan_agrees_too_and_leaves_nothing_on_the_host(name, plain):
-    descent, batches = gpu_checks.CASES[name].make()
-    ours = gpu_checks.results(descent, batches)
+    optimizer, batches = gpu_checks.CASES[name].make()
+    ours = gpu_checks.results(optimizer, batches)
     errors = gpu_checks.differences(ours, gpu_checks.cpu_results([name])[name])
     assert all(error < gpu_checks.TOLERANCE for error in errors.values()), errors
-    assert gpu_checks.host_work(descent.compile()) == []
+    assert gpu_checks.host_work(optimizer.model.prepared(optimizer.compile)) == []
 
 
 @pytest.mark.parametrize("name", gpu_checks.CASES)
 def test_a_step_with_dropout_leaves_nothing_on_the_host(name):
     case = gpu_checks.CASES[name]
-    descent, batches = replace(case, model=case.model | {"dropout": 0.3}).make()
-    descent.step(batches[0], 0)
-    assert gpu_checks.host_work(descent.compile()) == []
+    optimizer, batches = replace(case, model=case.model | {"dropout": 0.3}).make()
+    optimizer.step(batches[0], 0.01, 0.9)
+    assert gpu_checks.host_work(optimizer.model.prepared(optimizer.compile)) == []
 
 
 def test_a_carried_state_leaves_nothing_on_the_host():
-    descent, batches = gpu_checks.CASES["lstm"].make()
-    descent.model.carry_state(batches[0]["x"].shape[1])
-    descent.step(batches[0], 0)
-    assert gpu_checks.host_work(descent.compile()) == []
+    optimizer, batches = gpu_checks.CASES["lstm"].make()
+    optimizer.model.carry_state(batches[0]["x"].shape[1])
+    optimizer.step(batches[0], 0.01, 0.9)
+    assert gpu_checks.host_work(optimizer.model.prepared(optimizer.compile)) == []
 
 
 def test_work_on_the_host_is_noticed():

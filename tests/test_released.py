@@ -12,8 +12,8 @@ import pytest
 import score
 import task
 import train
+from rnnlab.store.checkpoint import VERSION
 from rnnlab.tasks.base import Reading
-from rnnlab.training.checkpoint import VERSION
 
 RELEASED = Path(__file__).parent / "released"
 MODELS = sorted(RELEASED.glob("*/*.dat"))

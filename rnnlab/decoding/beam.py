@@ -1,12 +1,8 @@
 """Beam search over any model that can be advanced by a word."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from rnnlab.decoding.sampling import Rules
-
-Advance = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+from rnnlab.decoding.sampling import Advance, Rules
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -17,10 +13,7 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
 def beam_search(
     advance: Advance, word: int, states: np.ndarray, rules: Rules, width: int
 ) -> list[tuple[float, list[int]]]:
-    """Up to `width` (log-probability, words), best first. The end marker is scored but left off.
-
-    `advance` takes words (B) and states (layers, S, B, H) to logits (B, N) and the next states.
-    """
+    """Up to `width` (log-probability, words), best first. The end marker is scored but left off."""
     finished: list[tuple[float, list[int]]] = []
     paths: list[list[int]] = [[]]
     words, scores = np.array([word]), np.zeros(1)

@@ -1,14 +1,18 @@
 """Drawing sentences a word at a time, many at once, in NumPy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rnnlab.errors import UserError
-from rnnlab.graph.language_model import NumericModel
+from rnnlab.graph.language_model import LanguageModel
 
 LOGITS_AT_ONCE = 2_000_000
+
+# From words (B) and states (layers, S, B, H) to logits (B, N) and the next states.
+Advance = Callable[[ArrayLike, np.ndarray], Sequence[np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,8 @@ class Sampler:
         if self.temperature < 1e-6:
             return logits.argmax(axis=1)
         logits -= logits.max(axis=1, keepdims=True)
-        logits /= min(self.temperature, 1e30)  # more would overflow float32
+        if self.temperature != 1:
+            logits /= min(self.temperature, 1e30)  # more would overflow float32
         if self.top_k is None and self.top_p is None:
             return draw_weighted(np.exp(logits, out=logits), rng)
         k = min(self.top_k or logits.shape[1], logits.shape[1])
@@ -85,16 +90,16 @@ def draw_weighted(weights: np.ndarray, rng: np.random.Generator, block: int = 12
     return first + pick(inside)
 
 
-def read_prefix(model: NumericModel, prefix: Sequence[int]) -> np.ndarray:
-    """The states after all of the prefix but its last word, which is the next input."""
-    states = model.zero_state(1)
+def read_prefix(model: LanguageModel, prefix: Sequence[int]) -> tuple[Advance, np.ndarray]:
+    """The model in NumPy, and its states before the prefix's last word, which is the next input."""
+    advance, states = model.in_numpy(), model.zero_state(1)
     for word in prefix[:-1]:
-        _, states = model.stack.step(model.E.T[[word]], states)
-    return states
+        _, states = advance([word], states)
+    return advance, states
 
 
 def sample(
-    model: NumericModel,
+    model: LanguageModel,
     prefix: Sequence[int],
     count: int,
     rules: Rules,
@@ -102,14 +107,14 @@ def sample(
     rng: np.random.Generator,
 ) -> Iterator[list[int]]:
     """Ways to go on from the prefix. Each ends in the end marker, unless `max_length` cut it."""
-    start = read_prefix(model, prefix)
-    at_once = max(1, min(256, LOGITS_AT_ONCE // len(model.c)))
+    advance, start = read_prefix(model, prefix)
+    at_once = max(1, min(256, LOGITS_AT_ONCE // model.word_dim))
     for done in range(0, count, at_once):
         sentences: list[list[int]] = [[] for _ in range(min(at_once, count - done))]
         going = np.arange(len(sentences))
         words, states = np.full(len(going), prefix[-1]), start.repeat(len(going), axis=2)
         for length in range(rules.max_length):
-            logits, states = model.advance(words, states)
+            logits, states = advance(words, states)
             rules.apply(logits, length)
             words = sampler.draw(logits, rng)
             for row, word in zip(going.tolist(), words.tolist(), strict=True):

@@ -13,7 +13,7 @@ from rnnlab.decoding.beam import beam_search, log_softmax
 from rnnlab.decoding.sampling import Rules, Sampler, read_prefix, sample
 from rnnlab.decoding.scoring import Score
 from rnnlab.errors import UserError
-from rnnlab.graph.language_model import LanguageModel, NumericModel
+from rnnlab.graph.language_model import LanguageModel
 from rnnlab.text.streaming import LINES_AT_ONCE
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import END, START, Vocabulary
@@ -59,15 +59,16 @@ class TextModel:
         words, prefix = self._read_prompt(prompt)
         banned = self._never_next + ([] if raw else [self.vocabulary.unknown])
         rules = Rules(self.vocabulary.end, banned, min_length, max_length)
-        model = NumericModel(self.network)
         endings: Iterable[list[int]]
         if beam is None:
             sampler = Sampler(temperature, top_k, top_p)
-            endings = sample(model, prefix, n, rules, sampler, np.random.default_rng(seed))
+            rng = np.random.default_rng(seed)
+            endings = sample(self.network, prefix, n, rules, sampler, rng)
         elif beam < 1 or (temperature, top_k, top_p) != (1.0, None, None):
             raise UserError("A beam is 1 or more wide, and takes no temperature, top-k or top-p.")
         else:
-            found = beam_search(model.advance, prefix[-1], read_prefix(model, prefix), rules, beam)
+            advance, states = read_prefix(self.network, prefix)
+            found = beam_search(advance, prefix[-1], states, rules, beam)
             endings = (ids for _, ids in found[:n])
         sentences = (
             words + self.vocabulary.decode(i for i in ids if i != rules.end) for ids in endings
@@ -77,8 +78,8 @@ class TextModel:
     def next_words(self, prompt: str = "", k: int = 10) -> list[tuple[str, float]]:
         """The k likeliest next words, with the model's probabilities. SENTENCE_END may be one."""
         _, prefix = self._read_prompt(prompt)
-        model = NumericModel(self.network)
-        logits, _ = model.advance(prefix[-1:], read_prefix(model, prefix))
+        advance, states = read_prefix(self.network, prefix)
+        logits, _ = advance(prefix[-1:], states)
         probabilities = np.exp(log_softmax(logits[0]))
         hidden = {*self._never_next, self.vocabulary.unknown}
         ranked = (i for i in np.argsort(-probabilities, kind="stable") if i not in hidden)

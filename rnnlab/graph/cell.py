@@ -1,67 +1,85 @@
-"""A cell is one step's equations, written once for both Theano and NumPy."""
+"""A cell is one step's equations, with the parameters and options that they need."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from inspect import get_annotations
 from typing import Any, ClassVar
 
 import numpy as np
 
-from rnnlab import kernels
 from rnnlab.backend import T, Tensor
+from rnnlab.errors import UserError
+
+Weights = dict[str, np.ndarray]
 
 
-@dataclass(frozen=True)
 class Math:
-    """The few functions that the equations need. `split(a, n)` cuts the columns in n."""
+    """The functions that cells usually need. Any other of Theano's serves too."""
 
-    dot: Callable[[Tensor, Tensor], Tensor]
-    split: Callable[[Tensor, int], list[Tensor]]
-    clip: Callable[[Tensor, float, float], Tensor]
-    tanh: Callable[[Tensor], Tensor]
-    logistic: Callable[[Tensor], Tensor]
-    relu: Callable[[Tensor], Tensor]
+    dot, clip, maximum, minimum = map(staticmethod, (T.dot, T.clip, T.maximum, T.minimum))
+    tanh, logistic, softplus = T.tanh, T.nnet.sigmoid, T.nnet.softplus
+    exp, log, sqrt = T.exp, T.log, T.sqrt
 
+    def relu(self, a: Tensor) -> Tensor:
+        return T.switch(a > 0, a, 0)
 
-def split_columns(a: Tensor, count: int) -> list[Tensor]:
-    width = a.shape[1] // count
-    return [a[:, k * width : (k + 1) * width] for k in range(count)]
+    def split(self, a: Tensor, count: int) -> list[Tensor]:
+        """The columns, cut into `count` equal parts."""
+        width = a.shape[-1] // count
+        return [a[..., k * width : (k + 1) * width] for k in range(count)]
 
+    def sum(self, a: Tensor) -> Tensor:
+        """Of each row, as (B, 1)."""
+        return a.sum(axis=-1, keepdims=True)
 
-SYMBOLIC = Math(
-    T.dot, split_columns, T.clip, T.tanh, T.nnet.sigmoid, lambda a: T.switch(a > 0, a, 0)
-)
-NUMERIC = Math(
-    np.dot,
-    split_columns,
-    np.clip,
-    np.tanh,
-    lambda a: 0.5 + 0.5 * np.tanh(a / 2),
-    lambda a: a.clip(0),
-)
+    def mean(self, a: Tensor) -> Tensor:
+        return a.mean(axis=-1, keepdims=True)
 
 
-@dataclass(frozen=True)
 class Cell:
     """`step(math, Ux, *states, W)` returns the next states, of which the first is the output.
 
     Ux (B, G·H) is U·x + b for all G gates side by side, and W (H, G·H) is laid out to match.
-    A cell with peepholes also gets P (peepholes, H).
+    The cell's own `parameters` follow by name. An attribute with an annotation is an option.
     """
 
-    name: ClassVar[str]
+    name: ClassVar[str] = ""
     gates: ClassVar[int]
     states: ClassVar[tuple[str, ...]] = ("s",)
-    peepholes: ClassVar[int] = 0
-    fused: ClassVar[kernels.Sequence | None] = None
-    step: ClassVar[Callable[..., Any]]
+    step: Any
 
     smooth_sigmoid: bool = False
-    relu: bool = False
+
+    def __init__(self, smooth_sigmoid: Any = None, relu: Any = None, **options: Any) -> None:
+        self.configure(options | {"smooth_sigmoid": smooth_sigmoid, "relu": relu})
+
+    @property
+    def options(self) -> dict[str, Any]:
+        names = (name for kind in type(self).__mro__ for name in get_annotations(kind))
+        values = {name: getattr(self, name, None) for name in names if name not in NOT_OPTIONS}
+        return {name: v for name, v in values.items() if isinstance(v, int | float | str)}
+
+    def configure(self, options: dict[str, Any]) -> None:
+        known, title = self.options, type(self).__name__
+        for name, value in options.items():
+            if value is None or (name == "relu" and name not in known):  # any model takes `relu`
+                continue
+            if name not in known:
+                raise UserError(f"{title} has no option {name}. It has {', '.join(known)}.")
+            kind: Callable[[Any], Any] = type(known[name])
+            if isinstance(value, str) != (kind is str) or not (value == value == kind(value)):
+                raise UserError(f"{title}'s {name} is like {known[name]!r}, and not {value!r}.")
+            vars(self)[name] = kind(value)
+
+    def parameters(self, H: int, rng: np.random.RandomState) -> Weights:
+        """How one layer's own weights start, by name."""
+        return {}
+
+    def biases(self, H: int) -> np.ndarray:
+        """How b starts."""
+        return np.zeros((self.gates, H))
 
     def sigmoid(self, math: Math, a: Tensor) -> Tensor:
         return math.logistic(a) if self.smooth_sigmoid else math.clip(0.2 * a + 0.5, 0, 1)
 
-    @property
-    def variant(self) -> bool:
-        """The one choice that the fused Op is told of."""
-        return self.relu if self.gates == 1 else self.smooth_sigmoid
+
+NOT_OPTIONS = ("name", "gates")

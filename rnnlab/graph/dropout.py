@@ -1,12 +1,11 @@
-"""Dropout, with masks from NumPy or one GPU kernel: Theano's own generator is twice as slow."""
+"""Dropout, with masks from NumPy: Theano's own generator is twice as slow."""
 
 from itertools import count
 from typing import Any
 
 import numpy as np
 
-from rnnlab.backend import T, Tensor, on_gpu, theano
-from rnnlab.graph.gpu_kernel import empty, gpu_variable, launcher
+from rnnlab.backend import T, Tensor, theano
 
 
 class KeepMask(theano.Op):
@@ -27,27 +26,6 @@ class KeepMask(theano.Op):
         outputs[0][0] = (bits[:size] >= round(self.rate * 2**16)).view(np.int8).reshape(shape)
 
 
-class GpuKeepMask(KeepMask):
-    """NumPy's generator is serial, so a GPU draws other masks: SplitMix64 (Steele et al. 2014)."""
-
-    body = """
-        ga_ulong z = key + i * 0x9E3779B97F4A7C15UL;
-        z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9UL;
-        z = (z ^ (z >> 27)) * 0x94D049BB133111EBUL;
-        keep[i] = (z >> 48) >= least;
-    """
-
-    def make_node(self, seed: Tensor, shape: Tensor) -> Any:
-        return theano.Apply(self, [seed, shape], [gpu_variable("int8", self.ndim)])
-
-    def perform(self, node: Any, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
-        seed, shape = inputs
-        key = np.random.SeedSequence([int(seed), self.place]).generate_state(1, np.uint64).item()
-        keep = outputs[0][0] = empty(shape.tolist(), "int8")
-        draw = launcher(self.body, keep.size, {"keep": keep}, ["key", "least"])
-        draw(key, round(self.rate * 2**16))
-
-
 class Dropout:
     """Zeroes an entry with probability `rate` and scales up the rest (Srivastava et al. 2014)."""
 
@@ -60,8 +38,7 @@ class Dropout:
         if not self.rate:
             return x
         shape = theano.gradient.disconnected_grad(x).shape
-        draw = (GpuKeepMask if on_gpu() else KeepMask)(self.rate, next(self._places), x.ndim)
-        keep = T.as_tensor_variable(draw(self.seed, shape))
+        keep = KeepMask(self.rate, next(self._places), x.ndim)(self.seed, shape)
         return x * keep * np.asarray(1 / (1 - self.rate), x.dtype)
 
 

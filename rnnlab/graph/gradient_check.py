@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rnnlab.backend import theano
-from rnnlab.graph.language_model import Ids, LanguageModel, NumericModel
+from rnnlab.graph.language_model import Ids, LanguageModel
 
 
 def gradient_errors(
@@ -15,10 +15,10 @@ def gradient_errors(
 
     A truncated gradient is not the loss's own, so such a model is checked without its truncation.
     """
-    config = model.config.copy()
-    config["bptt_truncate"] = -1
+    keywords = model.keywords()
+    keywords["bptt_truncate"] = -1
     with theano.change_flags(floatX="float64"):
-        twin = type(model)(**config, seed=0)
+        twin = type(model)(**keywords, seed=0)
     twin.parameters.assign(model.parameters.arrays(caches=False))
     gradients = (model if model.bptt_truncate == -1 else twin).bptt(x, y)
     weights = twin.parameters.arrays(caches=False)
@@ -28,9 +28,9 @@ def gradient_errors(
         moved = weights[name].copy()
         moved[index] += change
         twin.parameters[name].set_value(moved, borrow=True)
-        numeric, states, total = NumericModel(twin), twin.zero_state(1), 0.0
+        advance, states, total = twin.in_numpy(), twin.zero_state(1), 0.0
         for word, target in zip(x, y, strict=True):
-            logits, states = numeric.advance([word], states)
+            logits, states = advance([word], states)
             total += np.logaddexp.reduce(logits[0]) - logits[0, target]
         return total
 

@@ -1,53 +1,70 @@
-"""What every model has: parameters, a cost on a batch, and functions compiled on first use."""
+"""What every model has: a cell, parameters, a cost, and functions that compile on first use."""
 
-import logging
-import time
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+import os
+import threading
+from abc import ABC
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from rnnlab.backend import T, Tensor, on_gpu, theano
+from rnnlab.backend import T, Tensor, theano
+from rnnlab.config import ModelConfig
+from rnnlab.graph.backend import Backend
+from rnnlab.graph.cell import Cell
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout
-from rnnlab.graph.optimizers import Updates
-from rnnlab.graph.parameters import Parameters
+from rnnlab.graph.parameters import Parameters, Updates
 from rnnlab.text.batches import Batch
 
-log = logging.getLogger(__name__)
-
 IDS, FLOATS = "int32", "floatX"
+FUNCTION_OPTIONS = {
+    "accept_inplace": True,
+    "allow_input_downcast": True,
+    "on_unused_input": "ignore",
+}
+
+# Theano's compiler, its flags and each function's storage serve one thread at a time.
+LOCK = threading.RLock()
+os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
 
-def compile_mode() -> Any:
-    """Theano would fold a rate into a product's α, which a GPU's BLAS takes from the host."""
-    folding = ("gemm_optimizer", "local_dot22_to_dot22scalar")
-    return theano.compile.get_default_mode().excluding(*folding) if on_gpu() else None
+class Blueprint(NamedTuple):
+    cell_type: type[Cell]
+    config: ModelConfig
+    seed: int | None
+    backend: Backend
 
 
-class Network:
+class Network(ABC):
     """A subclass makes its parameters, declares its `inputs` and defines `cost`.
 
     `inputs` gives the type and rank of each array in a batch. One of them is "mask", which is 1
-    at each target. `config` holds the keyword arguments that make the same model again.
+    at each target.
     """
 
     inputs: ClassVar[dict[str, tuple[str, int]]]
-    config: dict[str, Any]
 
-    def __init__(self, dropout: float, seed: int | None) -> None:
-        if not 0 <= dropout < 1:
-            raise ValueError(f"dropout must be at least 0 and below 1, not {dropout}")
-        self.dropout = dropout
+    def __init__(self, blueprint: Blueprint) -> None:
+        cell_type, config, seed, self.backend = blueprint
+        self.cell = cell_type()
+        self.cell.configure(config.cell_options)
+        self.config = replace(config.settled(), cell_options=self.cell.options)
         self.parameters = Parameters(seed)
         self.dtype = self.parameters.dtype
-        self.functions: dict[Any, Any] = {}
+        self._prepared: dict[Any, Any] = {}
 
     def __getattr__(self, name: str) -> Tensor:
-        """Each parameter and cache is an attribute: `model.E`, `model.mE`."""
+        """Each parameter and cache is an attribute: `model.U`, `model.mU`."""
         parameters = vars(self).get("parameters")
         if parameters is not None and name in (variables := parameters | parameters.caches):
             return variables[name]
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+
+    def keywords(self) -> dict[str, Any]:
+        """What a checkpoint keeps, to make the same model again."""
+        return self.config.keywords()
 
     def cost(self, dropout: Dropout, **batch: Tensor) -> Tensor:
         """The loss summed over the batch's targets, in nats."""
@@ -58,46 +75,48 @@ class Network:
         cost = self.cost(dropout, **batch)
         return cost, cost, []
 
+    def fused_objective(
+        self, dropout: Dropout, batch: dict[str, Tensor]
+    ) -> tuple[Tensor, Tensor, Updates]:
+        """`T.grad` comes before Theano's own rewrites, so the kernels must be put in first."""
+        cost, descended, carried = self.objective(dropout, **batch)
+        cost, descended, *values = self.backend.fuse([cost, descended, *dict(carried).values()])
+        return cost, descended, list(zip(dict(carried), values, strict=True))
+
     def symbols(self) -> dict[str, Tensor]:
         return {
             name: T.tensor(self.dtype if kind == FLOATS else kind, [False] * rank, name=name)
             for name, (kind, rank) in self.inputs.items()
         }
 
-    def function(self, key: Any, build: Callable[[], tuple[Sequence[Tensor], Any, Updates]]) -> Any:
-        """Compile `build()`, which gives inputs, outputs and updates, on first use."""
-        if key not in self.functions:
-            began = time.perf_counter()
-            with theano.change_flags(floatX=self.dtype):
-                inputs, outputs, updates = build()
-                self.functions[key] = theano.function(
-                    list(inputs), outputs, updates=updates, name=str(key), accept_inplace=True,
-                    allow_input_downcast=True, on_unused_input="ignore", mode=compile_mode(),
-                )  # fmt: skip
-            log.debug("Compiled %s in %.1f s", key, time.perf_counter() - began)
-        return self.functions[key]
-
-    def evaluate(self, key: str, graph: Callable[..., Any], batch: Batch) -> Any:
-        """The value on this batch of `graph(**symbols)`."""
-
-        def build() -> tuple[list[Tensor], Any, Updates]:
-            symbols = self.symbols()
-            return list(symbols.values()), graph(**symbols), []
-
-        return self.function(key, build)(*self.feed(batch))
-
     def feed(self, batch: Batch) -> list[np.ndarray]:
         return [batch[name] for name in self.inputs]
 
+    def prepared(self, make: Callable[[], Any], key: Any = None) -> Any:
+        """What `make()` gave the first time."""
+        with LOCK:
+            if (key := key or make) not in self._prepared:
+                with theano.change_flags(floatX=self.dtype):
+                    self._prepared[key] = make()
+            return self._prepared[key]
+
+    def call(self, compile: Callable[[], Any], *values: Any, key: Any = None) -> Any:
+        with LOCK:
+            return self.prepared(compile, key)(*values)
+
+    def function(self, inputs: list[Tensor], outputs: list[Tensor]) -> Any:
+        return theano.function(inputs, self.backend.fuse(outputs), **FUNCTION_OPTIONS)
+
+    def evaluate(self, graph: Callable[..., list[Tensor]], batch: Batch) -> list[np.ndarray]:
+        """The values on this batch of `graph(**symbols)`."""
+        return self.call(partial(self._compile, graph), *self.feed(batch), key=graph)
+
+    def _compile(self, graph: Callable[..., list[Tensor]]) -> Any:
+        symbols = self.symbols()
+        return self.function(list(symbols.values()), graph(**symbols))
+
     def batch_loss(self, batch: Batch) -> float:
-        return float(self.evaluate("cost", lambda **s: self.cost(NO_DROPOUT, **s), batch))
+        return float(self.evaluate(self._loss, batch)[0])
 
-    def differentiate(
-        self, dropout: Dropout, symbols: dict[str, Tensor]
-    ) -> tuple[Tensor, list[Tensor], Updates]:
-        cost, descended, carried = self.objective(dropout, **symbols)
-        return cost, T.grad(descended, list(self.parameters.values())), carried
-
-    def batch_gradients(self, batch: Batch) -> dict[str, np.ndarray]:
-        values = self.evaluate("gradients", lambda **s: self.differentiate(NO_DROPOUT, s)[1], batch)
-        return dict(zip(self.parameters, map(np.asarray, values), strict=True))
+    def _loss(self, **batch: Tensor) -> list[Tensor]:
+        return [self.cost(NO_DROPOUT, **batch)]

@@ -1,11 +1,16 @@
 """A model's weights and its optimizer's caches, by name."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from rnnlab.backend import Tensor, theano
 from rnnlab.errors import UserError
+
+Updates = list[tuple[Tensor, Tensor]]
+
+RESERVED = {"json", "file", "carried", "adam_steps"}  # by checkpoints and by training
 
 
 class Parameters(dict[str, Tensor]):
@@ -15,18 +20,28 @@ class Parameters(dict[str, Tensor]):
         super().__init__()
         self.dtype: str = theano.config.floatX
         self.caches: dict[str, Tensor] = {}
-        self._uniform = (np.random if seed is None else np.random.RandomState(seed)).uniform
+        self.rng: Any = np.random if seed is None else np.random.RandomState(seed)
 
-    def uniform(self, name: str, shape: tuple[int, ...], bound: float) -> Tensor:
-        return self._add(name, self._uniform(-bound, bound, shape))
-
-    def zeros(self, name: str, shape: tuple[int, ...]) -> Tensor:
-        return self._add(name, np.zeros(shape))
-
-    def _add(self, name: str, value: np.ndarray) -> Tensor:
-        self[name] = theano.shared(value.astype(self.dtype), name, borrow=True)
+    def add(self, name: str, value: np.ndarray) -> Tensor:
+        taken = RESERVED | {prefix + other for other in self for prefix in ("", "m", "v")}
+        if taken & {name, "m" + name, "v" + name}:
+            raise UserError(f"The name {name!r} is taken. Give the cell's parameter another.")
+        self[name] = theano.shared(value.astype(self.dtype, order="C"), name, borrow=True)
         self.cache("m" + name, value.shape)
         return self[name]
+
+    def uniform(self, name: str, shape: tuple[int, ...], bound: float) -> Tensor:
+        return self.add(name, self.rng.uniform(-bound, bound, shape))
+
+    def stack(self, name: str, layers: Sequence[np.ndarray]) -> list[Tensor]:
+        """One parameter holds the layers' weights along its first axis. Returns each one's part."""
+        if not layers:
+            return []
+        whole = self.add(name, np.concatenate([np.atleast_1d(layer) for layer in layers]))
+        if np.ndim(layers[0]) == 0:
+            return [whole[n] for n in range(len(layers))]
+        rows, count = len(layers[0]), len(layers)
+        return [whole[n * rows : (n + 1) * rows] for n in range(count)] if count > 1 else [whole]
 
     def cache(self, name: str, shape: tuple[int, ...]) -> Tensor:
         """State that training carries from step to step. It starts at zero."""

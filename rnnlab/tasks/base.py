@@ -2,24 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from rnnlab.config import ModelConfig
 from rnnlab.errors import UserError
-from rnnlab.graph.cell import Cell
-from rnnlab.tasks.layers import Shape, TaskNetwork
+from rnnlab.graph.backend import Backend
+from rnnlab.graph.network import Blueprint, Network
+from rnnlab.kernels.backends import choose_backend
+from rnnlab.store.cells import CellChoice, saved_model_class
+from rnnlab.store.checkpoint import Checkpoint, unpacking
 from rnnlab.text.batches import Batch, group_by_length
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import Vocabulary
-from rnnlab.training.checkpoint import Checkpoint, unpacking
 from rnnlab.training.settings import Settings
 
 Example = Any  # as read from a file: lists of tokens, tags or pitches, which JSON can hold
-Cells = Mapping[str, type[Cell]]
 Self = TypeVar("Self", bound="Task")
 
 BATCH_TO_APPLY = 64
@@ -41,18 +43,24 @@ class Task(ABC):
     kind: ClassVar[str]
     lowercase: ClassVar[bool] = True
     stops_on: ClassVar[str | None] = None  # a figure of `evaluate` to raise; else the loss counts
-    network: TaskNetwork
+    network: Network
 
-    def __init__(
-        self, cell_type: type[Cell], shape: Shape, text: dict[str, Any], seed: int
-    ) -> None:
+    def __init__(self, blueprint: Blueprint, text: dict[str, Any]) -> None:
         self.text, self.tokenizer = text, Tokenizer(**text["tokenizer"])
 
     @classmethod
-    def restore(cls: type[Self], checkpoint: Checkpoint, path: str | Path, cells: Cells) -> Self:
+    def restore(
+        cls: type[Self],
+        checkpoint: Checkpoint,
+        path: str | Path,
+        cell: CellChoice | None = None,
+        backend: Backend | None = None,
+    ) -> Self:
+        cell_type = saved_model_class(checkpoint.cell, cell, path).cell_type
         with unpacking(path):
-            shape = Shape(**checkpoint.model)
-            task = cls(cells[str(checkpoint.cell)], shape, checkpoint.text or {}, 0)
+            config = ModelConfig.of(**checkpoint.model)
+            blueprint = Blueprint(cell_type, config, 0, backend or choose_backend())
+            task = cls(blueprint, checkpoint.text or {})
             task.network.parameters.assign(checkpoint.arrays)
         return task
 

@@ -6,16 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from lstm_theano import Layers, Softmax
 from rnnlab.backend import T, Tensor
 from rnnlab.decoding.beam import log_softmax
 from rnnlab.errors import UserError
-from rnnlab.graph.cell import Cell
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout
-from rnnlab.graph.network import FLOATS, IDS
-from rnnlab.graph.recurrent import Stack
-from rnnlab.graph.words import Softmax, embed
+from rnnlab.graph.network import FLOATS, IDS, Blueprint, Network
 from rnnlab.tasks.base import Example, Reading, Task, commonest
-from rnnlab.tasks.layers import EMBEDDING_RANGE, Dense, Shape, TaskNetwork
+from rnnlab.tasks.layers import EMBEDDING_RANGE, Dense
 from rnnlab.text.batches import Batch, pad, pad_mask
 from rnnlab.text.readers import read_labelled
 from rnnlab.text.vocabulary import Vocabulary
@@ -26,23 +24,21 @@ log = logging.getLogger(__name__)
 Encoded = tuple[list[int], int]
 
 
-class ClassifierNetwork(TaskNetwork):
+class ClassifierNetwork(Network):
     """The label is read from the last state, or from the mean of all the states."""
 
     inputs = {"x": (IDS, 2), "x_mask": (FLOATS, 2), "y": (IDS, 2), "mask": (FLOATS, 2)}
 
-    def __init__(
-        self, cell_type: type[Cell], shape: Shape, seed: int, words: int, labels: int
-    ) -> None:
-        super().__init__(cell_type, shape, seed)
-        D, H = shape.embedding_dim, shape.hidden_dim
+    def __init__(self, blueprint: Blueprint, words: int, labels: int) -> None:
+        super().__init__(blueprint)
+        D, H = self.config.word_size, self.config.hidden_dim
         self.parameters.uniform("E", (D, words), EMBEDDING_RANGE)
-        self.stack = Stack(self.parameters, self.cell, D, H, shape.layers)
+        self.stack = Layers(self.parameters, self.cell, D, H, self.config.depth)
         self.output = Dense(self.parameters, H, labels)
 
     def build(self, dropout: Dropout, x: Tensor, x_mask: Tensor, **_: Tensor) -> Softmax:
-        states, final = self.stack(dropout(embed(self.E, x)), x_mask, None, dropout)  # (T, B, H)
-        if self.shape.pooling == "mean":
+        states, final = self.stack(dropout(self.E.T[x]), x_mask, None, dropout)  # (T, B, H)
+        if self.config.pooling == "mean":
             summary = (states * T.shape_padright(x_mask / x_mask.sum(axis=0))).sum(axis=0)
         else:
             summary = final[-1, 0]  # (B, H)
@@ -54,7 +50,10 @@ class ClassifierNetwork(TaskNetwork):
 
     def logits(self, batch: Batch) -> np.ndarray:
         """(B, labels)"""
-        return self.evaluate("logits", lambda **s: self.build(NO_DROPOUT, **s).logits(), batch)[0]
+        return self.evaluate(self._logits, batch)[0]
+
+    def _logits(self, **batch: Tensor) -> list[Tensor]:
+        return [self.build(NO_DROPOUT, **batch).logits()[0]]
 
 
 class Classifier(Task):
@@ -63,13 +62,11 @@ class Classifier(Task):
     kind, stops_on = "classify", "accuracy"
     network: ClassifierNetwork
 
-    def __init__(
-        self, cell_type: type[Cell], shape: Shape, text: dict[str, Any], seed: int
-    ) -> None:
-        super().__init__(cell_type, shape, text, seed)
+    def __init__(self, blueprint: Blueprint, text: dict[str, Any]) -> None:
+        super().__init__(blueprint, text)
         self.words = Vocabulary.from_json(text["words"])
         self.labels: list[str] = text["labels"]
-        self.network = ClassifierNetwork(cell_type, shape, seed, len(self.words), len(self.labels))
+        self.network = ClassifierNetwork(blueprint, len(self.words), len(self.labels))
 
     @classmethod
     def read(cls, path: str, reading: Reading) -> list[Example]:

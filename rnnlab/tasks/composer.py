@@ -5,28 +5,30 @@ from typing import Any
 
 import numpy as np
 
+from lstm_theano import Layers
 from rnnlab.backend import T, Tensor
 from rnnlab.errors import UserError
-from rnnlab.graph.cell import Cell
 from rnnlab.graph.dropout import Dropout
-from rnnlab.graph.network import FLOATS
-from rnnlab.graph.recurrent import NumericStack, Stack
+from rnnlab.graph.network import FLOATS, Blueprint, Network
+from rnnlab.graph.numeric import NumPyFunction, one_step
 from rnnlab.tasks.base import Example, Reading, Task
-from rnnlab.tasks.layers import Dense, Shape, TaskNetwork
+from rnnlab.tasks.layers import Dense
 from rnnlab.text.batches import Batch, pad, pad_mask
 from rnnlab.text.music import KEYS, LOWEST, Piece, read_json, read_pieces
 from rnnlab.training.settings import Settings
 
 
-class ComposerNetwork(TaskNetwork):
+class ComposerNetwork(Network):
     """Each of the 88 keys sounds with probability σ(V·s + c), apart from the others."""
 
     inputs = {"x": (FLOATS, 3), "y": (FLOATS, 3), "mask": (FLOATS, 2)}
 
-    def __init__(self, cell_type: type[Cell], shape: Shape, seed: int) -> None:
-        super().__init__(cell_type, shape, seed)
-        self.stack = Stack(self.parameters, self.cell, KEYS, shape.hidden_dim, shape.layers)
-        self.output = Dense(self.parameters, shape.hidden_dim, KEYS)
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        self.stack = Layers(
+            self.parameters, self.cell, KEYS, self.config.hidden_dim, self.config.depth
+        )
+        self.output = Dense(self.parameters, self.config.hidden_dim, KEYS)
         self.output.c.set_value(np.full(KEYS, -3, self.dtype))  # few keys sound at once
 
     def cost(self, dropout: Dropout, **batch: Tensor) -> Tensor:
@@ -36,6 +38,13 @@ class ComposerNetwork(TaskNetwork):
         losses = T.nnet.softplus(a) - y * a  # −y·log σ(a) − (1 − y)·log(1 − σ(a))
         return (losses * T.shape_padright(mask)).sum()
 
+    def in_numpy(self) -> NumPyFunction:
+        """From the keys that sound (B, 88) and the states: the next logits, and the next states."""
+        keys, start = T.matrix("keys", self.dtype), T.tensor4("start", self.dtype)
+        x = T.unbroadcast(T.shape_padleft(keys), 0)
+        states, final = self.stack(x, T.ones_like(x[:, :, 0]), start)
+        return NumPyFunction([keys, start], one_step([self.output(states)[0], final]))
+
 
 class Composer(Task):
     """An example is a piece: for each step, the pitches that sound."""
@@ -43,11 +52,9 @@ class Composer(Task):
     kind = "compose"
     network: ComposerNetwork
 
-    def __init__(
-        self, cell_type: type[Cell], shape: Shape, text: dict[str, Any], seed: int
-    ) -> None:
-        super().__init__(cell_type, shape, text, seed)
-        self.network = ComposerNetwork(cell_type, shape, seed)
+    def __init__(self, blueprint: Blueprint, text: dict[str, Any]) -> None:
+        super().__init__(blueprint, text)
+        self.network = ComposerNetwork(blueprint)
 
     @classmethod
     def read(cls, path: str, reading: Reading) -> list[Example]:
@@ -100,13 +107,12 @@ class Composer(Task):
 
     def compose(self, opening: Piece, steps: int, temperature: float, seed: int) -> Piece:
         """The opening, and `steps` more."""
-        stack, weights = NumericStack(self.network.stack), self.network.parameters.arrays()
+        advance = self.network.in_numpy()
         states = np.zeros(self.network.stack.state_shape(1), self.network.dtype)
         piece, rng = list(opening), np.random.default_rng(seed)
         for position in range(len(opening) + steps):
-            s, states = stack.step(self.encode([piece[position - 1] if position else []]), states)
+            (a,), states = advance(self.encode([piece[position - 1] if position else []]), states)
             if position == len(piece):
-                a = weights["V"] @ s[0] + weights["c"]
                 sounding = a > temperature * rng.logistic(size=KEYS)  # with chance σ(a / that)
                 piece.append((LOWEST + np.flatnonzero(sounding)).tolist())
         return piece

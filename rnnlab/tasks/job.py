@@ -3,18 +3,20 @@
 import hashlib
 import json
 import logging
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any
 
 import numpy as np
 
-from rnnlab.tasks.base import Cells, Example, Reading, Task
-from rnnlab.tasks.layers import Shape
+from rnnlab.graph.backend import Backend
+from rnnlab.graph.network import Blueprint
+from rnnlab.store.cells import model_class
+from rnnlab.store.outputs import Record
+from rnnlab.tasks.base import Example, Reading, Task
 from rnnlab.text.batches import Batch, group_by_length
 from rnnlab.text.corpus import FEWEST_DOCUMENTS_TO_SPLIT
 from rnnlab.training.job import Job
-from rnnlab.training.outputs import Record
 from rnnlab.training.plan import Plan
 from rnnlab.training.settings import Settings
 
@@ -28,7 +30,7 @@ class TaskJob(Job):
         self, task: Task, settings: Settings, train: list[Example], valid: list[Example]
     ) -> None:
         self.task, self.kind, self.network, self.text = task, task.kind, task.network, task.text
-        self.settings, self.valid = settings, valid
+        self.settings, self.valid = settings.describing(task.network.config), valid
         self.digests = {"training": digest(train)} | (
             {"validation": digest(valid)} if valid else {}
         )
@@ -36,7 +38,7 @@ class TaskJob(Job):
         self.lengths, self.targets = np.array([task.size(encoded) for encoded in self.train]).T
 
     def name(self) -> str:
-        return f"{self.kind}-{self.settings.cell.upper()}-{datetime.now():%Y-%m-%d-%H-%M}"
+        return f"{self.kind}-{self.cell_title}-{datetime.now():%Y-%m-%d-%H-%M}"
 
     def groups(self, rng: np.random.Generator) -> list[np.ndarray]:
         return group_by_length(self.lengths, self.settings.batch_size, rng)
@@ -58,19 +60,19 @@ class TaskJob(Job):
         return error
 
 
-def task_job(plan: Plan, kind: type[Task], cells: Cells) -> TaskJob:
+def task_job(plan: Plan, kind: type[Task], backend: Backend) -> TaskJob:
     settings = plan.settings
     tokenizer = replace(settings.make_tokenizer(), drop_links=False)
     tokenizer = replace(tokenizer, lowercase=tokenizer.lowercase and kind.lowercase)
     train, valid = read_data(kind, settings, Reading(tokenizer, settings.encoding, settings.column))
     log.info("%s examples to train on, %s to validate on.", f"{len(train):,}", f"{len(valid):,}")
     if plan.resumed:
-        task = kind.restore(plan.resumed, plan.source, cells)
+        task = kind.restore(plan.resumed, plan.source, plan.given_cell, backend)
     else:
-        shape = {field.name: getattr(settings, field.name) for field in fields(Shape)}
-        shape["embedding_dim"] = settings.embedding_dim or settings.hidden_dim
+        cell_type = model_class(settings.cell).cell_type
+        blueprint = Blueprint(cell_type, settings.model_config(cell_type), settings.seed, backend)
         text = {"tokenizer": asdict(tokenizer)} | kind.describe(train, valid, settings)
-        task = kind(cells[settings.cell], Shape(**shape), text, settings.seed)
+        task = kind(blueprint, text)
     return TaskJob(task, settings, train, valid)
 
 

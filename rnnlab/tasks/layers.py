@@ -1,38 +1,14 @@
 """The parts from which the tasks' networks are put together."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from lstm_theano import Layers
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.graph.cell import Cell
 from rnnlab.graph.dropout import Dropout
-from rnnlab.graph.network import Network
 from rnnlab.graph.parameters import Parameters
-from rnnlab.graph.recurrent import Stack
 
 EMBEDDING_RANGE = 0.1
-
-
-@dataclass(frozen=True)
-class Shape:
-    """The settings that make a network. Its vocabularies give the other sizes."""
-
-    embedding_dim: int
-    hidden_dim: int
-    layers: int = 1
-    dropout: float = 0.0
-    smooth_sigmoid: bool = False
-    relu: bool = False
-    attention: bool = False
-    pooling: str = "last"
-
-
-class TaskNetwork(Network):
-    def __init__(self, cell_type: type[Cell], shape: Shape, seed: int) -> None:
-        super().__init__(shape.dropout, seed)
-        self.shape, self.config = shape, vars(shape)
-        self.cell = cell_type(shape.smooth_sigmoid, shape.relu)
 
 
 class Dense:
@@ -40,7 +16,7 @@ class Dense:
 
     def __init__(self, parameters: Parameters, D: int, N: int, prefix: str = "") -> None:
         self.V = parameters.uniform(prefix + "V", (N, D), D**-0.5)
-        self.c = parameters.zeros(prefix + "c", (N,))
+        self.c = parameters.add(prefix + "c", np.zeros(N))
 
     def __call__(self, x: Tensor) -> Tensor:
         steps, batch, width = x.shape
@@ -54,7 +30,7 @@ class Bidirectional:
     def __init__(self, parameters: Parameters, cell: Cell, D: int, H: int, layers: int) -> None:
         self.pairs = [
             [
-                Stack(parameters, cell, 2 * H if n else D, H, 1, f"{direction}{n}_")
+                Layers(parameters, cell, 2 * H if n else D, H, 1, f"{direction}{n}_")
                 for direction in ("forward", "backward")
             ]
             for n in range(layers)
@@ -66,8 +42,8 @@ class Bidirectional:
         for forward, backward in self.pairs:
             x = dropout(x)
             ahead, last = forward(x, mask)
-            behind, first = backward(x, mask, backwards=True)
-            x = T.concatenate([ahead, behind], axis=2)
+            behind, first = backward(x[::-1], mask[::-1])
+            x = T.concatenate([ahead, behind[::-1]], axis=2)
             finals.append(last + first)
         return x, T.concatenate(finals)
 

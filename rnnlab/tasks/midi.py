@@ -6,8 +6,8 @@ from pathlib import Path
 
 import mido
 
+from rnnlab.store.checkpoint import replacing
 from rnnlab.text.music import Piece, name_pitch
-from rnnlab.training.checkpoint import replacing
 
 TICKS = 480  # in a step, which is a quarter note
 BEATS_A_MINUTE = 80

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from lstm_theano import Softmax
 from rnnlab.backend import T, Tensor
-from rnnlab.graph.cell import Cell
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout
-from rnnlab.graph.network import FLOATS, IDS
-from rnnlab.graph.words import Softmax, embed
+from rnnlab.graph.network import FLOATS, IDS, Blueprint, Network
 from rnnlab.tasks.base import Example, Reading, Task, commonest
-from rnnlab.tasks.layers import EMBEDDING_RANGE, Bidirectional, Dense, Shape, TaskNetwork
+from rnnlab.tasks.layers import EMBEDDING_RANGE, Bidirectional, Dense
 from rnnlab.tasks.tag_scores import OUTSIDE, tag_scores
 from rnnlab.text.annotated import read_conll
 from rnnlab.text.batches import Batch, pad, pad_mask
@@ -42,18 +41,16 @@ def shares(pieces: np.ndarray) -> np.ndarray:
     return real / np.sqrt(real.sum(axis=2, keepdims=True).clip(1))
 
 
-class TaggerNetwork(TaskNetwork):
+class TaggerNetwork(Network):
     inputs = {"x": (IDS, 2), "case": (IDS, 2), "pieces": (IDS, 3), "shares": (FLOATS, 3),
               "y": (IDS, 2), "mask": (FLOATS, 2)}  # fmt: skip
 
-    def __init__(
-        self, cell_type: type[Cell], shape: Shape, seed: int, words: int, pieces: int, tags: int
-    ) -> None:
-        super().__init__(cell_type, shape, seed)
-        D, H = shape.embedding_dim, shape.hidden_dim
+    def __init__(self, blueprint: Blueprint, words: int, pieces: int, tags: int) -> None:
+        super().__init__(blueprint)
+        D, H = self.config.word_size, self.config.hidden_dim
         self.parameters.uniform("E", (D, words), EMBEDDING_RANGE)
         self.parameters.uniform("E_spelling", (D, pieces), EMBEDDING_RANGE)
-        self.both_ways = Bidirectional(self.parameters, self.cell, 3 * D, H, shape.layers)
+        self.both_ways = Bidirectional(self.parameters, self.cell, 3 * D, H, self.config.depth)
         self.output = Dense(self.parameters, 2 * H, tags)
 
     def build(
@@ -61,9 +58,9 @@ class TaggerNetwork(TaskNetwork):
         mask: Tensor, **_: Tensor,
     ) -> Softmax:  # fmt: skip
         steps, batch, count = pieces.shape
-        vectors = embed(self.E_spelling, pieces.reshape((steps * batch, count)))  # (T·B, K, D)
+        vectors = self.E_spelling.T[pieces.reshape((steps * batch, count))]  # (T·B, K, D)
         spelt = (vectors.reshape((steps, batch, count, -1)) * T.shape_padright(shares)).sum(axis=2)
-        words = T.concatenate([embed(self.E, x), embed(self.E_spelling, case), spelt], axis=2)
+        words = T.concatenate([self.E.T[x], self.E_spelling.T[case], spelt], axis=2)
         states, _ = self.both_ways(words, mask, dropout)  # (T, B, 2H)
         return Softmax(dropout(states), self.output.V, self.output.c)
 
@@ -72,7 +69,10 @@ class TaggerNetwork(TaskNetwork):
 
     def logits(self, batch: Batch) -> np.ndarray:
         """(T, B, tags)"""
-        return self.evaluate("logits", lambda **s: self.build(NO_DROPOUT, **s).logits(), batch)
+        return self.evaluate(self._logits, batch)[0]
+
+    def _logits(self, **batch: Tensor) -> list[Tensor]:
+        return [self.build(NO_DROPOUT, **batch).logits()]
 
 
 class Tagger(Task):
@@ -81,15 +81,13 @@ class Tagger(Task):
     kind, lowercase, stops_on = "tag", False, "f1"
     network: TaggerNetwork
 
-    def __init__(
-        self, cell_type: type[Cell], shape: Shape, text: dict[str, Any], seed: int
-    ) -> None:
-        super().__init__(cell_type, shape, text, seed)
+    def __init__(self, blueprint: Blueprint, text: dict[str, Any]) -> None:
+        super().__init__(blueprint, text)
         self.words, self.pieces = (Vocabulary.from_json(text[key]) for key in ("words", "spelling"))
         self.tags: list[str] = text["tags"]
         self.tag_ids = {tag: n for n, tag in enumerate(self.tags)}
         sizes = len(self.words), len(self.pieces), len(self.tags)
-        self.network = TaggerNetwork(cell_type, shape, seed, *sizes)
+        self.network = TaggerNetwork(blueprint, *sizes)
         self.features = lru_cache(100_000)(self._features)
 
     @classmethod

@@ -6,18 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from lstm_theano import Layers, Softmax
 from rnnlab.backend import T, Tensor
 from rnnlab.decoding.beam import beam_search
 from rnnlab.decoding.sampling import Rules
 from rnnlab.errors import UserError
-from rnnlab.graph.cell import Cell
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout
-from rnnlab.graph.network import FLOATS, IDS
-from rnnlab.graph.optimizers import Updates
-from rnnlab.graph.recurrent import Stack
-from rnnlab.graph.words import Softmax, embed, transpose
+from rnnlab.graph.network import FLOATS, IDS, Blueprint, Network
 from rnnlab.tasks.base import Example, Reading, Task, commonest
-from rnnlab.tasks.layers import EMBEDDING_RANGE, Bidirectional, Dense, Shape, TaskNetwork, attend
+from rnnlab.tasks.layers import EMBEDDING_RANGE, Bidirectional, Dense, attend
 from rnnlab.text.annotated import read_pairs
 from rnnlab.text.batches import Batch, pad, pad_mask
 from rnnlab.text.vocabulary import Vocabulary
@@ -28,7 +25,7 @@ MAX_TOKENS = 1_000  # on either side: attention weighs every pair of positions
 Encoded = tuple[list[int], list[int]]
 
 
-class TranslatorNetwork(TaskNetwork):
+class TranslatorNetwork(Network):
     """The decoder starts from the encoder's final states. Its embedding is its output layer too.
 
     Attention feeds the output alone, and not the next step, so it stays outside the loop.
@@ -37,32 +34,30 @@ class TranslatorNetwork(TaskNetwork):
     inputs = {"x": (IDS, 2), "x_mask": (FLOATS, 2), "before": (IDS, 2), "y": (IDS, 2),
               "mask": (FLOATS, 2)}  # fmt: skip
 
-    def __init__(
-        self, cell_type: type[Cell], shape: Shape, seed: int, sources: int, targets: int
-    ) -> None:
-        super().__init__(cell_type, shape, seed)
-        D, H, parameters = shape.embedding_dim, shape.hidden_dim, self.parameters
+    def __init__(self, blueprint: Blueprint, sources: int, targets: int) -> None:
+        super().__init__(blueprint)
+        D, H, parameters = self.config.word_size, self.config.hidden_dim, self.parameters
         parameters.uniform("E_source", (D, sources), EMBEDDING_RANGE)
         parameters.uniform("E", (D, targets), EMBEDDING_RANGE)
-        parameters.zeros("c", (targets,))
-        self.encoder = Bidirectional(parameters, self.cell, D, H, shape.layers)
-        self.decoder = Stack(parameters, self.cell, D, H, shape.layers)
-        self.readout = Dense(parameters, 2 * H if shape.attention else H, D, "readout_")
-        if shape.attention:
+        parameters.add("c", np.zeros(targets))
+        self.encoder = Bidirectional(parameters, self.cell, D, H, self.config.depth)
+        self.decoder = Layers(parameters, self.cell, D, H, self.config.depth)
+        self.readout = Dense(parameters, 2 * H if self.config.attention else H, D, "readout_")
+        if self.config.attention:
             self.remember = Dense(parameters, 2 * H, H, "memory_")
 
     def encode(self, dropout: Dropout, x: Tensor, x_mask: Tensor, **_: Tensor) -> list[Tensor]:
         """The memory (J, B, ·) of a source of J words, and the decoder's first states."""
-        states, final = self.encoder(embed(self.E_source, x), x_mask, dropout)
-        return [self.remember(dropout(states)) if self.shape.attention else states, final]
+        states, final = self.encoder(self.E_source.T[x], x_mask, dropout)
+        return [self.remember(dropout(states)) if self.config.attention else states, final]
 
     def decode(
         self, dropout: Dropout, before: Tensor, mask: Tensor, memory: Tensor, start: Tensor,
         x_mask: Tensor,
     ) -> tuple[Tensor, Tensor]:  # fmt: skip
         """From the words before (T, B): vectors (T, B, D) for the next, and the final states."""
-        s, final = self.decoder(dropout(embed(self.E, before)), mask, start, dropout)
-        if self.shape.attention:
+        s, final = self.decoder(dropout(self.E.T[before]), mask, start, dropout)
+        if self.config.attention:
             s = T.concatenate([s, attend(s, memory, x_mask)], axis=2)
         return self.readout(dropout(s)), final  # a tanh here saturates, and learning stops
 
@@ -70,26 +65,29 @@ class TranslatorNetwork(TaskNetwork):
         memory, start = self.encode(dropout, **batch)
         mask = batch["mask"]
         outputs, _ = self.decode(dropout, batch["before"], mask, memory, start, batch["x_mask"])
-        return Softmax(outputs, transpose(self.E), self.c).cost(batch["y"], mask)
+        return Softmax(outputs, self.E.T, self.c).cost(batch["y"], mask)
 
     def read(self, batch: Batch) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each source, its memory (J, 1, ·) and the decoder's states (layers, S, 1, H)."""
-        memory, start = self.evaluate("encode", partial(self.encode, NO_DROPOUT), batch)
+        memory, start = self.evaluate(self._encode, batch)
         for n, length in enumerate(batch["x_mask"].sum(axis=0).astype(int)):
             yield memory[:length, [n]], start[:, :, [n]]
+
+    def _encode(self, **batch: Tensor) -> list[Tensor]:
+        return self.encode(NO_DROPOUT, **batch)
 
     def advance(
         self, memory: np.ndarray, words: np.ndarray, states: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """One step for B guesses at one source: logits (B, N) and the next states."""
+        return self.call(self._compile_advance, words[None], memory.repeat(len(words), 1), states)
 
-        def build() -> tuple[list[Tensor], list[Tensor], Updates]:
-            before, memory, start = T.imatrix(), T.tensor3(), T.tensor4()
-            mask, x_mask = T.ones(before.shape), T.ones((memory.shape[0], memory.shape[1]))
-            outputs, final = self.decode(NO_DROPOUT, before, mask, memory, start, x_mask)
-            return [before, memory, start], [T.dot(outputs[0], self.E) + self.c, final], []
-
-        return self.function("advance", build)(words[None], memory.repeat(len(words), 1), states)
+    def _compile_advance(self) -> Any:
+        before, memory, start = T.imatrix(), T.tensor3(), T.tensor4()
+        mask, x_mask = T.ones(before.shape), T.ones((memory.shape[0], memory.shape[1]))
+        outputs, final = self.decode(NO_DROPOUT, before, mask, memory, start, x_mask)
+        logits = T.dot(outputs[0], self.E) + self.c
+        return self.function([before, memory, start], [logits, final])
 
 
 class Translator(Task):
@@ -99,12 +97,10 @@ class Translator(Task):
     network: TranslatorNetwork
     beam = 5
 
-    def __init__(
-        self, cell_type: type[Cell], shape: Shape, text: dict[str, Any], seed: int
-    ) -> None:
-        super().__init__(cell_type, shape, text, seed)
+    def __init__(self, blueprint: Blueprint, text: dict[str, Any]) -> None:
+        super().__init__(blueprint, text)
         self.source, self.target = (Vocabulary.from_json(text[key]) for key in ("source", "target"))
-        self.network = TranslatorNetwork(cell_type, shape, seed, len(self.source), len(self.target))
+        self.network = TranslatorNetwork(blueprint, len(self.source), len(self.target))
 
     @classmethod
     def read(cls, path: str, reading: Reading) -> list[Example]:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from rnnlab.graph.network import Network
+from rnnlab.store.outputs import Record
 from rnnlab.text.batches import Batch, group_by_length
-from rnnlab.training.outputs import Record
 from rnnlab.training.settings import Settings
 
 
@@ -29,6 +29,11 @@ class Job(ABC):
     @abstractmethod
     def name(self) -> str:
         """The stem of the checkpoint's name, where the user gives none."""
+
+    @property
+    def cell_title(self) -> str:
+        """For a file's name."""
+        return self.settings.cell.rpartition(":")[2].upper()
 
     def groups(self, rng: np.random.Generator) -> Sequence[Any]:
         """One epoch's groups, in order."""

@@ -8,20 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from rnnlab.config import ModelConfig
 from rnnlab.decoding.scoring import perplexity, running_loss
 from rnnlab.decoding.text_model import TextModel
 from rnnlab.errors import UserError
+from rnnlab.graph.backend import Backend
 from rnnlab.graph.language_model import LanguageModel
+from rnnlab.store import language as files
+from rnnlab.store.cells import Model, model_class
+from rnnlab.store.checkpoint import LANGUAGE_MODEL
+from rnnlab.store.outputs import Record
 from rnnlab.text.batches import Batch, windows
 from rnnlab.text.corpus import Corpus, read_corpus
 from rnnlab.text.embeddings import read_embeddings
 from rnnlab.text.sentences import Sentences
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import Vocabulary
-from rnnlab.training import language_files as files
-from rnnlab.training.checkpoint import LANGUAGE_MODEL
 from rnnlab.training.job import Job
-from rnnlab.training.outputs import Record
 from rnnlab.training.plan import Plan
 from rnnlab.training.settings import Settings, refuse_changes
 
@@ -29,7 +32,6 @@ log = logging.getLogger(__name__)
 
 LOSS_SENTENCES = 10_000
 MOST_HELD_OUT = 2_000  # sentences
-SHAPE = ("layers", "embedding_dim", "hidden_dim", "tied", "smooth_sigmoid", "relu")
 
 
 class SentenceJob(Job):
@@ -42,7 +44,7 @@ class SentenceJob(Job):
         self, model: TextModel, settings: Settings, train: Corpus, valid: Corpus | None
     ) -> None:
         self.model, self.network, self.text = model, model.network, files.describe_text(model)
-        self.settings = replace(settings, **{name: model.network.config[name] for name in SHAPE})
+        self.settings = settings.describing(model.network.config)
         self.digests = {"training": train.digest} | ({"validation": valid.digest} if valid else {})
         self.train = train.encode(model.vocabulary)
         self.valid = valid.encode(model.vocabulary) if valid else None
@@ -50,7 +52,7 @@ class SentenceJob(Job):
 
     def name(self) -> str:
         sizes = f"{self.network.word_dim}-{self.settings.embedding_dim}-{self.settings.hidden_dim}"
-        return f"{self.settings.cell.upper()}-{datetime.now():%Y-%m-%d-%H-%M}-{sizes}"
+        return f"{self.cell_title}-{datetime.now():%Y-%m-%d-%H-%M}-{sizes}"
 
     def batch(self, group: Any, seed: int) -> Batch:
         sentences = [self.train[n] for n in group]
@@ -112,21 +114,23 @@ class StreamJob(SentenceJob):
         return running_loss(self.network, self.running_text(sentences))
 
 
-def language_job(plan: Plan, models: files.Models) -> SentenceJob:
+def language_job(plan: Plan, backend: Backend) -> SentenceJob:
     settings, model = plan.settings, None
     if plan.resumed:
-        network = files.restore_network(plan.resumed, plan.source, models)
+        network = files.restore_network(plan.resumed, plan.source, plan.given_cell, backend)
         model = files.restore_text_model(plan.resumed, plan.source, network)
     elif settings.init_from:
-        model, settings = model_to_tune(settings, plan.given, models)
+        model, settings = model_to_tune(settings, plan.given, backend)
+    else:
+        kind = model_class(settings.cell)
+        config = settings.model_config(kind.cell_type)
 
     tokenizer = model.tokenizer if model else settings.make_tokenizer()
     train, valid = read_data(settings, tokenizer)
     if model is None:
         vocabulary = train.vocabulary(settings.vocabulary_size)
-        model = TextModel(
-            new_network(settings, vocabulary, models), vocabulary, tokenizer, settings.stream
-        )
+        network = new_network(kind, config, settings, vocabulary, backend)
+        model = TextModel(network, vocabulary, tokenizer, settings.stream)
 
     job = (StreamJob if settings.stream else SentenceJob)(model, settings, train, valid)
     unknown = np.count_nonzero(job.train.ids == model.vocabulary.unknown) / job.targets.sum()
@@ -152,12 +156,9 @@ def read_data(settings: Settings, tokenizer: Tokenizer) -> tuple[Corpus, Corpus 
     return corpus.split(settings.held_out, MOST_HELD_OUT)
 
 
-def training_options(settings: Settings) -> dict[str, Any]:
-    return {"dropout": settings.dropout, "bptt_truncate": settings.bptt_truncate or -1}
-
-
-def new_network(settings: Settings, vocabulary: Vocabulary, models: files.Models) -> LanguageModel:
-    shape = {name: getattr(settings, name) for name in SHAPE}
+def new_network(
+    kind: Model, config: ModelConfig, settings: Settings, vocabulary: Vocabulary, backend: Backend
+) -> LanguageModel:
     if settings.embeddings:
         ids, vectors = read_embeddings(settings.embeddings, vocabulary, encoding=settings.encoding)
         if settings.embedding_dim not in (None, vectors.shape[1]):
@@ -165,11 +166,9 @@ def new_network(settings: Settings, vocabulary: Vocabulary, models: files.Models
                 f"{settings.embeddings} has vectors of size {vectors.shape[1]}, "
                 f"not {settings.embedding_dim}. Leave out --embedding-dim."
             )
-        shape["embedding_dim"] = vectors.shape[1]
+        config = replace(config, embedding_dim=vectors.shape[1])
 
-    network = models[settings.cell](
-        len(vocabulary), **shape, **training_options(settings), seed=settings.seed
-    )
+    network = kind(len(vocabulary), **config.keywords(), seed=settings.seed, backend=backend)
     E = network.E.get_value()
     if settings.embedding_range:
         E *= settings.embedding_range * len(vocabulary) ** 0.5  # it was uniform in ±1/√N
@@ -188,18 +187,22 @@ def new_network(settings: Settings, vocabulary: Vocabulary, models: files.Models
 
 
 def model_to_tune(
-    settings: Settings, given: Mapping[str, Any], models: files.Models
+    settings: Settings, given: Mapping[str, Any], backend: Backend
 ) -> tuple[TextModel, Settings]:
     """The model of --init-from, whose shape, words and tokenizer become the run's."""
     path = str(settings.init_from)
     checkpoint = files.read_checkpoint(path)
+    changes: dict[str, Any] = {"dropout": settings.dropout, "bptt_truncate": settings.bptt_truncate}
     network = files.restore_network(
-        checkpoint, path, models, caches=False, **training_options(settings)
+        checkpoint, path, given.get("cell"), backend, caches=False, **changes
     )
     model = files.restore_text_model(checkpoint, path, network)
-    fixed: dict[str, Any] = {name: network.config[name] for name in SHAPE} | {
-        "cell": checkpoint.cell, "vocabulary_size": network.word_dim, "stream": model.stream,
-        "tokenizer": model.tokenizer.name, "clean": model.tokenizer.clean,
-    }  # fmt: skip
+    fixed: dict[str, Any] = vars(network.config) | {
+        "cell": given.get("cell", checkpoint.cell),
+        "vocabulary_size": network.word_dim,
+        "stream": model.stream,
+        "tokenizer": model.tokenizer.name,
+        "clean": model.tokenizer.clean,
+    }
     refuse_changes(fixed, given, "fine-tune")
     return model, replace(settings, **fixed)

@@ -2,19 +2,19 @@
 
 import argparse
 import logging
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from rnnlab import backend
 from rnnlab.cli import start_device
 from rnnlab.errors import UserError
-from rnnlab.training.checkpoint import Checkpoint, replacing, unpacking
-from rnnlab.training.outputs import Outputs
+from rnnlab.store.checkpoint import Checkpoint, replacing, unpacking
+from rnnlab.store.outputs import Outputs
+from rnnlab.training.communicator import Communicator, connect
 from rnnlab.training.plan import MODELS_FOLDER, Plan
-from rnnlab.training.team import Team, join_team
 
 if TYPE_CHECKING:  # these import Theano, which must wait for the device to be chosen
+    from rnnlab.graph.backend import Backend
     from rnnlab.training.job import Job
     from rnnlab.training.loop import Progress
 
@@ -22,23 +22,25 @@ log = logging.getLogger(__name__)
 
 
 def launch(
-    args: argparse.Namespace, make_plan: Callable[[], Plan], make_job: Callable[[Plan], "Job"]
+    args: argparse.Namespace,
+    make_plan: Callable[[], Plan],
+    make_job: Callable[[Plan, "Backend"], "Job"],
 ) -> None:
-    with join_team() as team:
-        plan = team.lead(make_plan)
-        if plan.settings.stream and team.size > 1:
+    with connect() as world:
+        plan = world.lead(make_plan)
+        if plan.settings.stream and world.size > 1:
             raise UserError("--stream carries its state in one process. Run it without mpiexec.")
-        platform = start_platform(args, plan, team)
+        chosen, platform = start_platform(args, plan, world)
         from rnnlab.training.loop import Progress, Trainer, why_finished
 
-        job = team.leader_first(lambda: make_job(plan))
+        job = world.leader_first(lambda: make_job(plan, chosen))
         settings = job.settings
         if (settings.rate_cut > 1 or settings.patience) and not job.validates:
             log.warning("With no validation set there is no rate cut and no early stop.")
         outputs = plan.outputs or Outputs.unused(MODELS_FOLDER, job.name())
         progress = Progress(settings.learning_rate)
         if plan.resumed:
-            progress = team.lead(lambda: resume(plan, job, outputs, platform))
+            progress = world.lead(lambda: resume(plan, job, outputs, platform))
             plan.resumed = None  # its arrays are as large as the model
             if (
                 why := why_finished(progress, settings)
@@ -46,8 +48,8 @@ def launch(
                 log.warning("This run has already reached %s. Raise that to go on.", why)
                 return
 
-        log.info("Compiling. The first run of a new kind of model takes up to a minute or two.")
-        trainer = Trainer(job, outputs, progress, team, platform)
+        log.info("Compiling. The first run of a new kind of model takes longer.")
+        trainer = Trainer(job, outputs, progress, world, platform)
         trainer.run()
         log.info(
             "Finished at %s. The model to use is %s",
@@ -56,24 +58,29 @@ def launch(
         )
 
 
-def start_platform(args: argparse.Namespace, plan: Plan, team: Team) -> dict[str, Any]:
-    """Start Theano, and return all about it that can change the last bits of a result."""
-    if not plan.settings.kernels:
-        os.environ["LSTM_THEANO_KERNELS"] = "0"
+def start_platform(
+    args: argparse.Namespace, plan: Plan, world: Communicator
+) -> tuple["Backend", dict[str, Any]]:
+    """Start Theano. Returns the back end, and all that can change the last bits of a result."""
     before = (plan.resumed.training or {}).get("platform", {}) if plan.resumed else {}
-    threads = start_device(
-        args.device, args.threads or before.get("blas_threads"), team.local_rank, team.local_size
+    chosen, threads = start_device(
+        args.device,
+        args.threads or before.get("blas_threads"),
+        world.local_rank,
+        world.local_size,
+        kernels=plan.settings.kernels,
     )
-    from rnnlab import kernels
-
-    fused, floatX = kernels.enabled(), backend.theano.config.floatX
+    floatX = backend.theano.config.floatX
     details = [floatX] + ([] if backend.on_gpu() else [f"{threads} thread" + "s" * (threads > 1)])
-    details += ["fused kernels"] * fused + [f"{team.size} MPI ranks"] * (team.size > 1)
+    details += [f"{world.size} MPI ranks"] * (world.size > 1)
     log.info("Device: %s (%s)", backend.device_name(), ", ".join(details))
-    return {
-        "device": backend.device_name(), "floatX": floatX, "kernels": fused, "ranks": team.size,
-        "blas_threads": None if fused else threads,  # the kernels give the same on any number
-    }  # fmt: skip
+    return chosen, {
+        "device": backend.device_name(),
+        "floatX": floatX,
+        "kernels": chosen.has_kernels,
+        "ranks": world.size,
+        "blas_threads": None if chosen.has_kernels else threads,  # kernels give the same on any
+    }
 
 
 def resume(plan: Plan, job: "Job", outputs: Outputs, platform: dict[str, Any]) -> "Progress":

@@ -2,28 +2,31 @@
 
 import logging
 import math
+import shlex
 import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
-from shlex import quote
 from typing import Any
 
 import numpy as np
 
+from lstm_theano import Optimizer, rmsprop
 from rnnlab.errors import Interrupted, UserError
-from rnnlab.graph.optimizers import Optimizer
-from rnnlab.training.checkpoint import Checkpoint
+from rnnlab.graph.optimizers import adam, sgd
+from rnnlab.store.cells import MODELS, name_of
+from rnnlab.store.checkpoint import Checkpoint
+from rnnlab.store.outputs import Outputs, Record
+from rnnlab.training.communicator import Communicator
 from rnnlab.training.display import Display
 from rnnlab.training.job import Job
-from rnnlab.training.outputs import Outputs, Record
 from rnnlab.training.settings import Settings
-from rnnlab.training.team import Team
 
 log = logging.getLogger(__name__)
 
+RULES = {"rmsprop": rmsprop, "sgd": sgd, "adam": adam}
 MOST_BETWEEN_REPORTS = 100_000  # sentences, where reports are left to the ends of epochs
 
 
@@ -51,20 +54,28 @@ class Progress:
 
 class Trainer:
     def __init__(
-        self, job: Job, outputs: Outputs, progress: Progress, team: Team, platform: dict[str, Any]
+        self,
+        job: Job,
+        outputs: Outputs,
+        progress: Progress,
+        world: Communicator,
+        platform: dict[str, Any],
     ) -> None:
         self.job, self.settings, self.outputs = job, job.settings, outputs
-        self.progress, self.team, self.platform = progress, team, platform
-        optimizer = Optimizer(job.settings.optimizer, job.settings.clip, job.settings.mean_loss)
-        self.descent = team.stepper(job.network, optimizer)
+        self.progress, self.world, self.platform = progress, world, platform
+        rule = RULES[job.settings.optimizer]
+        alone = Optimizer(job.network, rule, job.settings.clip, job.settings.mean_loss)
+        self.optimizer: Any = world.shared(alone)
         self.has_saved = progress.steps > 0
 
     def run(self) -> None:
-        self.descent.compile()
+        network = self.job.network
+        network.prepared(self.optimizer.compile)
+        log.info("%s", network.backend.way(type(network.cell).__name__))
         total = min(
             self.settings.epochs * len(self.job.targets), self.settings.max_sentences or math.inf
         )
-        self.display = Display(self.progress.sentences, int(total), silent=self.team.rank > 0)
+        self.display = Display(self.progress.sentences, int(total), silent=self.world.rank > 0)
         with self.display.bar, noting_signals() as signals:
             try:
                 self.train(signals)
@@ -73,12 +84,14 @@ class Trainer:
                 if not (signals or isinstance(error, Interrupted | BrokenPipeError)):
                     raise
                 self.display.bar.close()
-                if self.team.rank == 0:
+                if self.world.rank == 0:
                     self.save(best=self.progress.best_error is None)
-                    log.warning(
-                        "Stopped and saved. To go on: --resume %s", quote(str(self.outputs.best))
-                    )
+                    log.warning("Stopped and saved. To go on: %s", self.flags_to_resume())
                 raise (Interrupted(signals[0]) if signals else error) from None
+
+    def flags_to_resume(self) -> str:
+        own_cell = [] if self.settings.cell in MODELS else ["--cell", self.settings.cell]
+        return shlex.join(["--resume", str(self.outputs.best), *own_cell])
 
     def train(self, signals: list[int]) -> None:
         groups = self.shuffle()
@@ -90,7 +103,7 @@ class Trainer:
                 self.report()
             if self.finished():
                 break
-            if self.team.any(bool(signals)):
+            if self.world.any(bool(signals)):
                 raise Interrupted(signal.SIGTERM)
             self.step(groups[self.progress.batch])
         if self.progress.steps != self.progress.at_last_report("steps"):
@@ -103,10 +116,10 @@ class Trainer:
         began, progress = time.perf_counter(), self.progress
         if progress.batch == 0:
             self.job.begin_epoch()
-        seed = (self.settings.seed << 31) ^ (progress.steps * self.team.size + self.team.rank)
-        mine = self.team.share(group)
-        self.descent.set_rates(progress.rate, self.settings.decay)
-        loss = self.descent.step(self.job.batch(mine, seed) if len(mine) else None, seed)
+        seed = (self.settings.seed << 31) ^ (progress.steps * self.world.size + self.world.rank)
+        mine = self.world.share(group)
+        batch = self.job.batch(mine, seed) if len(mine) else None
+        loss = self.optimizer.step(batch, progress.rate, self.settings.decay, seed)
         self.require_finite(loss)
 
         sentences, tokens = self.job.size(group)
@@ -155,7 +168,7 @@ class Trainer:
                 self.outputs.write_history(progress.history)
             return progress
 
-        self.progress = self.team.lead(measure_and_save)
+        self.progress = self.world.lead(measure_and_save)
 
     def new_record(self) -> Record:
         p = self.progress
@@ -197,9 +210,8 @@ class Trainer:
             "digests": job.digests, "platform": self.platform,
         }  # fmt: skip
         arrays = job.network.parameters.arrays()
-        checkpoint = Checkpoint(
-            job.kind, self.settings.cell, job.network.config, job.text, training, arrays
-        )
+        cell, model = name_of(type(job.network.cell)), job.network.keywords()
+        checkpoint = Checkpoint(job.kind, cell, model, job.text, training, arrays)
         if checkpoint.not_finite():
             self.require_finite(math.nan)
         paths = [outputs.best] * best + [outputs.last] * job.validates

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from rnnlab.errors import Interrupted, UserError
-from rnnlab.training.team import Team, Value
+from rnnlab.training.communicator import Communicator, Value
 
 
-class MPITeam(Team):
+class MPICommunicator(Communicator):
     def __init__(self) -> None:
         try:
             from mpi4py import MPI
@@ -57,10 +57,10 @@ class MPITeam(Team):
     def any(self, flag: bool) -> bool:
         return self.world.allreduce(flag, self.MPI.LOR)
 
-    def stepper(self, network: Any, optimizer: Any) -> Any:
-        from rnnlab.graph.descent import SharedDescent
+    def shared(self, optimizer: Any) -> Any:
+        from rnnlab.training.parallel import ParallelOptimizer  # Theano, now that it has its device
 
-        return SharedDescent(network, optimizer, self.add_up)
+        return ParallelOptimizer(optimizer, self.add_up)
 
     def add_up(self, values: np.ndarray) -> None:
         self.world.Allreduce(self.MPI.IN_PLACE, values)

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from rnnlab.errors import UserError
-from rnnlab.training.checkpoint import Checkpoint, unpacking
-from rnnlab.training.outputs import Outputs
-from rnnlab.training.settings import Settings, flag_of
+from rnnlab.flags import flag_of
+from rnnlab.store.checkpoint import Checkpoint, unpacking
+from rnnlab.store.outputs import Outputs
+from rnnlab.training.settings import Settings
 
 MODELS_FOLDER = Path("models")
 
@@ -21,6 +22,11 @@ class Plan:
     outputs: Outputs | None  # None: a name is made once the model's sizes are known
     resumed: Checkpoint | None = None
     source: Path = Path()  # the file of `resumed`
+
+    @property
+    def given_cell(self) -> str | None:
+        """Never a saved setting, which would let a checkpoint name code to run."""
+        return self.given.get("cell")
 
 
 def add_training_flags(
@@ -45,7 +51,7 @@ def add_training_flags(
         if not field.metadata or field.name in without:
             continue
         options, default = dict(field.metadata), getattr(defaults, field.name)
-        if default not in (None, ()):
+        if default not in (None, (), {}):
             options["help"] = (
                 options["help"].partition("; by default")[0] + f" (default: {default})"
             )
@@ -54,15 +60,14 @@ def add_training_flags(
         elif "choices" not in options:
             whole = "int" in str(field.type)
             options.setdefault(
-                "metavar", "NAME" if options["type"] is str else "N" if whole else "X"
+                "metavar", "NAME" if "str" in str(field.type) else "N" if whole else "X"
             )
         parser.add_argument(flag_of(field.name), default=argparse.SUPPRESS, **options)
 
 
 def given_settings(args: argparse.Namespace) -> dict[str, Any]:
-    return {
-        field.name: getattr(args, field.name) for field in fields(Settings) if field.name in args
-    }
+    given = {f.name: getattr(args, f.name) for f in fields(Settings) if f.name in args}
+    return given | ({"cell_options": dict(args.cell_options)} if "cell_options" in args else {})
 
 
 def make_plan(

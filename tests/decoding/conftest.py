@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import utils
+from rnnlab.store.checkpoint import LANGUAGE_MODEL, Checkpoint
+from rnnlab.store.language import describe_text
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
-from rnnlab.training.checkpoint import LANGUAGE_MODEL, Checkpoint
-from rnnlab.training.language_files import describe_text
 
 
 @pytest.fixture
@@ -17,5 +17,5 @@ def model():
         parameter.set_value(rng.normal(size=parameter.get_value().shape).astype(network.dtype))
     model = utils.TextModel(network, vocabulary, Tokenizer())
     text, arrays = describe_text(model), network.parameters.arrays()
-    Checkpoint(LANGUAGE_MODEL, "lstm", network.config, text, None, arrays).save("m.dat")
+    Checkpoint(LANGUAGE_MODEL, "lstm", network.keywords(), text, None, arrays).save("m.dat")
     return model

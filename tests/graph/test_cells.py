@@ -5,10 +5,10 @@ import pytest
 from scipy.special import expit, softmax
 
 import utils
+from lstm_theano import Layers
 from rnnlab.backend import T, theano
-from rnnlab.graph.language_model import NumericModel
 from rnnlab.graph.parameters import Parameters
-from rnnlab.graph.recurrent import Stack
+from rnnlab.kernels.backends import choose_backend
 
 X = [[0, 3, 1, 4, 2, 5], [2], [5, 0, 0]]
 Y = [[3, 1, 4, 2, 5, 0], [0], [0, 0, 1]]
@@ -38,7 +38,7 @@ def one_step(cell, sigma, x, s, c, U, W, b, P):
 
 
 @pytest.mark.parametrize("smooth", [False, True])
-@pytest.mark.parametrize("cell", utils.MODELS)
+@pytest.mark.parametrize("cell", sorted(set(utils.MODELS) - {"layer-norm"}))
 def test_two_layers_follow_the_equations(cell, smooth, plain):
     model = random_model(cell, layers=2, smooth_sigmoid=smooth)
     w = {"P": np.zeros((6, 3))} | model.parameters.arrays()
@@ -52,9 +52,9 @@ def test_two_layers_follow_the_equations(cell, smooth, plain):
         expected.append(softmax(w["V"] @ s[1] + w["c"]))
     np.testing.assert_allclose(model.predict(X[0]), expected, atol=1e-12)
 
-    numeric, states = NumericModel(model), model.zero_state(1)
+    advance, states = model.in_numpy(), model.zero_state(1)
     for word, wanted in zip(X[0], expected, strict=True):
-        logits, states = numeric.advance([word], states)
+        logits, states = advance([word], states)
         np.testing.assert_allclose(softmax(logits[0]), wanted, atol=1e-12)
 
 
@@ -72,6 +72,30 @@ def test_gradients_agree_with_finite_differences(cell, options, plain):
     assert utils.gradient_check_theano(model, X[0], Y[0], h=1e-5, error_threshold=1e-3)
 
 
+def test_layer_norm_follows_its_equations(plain):
+    model = random_model("layer-norm")
+    w, s, c = model.parameters.arrays(), np.zeros(3), np.zeros(3)
+
+    def norm(z):
+        return (z - z.mean()) / np.sqrt(z.var() + 1e-5)
+
+    for word, found in zip(X[0], model.predict(X[0]), strict=True):
+        below, own = (w["U"] @ w["E"][:, word] + w["b"]).ravel(), (w["W"] @ s).ravel()
+        a = (w["gain"][0] * norm(below) + w["gain"][1] * norm(own) + w["shift"]).reshape(4, 3)
+        i, f, o = np.clip(0.2 * a[:3] + 0.5, 0, 1)
+        c = f * c + i * np.tanh(a[3])
+        s = o * np.tanh(w["cell_norm"][0] * norm(c) + w["cell_norm"][1])
+        np.testing.assert_allclose(found, softmax(w["V"] @ s + w["c"]), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("cell", "name"), [("lstm", "b"), ("peephole", "b"), ("layer-norm", "shift")]
+)
+def test_the_forget_bias_starts_the_forget_gate_of_each_layer(cell, name):
+    weights = utils.MODELS[cell](6, 3, layers=2, forget_bias=1.5).parameters.arrays()
+    np.testing.assert_equal(weights[name].reshape(2, 4, 3)[:, :, 0], [[0, 1.5, 0, 0]] * 2)
+
+
 def test_the_gradient_check_catches_a_wrong_gradient(capsys):
     model = random_model("rnn")
     right = model.bptt(X[0], Y[0])
@@ -86,24 +110,24 @@ def test_a_padded_batch_is_the_sum_of_its_sentences(cell, truncate, both_paths):
     model = random_model(cell, bptt_truncate=truncate)
     batch = model.batch(X, Y)
     assert model.batch_loss(batch) == pytest.approx(sum(map(model.ce_error, X, Y)), abs=1e-10)
-    together = model.batch_gradients(batch)
+    together = model.evaluate(model.optimizer.gradients, batch)
+    together = dict(zip(model.parameters, together, strict=True))
     apart = zip(*map(model.bptt, X, Y), strict=True)
     for name, gradients in zip(model.parameter_names, apart, strict=True):
         np.testing.assert_allclose(together[name], sum(gradients), atol=1e-10)
 
 
-@pytest.mark.parametrize("backwards", [False, True])
-@pytest.mark.parametrize("cell", utils.CELLS)
-def test_padding_changes_nothing_in_either_direction(cell, backwards, both_paths):
-    stack = Stack(Parameters(0), utils.CELLS[cell](), 2, 3, 1)
+@pytest.mark.parametrize("cell", utils.MODELS)
+def test_padding_on_either_side_changes_nothing(cell, both_paths):
+    layers = Layers(Parameters(0), utils.MODELS[cell].cell_type(), 2, 13, 1)
     x, mask = T.dtensor3(), T.dmatrix()
-    run = theano.function([x, mask], stack(x, mask, backwards=backwards))
+    run = theano.function([x, mask], choose_backend().fuse(layers(x, mask)))
     padded = np.random.default_rng(0).normal(size=(7, 1, 2))
     outputs, final = run(padded, np.array([[0, 0, 1, 1, 1, 0, 0]], float).T)
     bare_outputs, bare_final = run(padded[2:5], np.ones((3, 1)))
     np.testing.assert_allclose(outputs[2:5], bare_outputs)
     np.testing.assert_allclose(final, bare_final)
-    np.testing.assert_allclose(final[0, 0], bare_outputs[0 if backwards else -1])
+    np.testing.assert_allclose(final[0, 0], bare_outputs[-1])
 
 
 def test_weights_start_with_the_blogs_shapes_and_ranges():

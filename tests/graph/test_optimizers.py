@@ -1,10 +1,15 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+from lstm_theano import Optimizer
 from rnnlab.backend import T, theano
 from rnnlab.graph.dropout import Dropout
-from rnnlab.graph.optimizers import Optimizer
+from rnnlab.graph.network import FUNCTION_OPTIONS
 from rnnlab.graph.parameters import Parameters
+from rnnlab.kernels.backends import choose_backend
+from rnnlab.training.loop import RULES
 
 
 def by_the_book(name, theta, gradients, rate):
@@ -28,13 +33,15 @@ def test_each_rule_takes_the_published_steps(dtype, name, clip, mean_loss, both_
     with theano.change_flags(floatX=dtype):
         parameters = Parameters(0)
         theta, g = parameters.uniform("E", (3, 3001), 1), T.matrix()
-        targets, rate, decay = (T.constant(np.array(value, dtype)) for value in (4, 0.1, 0.8))
-        updates = Optimizer(name, clip, mean_loss).updates(parameters, [g], targets, rate, decay)
-        step = theano.function([g], [], updates=updates, accept_inplace=True)
+        targets, rate, decay = inputs = T.scalars(3)
+        model = SimpleNamespace(parameters=parameters, backend=choose_backend())
+        updates = Optimizer(model, RULES[name], clip, mean_loss).updates([g], targets, rate, decay)
+        step = theano.function([g, *inputs], updates=updates, **FUNCTION_OPTIONS)
+    assert ("{update}" in str(step.maker.fgraph)) == model.backend.has_kernels
     start, rng = theta.get_value(), np.random.default_rng(0)
     gradients = [size * rng.normal(size=start.shape) for size in (0.5, 3, 0, 1)]
     for gradient in gradients:
-        step(gradient.astype(dtype))
+        step(gradient, 4, 0.1, 0.8)
     if clip:  # only the second and the last are long enough to be cut
         gradients = [g / 4 * clip / max(np.linalg.norm(g / 4), clip) for g in gradients]
     tolerance = 1e-4 if dtype == "float32" else 1e-10

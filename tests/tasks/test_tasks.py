@@ -8,10 +8,10 @@ import pytest
 import generate
 import task
 import utils
+from rnnlab.store.checkpoint import Checkpoint
 from rnnlab.tasks.base import Reading
 from rnnlab.tasks.recipes import RECIPES
 from rnnlab.tasks.table import TASKS
-from rnnlab.training.checkpoint import Checkpoint
 
 
 def train(command, data, name, *flags, output="m.dat"):
@@ -85,13 +85,13 @@ def test_resuming_changes_no_bit(command, data, name):
 def test_every_cell_serves_in_two_layers_and_padding_changes_nothing(
     command, data, name, monkeypatch
 ):
-    for cell in utils.CELLS:
+    for cell in utils.MODELS:
         flags = "--cell", cell, "--layers", 2, "--max-sentences", 1, "--held-out", 0, "--overwrite"
         train(command, data, name, *flags, "--learning-rate", 0.1)
         losses = []
         for switch in "10" if cell == "peephole" else "1":
             monkeypatch.setenv("LSTM_THEANO_KERNELS", switch)
-            model = TASKS[name].restore(Checkpoint.load("m.dat", name), "m.dat", utils.CELLS)
+            model = TASKS[name].restore(Checkpoint.load("m.dat", name), "m.dat")
             some = list(map(model.encode, model.read(data[name], Reading(model.tokenizer))[:6]))
             assert len({model.size(encoded)[0] for encoded in some}) > 1
             losses.append(model.network.batch_loss(model.batch(some)))
@@ -102,7 +102,7 @@ def test_every_cell_serves_in_two_layers_and_padding_changes_nothing(
 
 def test_transposing_moves_input_and_target_together_and_stays_on_the_piano(command, data):
     train(command, data, "compose", "--max-sentences", 1)
-    composer = TASKS["compose"].restore(Checkpoint.load("m.dat", "compose"), "m.dat", utils.CELLS)
+    composer = TASKS["compose"].restore(Checkpoint.load("m.dat", "compose"), "m.dat")
     settings = RECIPES["compose"].settings({"data": ["x"], "transpose": 3, "word_dropout": 0})
     batch = composer.batch([composer.encode([[22], [30]])] * 50)
     batch = composer.vary(batch, settings, np.random.default_rng(0))

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import utils
 from rnnlab.errors import UserError
+from rnnlab.store import language as files
+from rnnlab.store.checkpoint import LANGUAGE_MODEL, Checkpoint, replacing
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
-from rnnlab.training import language_files as files
-from rnnlab.training.checkpoint import LANGUAGE_MODEL, Checkpoint, replacing
 
 
 class Trap:
@@ -47,7 +47,7 @@ def test_any_model_comes_back_as_it_was_saved(words, cell, sizes):
     network.mE.set_value(network.E.get_value() ** 2)
     text = files.describe_text(utils.TextModel(network, vocabulary, Tokenizer("char", clean=False)))
     arrays = network.parameters.arrays()
-    Checkpoint(LANGUAGE_MODEL, cell, network.config, text, None, arrays).save("any name")
+    Checkpoint(LANGUAGE_MODEL, cell, network.keywords(), text, None, arrays).save("any name")
 
     model, again = utils.load("any name"), utils.load_model_parameters_theano("any name")
     assert model.vocabulary == vocabulary and model.tokenizer == Tokenizer("char", clean=False)
@@ -77,7 +77,7 @@ def test_nothing_is_ever_unpickled(saved):
     [
         ({"version": 99}, {}, "Upgrade"),
         ({"kind": "tag"}, {}, "task.py tag"),
-        ({"cell": "other"}, {}, "damaged"),
+        ({"cell": "other"}, {}, "--cell"),
         ({}, {"V": None}, "V is missing"),
         ({}, {"c": np.zeros(8)}, r"c has the shape \(8,\)"),
         ({}, {"c": np.full(7, np.nan)}, "NaN"),

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import train
-from rnnlab.training.checkpoint import LANGUAGE_MODEL, Checkpoint
+from rnnlab.store.checkpoint import LANGUAGE_MODEL, Checkpoint
 
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 needs_mpi = pytest.mark.skipif(not MPIEXEC.exists(), reason="the [mpi] extra is not installed")

@@ -10,7 +10,7 @@ import pytest
 import generate
 import train
 import utils
-from rnnlab.training.checkpoint import LANGUAGE_MODEL, Checkpoint
+from rnnlab.store.checkpoint import LANGUAGE_MODEL, Checkpoint
 
 TINY = ("--hidden-dim", 8, "--epochs", 2)
 
@@ -169,4 +169,4 @@ def test_a_presets_own_model_can_be_fine_tuned_under_that_preset(command, commen
     command(train, *flags, "--hidden-dim", 6, "--output", "first.dat")
     command(train, *flags, "--init-from", "first.dat", "--dropout", 0.3, "--output", "second.dat")
     config = utils.load("second.dat").network.config
-    assert (config["hidden_dim"], config["dropout"]) == (6, 0.3)
+    assert (config.hidden_dim, config.dropout) == (6, 0.3)

@@ -1,4 +1,4 @@
-"""The processes that train one model. This is the team of one; `mpi.py` has the other."""
+"""The processes that train one model. This is the one that runs alone; `mpi.py` has MPI's."""
 
 import os
 from collections.abc import Callable
@@ -6,20 +6,18 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
-    from rnnlab.graph.descent import Descent
-    from rnnlab.graph.network import Network
-    from rnnlab.graph.optimizers import Optimizer
+    from lstm_theano import Optimizer
 
 Value = TypeVar("Value")
 
 SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # as MPICH and Open MPI set them
 
 
-class Team:
+class Communicator:
     rank, size = 0, 1
     local_rank, local_size = 0, 1  # among those on this machine
 
-    def __enter__(self) -> "Team":
+    def __enter__(self) -> "Communicator":
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> None:
@@ -36,19 +34,18 @@ class Team:
     def any(self, flag: bool) -> bool:
         return flag
 
-    def stepper(self, network: "Network", optimizer: "Optimizer") -> "Descent":
-        from rnnlab.graph.descent import Descent
-
-        return Descent(network, optimizer)
+    def shared(self, optimizer: "Optimizer") -> "Optimizer":
+        """The optimizer that descends the gradient of all the processes together."""
+        return optimizer
 
     def share(self, group: Any) -> Any:
         """This process's part of one step's sentences."""
         return group
 
 
-def join_team() -> Team:
+def connect() -> Communicator:
     if all(int(os.getenv(name, "1")) == 1 for name in SIZE_VARIABLES):
-        return Team()
-    from rnnlab.training.mpi import MPITeam
+        return Communicator()
+    from rnnlab.training.mpi import MPICommunicator
 
-    return MPITeam()
+    return MPICommunicator()

@@ -1,4 +1,5 @@
-/* What every kernel uses. `real` is float or double, as the macro REAL says. */
+/* What every kernel uses. `real` is already defined, as float or double. */
+#include <float.h>
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -9,8 +10,6 @@
 static inline int omp_get_thread_num(void) { return 0; }
 static inline int omp_get_num_threads(void) { return 1; }
 #endif
-
-typedef REAL real;
 
 /* A kernel returns one of these. */
 enum { DONE, ID_OUT_OF_RANGE, OUT_OF_MEMORY };
@@ -23,6 +22,13 @@ static inline long blocks_of(long n, long size) { return (n + size - 1) / size; 
 static inline long rounded_up(long n, long size) { return blocks_of(n, size) * size; }
 static inline void copy(real *to, const real *from, long n) { memcpy(to, from, n * sizeof *to); }
 static inline void clear(real *to, long n) { memset(to, 0, n * sizeof *to); }
+
+static inline void clear_together(real *to, long n)
+{
+#pragma omp for schedule(static) nowait
+    for (long first = 0; first < n; first += 4096)
+        clear(to + first, smaller(4096, n - first));
+}
 
 /* Denormal numbers, which the caches of rare words decay into, are very slow on x86. Each thread
  * treats them as zero while it is in a kernel, then puts the mode back. */
@@ -40,12 +46,13 @@ static inline unsigned flush_denormals(void) { return 0; }
 static inline void restore_denormals(unsigned mode) { (void)mode; }
 #endif
 
-/* Working memory that lasts from call to call. Python's lock lets in one call at a time. */
+/* Working memory that lasts from call to call, but for a large block of which a call needs little.
+ * Python's lock lets in one call at a time. */
 static inline real *scratch(long count)
 {
     static void *memory;
     static long capacity;
-    if (count > capacity || !memory) {
+    if (count > capacity || !memory || (capacity > 1 << 24 && count < capacity / 4)) {
         free(memory);
         capacity = count + count / 4 + 16;
         if (posix_memalign(&memory, 64, capacity * sizeof(real)))
@@ -62,7 +69,7 @@ static inline float exp_float(float x)
     x = x > 88.0f ? 88.0f : x;
     const float rounder = 12582912.0f + 127.0f; /* leaves n + 127 in the sum's lowest bits */
     union { float value; uint32_t bits; } power = {x * 1.44269504f + rounder};
-    float n = power.value - rounder;
+    float n = (int)(power.bits & 0x1FF) - 127; /* -ffast-math would cancel a subtracted rounder */
     float r = x - n * 0.693359375f + n * 2.12194440e-4f;
     float series = 1 / 720.0f + r * (1 / 5040.0f);
     series = 1 / 6.0f + r * (1 / 24.0f + r * (1 / 120.0f + r * series));
@@ -72,5 +79,4 @@ static inline float exp_float(float x)
 
 #define IS_FLOAT (sizeof(real) == sizeof(float))
 static inline real exp_real(real x) { return IS_FLOAT ? exp_float(x) : exp(x); }
-static inline real sqrt_real(real x) { return IS_FLOAT ? sqrtf(x) : sqrt(x); }
 static inline real tanh_real(real x) { return IS_FLOAT ? 1 - 2 / (exp_float(2 * x) + 1) : tanh(x); }

@@ -123,13 +123,32 @@ static void multiply(long m, long n, long k, matrix A, panels B, real *C, long s
         }
 }
 
-/* The same, with the rows shared among the threads, all of which call it. No barrier follows. */
-static inline void
-multiply_together(long m, long n, long k, matrix A, panels B, real *C, long stride, int add)
+/* Room for a packed B (k, n), from the scratch memory at `*room`. */
+static inline real *take(real **room, long k, long n)
 {
+    *room += packed_size(k, n);
+    return *room - packed_size(k, n);
+}
+
+/* The same for a B that is not yet packed. All threads call it, and share the rows. */
+static void
+product(real **room, long m, long n, long k, matrix A, matrix B, real *C, long stride, int add)
+{
+    panels packed = pack(take(room, k, n), B, k, n);
+#pragma omp barrier
     long share = blocks_of(m, omp_get_num_threads()), first = share * omp_get_thread_num();
     if (first < m) {
         A.at += first * A.row;
-        multiply(smaller(share, m - first), n, k, A, B, C + first * stride, stride, add);
+        multiply(smaller(share, m - first), n, k, A, packed, C + first * stride, stride, add);
     }
+}
+
+/* To each of the n entries of `to`, add its column's sum over m rows of A. All threads call it. */
+static inline void add_rows(long m, long n, matrix A, real *to)
+{
+#pragma omp barrier
+#pragma omp for schedule(static) nowait
+    for (long left = 0; left < n; left += 64)
+        for (long i = 0; i < m; i++)
+            EACH(j, smaller(64, n - left)) to[left + j] += A.at[i * A.row + left + j];
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rnnlab.errors import UserError
-from rnnlab.training.checkpoint import replacing
+from rnnlab.store.checkpoint import replacing
 
 Record = dict[str, Any]  # one report's figures
 

@@ -21,7 +21,7 @@ static void exponentiate(block *b, long slice, panels states_t)
 {
     long first = slice * b->words, last = smaller(b->N, first + b->words), width = b->width;
     real peak[TOKENS], total[TOKENS];
-    EACH(j, width) peak[j] = -INFINITY, total[j] = 0;
+    EACH(j, width) peak[j] = -FLT_MAX, total[j] = 0;
     for (long top = first; top < last; top += BLOCK) {
         long rows = smaller(BLOCK, last - top);
         multiply(rows, width, b->H, rows_of(b->V + top * b->H, b->H), states_t,
@@ -48,7 +48,7 @@ static void exponentiate(block *b, long slice, panels states_t)
 /* Join the slices: for each token, the highest logit and the sum of exp(logit - highest). */
 static void normalise(const block *b, real *highest, real *sum)
 {
-    EACH(j, b->width) highest[j] = -INFINITY, sum[j] = 0;
+    EACH(j, b->width) highest[j] = -FLT_MAX, sum[j] = 0;
     for (const real *peak = b->peak; peak < b->peak + b->slices * TOKENS; peak += TOKENS)
         EACH(j, b->width) highest[j] = peak[j] > highest[j] ? peak[j] : highest[j];
     for (long at = 0; at < b->slices * TOKENS; at += TOKENS)
@@ -98,8 +98,8 @@ static int output_layer(long count, long H, long N, const real *states, const re
     b.V = V, b.c = c;
     b.words = rounded_up(blocks_of(N, rounded_up(blocks_of(N, SLICE_WORDS), 8)), TILE);
     b.slices = blocks_of(N, b.words);
-    long area = TOKENS * rounded_up(H, PANEL);
-    real *gathered = scratch((3 + b.slices) * area + 2 * b.slices * TOKENS + N * (TOKENS + PANEL));
+    long most = smaller(TOKENS, rounded_up(tokens, PANEL)), area = most * rounded_up(H, PANEL);
+    real *gathered = scratch((3 + b.slices) * area + 2 * b.slices * TOKENS + N * (most + PANEL));
     if (!gathered)
         return OUT_OF_MEMORY;
     real *for_states = gathered + area, *for_states_t = for_states + area;

@@ -1,7 +1,5 @@
 """Language models to and from files: our checkpoints, and the tutorial's own weights."""
 
-import logging
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -11,16 +9,14 @@ import numpy as np
 
 from rnnlab.decoding.text_model import TextModel
 from rnnlab.errors import UserError
+from rnnlab.graph.backend import Backend
 from rnnlab.graph.language_model import LanguageModel
 from rnnlab.shipped import shipped
+from rnnlab.store.cells import CellChoice, name_of, saved_model_class
+from rnnlab.store.checkpoint import LANGUAGE_MODEL, Checkpoint, kind_of, unpacking
+from rnnlab.store.outputs import Outputs
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import Vocabulary
-from rnnlab.training.checkpoint import LANGUAGE_MODEL, Checkpoint, kind_of, unpacking
-from rnnlab.training.outputs import Outputs
-
-log = logging.getLogger(__name__)
-
-Models = Mapping[str, type[LanguageModel]]  # by the name of their cell
 
 
 def describe_text(model: TextModel) -> dict[str, Any]:
@@ -29,6 +25,13 @@ def describe_text(model: TextModel) -> dict[str, Any]:
         "tokenizer": asdict(model.tokenizer),
         "stream": model.stream,
     }
+
+
+def save_network(
+    network: LanguageModel, path: str | Path, text: dict[str, Any] | None, *, caches: bool
+) -> None:
+    cell, arrays = name_of(type(network.cell)), network.parameters.arrays(caches=caches)
+    Checkpoint(LANGUAGE_MODEL, cell, network.keywords(), text, None, arrays).save(path)
 
 
 def read_checkpoint(path: str | Path) -> Checkpoint:
@@ -51,10 +54,17 @@ def adopt_tutorial_weights(checkpoint: Checkpoint) -> None:
 
 
 def restore_network(
-    checkpoint: Checkpoint, path: str | Path, models: Models, *, caches: bool = True, **changes: Any
+    checkpoint: Checkpoint,
+    path: str | Path,
+    cell: CellChoice | None = None,
+    backend: Backend | None = None,
+    *,
+    caches: bool = True,
+    **changes: Any,
 ) -> LanguageModel:
+    model_class = saved_model_class(checkpoint.cell, cell, path)
     with unpacking(path):
-        network = models[str(checkpoint.cell)](**checkpoint.model | changes, seed=0)
+        network = model_class(**checkpoint.model | changes, seed=0, backend=backend)
         wanted = (name for name in checkpoint.arrays if caches or name in network.parameters)
         network.parameters.assign({name: checkpoint.arrays[name] for name in wanted})
     return network

@@ -1,0 +1,19 @@
+"""A back end decides how a model's graph is run. This one leaves it all to Theano."""
+
+from rnnlab.backend import Tensor
+from rnnlab.graph.parameters import Updates
+
+
+class Backend:
+    has_kernels = False
+
+    def fuse(self, outputs: list[Tensor]) -> list[Tensor]:
+        """The same values, with kernels in place of any parts that they can stand for."""
+        return outputs
+
+    def fuse_updates(self, updates: Updates, gradients: list[Tensor]) -> Updates:
+        return updates
+
+    def way(self, cell: str) -> str:
+        """How the graphs that have been built so far are run."""
+        return f"{cell}.step runs under theano.scan, with no kernels."

@@ -1,0 +1,80 @@
+"""A graph run by NumPy alone, so that sampling follows the model's graph with no compiler."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rnnlab.backend import T, Tensor, theano
+from rnnlab.graph.rewriting import match, read_loop, rewrite, scan_behind
+
+# Theano would run these in Python, a number at a time.
+UFUNCS = {T.clip: np.clip, T.nnet.sigmoid: lambda a: 0.5 + 0.5 * np.tanh(a / 2)}
+UFUNCS[T.nnet.softplus] = lambda a: np.logaddexp(a, 0)
+
+
+class Storage(dict[Tensor, list[Any]]):
+    """A cell for each variable's value, as Theano's ops want it."""
+
+    def __missing__(self, variable: Tensor) -> list[Any]:
+        is_shared = isinstance(variable, theano.compile.SharedVariable)
+        self[variable] = [variable.container.data if is_shared else getattr(variable, "data", None)]
+        return self[variable]
+
+    def thunk(self, node: Any) -> Callable[[], None]:
+        """A function that works out the node's outputs from its inputs."""
+        inputs, outputs = ([self[v] for v in side] for side in (node.inputs, node.outputs))
+        name, arity, _ = getattr(node.op, "nfunc_spec", None) or ("", 0, 0)
+        ufunc: Any = UFUNCS.get(node.op) or (arity == len(inputs) and getattr(np, name, None))
+        if not ufunc:
+            computed = {variable: [True] for variable in node.inputs + node.outputs}
+            return node.op.make_thunk(node, self, computed, [], impl="py")
+
+        def run() -> None:
+            outputs[0][0] = np.asarray(ufunc(*[cell[0] for cell in inputs]), node.out.dtype)
+
+        return run
+
+
+class NumPyFunction:
+    """Whatever depends on the weights alone is worked out once, as this is made."""
+
+    def __init__(self, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        self.inputs, self.outputs, self.storage = inputs, outputs, Storage()
+        self.thunks, varying = [], set(inputs)
+        for node in theano.gof.graph.io_toposort(inputs, outputs):
+            if varying.isdisjoint(node.inputs):
+                self.storage.thunk(node)()
+            else:
+                varying.update(node.outputs)
+                self.thunks.append(self.storage.thunk(node))
+
+    def __call__(self, *values: ArrayLike) -> Any:
+        for variable, value in zip(self.inputs, values, strict=True):
+            self.storage[variable][0] = np.asarray(value, variable.dtype)
+        for thunk in self.thunks:
+            thunk()
+        return [self.storage[variable][0] for variable in self.outputs]
+
+
+def one_step(outputs: list[Tensor]) -> list[Tensor]:
+    """The same graph without its loops, for sequences that are one step long."""
+
+    @cache
+    def next_states(node: Any) -> list[Tensor] | None:
+        if not (loop := read_loop(node)):
+            return None
+        values = [sequence[0] for sequence in loop.sequences] + loop.starts + loop.weights
+        return theano.clone(loop.op.outputs, dict(zip(loop.op.inputs, values, strict=True)))
+
+    def unroll(variable: Tensor) -> Tensor | None:
+        states = (node := scan_behind(variable)) and next_states(node)
+        return T.shape_padleft(states[variable.owner.inputs[0].index]) if states else None
+
+    def plain_product(variable: Tensor) -> Tensor | None:
+        found = match(variable, T.dot, "f3 f2")
+        return T.shape_padleft(T.dot(found[0][0], found[1])) if found else None
+
+    return rewrite(outputs, unroll, plain_product)

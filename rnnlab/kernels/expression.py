@@ -1,0 +1,195 @@
+"""A step as arithmetic on blocks of H units, and its gradient. Nothing here knows a device.
+
+A `Node` stands for a value (B, H). One that is not `wide` is the same for all of a row's units.
+Units meet only in a PRODUCT with a matrix, or in the SUM of a row.
+"""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, reduce
+from typing import Any, NamedTuple
+
+from rnnlab.backend import T, theano
+
+scalar = theano.scalar
+READ, CONSTANT, PRODUCT, SUM = "read", "constant", "product", "sum"
+
+# Theano's scalar ops, in C that serves a CPU and a GPU alike.
+TESTS = {scalar.lt: "<", scalar.le: "<=", scalar.gt: ">", scalar.ge: ">=", scalar.eq: "=="}
+COSTLY = {
+    scalar.exp: "exp_real({0})",
+    scalar.expm1: "expm1({0})",
+    scalar.log: "log({0})",
+    scalar.pow: "pow({0}, {1})",
+    scalar.tanh: "tanh_real({0})",
+    T.nnet.sigmoid.scalar_op: "1 / (1 + exp_real(-{0}))",
+    T.nnet.softplus.scalar_op: "{0} > 30 ? {0} : log1p(exp_real({0}))",
+}
+CHEAP = {
+    scalar.add: "{0} + {1}",
+    scalar.sub: "{0} - {1}",
+    scalar.mul: "{0} * {1}",
+    scalar.true_div: "{0} / {1}",
+    scalar.neg: "-{0}",
+    scalar.sqr: "{0} * {0}",
+    scalar.sqrt: "sqrt({0})",
+    scalar.abs_: "fabs({0})",
+    scalar.sgn: "{0} > 0 ? 1 : {0} < 0 ? -1 : 0",
+    scalar.maximum: "{0} < {1} ? {1} : {0}",
+    scalar.minimum: "{0} > {1} ? {1} : {0}",
+    scalar.switch: "{0} != 0 ? {1} : {2}",
+}
+C = CHEAP | COSTLY | {op: f"{{0}} {sign} {{1}} ? (real)1 : (real)0" for op, sign in TESTS.items()}
+
+
+class Untraceable(Exception):
+    """The graph holds something that no kernel can do. The message says what."""
+
+
+class Place(NamedTuple):
+    """Where a block starts in each row of an array, at time t + `time`, or at any if None."""
+
+    array: str
+    column: int = 0
+    time: int | None = 0
+    wide: bool = True
+
+    def moved(self, columns: int) -> "Place":
+        return self._replace(column=self.column + columns)
+
+
+class Matrix(NamedTuple):
+    """Entry (i, j) is array[offset + i·down + j·across]."""
+
+    array: str
+    offset: int
+    rows: int
+    columns: int
+    down: int
+    across: int
+
+    def transposed(self) -> "Matrix":
+        return Matrix(self.array, self.offset, self.columns, self.rows, self.across, self.down)
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    op: Any
+    args: tuple["Node", ...]
+    data: Any  # a Place, a number or a Matrix
+    wide: bool
+
+
+@cache
+def node(op: Any, args: tuple[Node, ...] = (), data: Any = None) -> Node:
+    """Equal expressions are one object, so nothing is worked out twice."""
+    wide = data.wide if op == READ else op == PRODUCT or (op != SUM and any(a.wide for a in args))
+    return Node(op, args, data, wide)
+
+
+def read(place: Place) -> Node:
+    return node(READ, data=place)
+
+
+def constant(value: float) -> Node:
+    return node(CONSTANT, data=float(value))
+
+
+ZERO, ONE = constant(0), constant(1)
+
+
+def add(*terms: Node) -> Node:
+    return apply(scalar.add, *terms)
+
+
+def apply(op: Any, *args: Node) -> Node:
+    """One of Theano's scalar ops, simplified where that is plain."""
+    if op == scalar.second or op == scalar.identity or isinstance(op, scalar.Cast):
+        return args[-1]
+    if op == scalar.clip:
+        return apply(scalar.minimum, apply(scalar.maximum, *args[:2]), args[2])
+    if op not in C and op != scalar.and_:
+        raise Untraceable(f"it uses {op}, which has no kernel")
+    if op in (scalar.sub, scalar.neg) and all(arg.op == CONSTANT for arg in args):
+        return constant(op.impl(*(arg.data for arg in args)))
+    if op == scalar.add:
+        args = tuple(arg for arg in args if arg is not ZERO)
+    elif op in (scalar.mul, scalar.and_):
+        op, args = scalar.mul, (ZERO,) if ZERO in args else tuple(a for a in args if a is not ONE)
+    elif op == scalar.pow and args[1].data in (1, 2, 3):
+        op, args = scalar.mul, args[:1] * int(args[1].data)
+    else:
+        return node(op, args)
+    neutral = ZERO if op == scalar.add else ONE
+    return reduce(lambda left, right: node(op, (left, right)), args or [neutral])
+
+
+def multiply(operands: Sequence[Node], matrix: Matrix) -> list[Node]:
+    """The blocks of operands·matrix."""
+    H = matrix.rows // len(operands)
+    offsets = (matrix.offset + left * matrix.across for left in range(0, matrix.columns, H))
+    return [node(PRODUCT, tuple(operands), matrix._replace(offset=at, columns=H)) for at in offsets]
+
+
+def products(nodes: Iterable[Node]) -> list[tuple[list[Node], Matrix]]:
+    """The blocks that one product gives side by side, and its matrix."""
+    found: list[tuple[list[Node], Matrix]] = []
+    for block in sorted((n for n in nodes if n.op == PRODUCT), key=lambda n: n.data):
+        for n, (blocks, matrix) in enumerate(found):
+            wider = matrix._replace(columns=matrix.columns + block.data.columns)
+            if multiply(blocks[0].args, wider)[-1] is block:
+                found[n] = [*blocks, block], wider
+                break
+        else:
+            found.append(([block], block.data))
+    return found
+
+
+def levels(results: Iterable[Node], known: Container[Node] = ()) -> dict[Node, int]:
+    """Every node that the results need, after its own, with how many meetings of units precede."""
+    found: dict[Node, int] = {}
+
+    def visit(n: Node) -> int:
+        if n not in found:
+            args = () if n in known else n.args
+            found[n] = max(map(visit, args)) + (n.op in (PRODUCT, SUM)) if args else 0
+        return found[n]
+
+    for result in results:
+        visit(result)
+    return found
+
+
+def backward(seeds: Sequence[tuple[Node, Node]]) -> dict[Node, Node]:
+    """From the gradients of some results, those of all that they are made from."""
+    d: dict[Node, Node] = defaultdict(lambda: ZERO)
+    for result, gradient in seeds:
+        d[result] = add(d[result], gradient)
+    level = levels(list(d))
+    whole = {blocks[0]: (blocks, matrix) for blocks, matrix in products(level)}
+    for n in sorted(level, key=lambda n: (level[n], n.op not in (PRODUCT, SUM)))[::-1]:
+        if n in whole:
+            blocks, matrix = whole[n]
+            parts = multiply([d[block] for block in blocks], matrix.transposed())
+        elif n.op == SUM:
+            parts = [node(SUM, (d[n],))]
+        else:
+            parts = derivatives(n, d[n]) if n.op in CHEAP | COSTLY else []
+        for arg, part in zip(n.args, parts, strict=False):
+            d[arg] = add(d[arg], part)
+    return d
+
+
+def derivatives(n: Node, dn: Node) -> list[Node]:
+    """By Theano's own rule for the op, so that no derivative is written out here."""
+    symbols, dsymbol = [scalar.float64() for _ in n.args], scalar.float64()
+    nodes = dict(zip([*symbols, dsymbol], [*n.args, dn], strict=True))
+
+    def convert(v: Any) -> Node:
+        if v.owner:
+            return apply(v.owner.op, *map(convert, v.owner.inputs))
+        return nodes[v] if v in nodes else constant(v.data)
+
+    with theano.change_flags(floatX="float64"):
+        return list(map(convert, n.op.L_op(symbols, [n.op(*symbols)], [dsymbol])))

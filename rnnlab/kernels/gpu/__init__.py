@@ -1,0 +1,1 @@
+"""The kernels as CUDA, with cuBLAS for their products."""

@@ -1,0 +1,33 @@
+"""Dropout's masks on the card."""
+
+from typing import Any
+
+import numpy as np
+
+from rnnlab.backend import Tensor, theano
+from rnnlab.graph.dropout import KeepMask
+from rnnlab.kernels.gpu import device
+
+# NumPy's generator is serial, so a GPU draws other masks: SplitMix64 (Steele et al. 2014).
+DRAW = """
+    EACH(i, count) {
+        unsigned long long z = key + i * 0x9E3779B97F4A7C15ULL;
+        z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ULL;
+        z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL;
+        keep[i] = (z >> 48) >= least;
+    }
+"""
+
+
+class GpuKeepMask(KeepMask):
+    def make_node(self, seed: Tensor, shape: Tensor) -> Any:
+        mask = theano.gpuarray.GpuArrayType("int8", [False] * self.ndim)()
+        return theano.Apply(self, [seed, shape], [mask])
+
+    def perform(self, node: Any, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+        seed, shape = inputs
+        key = np.random.SeedSequence([int(seed), self.place]).generate_state(2).view(np.int64)
+        keep = outputs[0][0] = device.empty(shape.tolist(), "int8")
+        draw = device.program("char *keep, long count, long key, long least", DRAW, "float32")
+        arguments = keep.gpudata, keep.size, key.item(), round(self.rate * 2**16)
+        draw(*arguments, gs=keep.size // device.THREADS + 1, ls=device.THREADS)

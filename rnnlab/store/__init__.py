@@ -1,0 +1,1 @@
+"""Models on disk: checkpoints, the files of a run, and the cells that they name."""
