@@ -7,7 +7,7 @@ back end's `fuse` only finds the parts of this graph that it can turn into kerne
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 
@@ -173,9 +173,9 @@ class Optimizer:
         inputs = [*batch.values(), dropout.seed, rate, decay]
         return theano.function(inputs, cost, updates=updates, **FUNCTION_OPTIONS)
 
-    def step(self, batch: Batch, rate: float, decay: float, seed: int = 0) -> float:
+    def step(self, batch: Batch, rate: float, decay: float, seed: int = 0) -> SupportsFloat:
         """Update the weights, and return the batch's loss from before. The seed is for dropout."""
-        return float(self.model.call(self.compile, *self.model.feed(batch), seed, rate, decay))
+        return self.model.call(self.compile, *self.model.feed(batch), seed, rate, decay)
 
     def gradients(self, **batch: Tensor) -> list[Tensor]:
         return self.differentiate(NO_DROPOUT, batch)[1]

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from rnnlab import cli
+from rnnlab.device import start_device
 from rnnlab.text.streaming import lines_as_they_come
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ def as_text(name: str | None, score: "Score", words: bool) -> str:
 @cli.command()
 def main(argv: list[str] | None = None) -> None:
     args = make_parser().parse_intermixed_args(argv)
-    cli.start_device(args.device, args.threads)
+    start_device(args.device, args.threads)
     import utils
     from rnnlab.decoding.scoring import perplexity
 

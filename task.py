@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rnnlab import backend, cli
+from rnnlab.device import start_device
 from rnnlab.errors import UserError
 from rnnlab.flags import amount, beam_width, number, seed_number
 from rnnlab.store.checkpoint import Checkpoint
@@ -94,7 +95,7 @@ def load(args: argparse.Namespace) -> Any:
     if (args.task, args.action) == ("compose", "run"):
         backend.start("cpu", compiler=False)  # it runs in NumPy
     else:
-        cli.start_device(args.device, args.threads)
+        start_device(args.device, args.threads)
     from rnnlab.tasks.table import TASKS
 
     task: Any = TASKS[args.task].restore(checkpoint, args.model, args.cell)

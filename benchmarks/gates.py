@@ -13,6 +13,7 @@ from common import new_axes, print_header, print_row
 import utils
 from lstm_theano import Optimizer
 from rnnlab import cli
+from rnnlab.device import start_device
 from rnnlab.graph.language_model import LanguageModel
 from rnnlab.graph.optimizers import adam
 
@@ -59,7 +60,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=500, help="for each gap")
     parser.add_argument("--plot", type=Path, default="gates.png")
     args = parser.parse_args()
-    cli.start_device("cpu", None)
+    start_device("cpu", None)
     axes = new_axes("words between the noun and its verb", "is/are right")
     print_header("cell", *(f"gap {gap}" for gap in GAPS), f"each seed at {GAPS[-1]}")
     for cell, model_class in utils.MODELS.items():

@@ -7,6 +7,7 @@ from common import print_header, print_row
 from speed import H, real_batches
 
 from rnnlab import cli
+from rnnlab.device import start_device
 from rnnlab.kernels.backends import CpuBackend
 from rnnlab.store.cells import MODELS, model_class
 from rnnlab.text.corpus import read_corpus
@@ -21,7 +22,7 @@ def main() -> None:
     parser.add_argument("data", help="a corpus, such as the blog's CSV")
     parser.add_argument("cells", nargs="*", help="your own, as FILE.py:CLASS")
     args = parser.parse_args()
-    cli.start_device("cpu", None)
+    start_device("cpu", None)
     batches, tokens = real_batches(read_corpus([args.data], Tokenizer()), N, BATCH)
     cells = [*MODELS, *args.cells]
     models = {

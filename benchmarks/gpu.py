@@ -15,6 +15,7 @@ import numpy as np
 from common import ROOT, TORCH_SPEED, Sentences, print_header, print_row, timer
 
 from rnnlab import backend, cli
+from rnnlab.device import start_device
 from rnnlab.errors import UserError
 from rnnlab.shipped import shipped
 from rnnlab.text.batches import group_by_length
@@ -111,7 +112,7 @@ def main() -> None:
     add("--device", type=cli.device, help="default: as THEANO_FLAGS says, else cuda")
     add("--torch-python", help="a Python that has PyTorch (default: look on PATH)")
     args, began = parser.parse_args(), time.perf_counter()
-    cli.start_device(args.device or backend.users_flags().get("device", "cuda"), threads=1)
+    start_device(args.device or backend.users_flags().get("device", "cuda"), threads=1)
     if not backend.on_gpu():
         raise UserError("This needs a GPU: add --device cuda. benchmarks/speed.py times the CPU.")
     device, torch_python = backend.theano.config.device, find_torch(args.torch_python)

@@ -110,7 +110,7 @@ def results(optimizer: "Optimizer", batches: list[Batch]) -> Results:
     model = optimizer.model
     gradients = zip(model.parameters, model.evaluate(optimizer.gradients, batches[0]), strict=True)
     found = {f"gradients/{name}": np.asarray(gradient) for name, gradient in gradients}
-    losses = [optimizer.step(batch, RATE, DECAY) / batch["mask"].sum() for batch in batches]
+    losses = [float(optimizer.step(batch, RATE, DECAY)) / batch["mask"].sum() for batch in batches]
     found["losses/"] = np.array(losses)
     return found | {f"weights/{k}": a for k, a in model.parameters.arrays(caches=False).items()}
 

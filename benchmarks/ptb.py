@@ -9,6 +9,7 @@ import numpy as np
 import utils
 from rnnlab import cli
 from rnnlab.decoding.scoring import perplexity, running_loss
+from rnnlab.device import start_device
 from rnnlab.text.corpus import read_corpus
 
 
@@ -18,7 +19,7 @@ def main() -> None:
     parser.add_argument("text", help="such as ptb.test.txt")
     parser.add_argument("models", nargs="+")
     args = parser.parse_args()
-    cli.start_device("cpu", None)
+    start_device("cpu", None)
     model, *_ = models = [utils.load(path) for path in args.models]
     weights = [each.network.parameters.arrays(caches=False) for each in models]
     model.network.parameters.assign(

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 import utils
 from rnnlab import cli
+from rnnlab.device import start_device
 from rnnlab.text.batches import group_by_length
 from rnnlab.text.corpus import Corpus, read_corpus
 from rnnlab.text.tokenizers import Tokenizer
@@ -92,7 +93,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     corpus = read_corpus([args.data], Tokenizer())
-    _, args.threads = cli.start_device("cpu", args.threads)
+    _, args.threads = start_device("cpu", args.threads)
     print_header(
         "cell", "N", "batch", "our tokens/s", "PyTorch's", "ratio", "share of sgemm (GFLOP/s)"
     )

@@ -1,7 +1,6 @@
 """What the commands share: notices on stderr, errors without tracebacks, and the device flags."""
 
 import argparse
-import ctypes
 import io
 import logging
 import os
@@ -9,25 +8,13 @@ import re
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, NoReturn
-
-from threadpoolctl import threadpool_limits
+from contextlib import contextmanager
+from typing import Any, NoReturn
 
 from rnnlab import backend
+from rnnlab.device import memory_advice
 from rnnlab.errors import Interrupted, UserError
 from rnnlab.flags import cell_name
-from rnnlab.text.workers import usable_cores
-
-if TYPE_CHECKING:
-    from rnnlab.graph.backend import Backend
-
-MOST_THREADS = 16  # a batch has too little work in it for more
-OUT_OF_MEMORY = "Out of memory. Try a smaller --batch-size, --vocabulary-size or --hidden-dim."
-OUT_OF_GPU_MEMORY = (
-    "Out of GPU memory. Try a smaller --batch-size: memory grows with batch size × sentence length"
-    " × vocabulary size. nvidia-smi shows what else is using the card."
-)
 
 
 class Parser(argparse.ArgumentParser):
@@ -69,13 +56,6 @@ def command() -> Iterator[None]:
         log.removeHandler(handler)
 
 
-def memory_advice(error: BaseException) -> str | None:
-    """What to say, if the error is a lack of memory. pygpu has no class of its own for that."""
-    if re.search("CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED|cuMemAlloc", str(error)):
-        return OUT_OF_GPU_MEMORY
-    return OUT_OF_MEMORY if isinstance(error, MemoryError) else None
-
-
 def device(text: str) -> str:
     if not re.fullmatch(backend.DEVICES, text):
         raise argparse.ArgumentTypeError(f"{text!r} is not cpu, cuda, or cuda with a number")
@@ -113,25 +93,3 @@ def add_vocabulary_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--encoding", default="utf-8", metavar="NAME", help="of the text files (default: utf-8)"
     )
-
-
-def start_device(
-    name: str | None, threads: int | None, rank: int = 0, ranks: int = 1, *, kernels: bool = True
-) -> tuple["Backend", int]:
-    """Start Theano as one of `ranks` on this machine. Returns the back end and the CPU threads."""
-    backend.start(name, rank=rank if ranks > 1 else None)
-    from rnnlab.kernels.backends import choose_backend
-
-    if threads is None:
-        limit = os.getenv("OMP_NUM_THREADS", "")
-        threads = int(limit) if limit.isdecimal() else min(MOST_THREADS, usable_cores() // ranks)
-    chosen, threads = choose_backend(kernels), max(1, threads)
-    use_threads(threads, blas=not chosen.has_kernels)
-    return chosen, threads
-
-
-def use_threads(count: int, *, blas: bool = False) -> None:
-    """Give the cores to the kernels' pool or else the BLAS's: two would spin against each other."""
-    with suppress(OSError):
-        ctypes.CDLL("libgomp.so.1")  # its limit can be set only once it is loaded
-    threadpool_limits({"openmp": count, "blas": count if blas else 1})

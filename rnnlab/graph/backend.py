@@ -1,5 +1,7 @@
 """A back end decides how a model's graph is run. This one leaves it all to Theano."""
 
+from typing import Any
+
 from rnnlab.backend import Tensor
 from rnnlab.graph.parameters import Updates
 
@@ -13,6 +15,10 @@ class Backend:
 
     def fuse_updates(self, updates: Updates, gradients: list[Tensor]) -> Updates:
         return updates
+
+    def platform(self, before: dict[str, Any]) -> dict[str, Any]:
+        """Its choices that change the last bits. A resumed run keeps those made `before`."""
+        return {"kernels": self.has_kernels}
 
     def way(self, cell: str) -> str:
         """How the graphs that have been built so far are run."""

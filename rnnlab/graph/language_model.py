@@ -168,7 +168,7 @@ class LanguageModel(Network):
     ) -> float:
         """One RMSprop step on the summed loss of several sentences, which it returns."""
         seed = np.random.randint(2**31) if self.config.dropout else 0
-        return self.optimizer.step(self.batch(X, Y), learning_rate, decay, seed)
+        return float(self.optimizer.step(self.batch(X, Y), learning_rate, decay, seed))
 
     def calculate_total_loss(self, X: Sequence[Ids], Y: Sequence[Ids]) -> float:
         if len(X) != len(Y):

@@ -22,7 +22,7 @@ from rnnlab.kernels.update_tracer import trace_updates
 log = logging.getLogger(__name__)
 
 
-def choose_backend(kernels: bool = True) -> Backend:
+def choose_backend(kernels: bool = True, precision: str = "float32") -> Backend:
     """The fastest for Theano's device. LSTM_THEANO_KERNELS=0 asks for the plain one."""
     device = theano.config.device
     if not (kernels and theano.config.cxx) or os.getenv("LSTM_THEANO_KERNELS") == "0":

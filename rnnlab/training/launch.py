@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from rnnlab import backend
-from rnnlab.cli import start_device
+from rnnlab.device import start_device
 from rnnlab.errors import UserError
 from rnnlab.store.checkpoint import Checkpoint, replacing, unpacking
 from rnnlab.store.outputs import Outputs
@@ -69,6 +69,7 @@ def start_platform(
         world.local_rank,
         world.local_size,
         kernels=plan.settings.kernels,
+        precision=plan.settings.precision,
     )
     floatX = backend.theano.config.floatX
     details = [floatX] + ([] if backend.on_gpu() else [f"{threads} thread" + "s" * (threads > 1)])
@@ -77,7 +78,7 @@ def start_platform(
     return chosen, {
         "device": backend.device_name(),
         "floatX": floatX,
-        "kernels": chosen.has_kernels,
+        **chosen.platform(before),
         "ranks": world.size,
         "blas_threads": None if chosen.has_kernels else threads,  # kernels give the same on any
     }

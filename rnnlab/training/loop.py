@@ -119,7 +119,7 @@ class Trainer:
         seed = (self.settings.seed << 31) ^ (progress.steps * self.world.size + self.world.rank)
         mine = self.world.share(group)
         batch = self.job.batch(mine, seed) if len(mine) else None
-        loss = self.optimizer.step(batch, progress.rate, self.settings.decay, seed)
+        loss = float(self.optimizer.step(batch, progress.rate, self.settings.decay, seed))
         self.require_finite(loss)
 
         sentences, tokens = self.job.size(group)

@@ -66,6 +66,9 @@ class Settings(ModelConfig):
     max_sentences: int | None = flag(None, "stop at this many, counted from the very start", count)
     print_every: int | None = flag(None, "sentences between reports; by default an epoch", count)
     seed: int = flag(0, "for the weights, the order and dropout", seed_number)
+    precision: str = flag(
+        "float32", "tf32 lets a GPU round the factors of its products", choices=("float32", "tf32")
+    )
     kernels: bool = flag(True, "run on generated kernels, not on plain Theano", bool)
 
     def make_tokenizer(self) -> Tokenizer:
@@ -102,7 +105,7 @@ class Settings(ModelConfig):
 MAY_CHANGE = {
     "data", "valid", "column", "encoding",  # the tokens that they lead to are compared instead
     "learning_rate", "decay", "clip", "rate_cut", "patience", "epochs", "max_sentences",
-    "print_every", "kernels",
+    "print_every", "kernels", "precision",
     "cell",  # its file may have moved, so the class is compared as it loads
 }  # fmt: skip
 

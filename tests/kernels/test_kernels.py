@@ -9,7 +9,7 @@ import pytest
 import utils
 from lstm_theano import Softmax
 from rnnlab.backend import T, theano
-from rnnlab.cli import use_threads
+from rnnlab.device import use_threads
 from rnnlab.graph.backend import Backend
 from rnnlab.kernels import calls
 from rnnlab.kernels.backends import choose_backend
