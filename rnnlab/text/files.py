@@ -8,13 +8,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-from xopen import xopen
-
 from rnnlab.errors import UserError
 from rnnlab.text.binaries import TOP_BYTES, refuse_binary
 
 MAX_RECORD_CHARACTERS = 4_000_000
 COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst)$")
+COMPRESSED_START = re.compile(rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd")
 
 Lines = Iterable[tuple[int, str]]  # each with its number
 
@@ -74,17 +73,30 @@ def open_bytes(path: str | Path) -> Iterator[Any]:
         with ExitStack() as stack:
             piped = str(path) == "-"
             raw = sys.stdin.buffer if piped else stack.enter_context(Path(path).open("rb"))
-            file = xopen(raw, "rb", threads=0)
-            if file is raw:
-                yield raw
+            if COMPRESSED.search(str(path).lower()) or COMPRESSED_START.match(_top(raw)):
+                file = stack.enter_context(_xopen(path, raw))
+                yield io.BufferedReader(_Decompressed(path, file))
             else:
-                yield io.BufferedReader(_Decompressed(path, stack.enter_context(file)))
+                yield raw
     except FileNotFoundError:
         raise UserError(f"{path}: no such file. Check its name and folder.") from None
     except IsADirectoryError:
         raise UserError(f"{path} is a folder. Name a file in it.") from None
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror or error}.") from None
+
+
+def _top(file: Any) -> bytes:
+    """The first bytes, left unread."""
+    return file.peek(TOP_BYTES) if hasattr(file, "peek") else b""
+
+
+def _xopen(path: str | Path, raw: Any) -> Any:
+    try:
+        from xopen import xopen
+    except ImportError:
+        raise UserError(f"{path} is compressed. To read it: pip install xopen") from None
+    return xopen(raw, "rb", threads=0)
 
 
 def read_lines(
@@ -129,8 +141,7 @@ def _open_text(
 ) -> Iterator[TextIO]:
     check_encoding(encoding)
     with open_bytes(path) as file:
-        if isinstance(file, io.BufferedReader):
-            refuse_binary(path, suffix_of(path), file.peek(TOP_BYTES))
+        refuse_binary(path, suffix_of(path), _top(file))
         text = io.TextIOWrapper(file, encoding, errors, newline)
         try:
             yield text

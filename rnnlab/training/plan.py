@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -82,18 +82,11 @@ def make_plan(
         outputs = Outputs(args.output) if args.output else None
         (outputs or Outputs.unused(MODELS_FOLDER, "model")).check(overwrite=args.overwrite)
         plan = Plan(new_settings(given), given, outputs)
-    settings = plan.settings  # with whole paths, a run can be resumed from any folder
-    data = tuple(map(whole_path, settings.data))
-    plan.settings = replace(
-        settings, data=data, valid=settings.valid and whole_path(settings.valid)
-    )
-    if plan.outputs and str(plan.outputs.best.absolute()) in (*data, plan.settings.valid):
-        raise UserError(f"--output {plan.outputs.best} is also the data. Give another.")
+    plan.settings = plan.settings.with_whole_paths()
+    output = plan.outputs.best if plan.outputs else MODELS_FOLDER
+    if any(output.resolve().is_relative_to(Path(p).resolve()) for p in plan.settings.data_paths):
+        raise UserError(f"{output} is also the data, or in its folder. Give another --output.")
     return plan
-
-
-def whole_path(name: str) -> str:
-    return name if name == "-" else str(Path(name).absolute())
 
 
 def plan_to_resume(args: argparse.Namespace, given: Mapping[str, Any], kind: str) -> Plan:

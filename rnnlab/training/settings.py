@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from rnnlab.config import ModelConfig
@@ -22,7 +23,7 @@ from rnnlab.flags import (
 )
 from rnnlab.text.tokenizers import TOKENIZERS, Tokenizer
 
-TASK_ONLY = {"attention", "pooling", "word_dropout", "transpose"}
+TASK_ONLY = {"attention", "pooling", "word_dropout", "transpose", "target", "valid_target"}
 CELL_FLAGS = ("smooth_sigmoid", "relu", "forget_bias")  # short for --cell-options NAME=VALUE
 
 
@@ -34,6 +35,10 @@ class Settings(ModelConfig):
     valid: str | None = flag(
         None, "validate on this file, not on a part of the data", metavar="FILE"
     )
+    target: tuple[str, ...] = flag(
+        (), "for each file of --data, the file that answers its lines", nargs="+", metavar="FILE"
+    )
+    valid_target: str | None = flag(None, "the same for --valid", metavar="FILE")
     held_out: float = flag(0.05, "the share of the data kept for validation; 0 for none", fraction)
     column: str | None = flag(None, "the column, or JSON key, that holds the text")
     encoding: str = flag("utf-8", "the encoding of the text files")
@@ -75,6 +80,25 @@ class Settings(ModelConfig):
         prepare = self.tokenizer != "whitespace"  # text that is already tokenized stays as it is
         return Tokenizer(
             self.tokenizer, self.clean and prepare, lowercase=prepare, drop_links=prepare
+        )
+
+    @property
+    def data_paths(self) -> list[str]:
+        named = (*self.data, *self.target, self.valid, self.valid_target)
+        return [path for path in named if path and path != "-"]
+
+    def with_whole_paths(self) -> "Settings":
+        """So that a run can be resumed from any folder."""
+
+        def whole_path(name: str) -> str:
+            return name if name == "-" else str(Path(name).absolute())
+
+        return replace(
+            self,
+            data=tuple(map(whole_path, self.data)),
+            target=tuple(map(whole_path, self.target)),
+            valid=self.valid and whole_path(self.valid),
+            valid_target=self.valid_target and whole_path(self.valid_target),
         )
 
     def model_config(self, cell_type: type) -> ModelConfig:

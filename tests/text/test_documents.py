@@ -95,12 +95,19 @@ COMPRESSORS = {
 def test_compressed_files_are_read_whole_or_refused(suffix, monkeypatch):
     packed = COMPRESSORS[suffix](JSON_LINES.encode())
     assert texts(file(packed, f"a.jsonl.{suffix}")) == TEXTS
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(packed)))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(packed))))
     assert texts("-", format="jsonl") == TEXTS
     assert not sys.stdin.closed
     for damaged in (packed[:-5], b"plain text"):
         with pytest.raises(UserError, match=f"a.{suffix} is not a whole"):
             texts(file(damaged, f"a.{suffix}"))
+
+
+def test_only_a_compressed_file_needs_xopen(monkeypatch):
+    monkeypatch.setitem(sys.modules, "xopen", None)
+    assert texts(file("plain")) == ["plain"]
+    with pytest.raises(UserError, match="pip install xopen"):
+        texts(file(gzip.compress(b"packed")))
 
 
 @pytest.mark.parametrize("cell", ['"A ""dry"" day"', 'A "dry" day'])
