@@ -38,7 +38,12 @@ def make_parser() -> cli.Parser:
         metavar="N",
         help="the fewest words to add (default: 1)",
     )
-    add("--max-length", type=count, metavar="N", help="the most words to add (default: 100)")
+    add(
+        "--max-length",
+        type=count,
+        metavar="N",
+        help="the most words to add (default: 100, or 2000 for whole documents)",
+    )
     add("--next", type=count, metavar="K", help="list the K likeliest next words, and no sentences")
     add(
         "--seed",
@@ -70,12 +75,19 @@ def main(argv: list[str] | None = None) -> None:
             print(f"{word}\t{probability:.4f}")
         return
     sentences = model.sentences(
-        args.n, args.prompt, temperature=args.temperature, top_k=args.top_k, top_p=args.top_p,
-        beam=args.beam, min_length=args.min_length,
-        max_length=args.max_length or max(100, args.min_length), seed=args.seed, raw=args.raw,
-    )  # fmt: skip
-    for sentence in sentences:
-        print(sentence, flush=True)
+        args.n,
+        args.prompt,
+        temperature=args.temperature,
+        top_k=args.top_k,
+        top_p=args.top_p,
+        beam=args.beam,
+        min_length=args.min_length,
+        max_length=args.max_length or max(model.usual_max_length, args.min_length),
+        seed=args.seed,
+        raw=args.raw,
+    )
+    for position, sentence in enumerate(sentences):
+        print(model.divider + sentence if position and not args.raw else sentence, flush=True)
 
 
 if __name__ == "__main__":

@@ -77,14 +77,15 @@ def main(argv: list[str] | None = None) -> None:
     args = make_parser().parse_intermixed_args(argv)
     start_device(args.device, args.threads)
     import utils
-    from rnnlab.decoding.scoring import perplexity
+    from rnnlab.decoding.scoring import count_words, perplexity
 
     model = utils.load(args.model, args.vocabulary, encoding=args.encoding, cell=args.cell)
-    lines, tokens, unknown, logprob = 0, 0, 0, 0.0
+    lines, tokens, words, unknown, logprob = 0, 0, 0, 0, 0.0
     for name, score in scored_lines(model, args):
         print((as_json if args.json else as_text)(name, score, args.words))
         lines, tokens = lines + 1, tokens + score.tokens
         unknown, logprob = unknown + score.unknown, logprob + score.logprob
+        words += count_words(score.text)
     if not lines:
         log.warning("There were no lines to score.")
         return
@@ -95,6 +96,9 @@ def main(argv: list[str] | None = None) -> None:
         tokens,
         unknown,
     )
+    if model.tokenizer.pieces:
+        by_word = perplexity(-logprob / words)
+        log.info("Perplexity by the word: %.3f (%d words and line ends)", by_word, words)
 
 
 if __name__ == "__main__":

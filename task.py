@@ -10,6 +10,7 @@ import json
 import logging
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ from rnnlab.store.checkpoint import Checkpoint
 from rnnlab.tasks.recipes import RECIPES
 from rnnlab.text.music import MAX_STEPS, name_step, read_steps
 from rnnlab.text.streaming import lines_as_they_come
+from rnnlab.text.tokenizers import TOKENIZERS
 from rnnlab.training.launch import launch
 from rnnlab.training.plan import Plan, add_training_flags, given_settings, make_plan
 
@@ -57,6 +59,10 @@ def make_parser() -> cli.Parser:
         evaluate.add_argument("--json", action="store_true", help="print one JSON object")
         if name == "classify":
             evaluate.add_argument("--column", metavar="NAME", help="the one that holds the text")
+        if name == "translate":
+            evaluate.add_argument("--target", metavar="FILE", help="answers the file's lines")
+        if name == "tag":
+            add_tagging_flags(run)
         if name == "compose":
             evaluate.add_argument("--split", default="test", metavar="NAME", help="(default: test)")
             add_composing_flags(run)
@@ -65,6 +71,15 @@ def make_parser() -> cli.Parser:
         for action in (train, evaluate, run):
             cli.add_device_flags(action)
     return parser
+
+
+def add_tagging_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tokenizer",
+        choices=[name for name in TOKENIZERS if name != "bpe"],
+        help="whitespace keeps your own tokens (default: the model's)",
+    )
+    parser.add_argument("--conll", action="store_true", help="write a word and its tag a line")
 
 
 def add_composing_flags(parser: argparse.ArgumentParser) -> None:
@@ -101,6 +116,11 @@ def load(args: argparse.Namespace) -> Any:
     task: Any = TASKS[args.task].restore(checkpoint, args.model, args.cell)
     if "beam" in args:
         task.beam = args.beam
+    if (args.task, args.action) == ("tag", "run"):
+        task.conll = args.conll
+        if args.tokenizer:
+            clean = args.tokenizer != "whitespace"
+            task.tokenizer = replace(task.tokenizer, name=args.tokenizer, clean=clean)
     return task
 
 
@@ -108,11 +128,10 @@ def evaluate(args: argparse.Namespace) -> None:
     task = load(args)
     from rnnlab.tasks.base import Reading
 
-    options = {
-        name: getattr(args, name) for name in ("encoding", "column", "split") if name in args
-    }
+    names = ("encoding", "column", "split", "target")
+    options = {name: getattr(args, name) for name in names if name in args}
     figures = task.evaluate(task.read_some(args.file, Reading(task.tokenizer, **options)))
-    print(json.dumps(figures) if args.json else "\n".join(as_lines(figures)))
+    print(json.dumps(figures) if args.json else "\n".join(as_lines(task.worth_reading(figures))))
 
 
 def as_lines(figures: dict[str, Any]) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 train.py                          the blog's comments, in batches of 32
 train.py --preset blog            the blog's experiment exactly
-train.py --data mine.csv          your own text: CSV, TSV, JSON Lines or plain
+train.py --data mine.csv          your own text: CSV, JSON, subtitles, plain, or a folder
 train.py --resume models/X.dat    go on with a run that was stopped
 """
 

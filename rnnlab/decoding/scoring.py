@@ -33,6 +33,11 @@ def perplexity(loss: float) -> float:
     return float(np.exp(min(loss, 700.0)))
 
 
+def count_words(text: str) -> int:
+    """For a perplexity by the word: what spaces separate, and the end marker."""
+    return len(text.split()) + 1
+
+
 def score_apart(model: LanguageModel, sentences: Sequence[Ids]) -> list[np.ndarray]:
     """Each sentence from the zero state."""
     results = {}

@@ -20,6 +20,8 @@ from rnnlab.text.vocabulary import END, START, Vocabulary
 
 log = logging.getLogger(__name__)
 
+LONGEST_SENTENCE, LONGEST_DOCUMENT = 100, 2_000  # tokens, where a sample is cut by default
+
 
 @dataclass
 class TextModel:
@@ -32,6 +34,16 @@ class TextModel:
 
     def __contains__(self, word: str) -> bool:
         return word in self.vocabulary
+
+    @property
+    def usual_max_length(self) -> int:
+        whole = self.tokenizer.documents or self.tokenizer.layout
+        return LONGEST_DOCUMENT if whole else LONGEST_SENTENCE
+
+    @property
+    def divider(self) -> str:
+        """The line to print between two samples, if one may run over several."""
+        return "-" * 20 + "\n" if self.tokenizer.line_breaks else ""
 
     def generate(self, n: int = 1, prompt: str = "", **options: Any) -> list[str]:
         """`sentences`, as a list."""
@@ -47,7 +59,7 @@ class TextModel:
         top_p: float | None = None,
         beam: int | None = None,
         min_length: int = 1,
-        max_length: int = 100,
+        max_length: int | None = None,
         seed: int | None = None,
         raw: bool = False,
     ) -> Iterator[str]:
@@ -58,6 +70,7 @@ class TextModel:
         """
         words, prefix = self._read_prompt(prompt)
         banned = self._never_next + ([] if raw else [self.vocabulary.unknown])
+        max_length = self.usual_max_length if max_length is None else max_length
         rules = Rules(self.vocabulary.end, banned, min_length, max_length)
         endings: Iterable[list[int]]
         if beam is None:
@@ -99,7 +112,7 @@ class TextModel:
 
     def scores(self, lines: Iterable[str], *, stream: bool = False) -> Iterator[Score]:
         """A Score for each line, lazily and in order. `stream` carries the state across lines."""
-        tokenized = ((line, self.tokenizer.words(line)) for line in lines)
+        tokenized = ((line, self.tokenizer.words(line.rstrip())) for line in lines)
         states = None
         while chunk := list(islice(tokenized, LINES_AT_ONCE)):
             scores, states = self.score_tokens(chunk, states, stream=stream)
@@ -132,6 +145,8 @@ class TextModel:
         return [first, *self.vocabulary.encode(words)]
 
     def _read_prompt(self, prompt: str) -> tuple[list[str], list[int]]:
+        if self.tokenizer.pieces:  # the space before a word is part of its first piece
+            prompt = prompt.rstrip(" ")
         words = self.tokenizer.words(prompt) if prompt else []
         if unknown := [word for word in dict.fromkeys(words) if word not in self.vocabulary]:
             log.warning("Not in the vocabulary, so read as unknown: %s", ", ".join(unknown))

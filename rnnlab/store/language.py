@@ -82,6 +82,7 @@ def restore_text_model(
             model = TextModel(
                 network, own, Tokenizer(**checkpoint.text["tokenizer"]), checkpoint.text["stream"]
             )
+        model.tokenizer.check_library(path)
         if words is not None and words != own:
             raise UserError(f"{path} has a vocabulary of its own. Leave out --vocabulary.")
     elif words is None:

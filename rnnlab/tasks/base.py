@@ -35,14 +35,16 @@ class Reading:
     encoding: str = "utf-8"
     column: str | None = None
     split: str = "test"  # of a file that has several
+    target: str | None = None  # a file whose lines answer those of the one that is read
 
 
 class Task(ABC):
     """`text` holds the tokenizer and whatever `describe` drew from the training data."""
 
     kind: ClassVar[str]
-    lowercase: ClassVar[bool] = True
-    stops_on: ClassVar[str | None] = None  # a figure of `evaluate` to raise; else the loss counts
+    verbatim: ClassVar[bool] = False  # its words keep their case, and none is a marker
+    stops_on: str | None = None  # a figure of `evaluate` to raise; else the loss counts
+    logs: ClassVar[tuple[str, ...]] = ()  # the figures that each report records beside it
     network: Network
 
     def __init__(self, blueprint: Blueprint, text: dict[str, Any]) -> None:
@@ -62,6 +64,7 @@ class Task(ABC):
             blueprint = Blueprint(cell_type, config, 0, backend or choose_backend())
             task = cls(blueprint, checkpoint.text or {})
             task.network.parameters.assign(checkpoint.arrays)
+        task.tokenizer.check_library(path)
         return task
 
     @classmethod
@@ -105,6 +108,10 @@ class Task(ABC):
     @abstractmethod
     def evaluate(self, examples: Sequence[Example]) -> dict[str, Any]:
         """The figures that `task.py ... eval` prints."""
+
+    def worth_reading(self, figures: dict[str, Any]) -> dict[str, Any]:
+        """Those that it prints without --json."""
+        return figures
 
     def apply(self, encoded: Sequence[Any], work: Callable[[Batch], Iterable[Any]]) -> list[Any]:
         """In batches of like length, `work`'s result for each example, put back in order."""

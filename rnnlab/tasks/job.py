@@ -3,12 +3,15 @@
 import hashlib
 import json
 import logging
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from datetime import datetime
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
+from rnnlab.errors import UserError
 from rnnlab.graph.backend import Backend
 from rnnlab.graph.network import Blueprint
 from rnnlab.store.cells import model_class
@@ -16,6 +19,8 @@ from rnnlab.store.outputs import Record
 from rnnlab.tasks.base import Example, Reading, Task
 from rnnlab.text.batches import Batch, group_by_length
 from rnnlab.text.corpus import FEWEST_DOCUMENTS_TO_SPLIT
+from rnnlab.text.files import files_in
+from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.training.job import Job
 from rnnlab.training.plan import Plan
 from rnnlab.training.settings import Settings
@@ -53,7 +58,9 @@ class TaskJob(Job):
             error = record["valid_loss"] = self.task.loss(list(map(self.task.encode, self.valid)))
             line += f", validation loss {error:.4f}"
             if name := self.task.stops_on:
-                figure = record[f"valid_{name}"] = self.task.evaluate(self.valid)[name]
+                figures = self.task.evaluate(self.valid)
+                record |= {f"valid_{key}": figures[key] for key in (name, *self.task.logs)}
+                figure = figures[name]
                 line += f", {name} {figure:.4f}"
                 error = 1e-6 * error - figure  # the loss breaks ties, as while F1 is still 0
         print(line, flush=True)
@@ -61,14 +68,13 @@ class TaskJob(Job):
 
 
 def task_job(plan: Plan, kind: type[Task], backend: Backend) -> TaskJob:
-    settings = plan.settings
-    tokenizer = replace(settings.make_tokenizer(), drop_links=False)
-    tokenizer = replace(tokenizer, lowercase=tokenizer.lowercase and kind.lowercase)
-    train, valid = read_data(kind, settings, Reading(tokenizer, settings.encoding, settings.column))
-    log.info("%s examples to train on, %s to validate on.", f"{len(train):,}", f"{len(valid):,}")
+    settings, task = plan.settings, None
     if plan.resumed:
         task = kind.restore(plan.resumed, plan.source, plan.given_cell, backend)
-    else:
+    tokenizer = task.tokenizer if task else new_tokenizer(kind, settings)
+    train, valid = read_data(kind, settings, Reading(tokenizer, settings.encoding, settings.column))
+    log.info("%s examples to train on, %s to validate on.", f"{len(train):,}", f"{len(valid):,}")
+    if task is None:
         cell_type = model_class(settings.cell).cell_type
         blueprint = Blueprint(cell_type, settings.model_config(cell_type), settings.seed, backend)
         text = {"tokenizer": asdict(tokenizer)} | kind.describe(train, valid, settings)
@@ -76,16 +82,39 @@ def task_job(plan: Plan, kind: type[Task], backend: Backend) -> TaskJob:
     return TaskJob(task, settings, train, valid)
 
 
+def new_tokenizer(kind: type[Task], settings: Settings) -> Tokenizer:
+    tokenizer = replace(settings.make_tokenizer(), drop_links=False)
+    return replace(tokenizer, lowercase=False, markers=False) if kind.verbatim else tokenizer
+
+
+def read_files(
+    kind: type[Task], paths: Sequence[str], targets: Sequence[str], reading: Reading
+) -> list[Example]:
+    paths, targets = files_in(paths), files_in(targets)
+    if targets and len(targets) != len(paths):
+        raise UserError(
+            f"There are {len(paths)} files of sources and {len(targets)} of targets. "
+            "Name one of each for every pair."
+        )
+    return [
+        example
+        for path, target in zip_longest(paths, targets)
+        for example in kind.read_some(path, replace(reading, target=target))
+    ]
+
+
 def read_data(
     kind: type[Task], settings: Settings, reading: Reading
 ) -> tuple[list[Example], list[Example]]:
     training, validation = (replace(reading, split=split) for split in ("train", "valid"))
-    train = [example for path in settings.data for example in kind.read_some(path, training)]
+    train = read_files(kind, settings.data, settings.target, training)
     if settings.valid:
-        return train, kind.read_some(settings.valid, validation)
+        targets = [settings.valid_target] if settings.valid_target else []
+        return train, read_files(kind, [settings.valid], targets, validation)
     if not settings.held_out:
         return train, []
-    valid = [example for path in settings.data for example in kind.own_validation(path, validation)]
+    paths = files_in(settings.data)
+    valid = [example for path in paths for example in kind.own_validation(path, validation)]
     if valid or len(train) < FEWEST_DOCUMENTS_TO_SPLIT:
         return train, valid
     count = max(1, min(int(settings.held_out * len(train)), MOST_HELD_OUT))

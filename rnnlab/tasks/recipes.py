@@ -9,6 +9,7 @@ from rnnlab.training.settings import TASK_ONLY, Settings
 
 LANGUAGE_MODEL_ONLY = {
     "tied", "embedding_range", "embeddings", "init_from", "bptt_truncate", "stream", "window",
+    "format", "keep_links", "documents", "vocabulary",
 }  # fmt: skip
 FOR_WORDS = {"tokenizer", "clean", "vocabulary_size", "embedding_dim"}
 COMMON: dict[str, Any] = {
@@ -27,7 +28,9 @@ class Recipe:
 
     @property
     def unused_flags(self) -> set[str]:
-        return (LANGUAGE_MODEL_ONLY | FOR_WORDS | TASK_ONLY | {"column"}) - self.own_flags
+        return (
+            LANGUAGE_MODEL_ONLY | FOR_WORDS | TASK_ONLY | {"column", "keep_case"}
+        ) - self.own_flags
 
     def default_settings(self) -> Settings:
         return Settings(**COMMON | self.defaults)
@@ -36,6 +39,8 @@ class Recipe:
         preset = self.presets.get(given.get("preset", ""), {})
         settings = Settings(**COMMON | self.defaults | preset | dict(given))
         settings.check()
+        if settings.tokenizer == "bpe":
+            raise UserError("--tokenizer bpe is for language models. Choose another.")
         if not settings.data:
             raise UserError(f"Name the training data with --data: {self.data}.")
         return settings
@@ -52,7 +57,7 @@ RECIPES = {
     "classify": Recipe(
         "a label for each text, such as a review's rating",
         "CSV or TSV with the columns label and text",
-        FOR_WORDS | {"word_dropout", "pooling", "column"},
+        FOR_WORDS | {"word_dropout", "pooling", "column", "keep_case"},
         {"embedding_dim": 128, "hidden_dim": 64, "pooling": "mean", "dropout": 0.7,
          "word_dropout": 0.5, "learning_rate": 0.0007, "rate_cut": 1.3, "patience": 5,
          "epochs": 30},
@@ -62,8 +67,8 @@ RECIPES = {
     ),
     "translate": Recipe(
         "one sentence from another: a translation, or an answer to a question",
-        "lines of source, tab, target",
-        FOR_WORDS | {"word_dropout", "attention"},
+        "lines of source, tab, target; or the sources alone, with --target",
+        FOR_WORDS | {"word_dropout", "attention", "keep_case", "target", "valid_target"},
         {"cell": "gru", "embedding_dim": 128, "hidden_dim": 256, "attention": True, "dropout": 0.3,
          "word_dropout": 0.03, "batch_size": 128, "learning_rate": 0.002, "rate_cut": 3.0,
          "patience": 2, "epochs": 8},

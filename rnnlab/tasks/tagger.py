@@ -13,7 +13,7 @@ from rnnlab.graph.dropout import NO_DROPOUT, Dropout
 from rnnlab.graph.network import FLOATS, IDS, Blueprint, Network
 from rnnlab.tasks.base import Example, Reading, Task, commonest
 from rnnlab.tasks.layers import EMBEDDING_RANGE, Bidirectional, Dense
-from rnnlab.tasks.tag_scores import OUTSIDE, tag_scores
+from rnnlab.tasks.tag_scores import OUTSIDE, headline, tag_scores
 from rnnlab.text.annotated import read_conll
 from rnnlab.text.batches import Batch, pad, pad_mask
 from rnnlab.text.joining import QUOTES
@@ -78,13 +78,16 @@ class TaggerNetwork(Network):
 class Tagger(Task):
     """An example is (words, tags)."""
 
-    kind, lowercase, stops_on = "tag", False, "f1"
+    kind, verbatim, logs = "tag", True, ("f1",)
     network: TaggerNetwork
+    conll = False  # whether `answer` writes columns
 
     def __init__(self, blueprint: Blueprint, text: dict[str, Any]) -> None:
         super().__init__(blueprint, text)
         self.words, self.pieces = (Vocabulary.from_json(text[key]) for key in ("words", "spelling"))
         self.tags: list[str] = text["tags"]
+        self.headline = text.get("headline")
+        self.stops_on = self.headline or "f1"  # a run of format version 1 goes on as it began
         self.tag_ids = {tag: n for n, tag in enumerate(self.tags)}
         sizes = len(self.words), len(self.pieces), len(self.tags)
         self.network = TaggerNetwork(blueprint, *sizes)
@@ -103,6 +106,7 @@ class Tagger(Task):
             "words": commonest([map(str.lower, words)], settings.vocabulary_size, fewest=2),
             "spelling": commonest(map(spelling, words), settings.vocabulary_size, fewest=2),
             "tags": sorted({tag for _, tags in (*train, *valid) for tag in tags}),
+            "headline": headline([tags for _, tags in (*train, *valid)]),
         }
 
     def _features(self, word: str) -> list[int]:
@@ -142,12 +146,23 @@ class Tagger(Task):
 
     def evaluate(self, examples: Sequence[Example]) -> dict[str, Any]:
         sentences, true = zip(*examples, strict=True)
-        return tag_scores(true, self.tag(sentences), self.tags)
+        return tag_scores(true, self.tag(sentences), self.tags, self.headline)
+
+    def worth_reading(self, figures: dict[str, Any]) -> dict[str, Any]:
+        """Parts of speech make no entities."""
+        hidden = () if "entity_f1" in figures else ("f1", "precision", "recall", "of", "entities")
+        return {name: value for name, value in figures.items() if name not in hidden}
 
     def answer(self, sentences: Sequence[list[str]]) -> list[str]:
-        """Each as "Ada/B-PER wrote it"."""
-        sentences = [[QUOTES.get(word, word) for word in words] for words in sentences]
+        """Each as "Ada/B-PER wrote it", or as CoNLL's columns with a blank line to follow."""
+        if self.tokenizer.name == "nltk":
+            sentences = [[QUOTES.get(word, word) for word in words] for words in sentences]
+        tagged = (
+            zip(*pair, strict=True) for pair in zip(sentences, self.tag(sentences), strict=True)
+        )
+        if self.conll:
+            return ["".join(f"{word}\t{tag}\n" for word, tag in pairs) for pairs in tagged]
         return [
-            " ".join(w if tag == OUTSIDE else f"{w}/{tag}" for w, tag in zip(*pair, strict=True))
-            for pair in zip(sentences, self.tag(sentences), strict=True)
+            " ".join(word if tag == OUTSIDE else f"{word}/{tag}" for word, tag in pairs)
+            for pairs in tagged
         ]

@@ -15,7 +15,7 @@ from rnnlab.graph.dropout import NO_DROPOUT, Dropout
 from rnnlab.graph.network import FLOATS, IDS, Blueprint, Network
 from rnnlab.tasks.base import Example, Reading, Task, commonest
 from rnnlab.tasks.layers import EMBEDDING_RANGE, Bidirectional, Dense, attend
-from rnnlab.text.annotated import read_pairs
+from rnnlab.text.annotated import read_aligned, read_pairs
 from rnnlab.text.batches import Batch, pad, pad_mask
 from rnnlab.text.vocabulary import Vocabulary
 from rnnlab.training.settings import Settings
@@ -104,12 +104,19 @@ class Translator(Task):
 
     @classmethod
     def read(cls, path: str, reading: Reading) -> list[Example]:
-        examples = []
-        for line, *sides in read_pairs(path, reading.encoding):
-            examples.append([reading.tokenizer.words_at(side, path, line) for side in sides])
-            if max(map(len, examples[-1])) > MAX_TOKENS:
+        def words(text: str, path: str, line: int) -> list[str]:
+            if len(tokens := reading.tokenizer.words_at(text, path, line)) > MAX_TOKENS:
                 raise UserError(f"{path}, line {line} is over the limit of {MAX_TOKENS:,} tokens.")
-        return examples
+            return tokens
+
+        if reading.target:
+            pairs = read_aligned(path, reading.target, reading.encoding)
+        else:
+            pairs = read_pairs(path, reading.encoding)
+        return [
+            [words(source, path, line), words(target, reading.target or path, line)]
+            for line, source, target in pairs
+        ]
 
     @classmethod
     def describe(

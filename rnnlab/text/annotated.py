@@ -79,7 +79,7 @@ def read_pairs(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[int,
         if len(cells) < 2 or not all(cells[:2]) or extra:
             raise UserError(
                 f"{path}, line {number} is not a source, one tab and a target. "
-                "If the targets are in a file of their own, name it with --target."
+                "Name a file of targets with --target, or for --valid with --valid-target."
             )
         names = None if position else [cell.lower() for cell in cells[:2]]
         if names and names[::-1] in PAIR_HEADERS:

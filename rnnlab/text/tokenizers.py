@@ -100,9 +100,9 @@ class Tokenizer:
         return [token for s in self._split(text) for token in _within_limit(self._tokens(s), s)]
 
     def words_at(self, text: str, path: str, line: int) -> list[str]:
-        """`words`, of a text from this place."""
+        """`words`, of a whole line from this place."""
         try:
-            return self.words(text)
+            return self.words(text.rstrip())
         except SentenceTooLong as error:
             raise UserError(f"{path}, line {line}: {error}") from None
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rnnlab.config import ModelConfig
-from rnnlab.decoding.scoring import perplexity, running_loss
+from rnnlab.decoding.scoring import count_words, perplexity, running_loss
 from rnnlab.decoding.text_model import TextModel
 from rnnlab.errors import UserError
 from rnnlab.graph.backend import Backend
@@ -19,19 +19,18 @@ from rnnlab.store.cells import Model, model_class
 from rnnlab.store.checkpoint import LANGUAGE_MODEL
 from rnnlab.store.outputs import Record
 from rnnlab.text.batches import Batch, windows
-from rnnlab.text.corpus import Corpus, read_corpus
+from rnnlab.text.corpus import Corpus
 from rnnlab.text.embeddings import read_embeddings
 from rnnlab.text.sentences import Sentences
-from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import Vocabulary
 from rnnlab.training.job import Job
+from rnnlab.training.language_data import as_version_1_read, new_data, read_data
 from rnnlab.training.plan import Plan
 from rnnlab.training.settings import Settings, refuse_changes
 
 log = logging.getLogger(__name__)
 
 LOSS_SENTENCES = 10_000
-MOST_HELD_OUT = 2_000  # sentences
 
 
 class SentenceJob(Job):
@@ -72,15 +71,25 @@ class SentenceJob(Job):
             loss = record["valid_loss"] = self.loss(self.valid)
             record["valid_perplexity"] = perplexity(loss)
             lines.append(f"Held-out loss: {loss:.6f}, perplexity: {perplexity(loss):.2f}")
+            if self.model.tokenizer.pieces:
+                by_word = perplexity(loss * self.tokens_per_word(self.valid))
+                record["valid_word_perplexity"] = by_word
+                lines[-1] += f", by the word: {by_word:.2f}"
         if np.isfinite(record["loss"]):
-            seed = self.settings.seed + record["steps"]
-            print(
-                *lines,
-                *self.model.generate(10, min_length=3, seed=seed, raw=True),
-                sep="\n",
-                flush=True,
-            )
+            print(*lines, self.samples(self.settings.seed + record["steps"]), sep="\n", flush=True)
         return record.get("valid_loss")
+
+    def tokens_per_word(self, sentences: Sentences) -> float:
+        spelt = (self.model.vocabulary.decode(ids[1:-1]) for ids in sentences)
+        words = sum(count_words(self.model.tokenizer.join(pieces)) for pieces in spelt)
+        return float((sentences.lengths - 1).sum() / words)
+
+    def samples(self, seed: int) -> str:
+        """As the blog prints them, unless that would be too hard to read."""
+        tokenizer = self.model.tokenizer
+        raw = not (tokenizer.documents or tokenizer.layout or tokenizer.pieces)
+        texts = self.model.generate(10, min_length=3, seed=seed, raw=raw)
+        return f"\n{self.model.divider}".join(texts)
 
 
 class StreamJob(SentenceJob):
@@ -119,16 +128,18 @@ def language_job(plan: Plan, backend: Backend) -> SentenceJob:
     if plan.resumed:
         network = files.restore_network(plan.resumed, plan.source, plan.given_cell, backend)
         model = files.restore_text_model(plan.resumed, plan.source, network)
+        if "format" not in (plan.resumed.training or {})["settings"]:
+            settings = as_version_1_read(settings)
     elif settings.init_from:
         model, settings = model_to_tune(settings, plan.given, backend)
     else:
         kind = model_class(settings.cell)
         config = settings.model_config(kind.cell_type)
 
-    tokenizer = model.tokenizer if model else settings.make_tokenizer()
-    train, valid = read_data(settings, tokenizer)
-    if model is None:
-        vocabulary = train.vocabulary(settings.vocabulary_size)
+    if model:
+        train, valid = read_data(settings, model.tokenizer)
+    else:
+        train, valid, tokenizer, vocabulary = new_data(settings)
         network = new_network(kind, config, settings, vocabulary, backend)
         model = TextModel(network, vocabulary, tokenizer, settings.stream)
 
@@ -144,16 +155,6 @@ def language_job(plan: Plan, backend: Backend) -> SentenceJob:
         100 * unknown,
     )
     return job
-
-
-def read_data(settings: Settings, tokenizer: Tokenizer) -> tuple[Corpus, Corpus | None]:
-    def read(paths: Sequence[str]) -> Corpus:
-        return read_corpus(paths, tokenizer, column=settings.column, encoding=settings.encoding)
-
-    corpus = read(settings.data)
-    if settings.valid:
-        return corpus, read([settings.valid])
-    return corpus.split(settings.held_out, MOST_HELD_OUT)
 
 
 def new_network(
@@ -203,6 +204,10 @@ def model_to_tune(
         "stream": model.stream,
         "tokenizer": model.tokenizer.name,
         "clean": model.tokenizer.clean,
+        "keep_case": not model.tokenizer.lowercase,
     }
     refuse_changes(fixed, given, "fine-tune")
-    return model, replace(settings, **fixed)
+    keep_links = given.get("keep_links", not model.tokenizer.drop_links)
+    documents = given.get("documents", model.tokenizer.documents)
+    model.tokenizer = replace(model.tokenizer, drop_links=not keep_links, documents=documents)
+    return model, replace(settings, **fixed, keep_links=keep_links, documents=documents)

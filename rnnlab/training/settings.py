@@ -21,7 +21,8 @@ from rnnlab.flags import (
     seed_number,
     whole,
 )
-from rnnlab.text.tokenizers import TOKENIZERS, Tokenizer
+from rnnlab.text.readers import FORMATS
+from rnnlab.text.tokenizers import TOKENIZERS, Tokenizer, installed_library
 
 TASK_ONLY = {"attention", "pooling", "word_dropout", "transpose", "target", "valid_target"}
 CELL_FLAGS = ("smooth_sigmoid", "relu", "forget_bias")  # short for --cell-options NAME=VALUE
@@ -31,7 +32,9 @@ CELL_FLAGS = ("smooth_sigmoid", "relu", "forget_bias")  # short for --cell-optio
 class Settings(ModelConfig):
     preset: str | None = None
 
-    data: tuple[str, ...] = flag((), "the files to learn from", nargs="+", metavar="FILE")
+    data: tuple[str, ...] = flag(
+        (), "the files or folders to learn from", nargs="+", metavar="FILE"
+    )
     valid: str | None = flag(
         None, "validate on this file, not on a part of the data", metavar="FILE"
     )
@@ -40,11 +43,16 @@ class Settings(ModelConfig):
     )
     valid_target: str | None = flag(None, "the same for --valid", metavar="FILE")
     held_out: float = flag(0.05, "the share of the data kept for validation; 0 for none", fraction)
-    column: str | None = flag(None, "the column, or JSON key, that holds the text")
+    format: str | None = flag(None, "of the files, if their names do not tell", choices=FORMATS)
+    column: str | None = flag(None, "the column, or JSON key (a.b if nested), that holds the text")
     encoding: str = flag("utf-8", "the encoding of the text files")
     tokenizer: str = flag("nltk", "how text is split", choices=TOKENIZERS)
     clean: bool = flag(True, "unescape HTML and straighten apostrophes", bool)
+    keep_case: bool = flag(False, "keep capitals; char and bpe keep the layout too", bool)
+    keep_links: bool = flag(False, "keep the sentences that hold a link", bool)
+    documents: bool = flag(False, "learn whole comments, poems or paragraphs", bool)
     vocabulary_size: int = flag(2000, "the most words, markers included", count)
+    vocabulary: str | None = flag(None, "use just these words, one a line", metavar="FILE")
 
     cell: str = flag("lstm", f"{', '.join(CELLS)}, or your own as FILE.py:CLASS", cell_name)
     smooth_sigmoid: bool | None = flag(None, "the logistic function, not the hard sigmoid", bool)
@@ -77,9 +85,19 @@ class Settings(ModelConfig):
     kernels: bool = flag(True, "run on generated kernels, not on plain Theano", bool)
 
     def make_tokenizer(self) -> Tokenizer:
-        prepare = self.tokenizer != "whitespace"  # text that is already tokenized stays as it is
+        tokenized = self.tokenizer == "whitespace"  # such text stays as it is
+        layout = self.keep_case and self.tokenizer in ("char", "bpe")
         return Tokenizer(
-            self.tokenizer, self.clean and prepare, lowercase=prepare, drop_links=prepare
+            self.tokenizer,
+            clean=self.clean and not tokenized,
+            lowercase=not (self.keep_case or tokenized),
+            drop_links=not (self.keep_links or tokenized),
+            blog_rules=self.preset == "blog",
+            documents=self.documents,
+            layout=layout,
+            markers=tokenized,
+            blank_lines=self.stream and (tokenized or layout) and not self.documents,
+            library=installed_library(self.tokenizer),
         )
 
     @property
@@ -118,6 +136,11 @@ class Settings(ModelConfig):
             raise UserError("--stream truncates by its --window. Leave out --bptt-truncate.")
         if self.init_from and (self.embeddings or self.embedding_range):
             raise UserError("--init-from brings its own embedding. Leave out the other.")
+        if self.vocabulary and (self.init_from or self.tokenizer == "bpe"):
+            other = "--init-from" if self.init_from else "--tokenizer bpe"
+            raise UserError(f"{other} brings its own vocabulary. Leave out --vocabulary.")
+        if self.valid_target and not self.valid:
+            raise UserError("--valid-target answers the lines of --valid. Name that file too.")
 
     def resumed(self, given: Mapping[str, Any]) -> "Settings":
         """These settings, with the changes that leave the model and its place in the data."""
@@ -127,7 +150,8 @@ class Settings(ModelConfig):
 
 
 MAY_CHANGE = {
-    "data", "valid", "column", "encoding",  # the tokens that they lead to are compared instead
+    # The tokens that these lead to are compared instead.
+    "data", "target", "valid", "valid_target", "format", "column", "encoding",
     "learning_rate", "decay", "clip", "rate_cut", "patience", "epochs", "max_sentences",
     "print_every", "kernels", "precision",
     "cell",  # its file may have moved, so the class is compared as it loads

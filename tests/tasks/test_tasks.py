@@ -26,9 +26,9 @@ def learn(command, data, name, *flags):
     return json.loads(command(task, name, "eval", "m.dat", data[name], "--json").out)
 
 
-def run(command, name, text):
+def run(command, name, text, *flags):
     Path("input.txt").write_text(text)
-    return command(task, name, "run", "m.dat", "input.txt").out.splitlines()
+    return command(task, name, "run", "m.dat", "input.txt", *flags).out.splitlines()
 
 
 def test_the_tagger_sees_letter_case_and_the_word_ahead(command, data):
@@ -37,7 +37,47 @@ def test_the_tagger_sees_letter_case_and_the_word_ahead(command, data):
     assert run(command, "tag", "Cafe says\n\ncafe says\nwell Cafe rocks") == [
         "Cafe/B-PER says", "", "cafe says", "well Cafe rocks",
     ]  # fmt: skip
-    assert "  PER\tf1: 1.0000" in command(task, "tag", "eval", "m.dat", data["tag"]).out
+    printed = command(task, "tag", "eval", "m.dat", data["tag"]).out
+    assert printed.startswith("entity_f1: 1.0000") and "  PER\tf1: 1.0000" in printed
+    own = 'well @a.b "x" &amp; <s>\nCafe says'
+    columns = run(command, "tag", own, "--tokenizer", "whitespace", "--conll")
+    assert [line.partition("\t")[0] for line in columns[:5]] == own.split()[:5]
+    assert columns[5:] == ["", "Cafe\tB-PER", "says\tO", ""]
+
+
+@pytest.mark.parametrize(
+    ("sentence", "figure"),
+    [("Ada B-PER\nin O\nOld B-LOC\nTown I-LOC\n", "entity_f1"), ("oak NN\ndoor NN\n", "accuracy")],
+)
+def test_the_tagger_is_judged_by_the_figure_that_suits_its_tags(command, sentence, figure):
+    Path("tags").mkdir()
+    for name in "ab":
+        Path("tags", name).write_text(f"{sentence}\n" * 10)
+    result = train(command, {"tag": "tags"}, "tag", "--epochs", 1)
+    assert "18 examples" in result.err and f", {figure} " in result.out
+    record = json.loads(Path("m.log.jsonl").read_text())
+    best = Checkpoint.load("m.dat", "tag").training["progress"]["best_error"]
+    assert best == pytest.approx(-record[f"valid_{figure}"], abs=1e-4) and "valid_f1" in record
+    printed = command(task, "tag", "eval", "m.dat", "tags/a").out
+    assert printed.startswith(figure) and ("entities" in printed) == (figure == "entity_f1")
+    figures = json.loads(command(task, "tag", "eval", "m.dat", "tags/a", "--json").out)
+    assert {"f1", "precision", "recall", "of", "entities"} < set(figures)
+
+
+def test_two_aligned_files_are_the_same_pairs(command, data):
+    pairs = [line.split("\t") for line in Path(data["translate"]).read_text().splitlines()]
+    for name, side in zip(("fr", "en"), zip(*pairs, strict=True), strict=True):
+        Path(name).write_text("\n".join(side))
+    train(command, data, "translate", "--valid", data["translate"], "--max-sentences", 1)
+    aligned = "--data", "fr", "--target", "en", "--valid", "fr", "--valid-target", "en"
+    resume = task, "translate", "train", "--resume", "m.dat"
+    assert "Resuming" in command(*resume, *aligned, "--max-sentences", 20).err
+    evaluate = task, "translate", "eval", "m.dat", "--beam", 1
+    assert command(*evaluate, "fr", "--target", "en").out == (
+        command(*evaluate, data["translate"]).out
+    )
+    assert "2 of targets" in command.refusal(*resume, "--target", "en", "en")
+    assert "--target" in command.refusal(*evaluate, "fr")
 
 
 @pytest.mark.parametrize("flags", [[], ["--preset", "primer"]])
@@ -115,3 +155,4 @@ def test_a_checkpoint_names_the_command_that_it_is_for(command, data):
     assert "is for task.py classify" in command.refusal(task, "tag", "run", "m.dat")
     assert "is for task.py classify" in command.refusal(generate, "m.dat")
     assert "--data" in command.refusal(task, "tag", "train")
+    assert "language models" in command.refusal(task, "tag", "train", "--tokenizer", "bpe")
