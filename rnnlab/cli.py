@@ -1,6 +1,7 @@
 """What the commands share: notices on stderr, errors without tracebacks, and the device flags."""
 
 import argparse
+import errno
 import io
 import logging
 import os
@@ -8,13 +9,14 @@ import re
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any, NoReturn
 
 from rnnlab import backend
 from rnnlab.device import memory_advice
 from rnnlab.errors import Interrupted, UserError
 from rnnlab.flags import cell_name
+from rnnlab.terminal import VisibleFormatter, VisibleStream, visible
 
 
 class Parser(argparse.ArgumentParser):
@@ -24,36 +26,72 @@ class Parser(argparse.ArgumentParser):
             allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options
         )
 
+    def print_help(self, file: Any = None) -> None:
+        print(self.format_help(), end="", file=file, flush=True)  # argparse's hides a failure
+
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message}\nSee {self.prog} --help.\n")
+        self.exit(2, f"error: {visible(message)}\nSee {self.prog} --help.\n")
 
 
 @contextmanager
 def command() -> Iterator[None]:
     """Wraps a command's `main`."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # a console may lack a character
-    log, handler = logging.getLogger("rnnlab"), logging.StreamHandler()
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
     try:
-        yield
-        sys.stdout.flush()
-    except UserError as error:
-        sys.exit(f"error: {error}")
+        with console():
+            yield
     except Interrupted as stop:
         sys.exit(stop.status)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass
     except Exception as error:
-        if advice := memory_advice(error):
-            sys.exit(f"error: {advice}")
+        if message := explanation(error):
+            sys.exit(f"error: {visible(message)}")
         raise
     finally:
+        drop_unwritable_output()
+
+
+@contextmanager
+def console() -> Iterator[None]:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a console may lack a character
+    log, handler = logging.getLogger("rnnlab"), logging.StreamHandler()
+    handler.setFormatter(VisibleFormatter())
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        if sys.stdout is None:
+            raise UserError("Standard output is closed. To discard it, send it to /dev/null.")
+        with redirect_stdout(VisibleStream(sys.stdout)):
+            yield
+        sys.stdout.flush()
+    finally:
         log.removeHandler(handler)
+
+
+def explanation(error: BaseException) -> str | None:
+    """What to tell the user, unless the error is a fault of the program's own."""
+    if isinstance(error, UserError):
+        return str(error)
+    for reason in map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+        if reason in str(error):  # the compiler's failures come only as text
+            place = getattr(error, "filename", None) or "the output, a temporary file or a cache"
+            return f"{reason}, in writing {place}. Make room, and run it again."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return memory_advice(error)
+
+
+def drop_unwritable_output() -> None:
+    """Or Python would try it again as it exits, complain, and change the status to 120."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def device(text: str) -> str:

@@ -3,8 +3,13 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from rnnlab.checks import real_number, whole_number
 from rnnlab.errors import UserError
 from rnnlab.flags import assignment, count, flag, fraction
+from rnnlab.memory import require_memory
+
+MOST_LAYERS = 100  # each is compiled by itself
+BYTES_PER_WEIGHT = 12  # with its gradient and its cache, in float32
 
 
 @dataclass(frozen=True)
@@ -46,17 +51,30 @@ class ModelConfig:
 
     def settled(self) -> "ModelConfig":
         """Checked, and with no size left to a default."""
-        given = {name: getattr(self, name) for name in SIZES if getattr(self, name) is not None}
-        sizes: dict[str, Any] = {name: int(size) for name, size in given.items()}
-        if min(sizes.values()) < 1:
-            raise UserError("Sizes and layers must be positive, and bptt_truncate too, or -1.")
-        if not 0 <= self.dropout < 1:
-            raise UserError(f"dropout must be at least 0 and below 1, not {self.dropout}")
-        config = replace(self, **sizes)
+        sizes: dict[str, Any] = {
+            name: whole_number(name, getattr(self, name), 1)
+            for name in SIZES
+            if getattr(self, name) is not None or name == "hidden_dim"
+        }
+        config = replace(self, **sizes, dropout=real_number("dropout", self.dropout, 0, 1))
+        if config.dropout == 1:
+            raise UserError("dropout must be below 1.")
         D, H = config.word_size, config.hidden_dim
         if config.tied and D != H:
             raise UserError(f"Tied weights need the embedding ({D}) as wide as the layers ({H}).")
         return replace(config, layers=config.depth, embedding_dim=D)
+
+    def require_room(self, gates: int = 1, words: int = 0) -> None:
+        """Refuse a model that cannot fit. The defaults are the least that any model has."""
+        if self.depth > MOST_LAYERS:
+            raise UserError(f"{self.depth:,} --layers are over the limit of {MOST_LAYERS}.")
+        D, H = self.word_size, self.hidden_dim
+        weights = gates * H * (D + (2 * self.depth - 1) * H) + words * (D if self.tied else D + H)
+        require_memory(
+            BYTES_PER_WEIGHT * weights,
+            "This model",
+            "Try a smaller --hidden-dim, --embedding-dim, --layers or --vocabulary-size.",
+        )
 
 
 FIELDS = fields(ModelConfig)

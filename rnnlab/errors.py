@@ -5,6 +5,10 @@ class UserError(ValueError):
     """Bad input or a missing piece. The message names the cause and the remedy."""
 
 
+class Damaged(UserError):
+    """A file that is not a whole checkpoint. Another copy may serve."""
+
+
 class Interrupted(Exception):
     """A signal stopped training, and the state has been saved."""
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rnnlab.backend import T, Tensor, theano
+from rnnlab.checks import paired_lengths, real_number, whole_number
 from rnnlab.config import ModelConfig
 from rnnlab.errors import UserError
 from rnnlab.graph.backend import Backend
@@ -46,10 +47,10 @@ class LanguageModel(Network):
         if keywords.get("layers") is None:
             keywords["layers"] = self.default_layers
         config = ModelConfig.of(hidden_dim=hidden_dim, bptt_truncate=bptt_truncate, **keywords)
-        super().__init__(Blueprint(self.cell_type, config, seed, backend or self.default_backend()))
-        self.word_dim, self.hidden_dim = int(word_dim), self.config.hidden_dim
-        if self.word_dim < 1:
-            raise UserError(f"word_dim must be positive, not {word_dim}.")
+        blueprint = Blueprint(self.cell_type, config, seed, backend or self.default_backend())
+        self.word_dim = whole_number("word_dim", word_dim, 1)
+        super().__init__(blueprint, self.word_dim)
+        self.hidden_dim = self.config.hidden_dim
         self.bptt_truncate = self.config.bptt_truncate or -1
         self.carried: Tensor | None = None
         self.add_parameters(self.word_dim, self.config.word_size, self.hidden_dim)
@@ -97,9 +98,8 @@ class LanguageModel(Network):
 
     def batch(self, X: Sequence[Ids], Y: Sequence[Ids]) -> Batch:
         """Pad sentences and their targets. The mask comes from the lengths: id 0 can be a word."""
-        lengths = [len(x) for x in X]
-        if lengths != [len(y) for y in Y]:
-            raise ValueError("each x needs a y of the same length")
+        if not (lengths := paired_lengths(X, Y)):
+            raise UserError("A batch needs at least one sentence.")
         x, y = (pad(ids, left=True, below=self.word_dim) for ids in (X, Y))
         return {"x": x, "y": y, "mask": pad_mask(lengths, left=True)}
 
@@ -167,16 +167,17 @@ class LanguageModel(Network):
         self, X: Sequence[Ids], Y: Sequence[Ids], learning_rate: float, decay: float = 0.9
     ) -> float:
         """One RMSprop step on the summed loss of several sentences, which it returns."""
+        rate, decay = real_number("learning_rate", learning_rate), real_number("decay", decay, 0, 1)
         seed = np.random.randint(2**31) if self.config.dropout else 0
-        return float(self.optimizer.step(self.batch(X, Y), learning_rate, decay, seed))
+        return float(self.optimizer.step(self.batch(X, Y), rate, decay, seed))
 
     def calculate_total_loss(self, X: Sequence[Ids], Y: Sequence[Ids]) -> float:
-        if len(X) != len(Y):
-            raise ValueError(f"there are {len(X)} sentences and {len(Y)} targets")
-        groups = group_by_length(np.array([len(x) for x in X]), batch_size=64)
+        groups = group_by_length(np.array(paired_lengths(X, Y)), batch_size=64)
         batches = (self.batch([X[n] for n in group], [Y[n] for n in group]) for group in groups)
         return float(sum(map(self.batch_loss, batches)))
 
     def calculate_loss(self, X: Sequence[Ids], Y: Sequence[Ids]) -> float:
         """The cross-entropy per target token."""
-        return self.calculate_total_loss(X, Y) / sum(len(y) for y in Y)
+        if not (targets := sum(paired_lengths(X, Y))):
+            raise UserError("There is no loss per token of no tokens.")
+        return self.calculate_total_loss(X, Y) / targets

@@ -1,7 +1,5 @@
 """What every model has: a cell, parameters, a cost, and functions that compile on first use."""
 
-import os
-import threading
 from abc import ABC
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,6 +15,7 @@ from rnnlab.graph.cell import Cell
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout
 from rnnlab.graph.parameters import Parameters, Updates
 from rnnlab.text.batches import Batch
+from rnnlab.threads import LOCK
 
 IDS, FLOATS = "int32", "floatX"
 FUNCTION_OPTIONS = {
@@ -24,10 +23,6 @@ FUNCTION_OPTIONS = {
     "allow_input_downcast": True,
     "on_unused_input": "ignore",
 }
-
-# Theano's compiler, its flags and each function's storage serve one thread at a time.
-LOCK = threading.RLock()
-os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
 
 class Blueprint(NamedTuple):
@@ -46,11 +41,12 @@ class Network(ABC):
 
     inputs: ClassVar[dict[str, tuple[str, int]]]
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: Blueprint, words: int = 0) -> None:
         cell_type, config, seed, self.backend = blueprint
         self.cell = cell_type()
         self.cell.configure(config.cell_options)
         self.config = replace(config.settled(), cell_options=self.cell.options)
+        self.config.require_room(self.cell.gates, words)
         self.parameters = Parameters(seed)
         self.dtype = self.parameters.dtype
         self._prepared: dict[Any, Any] = {}
@@ -61,6 +57,10 @@ class Network(ABC):
         if parameters is not None and name in (variables := parameters | parameters.caches):
             return variables[name]
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, as `multiprocessing` sends to a worker, compiles its own functions."""
+        return vars(self) | {"_prepared": {}}
 
     def keywords(self) -> dict[str, Any]:
         """What a checkpoint keeps, to make the same model again."""

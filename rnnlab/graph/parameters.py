@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.random import RandomState
 
 from rnnlab.backend import Tensor, theano
+from rnnlab.checks import whole_number
 from rnnlab.errors import UserError
 
 Updates = list[tuple[Tensor, Tensor]]
@@ -20,7 +22,11 @@ class Parameters(dict[str, Tensor]):
         super().__init__()
         self.dtype: str = theano.config.floatX
         self.caches: dict[str, Tensor] = {}
-        self.rng: Any = np.random if seed is None else np.random.RandomState(seed)
+        self._rng = None if seed is None else RandomState(whole_number("seed", seed, 0, 2**32 - 1))
+
+    @property
+    def rng(self) -> Any:
+        return self._rng or np.random
 
     def add(self, name: str, value: np.ndarray) -> Tensor:
         taken = RESERVED | {prefix + other for other in self for prefix in ("", "m", "v")}

@@ -1,19 +1,22 @@
 """The checkpoint: an .npz archive of arrays and one piece of JSON. See docs/checkpoint.md."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
-from rnnlab.errors import UserError
+from rnnlab.checks import file_name
+from rnnlab.drafts import replacing as replacing
+from rnnlab.errors import Damaged, UserError
+from rnnlab.store.archive import Archive, checksums, have_changed_places
 
 FORMAT, VERSION = "lstm-theano", 1
 LANGUAGE_MODEL = "language-model"
+WIDTHS = ("word_dim", "embedding_dim", "hidden_dim")
 
 
 @dataclass
@@ -30,7 +33,8 @@ class Checkpoint:
             raise UserError(f"{path} was not written: {broken} holds NaN or infinity.")
         header = {"format": FORMAT, "version": VERSION} | vars(self)
         del header["arrays"]
-        with replacing(Path(path)) as file:
+        header["crc32"] = checksums(self.arrays)
+        with replacing(file_name(path)) as file:
             np.savez(file, json=np.array(json.dumps(header).encode()), **self.arrays)
 
     @classmethod
@@ -38,10 +42,15 @@ class Checkpoint:
         """Read a checkpoint of this kind. Nothing in the file is ever unpickled."""
         with opening(path) as archive:
             header = read_header(archive, path)
-            arrays = {name: archive[name] for name in archive.files if name != "json"}
+            arrays = {name: archive.read(name) for name in archive.members if name != "json"}
+            if have_changed_places(arrays, header.pop("crc32", {})):
+                raise ValueError("arrays have each other's names")
             if any(array.dtype.kind != "f" for array in arrays.values()):
                 raise ValueError("an array does not hold floats")
             checkpoint = cls(arrays=arrays, **header)
+            longest = max(length for array in arrays.values() for length in array.shape)
+            if any((checkpoint.model.get(size) or 0) > longest for size in WIDTHS):
+                raise ValueError("the header asks for a larger model than the arrays hold")
         if checkpoint.kind != kind:
             raise UserError(
                 f"{path} is for {command_for(checkpoint.kind)}, not {command_for(kind)}."
@@ -63,10 +72,10 @@ def kind_of(path: Path) -> str:
         return read_header(archive, path)["kind"]
 
 
-def read_header(archive: Any, path: str | Path) -> dict[str, Any]:
-    if "json" not in archive and {"U", "V", "W"} <= set(archive.files):
+def read_header(archive: Archive, path: str | Path) -> dict[str, Any]:
+    if "json" not in archive.members and {"U", "V", "W"} <= set(archive.members):
         return {"kind": LANGUAGE_MODEL, "cell": None, "model": {}, "text": None, "training": None}
-    header = json.loads(archive["json"].item())
+    header = json.loads(archive.read("json").item())
     if header.pop("format") != FORMAT:
         raise ValueError("another program's archive")
     if (version := header.pop("version")) > VERSION:
@@ -75,18 +84,18 @@ def read_header(archive: Any, path: str | Path) -> dict[str, Any]:
 
 
 @contextmanager
-def opening(path: str | Path) -> Iterator[Any]:
+def opening(path: str | Path) -> Iterator[Archive]:
     try:
-        file = Path(path).open("rb")  # noqa: SIM115 (only this line's errors are about the path)
+        file = file_name(path).open("rb")  # only this line's errors are about the path
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from None
     try:
-        with file, np.load(file, allow_pickle=False) as archive:
-            yield archive
+        with file:
+            yield Archive(file)
     except (UserError, MemoryError):
         raise
     except Exception as error:  # zipfile, zlib, NumPy and json each have their own
-        raise UserError(
+        raise Damaged(
             f"{path} is not a checkpoint, or is truncated or damaged. "
             "Name a .dat file that training wrote, or copy it again."
         ) from error
@@ -99,21 +108,3 @@ def unpacking(path: str | Path) -> Iterator[None]:
         yield
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise UserError(f"{path} is damaged, or does not fit this model: {error}") from error
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write beside `path` and then rename, so that it is the old file or the whole new one."""
-    target = path.resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
-    try:
-        try:
-            with draft.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise UserError(f"{path} cannot be written: {error.strerror or error}.") from error

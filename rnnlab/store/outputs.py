@@ -8,8 +8,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from rnnlab.drafts import replacing
 from rnnlab.errors import UserError
-from rnnlab.store.checkpoint import replacing
 
 Record = dict[str, Any]  # one report's figures
 

@@ -1,9 +1,12 @@
 """Minibatches: which sentences go together, and their padded arrays, time first."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+
+from rnnlab.errors import UserError
 
 Batch = dict[str, np.ndarray]
 
@@ -35,16 +38,21 @@ def pad_mask(lengths: Sequence[int], *, left: bool = False) -> np.ndarray:
 
 def pad(rows: Sequence[Any], *, left: bool = False, below: int | None = None) -> np.ndarray:
     """(T, B, ...) int32 from B sequences, with zeros as padding. `below` bounds the values."""
-    values = np.concatenate([row for row in rows if len(row)] or [np.zeros(0, np.int32)])
-    if below is not None and values.size:
-        if values.dtype.kind not in "iu":
-            raise TypeError(f"word ids must be integers, not {values.dtype}")
-        if values.min() < 0 or values.max() >= below:
-            raise ValueError(f"word ids must be from 0 to {below - 1}")
+    filled = [row for row in rows if len(row)] or [np.zeros(0, np.int32)]
+    values = np.concatenate(filled) if below is None else word_ids(filled, below)
     real = pad_mask([len(row) for row in rows], left=left) > 0
     padded = np.zeros(real.shape + values.shape[1:], np.int32)
     padded.swapaxes(0, 1)[real.T] = values
     return padded
+
+
+def word_ids(rows: Sequence[Any], below: int) -> np.ndarray:
+    """The ids of all the rows in one array, checked."""
+    with suppress(TypeError, ValueError):
+        ids = np.concatenate(rows)
+        if ids.dtype.kind in "iu" and ids.ndim == 1 and ((ids >= 0) & (ids < below)).all():
+            return ids
+    raise UserError(f"A sentence is a list of word ids, which are integers from 0 to {below - 1}.")
 
 
 def windows(text: np.ndarray, columns: int, steps: int) -> list[Batch]:

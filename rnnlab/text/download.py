@@ -3,12 +3,12 @@
 import hashlib
 import logging
 import os
-import tempfile
 import threading
 import time
 from pathlib import Path
 from typing import BinaryIO
 
+from rnnlab.drafts import drafting
 from rnnlab.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -18,8 +18,8 @@ URL = (
     "https://raw.githubusercontent.com/dennybritz/rnn-tutorial-gru-lstm/"
     f"8572f70710babcf11394dd2a8c323a9475b62f49/data/{NAME}"
 )
-SIZE = 7_610_868
 GIT_BLOB_ID = "5c116635bce430ed464bcfadc8cc202c26f0b8a5"
+MOST_BYTES = 100_000_000  # to end an answer that has no end
 PATIENCE = 4.0  # seconds without a new kilobyte
 
 
@@ -34,11 +34,12 @@ def reddit_comments(folder: Path) -> Path:
     try:
         if not target.exists():
             _download(url, target)
-        elif not _is_the_original(target):
-            raise DownloadError(
-                f"{target} is not the blog's file: its checksum differs. "
-                "Move it away to download that, or train on it as it is with --data."
-            )
+        with target.open("rb") as file:
+            if not _is_the_original(file):
+                raise DownloadError(
+                    f"{target} is not the blog's file: its checksum differs. "
+                    "Move it away to download that, or train on it as it is with --data."
+                )
     except OSError as error:
         raise DownloadError(
             f"Could not get the blog's Reddit comments: {error}.\n"
@@ -47,22 +48,19 @@ def reddit_comments(folder: Path) -> Path:
     return target
 
 
-def _is_the_original(path: Path) -> bool:
-    if path.stat().st_size != SIZE:
-        return False
-    return hashlib.sha1(b"blob %d\0" % SIZE + path.read_bytes()).hexdigest() == GIT_BLOB_ID
+def _is_the_original(file: BinaryIO) -> bool:
+    file.seek(0)
+    content = file.read(MOST_BYTES)
+    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest() == GIT_BLOB_ID
 
 
 def _download(url: str, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    log.info("Downloading the blog's Reddit comments (%.1f MB) to %s", SIZE / 1e6, target)
-    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        draft = Path(scratch, NAME)
-        with draft.open("w+b") as file:
-            _Transfer(url, file).finish()
-        if not _is_the_original(draft):
+    log.info("Downloading the blog's Reddit comments (about 8 MB) to %s", target)
+    with drafting(target) as file:
+        _Transfer(url, file).finish()
+        if not _is_the_original(file):
             raise OSError("the server sent something else (the checksum differs)")
-        draft.replace(target)
 
 
 class _Transfer(threading.Thread):
@@ -86,8 +84,10 @@ class _Transfer(threading.Thread):
         """Wait while bytes keep coming. Closing the file then ends a transfer that was given up."""
         self.start()
         received, last_progress = 0, time.monotonic()
-        while self.is_alive() and received <= SIZE:
+        while self.is_alive():
             self.join(0.05)
+            if self.file.tell() > MOST_BYTES:
+                raise OSError("the server sent something else (far too long)")
             if self.file.tell() > received:
                 received, last_progress = self.file.tell(), time.monotonic()
             elif time.monotonic() - last_progress > PATIENCE:

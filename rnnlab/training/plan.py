@@ -82,6 +82,7 @@ def make_plan(
         outputs = Outputs(args.output) if args.output else None
         (outputs or Outputs.unused(MODELS_FOLDER, "model")).check(overwrite=args.overwrite)
         plan = Plan(new_settings(given), given, outputs)
+    plan.settings.require_room()
     plan.settings = plan.settings.with_whole_paths()
     output = plan.outputs.best if plan.outputs else MODELS_FOLDER
     if any(output.resolve().is_relative_to(Path(p).resolve()) for p in plan.settings.data_paths):

@@ -54,7 +54,7 @@ def server(monkeypatch):
     )
     server.serve("good")
     monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setattr(download, "SIZE", len(CONTENT))
+    monkeypatch.setattr(download, "MOST_BYTES", 10 * len(CONTENT))
     blob = b"blob %d\0" % len(CONTENT) + CONTENT
     monkeypatch.setattr(download, "GIT_BLOB_ID", hashlib.sha1(blob).hexdigest())
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -70,7 +70,7 @@ def assert_refused(folder, reason):
     assert list(folder.iterdir()) == []
 
 
-def test_it_is_downloaded_once(tmp_path, server):
+def test_it_is_known_by_its_blob_id_alone_and_downloaded_once(tmp_path, server):
     for _ in range(2):
         path = reddit_comments(tmp_path / "data")
     assert list(path.parent.iterdir()) == [tmp_path / "data" / "reddit-comments-2015-08.csv"]
@@ -84,7 +84,7 @@ def test_a_slow_download_goes_on(tmp_path, server, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("path", "reason"), [("absent", "404"), ("wrong", "checksum"), ("endless", "checksum")]
+    ("path", "reason"), [("absent", "404"), ("wrong", "checksum"), ("endless", "too long")]
 )
 def test_other_content_is_refused(tmp_path, server, path, reason):
     server.serve(path)

@@ -1,5 +1,7 @@
 import json
+import os
 import pickle
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +10,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import utils
+from rnnlab.drafts import replacing
 from rnnlab.errors import UserError
 from rnnlab.store import language as files
-from rnnlab.store.checkpoint import LANGUAGE_MODEL, Checkpoint, replacing
+from rnnlab.store.checkpoint import LANGUAGE_MODEL, Checkpoint
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 
@@ -63,6 +66,48 @@ def test_a_truncated_file_is_named_wherever_it_was_cut(saved):
             utils.load_model_parameters_theano(saved)
 
 
+def outcome(path, content):
+    path.write_bytes(content)
+    try:
+        return Checkpoint.load(path, LANGUAGE_MODEL).arrays
+    except UserError:
+        return None
+
+
+@pytest.mark.parametrize("part", ["an array's header", "the directory"])
+def test_every_flipped_bit_is_refused_or_harmless(part):
+    """zipfile reads 4,096 bytes ahead, so only a longer array could hide its damage."""
+    path, arrays = Path("m.dat"), {name: np.arange(3000.0) + ord(name) for name in "abc"}
+    Checkpoint(LANGUAGE_MODEL, "lstm", {}, None, None, arrays).save(path)
+    whole = path.read_bytes()
+    header, directory = whole.rindex(b"\x93NUMPY"), whole.index(b"PK\1\2")
+    places = range(directory, len(whole)) if "directory" in part else range(header, header + 128)
+    for place in places:
+        for bit in range(8):
+            flipped = bytes([whole[place] ^ 1 << bit])
+            loaded = outcome(path, whole[:place] + flipped + whole[place + 1 :])
+            if loaded is not None:
+                assert loaded.keys() == arrays.keys()
+                assert all(np.array_equal(loaded[name], arrays[name]) for name in arrays)
+
+
+def test_arrays_that_changed_places_are_refused_and_an_edit_is_not(saved):
+    U, W = np.load(saved)["U"], np.load(saved)["W"]
+    rewrite(saved, U=W, W=U)
+    with pytest.raises(UserError, match="damaged"):
+        utils.load_model_parameters_theano(saved)
+    rewrite(saved, U=U, W=np.asfortranarray(W / 2), mW=None)
+    np.testing.assert_array_equal(utils.load_model_parameters_theano(saved).W.get_value(), W / 2)
+
+
+def test_an_archive_that_would_unpack_past_the_memory_is_not_unpacked(monkeypatch):
+    with zipfile.ZipFile("m.dat", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("json.npy", bytes(2 * 10**6))
+    monkeypatch.setattr("rnnlab.memory.memory_limit", lambda: 10**6)
+    with pytest.raises(UserError, match="Reading m.dat needs at least"):
+        utils.load("m.dat")
+
+
 def test_nothing_is_ever_unpickled(saved):
     Path("pickle.dat").write_bytes(pickle.dumps(Trap()))
     rewrite(saved, E=np.array([Trap()]))
@@ -78,6 +123,7 @@ def test_nothing_is_ever_unpickled(saved):
         ({"version": 99}, {}, "Upgrade"),
         ({"kind": "tag"}, {}, "task.py tag"),
         ({"cell": "other"}, {}, "--cell"),
+        ({"model": {"word_dim": 7, "hidden_dim": 9000}}, {}, "damaged"),
         ({}, {"V": None}, "V is missing"),
         ({}, {"c": np.zeros(8)}, r"c has the shape \(8,\)"),
         ({}, {"c": np.full(7, np.nan)}, "NaN"),
@@ -95,6 +141,17 @@ def test_a_save_that_fails_leaves_the_old_file_and_no_litter(saved):
         file.write(b"half")
         raise OSError(28, "No space left on device")
     assert saved.read_bytes() == before and [path.name for path in Path().iterdir()] == ["m.dat"]
+
+
+def test_a_save_clears_away_old_drafts_of_ours_and_nothing_else(saved):
+    dead, others = [".m.dat.17.part", ".n.loss.png.5.part"], [".film.mkv.1.part", ".m.dat.part"]
+    for name in dead + others:
+        Path(name).touch()
+        os.utime(name, (0, 0))
+    Path(".n.dat.18.part").touch()  # which another run is writing
+    with replacing(saved):
+        pass
+    assert {path.name for path in Path().iterdir()} == {"m.dat", ".n.dat.18.part", *others}
 
 
 def test_a_checkpoint_takes_the_float_type_in_force(saved, float64):

@@ -1,0 +1,61 @@
+"""Checks of the arguments that come from Python. Those from a command line are in `flags`."""
+
+import math
+import os
+import reprlib
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from rnnlab.errors import UserError
+
+
+def refusal(name: str, wanted: str, value: object) -> UserError:
+    return UserError(f"{name} must be {wanted}, not {reprlib.repr(value)}.")
+
+
+def real_number(name: str, value: Any, least: float = 0, most: float = math.inf) -> float:
+    number = _as_float(value)
+    if not (math.isfinite(number) and least <= number <= most):
+        raise refusal(name, f"a number{_bounds(least, most)}", value)
+    return number
+
+
+def whole_number(name: str, value: Any, least: int = 0, most: float = math.inf) -> int:
+    number = _as_float(value)
+    if not (number.is_integer() and least <= number <= most):
+        raise refusal(name, f"a whole number{_bounds(least, most)}", value)
+    return int(value) if isinstance(value, Integral) else int(number)
+
+
+def string(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise refusal(name, "a string", value)
+    return value
+
+
+def file_name(value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike) or "\0" in str(value) or not Path(value).name:
+        raise UserError(f"{reprlib.repr(value)} is not the name of a file.")
+    return Path(value)
+
+
+def paired_lengths(X: Any, Y: Any) -> list[int]:
+    """The length of each sentence of X, which must be that of its targets in Y."""
+    try:
+        if len(X) == len(Y) and (lengths := list(map(len, X))) == list(map(len, Y)):
+            return lengths
+    except TypeError:
+        raise UserError("A sentence is a list of word ids, and several go in a list.") from None
+    raise UserError("Each sentence x needs its targets y, of the same length.")
+
+
+def _as_float(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def _bounds(least: float, most: float) -> str:
+    return f", {least} or more" if most == math.inf else f" from {least} to {most}"
