@@ -11,6 +11,7 @@ import logging
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -101,7 +102,7 @@ def train(args: argparse.Namespace) -> None:
 
     recipe = RECIPES[args.task]
     launch(
-        args, lambda: make_plan(args, given_settings(args), args.task, recipe.settings), make_job
+        args, partial(make_plan, args, given_settings(args), args.task, recipe.settings), make_job
     )
 
 

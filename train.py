@@ -8,11 +8,13 @@ train.py --resume models/X.dat    go on with a run that was stopped
 
 import argparse
 import os
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rnnlab import cli
 from rnnlab.store.checkpoint import LANGUAGE_MODEL
+from rnnlab.store.claim import Claim
 from rnnlab.training.launch import launch
 from rnnlab.training.plan import Plan, add_training_flags, given_settings, make_plan
 from rnnlab.training.presets import PRESETS, from_environment, language_settings
@@ -30,13 +32,13 @@ def make_parser() -> cli.Parser:
     return parser
 
 
-def plan_run(args: argparse.Namespace) -> Plan:
+def plan_run(args: argparse.Namespace, claim: Claim) -> Plan:
     given = given_settings(args)
     if not args.resume:
         given |= from_environment(given)
         if not args.output and (name := os.getenv("MODEL_OUTPUT_FILE")):
             args.output = Path(name)
-    return make_plan(args, given, LANGUAGE_MODEL, language_settings)
+    return make_plan(args, given, LANGUAGE_MODEL, language_settings, claim)
 
 
 def make_job(plan: Plan, backend: "Backend") -> "Job":
@@ -48,7 +50,7 @@ def make_job(plan: Plan, backend: "Backend") -> "Job":
 @cli.command()
 def main(argv: list[str] | None = None) -> None:
     args = make_parser().parse_args(argv)
-    launch(args, lambda: plan_run(args), make_job)
+    launch(args, partial(plan_run, args), make_job)
 
 
 if __name__ == "__main__":

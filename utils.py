@@ -1,5 +1,6 @@
 """The tutorial's functions, the table of models, and `load` and `save` for text."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -7,13 +8,16 @@ import numpy as np
 
 from gru_theano import GRUTheano as GRUTheano
 from lstm_theano import LSTM_Theano as LSTM_Theano
+from rnnlab import checks
 from rnnlab.decoding.sampling import Rules, Sampler, sample
 from rnnlab.decoding.text_model import TextModel
+from rnnlab.errors import UserError
 from rnnlab.graph.gradient_check import gradient_errors
 from rnnlab.graph.language_model import Ids, LanguageModel
 from rnnlab.store import language as files
 from rnnlab.store.cells import MODELS as MODELS
 from rnnlab.store.cells import CellChoice
+from rnnlab.terminal import visible
 from rnnlab.text.batches import group_by_length
 from rnnlab.text.corpus import read_corpus
 from rnnlab.text.tokenizers import Tokenizer
@@ -37,12 +41,15 @@ def load(
     path = files.default_model() if path is None else path
     checkpoint = files.read_checkpoint(path)
     network = files.restore_network(checkpoint, path, cell, caches=False)
-    words = None if vocabulary is None else Vocabulary.read(vocabulary, encoding)
+    words = None
+    if vocabulary is not None:
+        words = Vocabulary.read(checks.file_name(vocabulary), checks.string("encoding", encoding))
     return files.restore_text_model(checkpoint, path, network, words)
 
 
 def save(model: TextModel, path: str | Path) -> None:
     """Save a model to hand on: its weights and words, without what only training needs."""
+    checks.instance("model", model, TextModel, "one from `load`")
     files.save_network(model.network, path, files.describe_text(model), caches=False)
 
 
@@ -52,8 +59,11 @@ def load_data(
     min_sent_characters: int = 0,
 ) -> tuple[np.ndarray, np.ndarray, dict[str, int], list[str]]:
     """(X, y, word_to_index, index_to_word), prepared as in the blog. X[n] is a list of ids."""
-    corpus = read_corpus([filename], Tokenizer(clean=False, min_characters=min_sent_characters))
-    vocabulary = corpus.vocabulary(vocabulary_size)
+    size = checks.whole_number("vocabulary_size", vocabulary_size)
+    shortest = checks.whole_number("min_sent_characters", min_sent_characters)
+    tokenizer = Tokenizer(clean=False, min_characters=shortest)
+    corpus = read_corpus([checks.file_name(filename)], tokenizer)
+    vocabulary = corpus.vocabulary(size)
     X, y = np.empty(len(corpus), object), np.empty(len(corpus), object)
     for n, sentence in enumerate(corpus.encode(vocabulary)):
         X[n], y[n] = sentence[:-1].tolist(), sentence[1:].tolist()
@@ -76,12 +86,22 @@ def train_with_sgd(
 
     `callback(model, sentences_seen)` is called at each multiple of `callback_every` sentences.
     """
-    if len(X) != len(y) or batch_size < 1:
-        raise ValueError("X and y must be equally long, and batch_size at least 1")
-    rng, lengths, seen = _fresh_rng(), np.array([len(x) for x in X]), 0
-    for _ in range(nepoch):
+    lengths, seen = np.array(checks.paired_lengths(X, y)), 0
+    checks.real_number("learning_rate", learning_rate)
+    checks.real_number("decay", decay, 0, 1)
+    batch_size = checks.whole_number("batch_size", batch_size, 1)
+    callback_every = checks.whole_number("callback_every", callback_every or 0)
+    if callback and not callable(callback):
+        raise checks.refusal("callback", "a function", callback)
+    train_batch, rng = _network(model).train_batch, _fresh_rng()
+    for _ in range(checks.whole_number("nepoch", nepoch)):
         for group in group_by_length(lengths, batch_size, rng):
-            model.train_batch([X[n] for n in group], [y[n] for n in group], learning_rate, decay)
+            loss = train_batch([X[n] for n in group], [y[n] for n in group], learning_rate, decay)
+            if not math.isfinite(loss):
+                raise UserError(
+                    f"The loss became NaN or infinite after {seen:,} sentences. "
+                    "Start again with a lower learning_rate."
+                )
             seen += len(group)
             if callback and callback_every and seen % callback_every < len(group):
                 callback(model, seen)
@@ -90,7 +110,7 @@ def train_with_sgd(
 
 def save_model_parameters_theano(model: LanguageModel, outfile: str | Path) -> None:
     """Save the weights and caches under exactly this name. The file has no vocabulary."""
-    files.save_network(model, outfile, None, caches=True)
+    files.save_network(_network(model), outfile, None, caches=True)
 
 
 def load_model_parameters_theano(
@@ -107,6 +127,7 @@ def generate_sentence(
     min_length: int = 5,
 ) -> list[int] | None:
     """One draw, with both markers. None if that is under `min_length` ids or runs past 100."""
+    min_length = checks.whole_number("min_length", min_length)
     (ids,) = _draw_sentences(model, 1, word_to_index, min_words=0)
     return ids if len(ids) >= min_length and ids[-1] == word_to_index[END] else None
 
@@ -115,20 +136,27 @@ def generate_sentences(
     model: LanguageModel, n: int, index_to_word: Sequence[str], word_to_index: Mapping[str, int]
 ) -> None:
     """Print n sentences of at least three words. One that runs past 100 is cut there."""
-    end = word_to_index[END]
-    for ids in _draw_sentences(model, n, word_to_index, min_words=3):
+    for ids in _draw_sentences(model, checks.whole_number("n", n), word_to_index, min_words=3):
+        end = word_to_index[END]
         print_sentence(ids if ids[-1] == end else [*ids, end], index_to_word)
 
 
 def print_sentence(ids: Ids, index_to_word: Sequence[str]) -> None:
-    print(" ".join(index_to_word[index] for index in ids), flush=True)
+    try:
+        sentence = " ".join(index_to_word[index] for index in ids)
+    except (LookupError, TypeError):
+        raise checks.refusal("ids", "a list of indices of index_to_word", ids) from None
+    print(visible(sentence), flush=True)
 
 
 def gradient_check_theano(
     model: LanguageModel, x: Ids, y: Ids, h: float = 0.001, error_threshold: float = 0.01
 ) -> bool:
     """Compare `bptt` with finite differences, entry by entry. Print and return the verdict."""
-    for name, errors in gradient_errors(model, x, y, h):
+    error_threshold = checks.real_number("error_threshold", error_threshold)
+    if not (h := checks.real_number("h", h)):
+        raise UserError("h must be above 0.")
+    for name, errors in gradient_errors(_network(model), x, y, h):
         if not errors.max() <= error_threshold:
             worst = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
             print(
@@ -142,11 +170,20 @@ def gradient_check_theano(
 def _draw_sentences(
     model: LanguageModel, n: int, word_to_index: Mapping[str, int], min_words: int
 ) -> list[list[int]]:
+    N = _network(model).word_dim
+    checks.instance("word_to_index", word_to_index, Mapping, "a dict")
+    if not (START in word_to_index and END in word_to_index and len(word_to_index) <= N):
+        raise UserError(f"word_to_index must hold {START} and {END}, and at most {N:,} words.")
     start = word_to_index[START]
     never = [word_to_index[word] for word in (START, MASK) if word in word_to_index]
-    never += range(len(word_to_index), model.word_dim)  # a small corpus may have fewer words than N
+    never += range(len(word_to_index), N)  # a small corpus may have fewer words than N
     rules = Rules(word_to_index[END], never, min_words, max_length=99)
     return [[start, *ids] for ids in sample(model, [start], n, rules, Sampler(), _fresh_rng())]
+
+
+def _network(model: LanguageModel) -> LanguageModel:
+    checks.instance("model", model, LanguageModel, "a network, such as `load(...).network`")
+    return model
 
 
 def _fresh_rng() -> np.random.Generator:

@@ -7,6 +7,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rnnlab.errors import UserError
 
 
@@ -29,13 +31,24 @@ def whole_number(name: str, value: Any, least: int = 0, most: float = math.inf) 
 
 
 def string(name: str, value: object) -> str:
-    if not isinstance(value, str):
-        raise refusal(name, "a string", value)
+    return instance(name, value, str, "a string")
+
+
+def instance(name: str, value: Any, kind: type, wanted: str) -> Any:
+    if not isinstance(value, kind):
+        raise refusal(name, wanted, value)
     return value
 
 
+def generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise refusal("seed", "a whole number, 0 or more", seed) from None
+
+
 def file_name(value: Any) -> Path:
-    if not isinstance(value, str | os.PathLike) or "\0" in str(value) or not Path(value).name:
+    if not isinstance(value, str | os.PathLike) or "\0" in str(value):
         raise UserError(f"{reprlib.repr(value)} is not the name of a file.")
     return Path(value)
 

@@ -24,6 +24,8 @@ def draft_of(target: Path) -> Path:
 @contextmanager
 def drafting(path: Path) -> Iterator[BinaryIO]:
     target = path.resolve()
+    if target.exists() and not target.is_file():  # renaming would put a file in a device's place
+        raise OSError("it is not a plain file")
     remove_dead_drafts(target)
     draft = draft_of(target)
     try:

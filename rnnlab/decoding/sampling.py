@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rnnlab.checks import real_number, whole_number
 from rnnlab.errors import UserError
 from rnnlab.graph.language_model import LanguageModel
 
@@ -45,13 +46,13 @@ class Sampler:
     top_k: int | None = None
     top_p: float | None = None
 
-    def __post_init__(self) -> None:
-        if not 0 <= self.temperature < np.inf:
-            raise UserError("The temperature must be 0 or more.")
-        if self.top_k is not None and self.top_k < 1:
-            raise UserError("top_k must be 1 or more.")
-        if self.top_p is not None and not 0 < self.top_p <= 1:
-            raise UserError("top_p must be above 0 and at most 1.")
+    @classmethod
+    def checked(cls, temperature: float, top_k: int | None, top_p: float | None) -> "Sampler":
+        if top_k is not None:
+            top_k = whole_number("top_k", top_k, 1)
+        if top_p is not None and not (top_p := real_number("top_p", top_p, 0, 1)):
+            raise UserError("top_p must be above 0.")
+        return cls(real_number("temperature", temperature), top_k, top_p)
 
     def draw(self, logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """One word for each row of logits (B, N), which it overwrites."""

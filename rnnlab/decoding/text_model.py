@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from rnnlab.checks import generator, refusal, string, whole_number
 from rnnlab.decoding import scoring
 from rnnlab.decoding.beam import beam_search, log_softmax
 from rnnlab.decoding.sampling import Rules, Sampler, read_prefix, sample
 from rnnlab.decoding.scoring import Score
 from rnnlab.errors import UserError
 from rnnlab.graph.language_model import LanguageModel
+from rnnlab.memory import require_memory
 from rnnlab.text.streaming import LINES_AT_ONCE
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import END, START, Vocabulary
@@ -33,7 +35,7 @@ class TextModel:
     stream: bool = False
 
     def __contains__(self, word: str) -> bool:
-        return word in self.vocabulary
+        return isinstance(word, str) and word in self.vocabulary
 
     @property
     def usual_max_length(self) -> int:
@@ -71,26 +73,32 @@ class TextModel:
         words, prefix = self._read_prompt(prompt)
         banned = self._never_next + ([] if raw else [self.vocabulary.unknown])
         max_length = self.usual_max_length if max_length is None else max_length
-        rules = Rules(self.vocabulary.end, banned, min_length, max_length)
+        lengths = whole_number("min_length", min_length), whole_number("max_length", max_length)
+        n, rules = whole_number("n", n), Rules(self.vocabulary.end, banned, *lengths)
+        sampler = Sampler.checked(temperature, top_k, top_p)
         endings: Iterable[list[int]]
         if beam is None:
-            sampler = Sampler(temperature, top_k, top_p)
-            rng = np.random.default_rng(seed)
-            endings = sample(self.network, prefix, n, rules, sampler, rng)
-        elif beam < 1 or (temperature, top_k, top_p) != (1.0, None, None):
-            raise UserError("A beam is 1 or more wide, and takes no temperature, top-k or top-p.")
+            endings = sample(self.network, prefix, n, rules, sampler, generator(seed))
+        elif sampler != Sampler():
+            raise UserError("A beam takes no temperature, top-k or top-p.")
         else:
-            advance, states = read_prefix(self.network, prefix)
-            found = beam_search(advance, prefix[-1], states, rules, beam)
-            endings = (ids for _, ids in found[:n])
+            endings = self._likeliest(prefix, n, rules, whole_number("beam", beam, 1))
         sentences = (
             words + self.vocabulary.decode(i for i in ids if i != rules.end) for ids in endings
         )
         return (" ".join([START, *s, END]) if raw else self.tokenizer.join(s) for s in sentences)
 
+    def _likeliest(self, prefix: list[int], n: int, rules: Rules, beam: int) -> list[list[int]]:
+        require_memory(8 * beam * self.network.word_dim, "This beam", "Try a narrower one.")
+        if beam < n:
+            log.warning("A beam of %d finds at most that many sentences, not %d.", beam, n)
+        advance, states = read_prefix(self.network, prefix)
+        return [ids for _, ids in beam_search(advance, prefix[-1], states, rules, beam)[:n]]
+
     def next_words(self, prompt: str = "", k: int = 10) -> list[tuple[str, float]]:
         """The k likeliest next words, with the model's probabilities. SENTENCE_END may be one."""
         _, prefix = self._read_prompt(prompt)
+        k = min(whole_number("k", k), len(self.vocabulary))
         advance, states = read_prefix(self.network, prefix)
         logits, _ = advance(prefix[-1:], states)
         probabilities = np.exp(log_softmax(logits[0]))
@@ -103,16 +111,18 @@ class TextModel:
         return next(self.scores([text])).logprob
 
     def perplexity(self, lines: str | Iterable[str], *, stream: bool = False) -> float:
-        scores = self.scores([lines] if isinstance(lines, str) else lines, stream=stream)
-        totals = [(score.logprob, score.tokens) for score in scores]
+        totals = [(score.logprob, score.tokens) for score in self.scores(lines, stream=stream)]
         if not totals:
             raise UserError("There is no perplexity of no lines.")
         logprob, tokens = np.sum(totals, axis=0)
         return scoring.perplexity(-logprob / tokens)
 
-    def scores(self, lines: Iterable[str], *, stream: bool = False) -> Iterator[Score]:
+    def scores(self, lines: str | Iterable[str], *, stream: bool = False) -> Iterator[Score]:
         """A Score for each line, lazily and in order. `stream` carries the state across lines."""
-        tokenized = ((line, self.tokenizer.words(line.rstrip())) for line in lines)
+        if not isinstance(lines, Iterable):
+            raise refusal("lines", "a string, or several", lines)
+        texts = (string("A line", line) for line in ([lines] if isinstance(lines, str) else lines))
+        tokenized = ((text, self.tokenizer.words(text.rstrip())) for text in texts)
         states = None
         while chunk := list(islice(tokenized, LINES_AT_ONCE)):
             scores, states = self.score_tokens(chunk, states, stream=stream)
@@ -145,6 +155,7 @@ class TextModel:
         return [first, *self.vocabulary.encode(words)]
 
     def _read_prompt(self, prompt: str) -> tuple[list[str], list[int]]:
+        prompt = "" if prompt is None else string("prompt", prompt)
         if self.tokenizer.pieces:  # the space before a word is part of its first piece
             prompt = prompt.rstrip(" ")
         words = self.tokenizer.words(prompt) if prompt else []

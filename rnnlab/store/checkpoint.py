@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from rnnlab.archive import Archive, checksums, have_changed_places, write_archive
 from rnnlab.checks import file_name
-from rnnlab.drafts import replacing as replacing
+from rnnlab.drafts import replacing
 from rnnlab.errors import Damaged, UserError
-from rnnlab.store.archive import Archive, checksums, have_changed_places
 
 FORMAT, VERSION = "lstm-theano", 1
 LANGUAGE_MODEL = "language-model"
@@ -35,7 +35,7 @@ class Checkpoint:
         del header["arrays"]
         header["crc32"] = checksums(self.arrays)
         with replacing(file_name(path)) as file:
-            np.savez(file, json=np.array(json.dumps(header).encode()), **self.arrays)
+            write_archive(file, {"json": np.array(json.dumps(header).encode())} | self.arrays)
 
     @classmethod
     def load(cls, path: str | Path, kind: str) -> "Checkpoint":

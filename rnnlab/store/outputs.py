@@ -1,14 +1,13 @@
 """The files that a run writes: checkpoints, a log and a loss curve."""
 
 import json
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
-from rnnlab.drafts import replacing
+from rnnlab.drafts import draft_of, replacing
 from rnnlab.errors import UserError
 
 Record = dict[str, Any]  # one report's figures
@@ -25,11 +24,6 @@ class Outputs:
             return cls(checkpoint.with_stem(checkpoint.stem.removesuffix(".last")))
         return cls(checkpoint)
 
-    @classmethod
-    def unused(cls, folder: Path, stem: str) -> "Outputs":
-        names = (f"{stem}.dat" if n == 1 else f"{stem}-{n}.dat" for n in count(1))
-        return next(outputs for name in names if not (outputs := cls(folder / name)).taken())
-
     @property
     def last(self) -> Path:
         return self.best.with_name(f"{self.best.stem}.last{self.best.suffix or '.dat'}")
@@ -42,12 +36,22 @@ class Outputs:
     def plot(self) -> Path:
         return self.best.with_suffix(".loss.png")
 
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return self.best, self.last, self.log, self.plot
+
+    @property
+    def lock(self) -> Path:
+        """The same for every way to spell the name."""
+        best = self.best.resolve()
+        return best.with_name(f".{best.name}.lock")
+
     def taken(self) -> list[Path]:
         return [path for path in (self.best, self.last) if path.exists()]
 
-    def check(self, *, overwrite: bool) -> None:
+    def check(self) -> None:
         """Find out now, and not after hours of training, whether the run can be saved."""
-        try:
+        with writing_to(self.best):
             if self.best.is_dir():
                 raise UserError(
                     f"--output {self.best} is a folder. Name a file, such as model.dat."
@@ -56,29 +60,33 @@ class Outputs:
                 raise UserError(
                     f"{self.best}: .last is kept for a run's latest state. Use another name."
                 )
-            for path in (self.best, self.last, self.log, self.plot):
+            self.best.parent.mkdir(parents=True, exist_ok=True)
+            for path in self.files:
                 if path.exists() and not path.is_file():
                     raise UserError(
                         f"{path} is in the way, and is not a plain file. Use another --output."
                     )
-            if not overwrite and (taken := self.taken()):
-                raise UserError(
-                    f"{taken[0]} exists. Go on from it with --resume, replace it with --overwrite, "
-                    "or give another --output."
-                )
-            self.best.parent.mkdir(parents=True, exist_ok=True)
-            folder = self.best.resolve().parent
-            tempfile.NamedTemporaryFile(dir=folder, prefix=f".{self.log.name}.part").close()
-        except OSError as error:
-            raise UserError(
-                f"{self.best} cannot be written ({error.strerror}). Give another --output."
-            ) from None
+                draft = draft_of(path.resolve())
+                try:
+                    draft.touch()
+                finally:
+                    draft.unlink(missing_ok=True)
 
     def write_history(self, history: Sequence[Record]) -> None:
         with replacing(self.log) as file:
             file.writelines(json.dumps(record).encode() + b"\n" for record in history)
         with replacing(self.plot) as file:
             loss_curve(history).savefig(file, format="png")
+
+
+@contextmanager
+def writing_to(output: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(
+            f"{output} cannot be written ({error.strerror}). Give another --output."
+        ) from None
 
 
 def loss_curve(history: Sequence[Record]) -> Any:

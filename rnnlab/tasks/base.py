@@ -45,6 +45,7 @@ class Task(ABC):
     verbatim: ClassVar[bool] = False  # its words keep their case, and none is a marker
     stops_on: str | None = None  # a figure of `evaluate` to raise; else the loss counts
     logs: ClassVar[tuple[str, ...]] = ()  # the figures that each report records beside it
+    guessing_loss: ClassVar[float | None] = None  # where a target is not one softmax's answer
     network: Network
 
     def __init__(self, blueprint: Blueprint, text: dict[str, Any]) -> None:

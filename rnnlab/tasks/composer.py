@@ -50,6 +50,7 @@ class Composer(Task):
     """An example is a piece: for each step, the pitches that sound."""
 
     kind = "compose"
+    guessing_loss = KEYS * float(np.log(2))
     network: ComposerNetwork
 
     def __init__(self, blueprint: Blueprint, text: dict[str, Any]) -> None:

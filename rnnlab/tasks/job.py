@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from datetime import datetime
@@ -21,13 +22,14 @@ from rnnlab.text.batches import Batch, group_by_length
 from rnnlab.text.corpus import FEWEST_DOCUMENTS_TO_SPLIT
 from rnnlab.text.files import files_in
 from rnnlab.text.tokenizers import Tokenizer
-from rnnlab.training.job import Job
+from rnnlab.training.job import Job, Report
 from rnnlab.training.plan import Plan
 from rnnlab.training.settings import Settings
 
 log = logging.getLogger(__name__)
 
 MOST_HELD_OUT = 2_000
+LOSS_EXAMPLES = 64
 
 
 class TaskJob(Job):
@@ -52,7 +54,10 @@ class TaskJob(Job):
         batch = self.task.batch([self.train[n] for n in group])
         return self.task.vary(batch, self.settings, np.random.default_rng(seed))
 
-    def report(self, record: Record) -> float | None:
+    def guessing_loss(self) -> float:
+        return self.task.guessing_loss or super().guessing_loss()
+
+    def report(self, record: Record) -> Report:
         line, error = f"Epoch {record['epoch']}: loss {record['loss']:.4f}", None
         if self.valid:
             error = record["valid_loss"] = self.task.loss(list(map(self.task.encode, self.valid)))
@@ -63,8 +68,9 @@ class TaskJob(Job):
                 figure = figures[name]
                 line += f", {name} {figure:.4f}"
                 error = 1e-6 * error - figure  # the loss breaks ties, as while F1 is still 0
-        print(line, flush=True)
-        return error
+        # The record's loss is a mean over past steps, which may since have been ruined or mended.
+        sample = self.train[:: math.ceil(len(self.train) / LOSS_EXAMPLES)]
+        return Report([line], self.task.loss(sample), error)
 
 
 def task_job(plan: Plan, kind: type[Task], backend: Backend) -> TaskJob:

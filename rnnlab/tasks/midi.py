@@ -6,7 +6,7 @@ from pathlib import Path
 
 import mido
 
-from rnnlab.store.checkpoint import replacing
+from rnnlab.drafts import replacing
 from rnnlab.text.music import Piece, name_pitch
 
 TICKS = 480  # in a step, which is a quarter note

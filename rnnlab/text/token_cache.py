@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
+from rnnlab.archive import Archive, write_archive
 from rnnlab.text.sentences import Sentences
 from rnnlab.text.tokenizers import Tokenizer
 
@@ -30,12 +31,11 @@ def recipe(tokenizer: Tokenizer) -> bytes:
 def load(key: str) -> Entry | None:
     path = _path(key)
     try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-            if stored.zip.testzip():  # NumPy reads only as far as an array's header says
-                return None
-            tokens = Sentences(stored["ids"], stored["offsets"])
-            types = json.loads(stored["types"].tobytes())
-            entry = types, tokens, stored["documents"], int(stored["linked"])
+        with path.open("rb") as file:
+            read = Archive(file).read
+            tokens = Sentences(read("ids"), read("offsets"))
+            types = json.loads(read("types").tobytes())
+            entry = types, tokens, read("documents"), int(read("linked"))
     except Exception:  # missing, or damaged in any of many ways: tokenizing again mends them all
         return None
     with suppress(OSError):
@@ -61,7 +61,7 @@ def save(key: str, entry: Entry) -> None:
         handle, draft = tempfile.mkstemp(".part", "tokens-", path.parent)
         try:
             with os.fdopen(handle, "wb") as file:
-                np.savez(file, **arrays)
+                write_archive(file, arrays)
             Path(draft).replace(path)
         finally:
             Path(draft).unlink(missing_ok=True)

@@ -1,16 +1,17 @@
 """The processes that train one model. This is the one that runs alone; `mpi.py` has MPI's."""
 
-import os
 from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from rnnlab.launcher import find_launcher
 
 if TYPE_CHECKING:
     from lstm_theano import Optimizer
 
 Value = TypeVar("Value")
-
-SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # as MPICH and Open MPI set them
 
 
 class Communicator:
@@ -22,6 +23,14 @@ class Communicator:
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> None:
         pass
+
+    @property
+    def part(self) -> slice:
+        """This process's sentences, among those of a step."""
+        return slice(self.rank, None, self.size)
+
+    def require_same(self, flags: dict[str, Any]) -> None:
+        """Refuse processes that were given different flags."""
 
     def lead(self, work: Callable[[], Value]) -> Value:
         """Only the leader does the work, and all get its result."""
@@ -38,14 +47,14 @@ class Communicator:
         """The optimizer that descends the gradient of all the processes together."""
         return optimizer
 
-    def share(self, group: Any) -> Any:
-        """This process's part of one step's sentences."""
-        return group
+    def arrays(self, optimizer: Any) -> dict[str, np.ndarray]:
+        """For a checkpoint, from what `shared` gave. All the processes must ask together."""
+        return optimizer.model.parameters.arrays()
 
 
 def connect() -> Communicator:
-    if all(int(os.getenv(name, "1")) == 1 for name in SIZE_VARIABLES):
+    if not (launcher := find_launcher()):
         return Communicator()
     from rnnlab.training.mpi import MPICommunicator
 
-    return MPICommunicator()
+    return MPICommunicator(launcher)

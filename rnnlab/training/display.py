@@ -1,6 +1,7 @@
 """Progress on stderr: a bar on a terminal, and a plain line now and then elsewhere."""
 
 import logging
+import math
 import sys
 import time
 
@@ -9,6 +10,7 @@ from tqdm import tqdm
 log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_LINES = 10
+SECONDS_BETWEEN_BARS = 0.25
 
 
 class Display:
@@ -21,21 +23,28 @@ class Display:
         )  # fmt: skip
         self.first, self.done, self.total = done, done, total
         self.tokens, self.seconds, self.loss = 0, 0.0, 0.0
-        self.next_line = time.monotonic()
+        self.next_time = math.inf if silent else time.monotonic()
 
-    def update(self, epoch: int, sentences: int, tokens: int, loss: float, seconds: float) -> None:
+    def count(self, sentences: int, tokens: int) -> None:
         self.done += sentences
         self.tokens += tokens
-        self.seconds += seconds
-        self.loss += (loss / tokens - self.loss) * (0.02 if self.loss else 1)
-        if not self.bar.disable:
-            self.bar.set_description_str(self.status(epoch), refresh=False)
-            self.bar.update(min(sentences, self.total - self.bar.n))
-        elif time.monotonic() >= self.next_line:
-            self.next_line = time.monotonic() + SECONDS_BETWEEN_LINES
+
+    def note_loss(self, loss: float) -> None:
+        self.loss += (loss - self.loss) * (0.02 if self.loss else 1)
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self.next_time
+
+    def show(self, epoch: int) -> None:
+        if self.bar.disable:
+            self.next_time = time.monotonic() + SECONDS_BETWEEN_LINES
             log.info(
                 "%s of %s sentences, %s", f"{self.done:,}", f"{self.total:,}", self.status(epoch)
             )
+        else:
+            self.next_time = time.monotonic() + SECONDS_BETWEEN_BARS
+            self.bar.n = min(self.done, self.total)
+            self.bar.set_description_str(self.status(epoch))
 
     def status(self, epoch: int) -> str:
         left = self.seconds * max(0, self.total - self.done) / max(1, self.done - self.first)

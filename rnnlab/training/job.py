@@ -1,8 +1,9 @@
 """What the loop needs to know of a model and its data."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,12 @@ from rnnlab.graph.network import Network
 from rnnlab.store.outputs import Record
 from rnnlab.text.batches import Batch, group_by_length
 from rnnlab.training.settings import Settings
+
+
+class Report(NamedTuple):
+    lines: list[str]  # to print
+    loss: float  # of the present weights, on training data
+    error: float | None  # on the validation set, if there is one: the lowest marks the best model
 
 
 class Job(ABC):
@@ -43,15 +50,20 @@ class Job(ABC):
         """Its sentences and its targets."""
         return len(group), int(self.targets[group].sum())
 
+    def share(self, group: Any, part: slice) -> Any:
+        """One process's part of a group. None if the others have it all."""
+        return group[part] if len(group[part]) else None
+
     @abstractmethod
     def batch(self, group: Any, seed: int) -> Batch: ...
 
     def begin_epoch(self) -> None:  # noqa: B027 (most jobs have nothing to reset)
         pass
 
-    @abstractmethod
-    def report(self, record: Record) -> float | None:
-        """Measure the model, add the figures to the record and print them.
+    def guessing_loss(self) -> float:
+        """The loss per target of a model that gives every answer the same chance."""
+        return math.log(self.network.c.get_value().size)
 
-        Returns the error on the validation set, if there is one: the lowest marks the best model.
-        """
+    @abstractmethod
+    def report(self, record: Record) -> Report:
+        """Measure the model, and add the figures to the record."""

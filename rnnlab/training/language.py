@@ -23,7 +23,7 @@ from rnnlab.text.corpus import Corpus
 from rnnlab.text.embeddings import read_embeddings
 from rnnlab.text.sentences import Sentences
 from rnnlab.text.vocabulary import Vocabulary
-from rnnlab.training.job import Job
+from rnnlab.training.job import Job, Report
 from rnnlab.training.language_data import as_version_1_read, new_data, read_data
 from rnnlab.training.plan import Plan
 from rnnlab.training.settings import Settings, refuse_changes
@@ -60,7 +60,7 @@ class SentenceJob(Job):
     def loss(self, sentences: Sentences) -> float:
         return self.network.calculate_loss([s[:-1] for s in sentences], [s[1:] for s in sentences])
 
-    def report(self, record: Record) -> float | None:
+    def report(self, record: Record) -> Report:
         record["loss"] = self.loss(self.train.select(range(min(LOSS_SENTENCES, len(self.train)))))
         lines = [
             f"\n{record['time']} ({record['sentences']})",
@@ -70,14 +70,14 @@ class SentenceJob(Job):
         if self.valid:
             loss = record["valid_loss"] = self.loss(self.valid)
             record["valid_perplexity"] = perplexity(loss)
-            lines.append(f"Held-out loss: {loss:.6f}, perplexity: {perplexity(loss):.2f}")
+            lines.append(f"Held-out loss: {loss:.6f}, perplexity: {shown(perplexity(loss))}")
             if self.model.tokenizer.pieces:
                 by_word = perplexity(loss * self.tokens_per_word(self.valid))
                 record["valid_word_perplexity"] = by_word
-                lines[-1] += f", by the word: {by_word:.2f}"
+                lines[-1] += f", by the word: {shown(by_word)}"
         if np.isfinite(record["loss"]):
-            print(*lines, self.samples(self.settings.seed + record["steps"]), sep="\n", flush=True)
-        return record.get("valid_loss")
+            lines.append(self.samples(self.settings.seed + record["steps"]))
+        return Report(lines, record["loss"], record.get("valid_loss"))
 
     def tokens_per_word(self, sentences: Sentences) -> float:
         spelt = (self.model.vocabulary.decode(ids[1:-1]) for ids in sentences)
@@ -113,6 +113,10 @@ class StreamJob(SentenceJob):
     def size(self, group: Batch) -> tuple[int, int]:
         return int((group["y"] == self.model.vocabulary.end).sum()), group["y"].size
 
+    def share(self, group: Batch, part: slice) -> Batch | None:
+        columns = {name: array[:, part] for name, array in group.items()}
+        return columns if columns["x"].size else None
+
     def batch(self, group: Batch, seed: int) -> Batch:
         return group
 
@@ -121,6 +125,10 @@ class StreamJob(SentenceJob):
 
     def loss(self, sentences: Sentences) -> float:
         return running_loss(self.network, self.running_text(sentences))
+
+
+def shown(perplexity: float) -> str:
+    return f"{perplexity:.2f}" if perplexity < 1e9 else f"{perplexity:.2e}"
 
 
 def language_job(plan: Plan, backend: Backend) -> SentenceJob:

@@ -3,59 +3,64 @@
 import argparse
 import logging
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rnnlab import backend
 from rnnlab.device import start_device
-from rnnlab.errors import UserError
-from rnnlab.store.checkpoint import Checkpoint, replacing, unpacking
+from rnnlab.drafts import replacing
+from rnnlab.errors import Damaged, UserError
+from rnnlab.launcher import mpi_hidden
+from rnnlab.store.checkpoint import Checkpoint, unpacking
+from rnnlab.store.claim import Claim
 from rnnlab.store.outputs import Outputs
 from rnnlab.training.communicator import Communicator, connect
 from rnnlab.training.plan import MODELS_FOLDER, Plan
+from rnnlab.training.progress import Progress
+from rnnlab.training.signals import StopSignals
 
 if TYPE_CHECKING:  # these import Theano, which must wait for the device to be chosen
     from rnnlab.graph.backend import Backend
     from rnnlab.training.job import Job
-    from rnnlab.training.loop import Progress
 
 log = logging.getLogger(__name__)
+
+OWN_TO_A_RANK = ("device", "threads")
 
 
 def launch(
     args: argparse.Namespace,
-    make_plan: Callable[[], Plan],
+    make_plan: Callable[[Claim], Plan],
     make_job: Callable[[Plan, "Backend"], "Job"],
 ) -> None:
-    with connect() as world:
-        plan = world.lead(make_plan)
-        if plan.settings.stream and world.size > 1:
-            raise UserError("--stream carries its state in one process. Run it without mpiexec.")
-        chosen, platform = start_platform(args, plan, world)
-        from rnnlab.training.loop import Progress, Trainer, why_finished
+    with connect() as world, StopSignals() as signals, Claim() as claim:
+        world.require_same({k: value for k, value in vars(args).items() if k not in OWN_TO_A_RANK})
+        plan = world.lead(lambda: make_plan(claim))
+        with mpi_hidden():
+            chosen, platform = start_platform(args, plan, world)
+        from rnnlab.training.loop import Trainer
+        from rnnlab.training.saving import Saver
 
         job = world.leader_first(lambda: make_job(plan, chosen))
         settings = job.settings
         if (settings.rate_cut > 1 or settings.patience) and not job.validates:
             log.warning("With no validation set there is no rate cut and no early stop.")
-        outputs = plan.outputs or Outputs.unused(MODELS_FOLDER, job.name())
+        if not plan.named:
+            world.lead(lambda: claim.take_unused(MODELS_FOLDER / f"{job.name()}.dat"))
         progress = Progress(settings.learning_rate)
         if plan.resumed:
-            progress = world.lead(lambda: resume(plan, job, outputs, platform))
+            progress = world.lead(lambda: resume(plan, job, claim.outputs, platform))
             plan.resumed = None  # its arrays are as large as the model
-            if (
-                why := why_finished(progress, settings)
-            ) and progress.steps == progress.at_last_report("steps"):
+            if (why := progress.why_finished(settings)) and progress.is_reported:
                 log.warning("This run has already reached %s. Raise that to go on.", why)
                 return
 
         log.info("Compiling. The first run of a new kind of model takes longer.")
-        trainer = Trainer(job, outputs, progress, world, platform)
-        trainer.run()
-        log.info(
-            "Finished at %s. The model to use is %s",
-            why_finished(trainer.progress, settings),
-            outputs.best,
-        )
+        saver = Saver(job, claim, platform, resumed=progress.steps > 0)
+        Trainer(job, progress, saver, world, signals).run()
+        if world.rank == 0:
+            why = progress.why_finished(settings)
+            log.info("Finished at %s. The model to use is %s", why, claim.outputs.best)
 
 
 def start_platform(
@@ -84,9 +89,7 @@ def start_platform(
     }
 
 
-def resume(plan: Plan, job: "Job", outputs: Outputs, platform: dict[str, Any]) -> "Progress":
-    from rnnlab.training.loop import Progress
-
+def resume(plan: Plan, job: "Job", outputs: Outputs, platform: dict[str, Any]) -> Progress:
     assert isinstance(plan.resumed, Checkpoint) and plan.resumed.training
     saved = plan.resumed.training
     with unpacking(plan.source):
@@ -112,14 +115,27 @@ def resume(plan: Plan, job: "Job", outputs: Outputs, platform: dict[str, Any]) -
     if job.settings.learning_rate != saved["settings"]["learning_rate"]:
         progress.rate = job.settings.learning_rate
 
-    own = Outputs.beside(plan.source)
-    if not own.best.exists():
+    if not keep_best(plan.source, outputs, job.kind):
         progress.best_error = None
-    elif (
-        own.best.resolve() != outputs.best.resolve()
-    ):  # under a new name, the best so far comes along
-        with replacing(outputs.best) as file:
-            file.write(own.best.read_bytes())
-        outputs.last.unlink(missing_ok=True)
+    if progress.history and progress.why_finished(job.settings):
+        outputs.write_history(progress.history)  # a kill may have come just after the last save
     log.info("Resuming from %s, after %s sentences.", plan.source, f"{progress.sentences:,}")
     return progress
+
+
+def keep_best(source: Path, outputs: Outputs, kind: str) -> bool:
+    """Whether the run's best model so far is still whole. Under a new name, it comes along."""
+    own = Outputs.beside(source)
+    whole = own.best.exists()
+    if whole and source != own.best:
+        try:
+            Checkpoint.load(own.best, kind)
+        except Damaged:
+            log.warning("%s is damaged. Until the next report, use %s.", own.best, source)
+            whole = False
+    if own.lock != outputs.lock:
+        outputs.last.unlink(missing_ok=True)
+        if whole:
+            with replacing(outputs.best) as file:
+                file.write(own.best.read_bytes())
+    return whole

@@ -2,27 +2,22 @@
 
 import logging
 import math
-import shlex
 import signal
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
-from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple, NoReturn, SupportsFloat
 
 import numpy as np
 
 from lstm_theano import Optimizer, rmsprop
 from rnnlab.errors import Interrupted, UserError
 from rnnlab.graph.optimizers import adam, sgd
-from rnnlab.store.cells import MODELS, name_of
-from rnnlab.store.checkpoint import Checkpoint
-from rnnlab.store.outputs import Outputs, Record
 from rnnlab.training.communicator import Communicator
 from rnnlab.training.display import Display
+from rnnlab.training.divergence import NOT_FINITE, STRETCH, Watch
 from rnnlab.training.job import Job
-from rnnlab.training.settings import Settings
+from rnnlab.training.progress import Progress
+from rnnlab.training.saving import Arrays, Saver
+from rnnlab.training.signals import StopSignals
 
 log = logging.getLogger(__name__)
 
@@ -30,43 +25,25 @@ RULES = {"rmsprop": rmsprop, "sgd": sgd, "adam": adam}
 MOST_BETWEEN_REPORTS = 100_000  # sentences, where reports are left to the ends of epochs
 
 
-@dataclass
-class Progress:
-    """Where a run stands. With the seed it is the whole random state: an epoch's order is drawn
-    from (seed, epoch), and a step's dropout from (seed, step)."""
-
-    rate: float
-    epoch: int = 0
-    batch: int = 0  # within the epoch
-    steps: int = 0
-    sentences: int = 0
-    tokens: int = 0
-    seconds: float = 0.0  # in steps, not in reports
-    loss_since_report: float = 0.0
-    best_error: float | None = None  # at any report: it picks the model to keep
-    best_epoch_error: float | None = None  # at the ends of epochs: it steers the run
-    stale_epochs: int = 0
-    history: list[Record] = field(default_factory=list)
-
-    def at_last_report(self, name: str) -> Any:
-        return self.history[-1][name] if self.history else 0
+class StepLoss(NamedTuple):
+    step: int
+    loss: SupportsFloat  # on a GPU, `float` waits for the card
+    tokens: int
 
 
 class Trainer:
     def __init__(
-        self,
-        job: Job,
-        outputs: Outputs,
-        progress: Progress,
-        world: Communicator,
-        platform: dict[str, Any],
+        self, job: Job, progress: Progress, saver: Saver, world: Communicator, signals: StopSignals
     ) -> None:
-        self.job, self.settings, self.outputs = job, job.settings, outputs
-        self.progress, self.world, self.platform = progress, world, platform
+        self.job, self.settings, self.progress = job, job.settings, progress
+        self.saver, self.world, self.signals = saver, world, signals
         rule = RULES[job.settings.optimizer]
         alone = Optimizer(job.network, rule, job.settings.clip, job.settings.mean_loss)
         self.optimizer: Any = world.shared(alone)
-        self.has_saved = progress.steps > 0
+        self.watch = Watch(progress, job.guessing_loss())
+        self.unread: list[StepLoss] = []
+        self.reported_loss = 0.0
+        self.output_failure: OSError | None = None
 
     def run(self) -> None:
         network = self.job.network
@@ -76,24 +53,11 @@ class Trainer:
             self.settings.epochs * len(self.job.targets), self.settings.max_sentences or math.inf
         )
         self.display = Display(self.progress.sentences, int(total), silent=self.world.rank > 0)
-        with self.display.bar, noting_signals() as signals:
-            try:
-                self.train(signals)
-            except Exception as error:
-                # Ctrl-C also reaches a compiler at work, and a report's reader may have gone.
-                if not (signals or isinstance(error, Interrupted | BrokenPipeError)):
-                    raise
-                self.display.bar.close()
-                if self.world.rank == 0:
-                    self.save(best=self.progress.best_error is None)
-                    log.warning("Stopped and saved. To go on: %s", self.flags_to_resume())
-                raise (Interrupted(signals[0]) if signals else error) from None
+        self.signals.deferred = True
+        with self.display.bar:
+            self.train()
 
-    def flags_to_resume(self) -> str:
-        own_cell = [] if self.settings.cell in MODELS else ["--cell", self.settings.cell]
-        return shlex.join(["--resume", str(self.outputs.best), *own_cell])
-
-    def train(self, signals: list[int]) -> None:
+    def train(self) -> None:
         groups = self.shuffle()
         while True:
             if self.progress.batch == len(groups):
@@ -101,13 +65,14 @@ class Trainer:
                 groups = self.shuffle()
             elif self.report_is_due():
                 self.report()
-            if self.finished():
+            if self.progress.why_finished(self.settings):
                 break
-            if self.world.any(bool(signals)):
-                raise Interrupted(signal.SIGTERM)
+            if self.world.any(bool(self.signals.noted or self.output_failure)):
+                self.stop()
             self.step(groups[self.progress.batch])
-        if self.progress.steps != self.progress.at_last_report("steps"):
+        if not self.progress.is_reported:
             self.report()
+        self.fail_on(self.watch.verdict_at_end(self.reported_loss))
 
     def shuffle(self) -> Any:
         return self.job.groups(np.random.default_rng([self.settings.seed, self.progress.epoch]))
@@ -117,23 +82,40 @@ class Trainer:
         if progress.batch == 0:
             self.job.begin_epoch()
         seed = (self.settings.seed << 31) ^ (progress.steps * self.world.size + self.world.rank)
-        mine = self.world.share(group)
-        batch = self.job.batch(mine, seed) if len(mine) else None
-        loss = float(self.optimizer.step(batch, progress.rate, self.settings.decay, seed))
-        self.require_finite(loss)
+        mine = self.job.share(group, self.world.part)
+        batch = None if mine is None else self.job.batch(mine, seed)
+        loss = self.optimizer.step(batch, progress.rate, self.settings.decay, seed)
 
         sentences, tokens = self.job.size(group)
-        seconds = time.perf_counter() - began
+        self.unread.append(StepLoss(progress.steps, loss, tokens))
         progress.batch += 1
         progress.steps += 1
         progress.sentences += sentences
         progress.tokens += tokens
-        progress.seconds += seconds
-        progress.loss_since_report += loss
-        self.display.update(progress.epoch, sentences, tokens, loss, seconds)
+        self.display.count(sentences, tokens)
+        self.count_time(began)
+        if self.display.is_due():
+            self.read_losses()
+            self.display.show(progress.epoch)
+        if progress.steps % STRETCH == 0:
+            self.read_losses()
+            self.watch.end_stretch()
+            self.fail_on(self.watch.verdict())
 
-    def finished(self) -> bool:
-        return bool(why_finished(self.progress, self.settings))
+    def read_losses(self) -> None:
+        began = time.perf_counter()
+        for step, unread, tokens in self.unread:
+            loss = float(unread)
+            self.progress.loss_since_report += loss
+            self.watch.note(step, loss, tokens)
+            self.display.note_loss(loss / tokens)
+        self.unread.clear()
+        self.count_time(began)
+
+    def count_time(self, began: float) -> None:
+        seconds = time.perf_counter() - began
+        self.progress.seconds += seconds
+        self.display.seconds += seconds
 
     def report_is_due(self) -> bool:
         progress = self.progress
@@ -148,37 +130,46 @@ class Trainer:
         if steers or not settings.print_every or self.report_is_due():
             self.report(ends_epoch=True)
         else:
-            self.progress.epoch, self.progress.batch = self.progress.epoch + 1, 0
+            self.progress.next_epoch()
 
     def report(self, *, ends_epoch: bool = False) -> None:
-        def measure_and_save() -> Progress:
-            progress, record = self.progress, self.new_record()
-            with self.display.bar.external_write_mode():
-                error = self.job.report(record)
-                self.require_finite(*(v for v in record.values() if isinstance(v, float)))
-                progress.history.append(record)
-                progress.loss_since_report = 0.0
-                if ends_epoch:
-                    self.steer(error)
-                    progress.epoch, progress.batch = progress.epoch + 1, 0
-                best = error is None or progress.best_error is None or error < progress.best_error
-                if best:
-                    progress.best_error = error
-                self.save(best=best)
-                self.outputs.write_history(progress.history)
-            return progress
+        def measure_and_save() -> tuple[float | None, Progress]:
+            try:
+                with self.display.bar.external_write_mode():
+                    return self.measure_and_save(arrays, ends_epoch), self.progress
+            except Exception as error:
+                if not self.signals.noted or isinstance(error, UserError):
+                    raise
+                return None, self.progress  # the signal also ended a compiler that was at work
 
-        self.progress = self.world.lead(measure_and_save)
+        arrays = self.checked_arrays()
+        loss, leaders = self.world.lead(measure_and_save)
+        vars(self.progress).update(vars(leaders))
+        if loss is None:
+            self.stop()
+        self.reported_loss = loss
 
-    def new_record(self) -> Record:
-        p = self.progress
-        tokens = p.tokens - p.at_last_report("tokens")
-        return {
-            "time": datetime.now().isoformat(), "epoch": p.epoch + (p.batch > 0), "steps": p.steps,
-            "sentences": p.sentences, "tokens": p.tokens, "seconds": p.seconds, "rate": p.rate,
-            "tokens_per_second": tokens / (p.seconds - p.at_last_report("seconds")),
-            "loss": p.loss_since_report / tokens,
-        }  # fmt: skip
+    def measure_and_save(self, arrays: Arrays, ends_epoch: bool) -> float:
+        """Returns the training loss of the present weights, which are saved only if it is good."""
+        progress, record = self.progress, self.progress.new_record()
+        report = self.job.report(record)
+        figures = [report.loss, *(value for value in record.values() if isinstance(value, float))]
+        if not all(map(math.isfinite, figures)):
+            self.fail(NOT_FINITE)
+        try:
+            print(*report.lines, sep="\n", flush=True)
+        except OSError as error:
+            self.output_failure = error
+        progress.history.append(record)
+        progress.loss_since_report = 0.0
+        if ends_epoch:
+            self.steer(report.error)
+            progress.next_epoch()
+        if self.watch.is_bad(report.loss):
+            log.warning("Not saved: the loss is far above an untrained model's.")
+        else:
+            self.saver.at_report(progress, arrays, report.error)
+        return report.loss
 
     def steer(self, error: float | None) -> None:
         """Only the ends of epochs count, so that stopping and resuming changes nothing."""
@@ -191,58 +182,35 @@ class Trainer:
             progress.rate /= self.settings.rate_cut
             log.info("No gain on the validation set: the rate is now %g.", progress.rate)
 
-    def require_finite(self, *values: float) -> None:
-        if not all(map(math.isfinite, values)):
-            kept = (
-                f"{self.outputs.best} is the last good checkpoint"
-                if self.has_saved
-                else "Nothing was saved"
-            )
-            raise UserError(
-                f"The loss became NaN or infinite after {self.progress.sentences:,} sentences. "
-                f"{kept}. Try a lower --learning-rate, or --clip."
-            )
+    def checked_arrays(self) -> Arrays:
+        """What a checkpoint would hold now. This brings `progress` up to date too."""
+        self.read_losses()
+        arrays = self.world.arrays(self.optimizer)
+        finite = all(np.isfinite(array).all() for array in arrays.values())
+        self.fail_on(self.watch.verdict() if finite else NOT_FINITE)
+        return arrays
 
-    def save(self, *, best: bool) -> None:
-        job, outputs = self.job, self.outputs
-        training = {
-            "settings": asdict(self.settings), "progress": asdict(self.progress),
-            "digests": job.digests, "platform": self.platform,
-        }  # fmt: skip
-        arrays = job.network.parameters.arrays()
-        cell, model = name_of(type(job.network.cell)), job.network.keywords()
-        checkpoint = Checkpoint(job.kind, cell, model, job.text, training, arrays)
-        if checkpoint.not_finite():
-            self.require_finite(math.nan)
-        paths = [outputs.best] * best + [outputs.last] * job.validates
-        for path in paths:
-            checkpoint.save(path)
-        if not job.validates:
-            outputs.last.unlink(missing_ok=True)  # an overwritten run's, which --resume would find
-        self.has_saved = True
-        log.info("Saved %s", " and ".join(map(str, paths)))
+    def stop(self) -> NoReturn:
+        self.display.bar.close()
+        if self.progress.steps:
+            arrays = self.checked_arrays()
+            measured_bad = self.progress.is_reported and self.watch.is_bad(self.reported_loss)
+            in_spike = measured_bad or self.watch.in_spike
+            self.world.lead(lambda: self.saver.at_stop(self.progress, arrays, in_spike=in_spike))
+        if self.signals.noted:
+            raise Interrupted(self.signals.noted[0])
+        if isinstance(self.output_failure, BrokenPipeError):
+            raise Interrupted(signal.SIGPIPE)
+        raise self.output_failure or Interrupted(signal.SIGTERM)  # another rank had the cause
 
+    def fail_on(self, verdict: str | None) -> None:
+        if self.world.any(verdict is not None):
+            self.world.lead(lambda: self.fail(verdict or "Training diverged on another rank"))
 
-def why_finished(progress: Progress, settings: Settings) -> str | None:
-    if progress.epoch >= settings.epochs:
-        return f"--epochs {settings.epochs}"
-    if progress.sentences >= (settings.max_sentences or math.inf):
-        return f"--max-sentences {settings.max_sentences}"
-    if progress.stale_epochs >= (settings.patience or math.inf):
-        return f"--patience {settings.patience}"
-    return None
-
-
-@contextmanager
-def noting_signals() -> Iterator[list[int]]:
-    """Ctrl-C and SIGTERM are only noted, so that they never cut a step or a save in half."""
-    noted: list[int] = []
-    previous = {
-        number: signal.signal(number, lambda number, _: noted.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM)
-    }
-    try:
-        yield noted
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+    def fail(self, verdict: str) -> NoReturn:
+        good = self.saver.give_up(self.progress)
+        kept = f"{good} is the last good checkpoint" if good else "Nothing was saved"
+        raise UserError(
+            f"{verdict} after {self.progress.sentences:,} sentences. {kept}. "
+            f"Try a --learning-rate below {self.progress.rate:g}, or --clip."
+        )

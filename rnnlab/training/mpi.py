@@ -1,4 +1,4 @@
-"""Data-parallel training under `mpiexec`. Every rank holds the whole model and all the data."""
+"""Data-parallel training under MPI. Every rank holds the whole model and all the data."""
 
 import logging
 import os
@@ -6,24 +6,35 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from types import TracebackType
 from typing import Any
 
 import numpy as np
 
+from rnnlab.cli import explanation
 from rnnlab.errors import Interrupted, UserError
+from rnnlab.flags import flag_of
+from rnnlab.launcher import SEPARATE_RUNS, Launcher
+from rnnlab.terminal import visible
 from rnnlab.training.communicator import Communicator, Value
 
 
 class MPICommunicator(Communicator):
-    def __init__(self) -> None:
+    def __init__(self, launcher: Launcher) -> None:
+        started = f"A launcher started several processes ({launcher.evidence})"
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError) as error:
             raise UserError(
-                "Training under mpiexec needs the [mpi] extra: pip install '.[mpi]'"
+                f"{started}, which needs the [mpi] extra: pip install '.[mpi]'\n{SEPARATE_RUNS}"
             ) from error
         self.MPI, self.world = MPI, MPI.COMM_WORLD
+        if not launcher.agrees_with(self.world.size):
+            raise UserError(
+                f"{started}, but {MPI.get_vendor()[0]} counts {self.world.size}. Use the mpiexec "
+                f"of that library, or the srun --mpi= that it was built for.\n{SEPARATE_RUNS}"
+            )
         machine = self.world.Split_type(MPI.COMM_TYPE_SHARED)
         self.rank, self.size = self.world.rank, self.world.size
         self.local_rank, self.local_size = machine.rank, machine.size
@@ -34,13 +45,28 @@ class MPICommunicator(Communicator):
         """A rank that fails ends the others, which would wait for it for ever."""
         if error is None or isinstance(error, Interrupted):  # all ranks stop at the same step
             return
-        if isinstance(error, UserError):
-            print(f"error: {error}", file=sys.stderr, flush=True)
-        else:
-            traceback.print_exception(error)
+        with suppress(OSError):
+            if message := explanation(error):
+                print(f"error: {visible(message)}", file=sys.stderr, flush=True)
+            elif isinstance(error, Exception):  # and not a signal before training began
+                traceback.print_exception(error)
         time.sleep(0.2)  # mpiexec drops the output that it has not yet passed on
         self.world.Abort(1)
         os._exit(1)  # MPICH's Abort can return before it takes effect
+
+    def require_same(self, flags: dict[str, Any]) -> None:
+        def compare() -> None:
+            for theirs in everyones:
+                if differing := [
+                    name for name in flags | theirs if flags.get(name) != theirs.get(name)
+                ]:
+                    raise UserError(
+                        f"The MPI ranks train one model, but differ in {flag_of(differing[0])}. "
+                        + SEPARATE_RUNS
+                    )
+
+        everyones = self.world.allgather(flags)
+        self.lead(compare)
 
     def lead(self, work: Callable[[], Value]) -> Value:
         result = work() if self.rank == 0 else None
@@ -60,10 +86,10 @@ class MPICommunicator(Communicator):
     def shared(self, optimizer: Any) -> Any:
         from rnnlab.training.parallel import ParallelOptimizer  # Theano, now that it has its device
 
-        return ParallelOptimizer(optimizer, self.add_up)
+        return ParallelOptimizer(optimizer, self.add_up, self.part)
 
     def add_up(self, values: np.ndarray) -> None:
         self.world.Allreduce(self.MPI.IN_PLACE, values)
 
-    def share(self, group: Any) -> Any:
-        return group[self.rank :: self.size]
+    def arrays(self, optimizer: Any) -> dict[str, np.ndarray]:
+        return optimizer.arrays()

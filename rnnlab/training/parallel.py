@@ -13,15 +13,33 @@ from rnnlab.text.batches import Batch
 
 
 class ParallelOptimizer(Optimizer):
-    """One flat array holds the loss, the number of targets and every gradient."""
+    """One flat array holds the loss, the number of targets and every gradient.
 
-    def __init__(self, alone: Optimizer, add_up: Callable[[np.ndarray], None]) -> None:
+    Of a stream's state (layers, S, B, H), each process carries only its `part` of the B columns.
+    """
+
+    def __init__(self, alone: Optimizer, add_up: Callable[[np.ndarray], None], part: slice) -> None:
         super().__init__(**vars(alone))
         weights = self.model.parameters.arrays(caches=False).values()
         shapes = [(), (), *(array.shape for array in weights)]
         ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
         self.add_up, self.flat = add_up, np.zeros(ends[-1], self.model.dtype)
         self.parts = list(map(np.reshape, np.split(self.flat, ends[:-1]), shapes))
+        self.columns, self.carried = part, self.model.parameters.caches.get("carried")
+        if self.carried is not None:
+            whole = self.carried.get_value()
+            self.carried_shape = whole.shape
+            self.carried.set_value(whole[:, :, part].copy())
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Those that a single process would have."""
+        arrays = self.model.parameters.arrays()
+        if self.carried is not None:
+            whole = np.zeros(self.carried_shape, self.model.dtype)
+            whole[:, :, self.columns] = arrays["carried"]
+            self.add_up(whole)
+            arrays["carried"] = whole
+        return arrays
 
     def compile(self) -> Any:
         batch, dropout = self.model.symbols(), Dropout(self.model.config.dropout)

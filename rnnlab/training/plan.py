@@ -1,16 +1,20 @@
 """From a command line to what will be run. None of this needs Theano, so mistakes show at once."""
 
 import argparse
+import logging
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from rnnlab.errors import UserError
+from rnnlab.errors import Damaged, UserError
 from rnnlab.flags import flag_of
 from rnnlab.store.checkpoint import Checkpoint, unpacking
+from rnnlab.store.claim import Claim
 from rnnlab.store.outputs import Outputs
 from rnnlab.training.settings import Settings
+
+log = logging.getLogger(__name__)
 
 MODELS_FOLDER = Path("models")
 
@@ -19,7 +23,9 @@ MODELS_FOLDER = Path("models")
 class Plan:
     settings: Settings
     given: Mapping[str, Any]  # the settings that the user named
-    outputs: Outputs | None  # None: a name is made once the model's sizes are known
+    named: (
+        bool  # whether its files are claimed; else a name is made once the model's sizes are known
+    )
     resumed: Checkpoint | None = None
     source: Path = Path()  # the file of `resumed`
 
@@ -75,31 +81,50 @@ def make_plan(
     given: Mapping[str, Any],
     kind: str,
     new_settings: Callable[[Mapping[str, Any]], Settings],
+    claim: Claim,
 ) -> Plan:
     if args.resume:
-        plan = plan_to_resume(args, given, kind)
+        plan = plan_to_resume(args, given, kind, claim)
+    elif args.output:
+        claim.take(Outputs(args.output), overwrite=args.overwrite)
+        plan = Plan(new_settings(given), given, named=True)
     else:
-        outputs = Outputs(args.output) if args.output else None
-        (outputs or Outputs.unused(MODELS_FOLDER, "model")).check(overwrite=args.overwrite)
-        plan = Plan(new_settings(given), given, outputs)
+        Outputs(MODELS_FOLDER / "model.dat").check()
+        plan = Plan(new_settings(given), given, named=False)
     plan.settings.require_room()
     plan.settings = plan.settings.with_whole_paths()
-    output = plan.outputs.best if plan.outputs else MODELS_FOLDER
+    output = claim.outputs.best if plan.named else MODELS_FOLDER
     if any(output.resolve().is_relative_to(Path(p).resolve()) for p in plan.settings.data_paths):
         raise UserError(f"{output} is also the data, or in its folder. Give another --output.")
     return plan
 
 
-def plan_to_resume(args: argparse.Namespace, given: Mapping[str, Any], kind: str) -> Plan:
+def plan_to_resume(
+    args: argparse.Namespace, given: Mapping[str, Any], kind: str, claim: Claim
+) -> Plan:
     own = Outputs.beside(args.resume)
-    source = own.last if own.best.name and own.last.exists() else args.resume
-    checkpoint = Checkpoint.load(source, kind)
+    if not (own.best.name and own.taken()):
+        raise UserError(f"{args.resume} cannot be resumed: there is no such file.")
+    outputs = Outputs(args.output) if args.output else own
+    claim.take(outputs, overwrite=args.overwrite or outputs.lock == own.lock)
+    source, checkpoint = latest_checkpoint(own, kind)
     if checkpoint.training is None:
         raise UserError(
             f"{source} holds a model but no training state. Use --init-from, not --resume."
         )
     with unpacking(source):
         saved = Settings(**checkpoint.training["settings"])
-    outputs = Outputs(args.output) if args.output else own
-    outputs.check(overwrite=args.overwrite or outputs.best.resolve() == own.best.resolve())
-    return Plan(saved.resumed(given), given, outputs, checkpoint, source)
+    return Plan(saved.resumed(given), given, True, checkpoint, source)
+
+
+def latest_checkpoint(outputs: Outputs, kind: str) -> tuple[Path, Checkpoint]:
+    """Either serves: from the earlier, a run takes the same steps again."""
+    if not outputs.last.exists():
+        return outputs.best, Checkpoint.load(outputs.best, kind)
+    try:
+        return outputs.last, Checkpoint.load(outputs.last, kind)
+    except Damaged:
+        if not outputs.best.exists():
+            raise
+        log.warning("%s is damaged, so the run goes back to %s.", outputs.last, outputs.best)
+        return outputs.best, Checkpoint.load(outputs.best, kind)

@@ -48,6 +48,11 @@ def test_drawing_by_blocks_reaches_the_last_column_and_no_empty_one():
     np.testing.assert_allclose(counts, 1000 * weights[0], rtol=0.1)
 
 
+def test_a_beam_narrower_than_the_count_says_so(model, caplog):
+    assert len(model.generate(3, beam=3)) == 3 and not caplog.text
+    assert len(model.generate(3, beam=2)) == 2 and "A beam of 2 finds at most" in caplog.text
+
+
 def test_a_wide_beam_is_exhaustive_search(model):
     sentences = [list(words) for n in (1, 2, 3) for words in product(WORDS, repeat=n)]
     scores, _ = model.score_tokens([("", ["i", *s]) for s in sentences], None, stream=False)

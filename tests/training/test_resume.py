@@ -1,33 +1,11 @@
 """A run that is stopped and resumed ends, bit for bit, as one that never was."""
 
-import signal
-import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
+from runs import assert_same
 
 import train
-from rnnlab.store.checkpoint import LANGUAGE_MODEL, Checkpoint
-
-MPIEXEC = Path(sys.executable).with_name("mpiexec")
-needs_mpi = pytest.mark.skipif(not MPIEXEC.exists(), reason="the [mpi] extra is not installed")
-
-
-def arrays(path):
-    return Checkpoint.load(path, LANGUAGE_MODEL).arrays
-
-
-def assert_same(path, other, atol=0):
-    assert arrays(path).keys() == arrays(other).keys()
-    for name, value in arrays(path).items():
-        np.testing.assert_allclose(value, arrays(other)[name], rtol=atol, atol=atol, err_msg=name)
-
-
-def finish(child):
-    out, err = child.communicate(timeout=500)
-    assert child.returncode == 0, err
-    return out, err
 
 
 @pytest.mark.parametrize(
@@ -57,39 +35,27 @@ def test_resuming_on_other_data_or_another_cell_is_refused_by_name(command, comm
     assert "comments.txt) has changed" in command.refusal(train, "--resume", "m.dat", "--epochs", 2)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_a_compiled_run_which_then_goes_on_as_if_never_stopped(
-    spawn, comments, number
-):
-    flags = "--data", comments, "--hidden-dim", 6, "--batch-size", 1, "--print-every", 10**9
-    child = spawn("train.py", *flags, "--epochs", 10**6, "--output", "cut.dat", compiled=True)
-    assert any("tokens/s" in line for line in child.stderr)
-    child.send_signal(number)
-    _, err = child.communicate(timeout=60)
-    assert child.returncode == 128 + number and "--resume cut.dat" in err and "Traceback" not in err
+def damage(name):
+    content = Path(name).read_bytes()
+    Path(name).write_bytes(content[: len(content) // 2])
 
-    seen = Checkpoint.load("cut.dat", LANGUAGE_MODEL).training["progress"]["sentences"]
-    limit = "--max-sentences", seen + 70
-    finish(spawn("train.py", "--resume", "cut.dat", *limit, compiled=True))
-    finish(
-        spawn("train.py", *flags, *limit, "--epochs", 10**6, "--output", "whole.dat", compiled=True)
-    )
+
+@pytest.mark.parametrize("name", ["cut.dat", "cut.last.dat"])
+def test_either_checkpoint_serves_when_the_other_is_damaged(command, comments, name):
+    Path("valid.txt").write_text("much so you owl owl much\n")  # so the best is an early one
+    flags = "--data", comments, "--valid", "valid.txt", "--hidden-dim", 6, "--learning-rate", 0.04
+    command(train, *flags, "--output", "whole.dat", "--epochs", 4)
+    command(train, *flags, "--output", "cut.dat", "--epochs", 3)
+    assert Path("cut.dat").read_bytes() != Path("cut.last.dat").read_bytes()
+    damage(name)
+    assert f"{name} is damaged" in command(train, "--resume", "cut.dat", "--epochs", 4).err
     assert_same("whole.last.dat", "cut.last.dat")
+    assert_same("cut.dat", "cut.last.dat" if name == "cut.dat" else "whole.dat")
 
 
-@needs_mpi
-def test_two_mpi_ranks_equal_one_process_and_resume(command, spawn, comments):
-    flags = "--data", comments, "--hidden-dim", 6, "--batch-size", 59, "--epochs", 3, "--clip", 9
-    command(train, *flags, "--output", "one.dat")  # the last batch leaves one rank with nothing
-    mpi = {"before": [MPIEXEC, "-n", 2]}
-    out, _ = finish(spawn("train.py", *flags, "--output", "two.dat", "--epochs", 1, **mpi))
-    assert out.count("Loss:") == 1
-    finish(spawn("train.py", "--resume", "two.dat", "--epochs", 3, **mpi))
-    assert_same("one.last.dat", "two.last.dat", atol=1e-4)
-
-
-@needs_mpi
-def test_a_rank_that_fails_ends_the_other(spawn):
-    child = spawn("train.py", "--data", "missing.txt", before=[MPIEXEC, "-n", 2])
-    _, err = child.communicate(timeout=120)
-    assert child.returncode != 0 and err.count("missing.txt") == 1 and "Traceback" not in err
+def test_a_kill_after_the_last_save_costs_no_line_of_the_log(command, comments):
+    command(train, "--data", comments, "--output", "m.dat", "--hidden-dim", 6, "--epochs", 1)
+    log = Path("m.log.jsonl").read_text()
+    Path("m.log.jsonl").unlink()
+    command(train, "--resume", "m.dat")
+    assert Path("m.log.jsonl").read_text() == log

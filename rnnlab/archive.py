@@ -1,4 +1,4 @@
-"""Reading an .npz archive so that no damage goes unseen.
+"""NumPy's .npz archives, read so that no damage goes unseen.
 
 `np.load` reads a member only as far as the array's own header says, and zipfile compares the CRC
 only at a member's end. So a flipped bit in that header would give other numbers, in silence.
@@ -42,6 +42,14 @@ class Archive:
         if values.size != math.prod(shape):
             raise ValueError(f"{name} is not as long as it says")
         return values.reshape(shape, order="F" if by_columns else "C").copy()
+
+
+def write_archive(file: BinaryIO, arrays: Mapping[str, np.ndarray]) -> None:
+    """As `np.savez`, which on a full disk leaves its ZipFile open, to end in a traceback later."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
 
 
 def checksums(arrays: Mapping[str, np.ndarray]) -> dict[str, int]:

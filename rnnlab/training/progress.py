@@ -1,0 +1,68 @@
+"""Where a run stands, and whether that is its end."""
+
+import math
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from rnnlab.store.outputs import Record
+from rnnlab.training.settings import Settings
+
+
+@dataclass
+class Progress:
+    """With the seed it is the whole random state: an epoch's order is drawn from (seed, epoch),
+    and a step's dropout from (seed, step)."""
+
+    rate: float
+    epoch: int = 0
+    batch: int = 0  # within the epoch
+    steps: int = 0
+    sentences: int = 0
+    tokens: int = 0
+    seconds: float = 0.0  # in steps, not in reports
+    loss_since_report: float = 0.0
+    best_error: float | None = None  # at any report: it picks the model to keep
+    best_epoch_error: float | None = None  # at the ends of epochs: it steers the run
+    stale_epochs: int = 0
+    history: list[Record] = field(default_factory=list)
+
+    # For telling a spike in the loss from divergence: see `divergence`.
+    first_loss: float | None = None  # per target
+    stretch_loss: float = 0.0
+    stretch_tokens: int = 0
+    bad_stretches: int = 0  # in a row
+    saved_in_spike: bool = False
+
+    def at_last_report(self, name: str) -> Any:
+        return self.history[-1][name] if self.history else 0
+
+    @property
+    def is_reported(self) -> bool:
+        return self.steps == self.at_last_report("steps")
+
+    def next_epoch(self) -> None:
+        self.epoch, self.batch = self.epoch + 1, 0
+
+    def new_record(self) -> Record:
+        tokens = self.tokens - self.at_last_report("tokens")
+        return {
+            "time": datetime.now().isoformat(),
+            "epoch": self.epoch + (self.batch > 0),
+            "steps": self.steps,
+            "sentences": self.sentences,
+            "tokens": self.tokens,
+            "seconds": self.seconds,
+            "rate": self.rate,
+            "tokens_per_second": tokens / (self.seconds - self.at_last_report("seconds")),
+            "loss": self.loss_since_report / tokens,
+        }
+
+    def why_finished(self, settings: Settings) -> str | None:
+        if self.epoch >= settings.epochs:
+            return f"--epochs {settings.epochs}"
+        if self.sentences >= (settings.max_sentences or math.inf):
+            return f"--max-sentences {settings.max_sentences}"
+        if self.stale_epochs >= (settings.patience or math.inf):
+            return f"--patience {settings.patience}"
+        return None

@@ -1,0 +1,115 @@
+"""Whatever stops a run, its work is saved, and its status says that it did not finish."""
+
+import fcntl
+import os
+import pty
+import resource
+import signal
+import termios
+from pathlib import Path
+
+import pytest
+from runs import assert_same, finish, hidden_files, progress
+
+import train
+from rnnlab.training.language import SentenceJob
+from rnnlab.training.signals import STOPPING
+
+
+def status_of(command, *flags):
+    with pytest.raises(SystemExit) as stop:
+        command(train, *flags)
+    return stop.value.code
+
+
+@pytest.fixture(autouse=True)
+def no_nohup():
+    previous = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, previous)
+
+
+def test_each_signal_saves_and_the_run_goes_on_as_if_never_stopped(command, tiny, after_step):
+    command(train, *tiny, "--output", "whole.dat")
+    flags = *tiny, "--output", "cut.dat"
+    assert set(STOPPING) >= {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1}
+    for step, number in zip([1, 15, 16, 20], STOPPING, strict=True):
+        after_step[step] = lambda _, number=number: signal.raise_signal(number)
+        assert status_of(command, *flags) == 128 + number
+        assert "To go on: --resume cut.dat" in command.capsys.readouterr().err
+        assert progress("cut.last.dat")["steps"] == step and not hidden_files()
+        flags = "--resume", "cut.dat"
+    command(train, *flags)
+    assert_same("whole.last.dat", "cut.last.dat")
+
+
+def test_under_nohup_a_run_goes_on(command, tiny, after_step):
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    after_step[3] = lambda _: signal.raise_signal(signal.SIGHUP)
+    assert "Finished" in command(train, *tiny).err and not after_step
+
+
+def test_a_signal_before_the_first_step_leaves_nothing(command, tiny, monkeypatch):
+    monkeypatch.setattr(train, "make_job", lambda *_: signal.raise_signal(signal.SIGTERM))
+    assert status_of(command, *tiny, "--output", "out/m.dat") == 128 + signal.SIGTERM
+    assert not list(Path("out").iterdir())
+
+
+def test_a_signal_that_ends_the_compiler_in_a_report_still_saves(command, tiny, monkeypatch):
+    def interrupted_report(*_):
+        signal.raise_signal(signal.SIGINT)
+        raise RuntimeError("Compilation failed")
+
+    monkeypatch.setattr(SentenceJob, "report", interrupted_report)
+    assert status_of(command, *tiny, "--output", "m.dat") == 128 + signal.SIGINT
+    assert progress("m.dat")["steps"] == 15
+
+
+def test_closing_the_terminal_saves(spawn, tiny):
+    window, terminal = pty.openpty()
+    child = spawn(
+        "train.py",
+        *(*tiny, "--epochs", 10**6, "--print-every", 10**9, "--output", "m.dat"),
+        **dict.fromkeys(["stdin", "stdout", "stderr"], terminal),
+        start_new_session=True,
+        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+    )
+    os.close(terminal)
+    fcntl.ioctl(window, termios.TIOCSWINSZ, bytes([24, 0, 120, 0, 0, 0, 0, 0]))
+    shown = b""
+    while b"tokens/s" not in shown:
+        shown += os.read(window, 1000)
+    os.close(window)
+    assert child.wait(60) == 128 + signal.SIGHUP
+    assert progress("m.dat")["steps"] and not hidden_files()
+
+
+def test_a_reader_that_goes_away_saves_the_run_and_is_no_success(spawn, tiny):
+    child = spawn("train.py", *tiny, "--output", "m.dat")
+    child.stdout.close()
+    assert "To go on: --resume m.dat" in child.stderr.read().splitlines()[-1]
+    assert child.wait() == 128 + signal.SIGPIPE and progress("m.dat")["epoch"] == 1
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
+def test_a_report_that_cannot_be_written_saves_the_run_too(command, tiny, monkeypatch):
+    with Path("/dev/full").open("w") as full, monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", full)
+        assert "No space left" in command.refusal(train, *tiny, "--output", "m.dat")
+    assert progress("m.dat")["epoch"] == 1
+
+
+def test_a_checkpoint_that_does_not_fit_on_the_disk_spares_the_last(command, tiny, after_step):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    after_step[20] = lambda _: resource.setrlimit(resource.RLIMIT_FSIZE, (3000, limits[1]))
+    try:
+        message = command.refusal(train, *tiny, "--output", "m.dat")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "m.dat cannot be written" in message and not hidden_files()
+    assert progress("m.dat")["epoch"] == progress("m.last.dat")["epoch"] == 1
+
+
+def test_a_quick_round_of_kills(spawn):
+    out, _ = finish(spawn("benchmarks/kills.py", "--kills", 3, "--epochs", 2, compiled=True))
+    assert "3 kills" in out and "same bits" in out
