@@ -1,10 +1,13 @@
-# Each target first makes .venv, if it is not there. Pass flags as ARGS="...".
+# Each target first makes its environment, if it is not there. Pass flags as ARGS="...".
 BIN := .venv/bin
 
-.PHONY: train test test-builds reproduce
+.PHONY: train train-gpu test test-builds test-cuda reproduce
 
 train: .venv/.installed
 	$(BIN)/python train.py $(ARGS)
+
+train-gpu: .venv-gpu/.installed
+	.venv-gpu/bin/python train.py --device cuda $(ARGS)
 
 test: .venv/.installed-test
 	$(BIN)/ruff check .
@@ -15,6 +18,10 @@ test: .venv/.installed-test
 # The kernels at other vector widths, and under AddressSanitizer.
 test-builds: .venv/.installed-test
 	$(BIN)/pytest -m builds $(ARGS)
+
+# The CUDA path, on a card that the CPU emulates.
+test-cuda: .venv-emulated/.installed
+	tests/cuda/emulate python -m pytest -m "gpu or emulated" $(ARGS)
 
 # DATA=FILE takes the place of the blog's comments.
 reproduce: .venv/.installed
@@ -27,6 +34,14 @@ reproduce: .venv/.installed
 .venv/.installed-test: requirements.txt pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[test,chinese,mpi]"
 	touch $@ .venv/.installed
+
+.venv-gpu/.installed: environment-gpu.yml requirements.txt
+	python3 make-gpu-env.py $(@D)
+	touch $@
+
+.venv-emulated/.installed: environment-gpu.yml requirements.txt
+	python3 make-gpu-env.py --emulated $(@D)
+	touch $@
 
 $(BIN)/pip:
 	sh make-venv.sh

@@ -1,4 +1,4 @@
-# micromamba create -f environment-gpu.yml   (or conda env create -f ...); see docs/gpu.md
+# make train-gpu reads this list, and picks cuda-version itself. To make it by hand, see docs/gpu.md.
 name: lstm-theano-gpu
 channels:
   - conda-forge
@@ -8,7 +8,7 @@ dependencies:
   - pygpu=0.7.6
   - numpy=1.26.4
   - scipy=1.15
-  - libblas=*=*openblas
+  - libblas[build=*openblas]
   - setuptools<70  # Theano imports numpy.distutils, which later ones break
   # No newer than the driver, and no older than the card. 12.0 suits every driver for CUDA 12 or 13
   # and cards up to the H100 and H200. Blackwell cards need 12.8 or later.

@@ -171,7 +171,8 @@ class Optimizer:
         cost, gradients, carried = self.differentiate(dropout, batch)
         updates = self.updates(gradients, batch["mask"].sum(), rate, decay) + carried
         inputs = [*batch.values(), dropout.seed, rate, decay]
-        return theano.function(inputs, cost, updates=updates, **FUNCTION_OPTIONS)
+        loss = self.model.backend.unfetched(cost)
+        return theano.function(inputs, loss, updates=updates, **FUNCTION_OPTIONS)
 
     def step(self, batch: Batch, rate: float, decay: float, seed: int = 0) -> SupportsFloat:
         """Update the weights, and return the batch's loss from before. The seed is for dropout."""

@@ -1,4 +1,4 @@
-"""LSTM or GRU? All five cells on one budget, beside counting baselines on the same words.
+"""LSTM or GRU? All the cells on one budget, beside counting baselines on the same words.
 
 The runs are kept in --folder, so that the comparison can be stopped and taken up again.
 """
@@ -19,7 +19,7 @@ from rnnlab import cli
 from rnnlab.graph.language_model import LanguageModel
 from rnnlab.text.batches import group_by_length
 from rnnlab.text.sentences import Sentences
-from rnnlab.training.language import read_data
+from rnnlab.training.language_data import read_data
 from rnnlab.training.settings import Settings
 
 ORDER = 5

@@ -8,7 +8,7 @@ from speed import H, real_batches
 
 from rnnlab import cli
 from rnnlab.device import start_device
-from rnnlab.kernels.backends import CpuBackend
+from rnnlab.kernels.cpu.backend import CpuBackend
 from rnnlab.store.cells import MODELS, model_class
 from rnnlab.text.corpus import read_corpus
 from rnnlab.text.tokenizers import Tokenizer

@@ -8,21 +8,27 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import gpu_checks
 import numpy as np
 from common import ROOT, TORCH_SPEED, Sentences, print_header, print_row, timer
 
-from rnnlab import backend, cli
+from rnnlab import backend, cli, cuda
 from rnnlab.device import start_device
 from rnnlab.errors import UserError
 from rnnlab.shipped import shipped
 from rnnlab.text.batches import group_by_length
 
+if TYPE_CHECKING:
+    from rnnlab.graph.backend import Backend
+
 SIZES = [(2000, 128), (10000, 650)]  # N, H
 BATCH_SIZES = [32, 256]
 BATCHES, ROUNDS = 30, 5
+COLUMNS = ["kernel", "graph", "calls", "default", "tf32", "PyTorch"]
 
 
 def check_cells() -> bool:
@@ -72,25 +78,47 @@ def median_seconds(run: Callable[[], float]) -> float:
     return statistics.median(run() for _ in range(ROUNDS))
 
 
-def compare_speed(N: int, H: int, batch_size: int, torch_python: str | None, device: str) -> None:
+def our_speed(N: int, H: int, batches: list[Sentences], chosen: "Backend") -> float:
     from lstm_theano import LSTM_Theano
 
-    model, batches = LSTM_Theano(N, H, seed=0), made_up_batches(N, batch_size)
-    tokens = sum(len(sentence) - 1 for batch in batches for sentence in batch)
+    model = LSTM_Theano(N, H, seed=0, backend=chosen)
 
-    def ours() -> float:
+    def run() -> float:
         began = time.perf_counter()
-        for batch in batches:  # each step fetches its loss, and so waits for the GPU
-            model.train_batch([s[:-1] for s in batch], [s[1:] for s in batch], 0.001)
+        for batch in batches:
+            padded = model.batch([s[:-1] for s in batch], [s[1:] for s in batch])
+            loss = model.optimizer.step(padded, 0.001, 0.9)
+        float(loss)  # waits for the card
         return time.perf_counter() - began
 
-    speed, beside = tokens / median_seconds(ours), ["", ""]
+    run()  # a graph is recorded when its shape comes again
+    return count_targets(batches) / median_seconds(run)
+
+
+def count_targets(batches: list[Sentences]) -> int:
+    return sum(len(sentence) - 1 for batch in batches for sentence in batch)
+
+
+def compare_speed(N: int, H: int, batch_size: int, torch_python: str | None, device: str) -> None:
+    from rnnlab.kernels.gpu.backend import GpuBackend
+    from rnnlab.kernels.gpu.loops import WAYS, WIDEST_IN_ONE_KERNEL
+
+    batches = made_up_batches(N, batch_size)
+    ways = {way: GpuBackend(loop=way) for way in WAYS} | {"default": GpuBackend()}
+    if H > WIDEST_IN_ONE_KERNEL:
+        del ways["kernel"]
+    if cuda.has_tf32():
+        ways["tf32"] = GpuBackend(tf32=True)
+    speeds = {way: our_speed(N, H, batches, chosen) for way, chosen in ways.items()}
+    ratio = ""
     if torch_python:
         card = f"cuda:{device.removeprefix('cuda') or 0}"
         with timer([torch_python, TORCH_SPEED], batches, "lstm", 1, N, H, card, 1) as theirs:
-            torch_speed = tokens / median_seconds(theirs)
-        beside = [f"{torch_speed:,.0f}", f"{speed / torch_speed:.2f}"]
-    print_row(N, H, batch_size, f"{speed:,.0f}", *beside)
+            speeds["PyTorch"] = count_targets(batches) / median_seconds(theirs)
+        ratio = f"{speeds['default'] / speeds['PyTorch']:.2f}"
+    print_row(
+        N, H, batch_size, *(f"{speeds[c]:,.0f}" if c in speeds else "" for c in COLUMNS), ratio
+    )
 
 
 def find_torch(named: str | None) -> str | None:
@@ -111,6 +139,7 @@ def main() -> None:
     add = parser.add_argument
     add("--device", type=cli.device, help="default: as THEANO_FLAGS says, else cuda")
     add("--torch-python", help="a Python that has PyTorch (default: look on PATH)")
+    add("--quick", action="store_true", help="time only a tiny model, to try this script")
     args, began = parser.parse_args(), time.perf_counter()
     start_device(args.device or backend.users_flags().get("device", "cuda"), threads=1)
     if not backend.on_gpu():
@@ -120,10 +149,10 @@ def main() -> None:
 
     passed = [check_cells(), check_checkpoint(device)]
     print(f"\nPyTorch: {torch_python or 'none sees a GPU; name one with --torch-python'}\n")
-    print_header("N", "H", "batch", "our tokens/s", "PyTorch's", "ratio")
-    for N, H in SIZES:
-        for batch_size in BATCH_SIZES:
-            compare_speed(N, H, batch_size, torch_python, device)
+    print("Tokens/s. Only our column tf32 uses TF32; PyTorch's LSTM does where the card has it.\n")
+    print_header("N", "H", "batch", *COLUMNS, "default / PyTorch")
+    for (N, H), batch_size in [((50, 12), 2)] if args.quick else product(SIZES, BATCH_SIZES):
+        compare_speed(N, H, batch_size, torch_python, device)
     print(f"\nThis took {time.perf_counter() - began:.0f} s.")
     if not all(passed):
         raise UserError("A check FAILED above. LSTM_THEANO_KERNELS=0 tries Theano's own scan.")

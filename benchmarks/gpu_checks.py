@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from common import Sentences
+from common import ROOT, Sentences
 
 from rnnlab import backend, flags
 from rnnlab.text.batches import Batch
@@ -37,6 +37,7 @@ class Case:
     model: dict[str, Any] = field(default_factory=dict)
     optimizer: dict[str, Any] = field(default_factory=dict)
     task: str | None = None
+    more_examples: int = 0
 
     def make(self) -> tuple["Optimizer", list[Batch]]:
         from lstm_theano import Optimizer
@@ -44,7 +45,10 @@ class Case:
 
         rng = np.random.default_rng(0)
         groups: list[Sentences] = [
-            [rng.integers(N, size=rng.integers(2, 10)) for _ in range(5 - step % 5)]
+            [
+                rng.integers(N, size=rng.integers(2, 10))
+                for _ in range(self.more_examples + 5 - step % 5)
+            ]
             for step in range(STEPS)
         ]
         network, batches = (self.task_network if self.task else self.language_model)(groups)
@@ -97,6 +101,9 @@ CASES = CELLS | {
     ),
     "relu-sgd": Case("rnn", {"relu": True, "embedding_dim": 7, "layers": 2}, {"rule": "sgd"}),
     "truncated": Case("lstm", {"bptt_truncate": 3}),
+    "own-sums": Case(f"{ROOT}/benchmarks/own_cells.py:Rivalry", {"layers": 2}),
+    "own-matrix": Case(f"{ROOT}/benchmarks/own_cells.py:Deep"),
+    "large-batch": Case("layer-norm", {"smooth_sigmoid": True}, {"rule": "sgd"}, more_examples=64),
     "tag": Case("lstm", task="tag"),
     "classify-last": Case("lstm", task="classify"),
     "classify-mean": Case("lstm", {"pooling": "mean"}, task="classify"),
@@ -149,6 +156,8 @@ def all_nodes(function: Any) -> Iterator[Any]:
 def host_work(function: Any) -> list[str]:
     """The ops of a compiled step that do more on the host than to send up the batch, to fetch the
     loss, and to work out sizes and rates."""
+    from rnnlab.kernels.gpu.kernel import GpuKernel
+
     theano, graph = backend.theano, function.maker.fgraph
 
     def is_data_on_host(variable: Any) -> bool:
@@ -163,6 +172,8 @@ def host_work(function: Any) -> list[str]:
         if isinstance(node.op, theano.gpuarray.GpuFromHost):
             (sent,) = node.inputs
             return sent in graph.inputs or all(sent.broadcastable)
+        if isinstance(node.op, GpuKernel):  # it is given the ids, to sort and count them
+            return True
         if isinstance(node.op, theano.gpuarray.HostFromGpu):
             return node.outputs[0] is graph.outputs[0]
         shapes = (theano.compile.Shape, theano.compile.Shape_i)

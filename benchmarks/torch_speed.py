@@ -43,7 +43,7 @@ def main(
             optimizer.zero_grad(set_to_none=True)
             loss.backward()
             optimizer.step()
-            loss.item()  # as ours does, which also waits for a GPU
+        loss.item()  # waits for a GPU, as ours does
         print(time.perf_counter() - began, flush=True)
 
 

@@ -9,6 +9,7 @@ import ctypes
 import importlib
 import logging
 import os
+import platform
 import re
 import shlex
 import subprocess
@@ -16,9 +17,11 @@ import sys
 import sysconfig
 import tempfile
 import warnings
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,6 +38,12 @@ log = logging.getLogger(__name__)
 DEVICES = r"cpu|(cuda|gpu)\d*|opencl\d+:\d+"
 BLAS_ROUTINES = [
     kind + name + "_" for kind in "sd" for name in ("gemm", "gemv", "ger", "dot", "axpy")
+]
+SLOW_AND_UNUSED = ("scipy.stats", "scipy.signal")  # half the time that Theano's import takes
+CPU_INFO = "/proc/cpuinfo"
+FLAGS_THAT_WE_SET = [
+    *("floatX", "device", "mode", "cxx", "base_compiledir", "compiledir_format", "compile.wait"),
+    *("print_active_device", "dnn.enabled", "blas.ldflags", "gcc.cxxflags"),
 ]
 COMPILER_ADVICE = (
     "Install g++ and Python's headers (Debian: apt install g++ python3-dev; "
@@ -60,7 +69,8 @@ def start(device: str | None = None, *, compiler: bool = True, rank: int | None 
     chosen = users_flags()
     flags = {"floatX": "float32", "compile.wait": "1", "print_active_device": "False"}
     flags["dnn.enabled"] = "False"  # today's cuDNN passes Theano's test, but lacks what it calls
-    flags |= writable_compile_folder() | chosen
+    flags["compiledir_format"] = f"compiledir_%(short_platform)s-%(python_version)s-{processor()}"
+    flags |= writable_compile_folder() | chosen | {"gpuarray.single_stream": "True"}
     flags["device"] = checked_device(device or flags.get("device", "cpu"))
     if not (compiler and compiler_works(flags)):
         flags = {"mode": "FAST_COMPILE"} | flags | {"cxx": ""}
@@ -73,9 +83,12 @@ def start(device: str | None = None, *, compiler: bool = True, rank: int | None 
     if sys.version_info >= (3, 11):  # scan's Cython loop does not compile; use its Python loop
         sys.modules["theano.scan_module.scan_perform_ext"] = None  # type: ignore[assignment]
 
+    hook = sys.excepthook
     with nullcontext() if flags["device"] == "cpu" else starting_gpu(flags, rank):
         module = import_with(flags)
     theano, T = module, module.tensor
+    if sys.excepthook is theano.gof.link.thunk_hook:  # which fails on today's tracebacks
+        sys.excepthook = hook
     keep_ops_cached(theano.gof.cc.CLinker)
 
 
@@ -93,13 +106,12 @@ def users_flags() -> dict[str, str]:
     flags = {}
     rc = configparser.RawConfigParser()
     rc.read(Path(p).expanduser() for p in os.getenv("THEANORC", "~/.theanorc").split(os.pathsep))
-    for name in ("floatX", "device", "mode", "cxx", "base_compiledir", "compile.wait",
-                 "print_active_device", "dnn.enabled", "blas.ldflags", "gcc.cxxflags"):  # fmt: skip
+    for name in FLAGS_THAT_WE_SET:
         section, _, option = name.rpartition(".")
         if rc.has_option(section or "global", option):
             flags[name] = rc.get(section or "global", option)
-    if "base_compiledir" in flags:  # it may hold %(USER)s and the like, which Theano fills in
-        flags["base_compiledir"] = LEFT_TO_THEANO
+    for name in {"base_compiledir", "compiledir_format"} & set(flags):
+        flags[name] = LEFT_TO_THEANO  # it may hold %(USER)s and the like, which Theano fills in
 
     pairs = shlex.shlex(os.getenv("THEANO_FLAGS", ""), posix=True)
     pairs.whitespace, pairs.whitespace_split = ",", True
@@ -110,6 +122,14 @@ def users_flags() -> dict[str, str]:
 
 
 LEFT_TO_THEANO = "<as in .theanorc>"
+
+
+def processor() -> str:
+    """Code is compiled for the processor at hand, and a cluster's nodes may share one home."""
+    features = ""
+    with suppress(OSError), Path(CPU_INFO).open(encoding="ascii") as lines:
+        features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
+    return f"{platform.machine()}-{zlib.crc32(features.encode()):08x}"
 
 
 def writable_compile_folder() -> dict[str, str]:
@@ -179,13 +199,17 @@ def import_with(flags: dict[str, str]) -> Any:
     os.environ["THEANO_FLAGS"] = ",".join(
         shlex.quote(f"{name}={value}") for name, value in flags.items() if value != LEFT_TO_THEANO
     )
+    unused = {name: ModuleType(name) for name in SLOW_AND_UNUSED if name not in sys.modules}
+    sys.modules.update(unused)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), redirect_stdout(sys.stderr):
             warnings.simplefilter("ignore")  # deprecations that only Theano could mend
             return importlib.import_module("theano")
     except (ValueError, TypeError) as error:
         raise UserError(f"Theano refuses THEANO_FLAGS or .theanorc: {error}") from error
     finally:
+        for name in unused:
+            del sys.modules[name]
         del os.environ["THEANO_FLAGS"]
         if inherited is not None:
             os.environ["THEANO_FLAGS"] = inherited
@@ -199,10 +223,12 @@ def starting_gpu(flags: dict[str, str], rank: int | None) -> Iterator[None]:
     except ImportError as error:
         raise UserError(
             f"A GPU needs pygpu, which pip cannot install ({error}). "
-            "Use the environment of environment-gpu.yml (see docs/gpu.md), or --device cpu."
+            "Run make train-gpu, which makes the environment of environment-gpu.yml, or use"
+            " --device cpu."
         ) from None
     if flags["device"].startswith("cuda"):
         flags["device"] = cuda.prepare(flags["device"], rank, flags.get("cxx", "g++"))
+        cuda.name_whole_architecture(pygpu)
     if flags.get("mode") == "FAST_COMPILE":
         raise UserError("A GPU runs only compiled ops. Take mode=FAST_COMPILE out of your flags.")
 
@@ -258,6 +284,10 @@ def keep_ops_cached(linker: Any) -> None:
 def on_gpu() -> bool:
     start()
     return theano.config.device != "cpu"
+
+
+def card_memory() -> int:
+    return theano.gpuarray.get_context(None).total_gmem if on_gpu() else 0
 
 
 def device_name() -> str:

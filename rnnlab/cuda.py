@@ -12,10 +12,22 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from rnnlab.errors import UserError
 
 Version = tuple[int, int]
+
+CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # a card's attributes
+ARCHITECTURE_NAME = 7  # a property of libgpuarray's context
+
+versions: dict[str, Any] = {}  # of the libraries that `prepare` has loaded, and the "capability"
+
+
+class Card(NamedTuple):
+    name: str
+    capability: int  # 90 for sm_90
+    driver: Version  # the newest CUDA that it serves
 
 
 @dataclass(frozen=True)
@@ -23,7 +35,7 @@ class Library:
     title: str
     name: str
     majors: tuple[int, ...]  # the endings of its versioned names
-    query: str  # Python that sets `major` and `minor` to the CUDA version of `lib`
+    query: str  # Python that sets `major` and `minor` to the CUDA version of `lib`, and any `archs`
     remedy: str
     companions: str = ""  # what it opens by name, though its folder may be on no search path
 
@@ -40,8 +52,10 @@ NVRTC = Library(
     "NVRTC",
     "libnvrtc.so",
     (13, 12),
-    "assert not lib.nvrtcVersion(byref(major), byref(minor))",
-    "Install conda-forge's cuda-nvrtc, no newer than the driver, or put it on LD_LIBRARY_PATH.",
+    "assert not lib.nvrtcVersion(byref(major), byref(minor))\n"
+    "if hasattr(lib, 'nvrtcGetSupportedArchs'):  # from CUDA 11.2 on\n"
+    "    lib.nvrtcGetSupportedArchs(archs)",
+    "make train-gpu installs one that suits both.",
     "libnvrtc-builtins.so.*",
 )
 CUBLAS = Library(
@@ -49,23 +63,55 @@ CUBLAS = Library(
     "libcublas.so",
     (13, 12),
     "assert not lib.cublasGetProperty(0, byref(major))",  # any minor version serves
-    "Install conda-forge's libcublas, no newer than the driver, or put it on LD_LIBRARY_PATH.",
+    "make train-gpu installs one that suits both.",
     "libcublasLt.so.*",
 )
 
 
 def prepare(device: str, rank: int | None, cxx: str) -> str:
     """Load all three libraries, and return the device: under MPI, with its rank's card."""
-    driver, newest = load(DRIVER, None, cxx)
+    driver = load(DRIVER, None, cxx)
     cards = count_cards(driver)
     if (number := device.removeprefix("cuda")) and int(number) >= cards:
         raise UserError(
             f"There is no {device}: the driver sees {cards} GPU{'s' * (cards > 1)}, "
             "numbered from 0. Use --device cuda, and check CUDA_VISIBLE_DEVICES."
         )
+    index = int(number) if number else (rank or 0) % cards
+    card = describe_card(driver, index)
+    versions["capability"] = card.capability
     for library in (NVRTC, CUBLAS):
-        load(library, newest, cxx)
-    return device if number or rank is None else f"cuda{rank % cards}"
+        load(library, card, cxx)
+    return device if number or rank is None else f"cuda{index}"
+
+
+def describe_card(driver: ctypes.CDLL, index: int) -> Card:
+    name, major, minor = ctypes.create_string_buffer(256), ctypes.c_int(), ctypes.c_int()
+    driver.cuDeviceGetName(name, len(name), index)
+    driver.cuDeviceGetAttribute(ctypes.byref(major), CAPABILITY_MAJOR, index)
+    driver.cuDeviceGetAttribute(ctypes.byref(minor), CAPABILITY_MINOR, index)
+    return Card(name.value.decode(), 10 * major.value + minor.value, versions[DRIVER.name])
+
+
+def has_tf32() -> bool:
+    return versions["capability"] >= 80 and hasattr(ctypes.CDLL(CUBLAS.name), "cublasSetMathMode")
+
+
+def name_whole_architecture(pygpu: Any) -> None:
+    """libgpuarray cuts compute_120 to compute_12, though its buffer has room for the rest."""
+    original = getattr(pygpu, "init", None)
+
+    def init(*args: Any, **options: Any) -> Any:
+        context, buffer = original(*args, **options), ctypes.c_void_p()  # type: ignore[misc]
+        library = ctypes.CDLL(pygpu.gpuarray.__file__)
+        pointer = ctypes.c_void_p(context.ptr)
+        if not library.gpucontext_property(pointer, ARCHITECTURE_NAME, ctypes.byref(buffer)):
+            name = b"compute_%d\0" % versions["capability"]
+            ctypes.memmove(buffer, name, len(name))
+        return context
+
+    if versions["capability"] >= 100:
+        pygpu.init = init
 
 
 def count_cards(driver: ctypes.CDLL) -> int:
@@ -80,14 +126,15 @@ def count_cards(driver: ctypes.CDLL) -> int:
     return count.value
 
 
-def load(library: Library, newest: Version | None, cxx: str) -> tuple[ctypes.CDLL, Version]:
-    """The first copy that works and that the driver can serve: it rejects a newer NVRTC's code."""
-    problem = "was not found"
+def load(library: Library, card: Card | None, cxx: str) -> ctypes.CDLL:
+    """The first copy that works, and that suits both the card and its driver."""
+    passed_over = []
     for file in candidates(library):
-        if (version := probe(library, file)) is None:
+        if (answer := probe(library, file)) is None:
             continue
-        if newest and version > newest:
-            problem = "is for CUDA {}.{}, and the driver for {}.{}".format(*version, *newest)
+        version, architectures = answer
+        if card and (reason := misfit(library, version, architectures, card)):
+            passed_over.append(f"{version[0]}.{version[1]} is {reason}")
             continue
         for companion in companions(library, file):
             with suppress(OSError):
@@ -95,14 +142,28 @@ def load(library: Library, newest: Version | None, cxx: str) -> tuple[ctypes.CDL
         loaded = ctypes.CDLL(file)
         if file != library.name:
             load_alias(library.name, file, cxx)
-        return loaded, version
+        versions[library.name] = version
+        return loaded
+    problem = "was not found"
+    if card and passed_over:
+        found = "; ".join(dict.fromkeys(passed_over))
+        problem = f"does not suit {card.name} (sm_{card.capability}): {found}"
     raise UserError(f"{library.title} ({library.name}) {problem}. {library.remedy}")
 
 
+def misfit(library: Library, version: Version, architectures: list[int], card: Card) -> str | None:
+    if version > card.driver:  # the driver rejects a newer NVRTC's code
+        return "too new for the driver, which is for CUDA {}.{}".format(*card.driver)
+    if library is CUBLAS:
+        return "too new for the card" if version >= (13, 0) and card.capability < 75 else None
+    if card.capability in architectures:
+        return None
+    return f"too {'new' if card.capability < min(architectures, default=0) else 'old'} for the card"
+
+
 def candidates(library: Library) -> Iterator[str]:
-    """The plain name, for the loader to find; then files in the toolkit and in NVIDIA's wheels."""
-    yield library.name
-    names = [f"{library.name}.{major}" for major in library.majors]
+    """Those on LD_LIBRARY_PATH, then this environment's, and only then the system's."""
+    names = [library.name, *(f"{library.name}.{major}" for major in library.majors)]
     folders = [Path(p) for p in os.getenv("LD_LIBRARY_PATH", "").split(os.pathsep) if p]
     folders.append(Path(sys.prefix, "lib"))
     for entry in sys.path:
@@ -114,6 +175,7 @@ def candidates(library: Library) -> Iterator[str]:
     folders += [Path("/usr/lib64"), Path("/usr/lib/wsl/lib")]
     files = (folder / name for folder in folders for name in names)
     yield from dict.fromkeys(str(file.absolute()) for file in files if os.access(file, os.R_OK))
+    yield library.name
     yield from filter(None, map(in_loader_cache, names))
 
 
@@ -132,18 +194,19 @@ def companions(library: Library, file: str) -> list[str]:
     return sorted(map(str, Path(file).parent.glob(library.companions)))
 
 
-def probe(library: Library, file: str) -> Version | None:
+def probe(library: Library, file: str) -> tuple[Version, list[int]] | None:
     """Ask in another process: a copy that was loaded and rejected would shadow the right one."""
     script = (
         "import sys\nfrom ctypes import *\n"
         "lib, major, minor = CDLL(sys.argv[1]), c_int(), c_int()\n"
-        f"{library.query}\nprint(major.value, minor.value)"
+        "archs = (c_int * 256)()\n"
+        f"{library.query}\nprint(major.value, minor.value, *filter(None, archs))"
     )
     child = subprocess.run([sys.executable, "-I", "-S", "-c", script, file], capture_output=True)
     if child.returncode:
         return None
-    major, minor = map(int, child.stdout.split()[-2:])
-    return major, minor
+    major, minor, *architectures = map(int, child.stdout.splitlines()[-1].split())
+    return (major, minor), architectures
 
 
 def load_alias(name: str, file: str, cxx: str) -> None:

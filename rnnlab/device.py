@@ -1,6 +1,7 @@
 """A command's device: its back end, its threads, and what to say when its memory runs out."""
 
 import ctypes
+import gc
 import logging
 import os
 import re
@@ -19,10 +20,10 @@ log = logging.getLogger(__name__)
 
 MOST_THREADS = 16  # a batch has too little work in it for more
 OUT_OF_MEMORY = "Out of memory. Try a smaller --batch-size, --vocabulary-size or --hidden-dim."
-OUT_OF_GPU_MEMORY = (
-    "Out of GPU memory. Try a smaller --batch-size: memory grows with batch size × sentence length"
-    " × vocabulary size. nvidia-smi shows what else is using the card."
-)
+GPU_IS_FULL = "CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED|cuMemAlloc"
+TOO_MANY_ENTRIES = "overflow the ints in the cublas interface"
+SMALLER_MODEL = "Try a smaller --vocabulary-size or --hidden-dim: no batch would be small enough."
+SMALLER_BATCH = "Try a smaller --batch-size, or with --stream a shorter --window."
 
 
 def start_device(
@@ -38,6 +39,13 @@ def start_device(
     backend.start(name, rank=rank if ranks > 1 else None)
     from rnnlab.kernels.backends import choose_backend
 
+    if (
+        backend.theano.config.device.startswith("cuda")
+        and os.getenv("LSTM_THEANO_GPU_CHECK") != "0"
+    ):
+        from rnnlab.card_check import check_card
+
+        check_card(kernels=kernels and os.getenv("LSTM_THEANO_KERNELS") != "0")
     if threads is None:
         limit = os.getenv("OMP_NUM_THREADS", "")
         threads = int(limit) if limit.isdecimal() else min(MOST_THREADS, usable_cores() // ranks)
@@ -59,6 +67,20 @@ def use_threads(count: int, *, blas: bool = False) -> None:
 
 def memory_advice(error: BaseException) -> str | None:
     """What to say, if the error is a lack of memory. pygpu has no class of its own for that."""
-    if re.search("CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED|cuMemAlloc", str(error)):
-        return OUT_OF_GPU_MEMORY
+    if re.search(GPU_IS_FULL, str(error)):
+        in_a_step = "Apply node that caused the error" in str(error)
+        too_large = not in_a_step or sum(weight_sizes()) * 4 > backend.card_memory() / 2
+        advice = SMALLER_MODEL if too_large else SMALLER_BATCH
+        return f"Out of GPU memory. {advice}\nnvidia-smi shows what else is using the card."
+    if TOO_MANY_ENTRIES in str(error):
+        advice = SMALLER_MODEL if max(weight_sizes(), default=0) >= 2**31 else SMALLER_BATCH
+        return f"cuBLAS takes no matrix of 2³¹ entries or more. {advice}"
     return OUT_OF_MEMORY if isinstance(error, MemoryError) else None
+
+
+def weight_sizes() -> list[int]:
+    """Of all the parameters and caches, whichever model they belong to."""
+    shared = (
+        v for v in gc.get_objects() if issubclass(type(v), backend.theano.compile.SharedVariable)
+    )
+    return [variable.container.data.size for variable in shared]

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from rnnlab import cli, cuda
+from rnnlab.device import start_device
+from rnnlab.text.workers import usable_cores
 
 ROOT = Path(__file__).parent.parent
 REPORT = """
@@ -108,6 +110,21 @@ def test_a_gpu_needs_the_compiler(refusal):
     assert "a GPU needs one" in refusal("--device", "cuda", THEANO_FLAGS="cxx=false")
 
 
+def test_each_kind_of_processor_has_its_own_compile_cache(python):
+    def folder(features):
+        Path("cpuinfo").write_text(f"processor : 0\nflags : {features}\n")
+        code = "from rnnlab import backend\nbackend.CPU_INFO = 'cpuinfo'\n"
+        code += "backend.start(compiler=False)\nprint(backend.theano.config.compiledir)"
+        return python("-c", code, THEANO_FLAGS="base_compiledir=theano").stdout
+
+    assert folder("sse2 avx2") == folder("sse2 avx2") != folder("sse2 avx2 avx512f")
+
+
+def test_more_threads_than_cores_are_cut_with_a_notice(caplog):
+    assert start_device("cpu", 999)[1] == usable_cores() and "999 is cut" in caplog.text
+    start_device("cpu", None)
+
+
 def test_a_home_that_cannot_be_written(start, tmp_path):
     (tmp_path / "home").touch()  # a file, since root can write in any folder
     config, _ = start(HOME=tmp_path / "home", TMPDIR=tmp_path)
@@ -121,8 +138,13 @@ int cuDriverGetVersion(int *version) { *version = 12040; return STUB; }
 int cuInit(unsigned) { return CARDS ? 0 : 100; }
 int cuDeviceGetCount(int *count) { *count = CARDS; return 0; }
 int cuGetErrorName(int, const char **name) { *name = "CUDA_ERROR_NO_DEVICE"; return 0; }
+int cuDeviceGetName(char *name) { __builtin_strcpy(name, "Mock 9000"); return 0; }
+int cuDeviceGetAttribute(int *part, int n) { *part = n == 75 ? SM / 10 : SM % 10; return 0; }
 """
-NVRTC = "int nvrtcVersion(int *major, int *minor) { *major = 12, *minor = MINOR; return 0; }"
+NVRTC = """
+int nvrtcVersion(int *major, int *minor) { *major = 12, *minor = MINOR; return 0; }
+int nvrtcGetSupportedArchs(int *archs) { archs[0] = 75, archs[1] = MINOR ? 90 : 86; return 0; }
+"""
 CUBLAS = "int cublasGetProperty(int, int *value) { *value = 12; return 0; }"
 
 
@@ -143,8 +165,8 @@ def machine(tmp_path):
     return tmp_path / "lib"
 
 
-def install(folder, *, cards=1, nvrtc=4, cublas=True):
-    mock_library(folder / "libcuda.so.1", DRIVER, STUB=0, CARDS=cards)
+def install(folder, *, cards=1, nvrtc=4, cublas=True, capability=90):
+    mock_library(folder / "libcuda.so.1", DRIVER, STUB=0, CARDS=cards, SM=capability)
     if nvrtc is not None:
         mock_library(folder / "libnvrtc.so.12", NVRTC, MINOR=nvrtc)
     if cublas:
@@ -184,7 +206,9 @@ def test_no_driver(refusal, machine):
         ({"cards": 0}, "cuda", "finds no GPU (CUDA_ERROR_NO_DEVICE)"),
         ({"cards": 2}, "cuda2", "no cuda2: the driver sees 2 GPUs"),
         ({"nvrtc": None}, "cuda", "NVRTC (libnvrtc.so) was not found"),
-        ({"nvrtc": 9}, "cuda", "is for CUDA 12.9, and the driver for 12.4"),
+        ({"nvrtc": 9}, "cuda", "12.9 is too new for the driver, which is for CUDA 12.4"),
+        ({"capability": 70}, "cuda", "Mock 9000 (sm_70): 12.4 is too new for the card"),
+        ({"capability": 120}, "cuda", "Mock 9000 (sm_120): 12.4 is too old for the card"),
         ({"cublas": False}, "cuda", "cuBLAS (libcublas.so) was not found"),
     ],
 )
@@ -212,10 +236,11 @@ def test_theano_may_not_fall_back_to_the_cpu(refusal, machine):
 @needs_linux
 @needs_compiler
 def test_the_right_files_get_the_plain_names(python, machine, tmp_path):
-    """The driver beats the toolkit's stub, and a wheel's NVRTC beats one that is too new."""
+    """The driver beats the toolkit's stub, and a wheel's NVRTC beats those that do not suit."""
     install(machine, nvrtc=9, cublas=False)
-    mock_library(machine / "libcuda.so", DRIVER, "libcuda.so.1", STUB=34, CARDS=0)
+    mock_library(machine / "libcuda.so", DRIVER, "libcuda.so.1", STUB=34, CARDS=0, SM=90)
     (machine / "libnvrtc.so").symlink_to("libnvrtc.so.12")
+    mock_library(tmp_path / "nvidia/an_old_one/lib/libnvrtc.so.12", NVRTC, MINOR=0)
     mock_library(tmp_path / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12", NVRTC, MINOR=1)
     mock_library(tmp_path / "a toolkit/lib64/libcublas.so.12", CUBLAS)
     code = """if True:
@@ -245,12 +270,15 @@ def test_ranks_take_the_cards_in_turn(python, machine):
 @pytest.mark.parametrize(
     "error, expected",
     [
-        (Exception("cuMemAlloc: CUDA_ERROR_OUT_OF_MEMORY: out of memory"), "Out of GPU memory"),
-        (MemoryError(), "Out of memory"),
+        (
+            Exception("cuMemAlloc: CUDA_ERROR_OUT_OF_MEMORY: out of memory"),
+            "Out of GPU memory.*--hidden-dim",
+        ),
+        (MemoryError(), "Out of memory.*--batch-size"),
     ],
 )
 def test_a_lack_of_memory_gives_advice(error, expected):
-    with pytest.raises(SystemExit, match=f"{expected}.*--batch-size"), cli.command():
+    with pytest.raises(SystemExit, match=expected), cli.command():
         raise error
 
 

@@ -1,14 +1,16 @@
-"""The GPU path. Run it as: THEANO_FLAGS=device=cuda pytest -m gpu"""
+"""The GPU path. On a card: THEANO_FLAGS=device=cuda pytest -m gpu. With none: make test-cuda"""
 
 import json
 import os
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.special import log_softmax
 
 from rnnlab import backend
 
@@ -27,10 +29,47 @@ def gpu():
 
 
 @pytest.mark.parametrize("name", gpu_checks.CASES)
-def test_training_gives_the_cpus_numbers(name):
-    ours = gpu_checks.results(*gpu_checks.CASES[name].make())
-    errors = gpu_checks.differences(ours, gpu_checks.cpu_results([name])[name])
-    assert all(error < gpu_checks.TOLERANCE for error in errors.values()), errors
+def test_training_gives_the_cpus_numbers_each_way_and_in_either_order(name, monkeypatch):
+    optimizer, batches = gpu_checks.CASES[name].make()
+    model, expected = optimizer.model, gpu_checks.cpu_results([name])[name]
+    start = model.parameters.arrays(caches=False)
+    orders = "01" if "EMULATOR_FOLDER" in os.environ else "0"
+    for model.backend.loop, order in product(["kernel", "graph"], orders):
+        monkeypatch.setenv("EMULATOR_REVERSE", order)
+        zeros = {key: np.zeros_like(a) for key, a in model.parameters.arrays().items()}
+        model.parameters.assign(zeros | start)
+        errors = gpu_checks.differences(gpu_checks.results(optimizer, batches), expected)
+        assert all(error < gpu_checks.TOLERANCE for error in errors.values()), errors
+    assert "fused kernels" in model.backend.way(name)
+
+
+@pytest.mark.parametrize(("H", "B"), [(1, 1), (100, 3), (256, 65), (300, 2)])
+def test_each_way_agrees_with_the_others_and_with_numpy_at_any_size(H, B):
+    import utils
+
+    model, rng, found = utils.LSTM_Theano(9, H, seed=0), np.random.default_rng(0), []
+    X = list(rng.integers(9, size=(B, 3)))
+    for model.backend.loop in ("calls", "kernel"):
+        found.append(model.evaluate(model.optimizer.gradients, model.batch(X, X)))
+        losses, _ = model.losses(model.batch(X, X))
+        advance, states = model.in_numpy(), model.zero_state(B)
+        for words, wanted in zip(np.transpose(X), losses, strict=True):
+            logits, states = advance(words, states)
+            np.testing.assert_allclose(-log_softmax(logits, 1)[range(B), words], wanted, atol=1e-5)
+    for one, other in zip(*found, strict=True):
+        np.testing.assert_allclose(one, other, atol=1e-4)
+
+
+def test_logits_in_several_blocks_give_what_one_block_gives(monkeypatch):
+    from rnnlab.kernels.gpu import words
+
+    optimizer, batches = gpu_checks.CASES["lstm"].make()
+    found = []
+    for most in (words.MOST_LOGITS, 4 * gpu_checks.N):
+        monkeypatch.setattr(words, "MOST_LOGITS", most)
+        found.append(optimizer.model.evaluate(optimizer.gradients, batches[0]))
+    for one, other in zip(*found, strict=True):
+        np.testing.assert_allclose(one, other, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["lstm", "gru"])
@@ -65,9 +104,12 @@ def test_work_on_the_host_is_noticed():
 
 def test_dropout_keeps_its_share_and_follows_the_seed():
     from rnnlab.graph.dropout import Dropout
+    from rnnlab.kernels.backends import choose_backend
 
     x, dropout = backend.T.matrix(), Dropout(0.25)
-    draw = backend.theano.function([x, dropout.seed], [dropout(x), dropout(x)])
+    draw = backend.theano.function(
+        [x, dropout.seed], choose_backend().fuse([dropout(x), dropout(x)])
+    )
     ones, seed = np.ones((300, 301), x.dtype), 2**62 + 1
     (first, second), (again, _), (other, _) = (draw(ones, n) for n in (seed, seed, seed + 1))
     assert np.unique(first) == pytest.approx([0, 4 / 3])

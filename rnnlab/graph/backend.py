@@ -16,6 +16,10 @@ class Backend:
     def fuse_updates(self, updates: Updates, gradients: list[Tensor]) -> Updates:
         return updates
 
+    def unfetched(self, number: Tensor) -> Tensor:
+        """As an output for which a function need not wait. `float` then gives its value."""
+        return number
+
     def platform(self, before: dict[str, Any]) -> dict[str, Any]:
         """Its choices that change the last bits. A resumed run keeps those made `before`."""
         return {"kernels": self.has_kernels}

@@ -10,9 +10,13 @@ from numpy.typing import ArrayLike
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.graph.rewriting import match, read_loop, rewrite, scan_behind
 
-# Theano would run these in Python, a number at a time.
-UFUNCS = {T.clip: np.clip, T.nnet.sigmoid: lambda a: 0.5 + 0.5 * np.tanh(a / 2)}
-UFUNCS[T.nnet.softplus] = lambda a: np.logaddexp(a, 0)
+# Theano would run these a number at a time, or copy all of E to look up a word.
+UFUNCS = {
+    T.clip: np.clip,
+    T.nnet.sigmoid: lambda a: 0.5 + 0.5 * np.tanh(a / 2),
+    T.nnet.softplus: lambda a: np.logaddexp(a, 0),
+    T.subtensor.advanced_subtensor1: lambda rows, ids: rows[ids],
+}
 
 
 class Storage(dict[Tensor, list[Any]]):

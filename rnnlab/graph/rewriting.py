@@ -40,9 +40,8 @@ def match(variable: Tensor, graph: Callable[..., Tensor], kinds: str) -> list[Te
 
     def same(part: Tensor, actual: Tensor) -> bool:
         if part in symbols:
-            first = found.setdefault(part, actual)  # a GPU's weights are fetched anew at each use
-            equal = theano.scan_module.scan_utils.equal_computations
-            return part.ndim == actual.ndim and (first is actual or equal([first], [actual]))
+            actual = unfetched(actual)
+            return part.ndim == actual.ndim and found.setdefault(part, actual) is actual
         if part.owner is None:
             return isinstance(actual, theano.Constant) and str(part.data) == str(actual.data)
         ours, theirs = part.owner, actual.owner
@@ -53,6 +52,12 @@ def match(variable: Tensor, graph: Callable[..., Tensor], kinds: str) -> list[Te
         )
 
     return [found[symbol] for symbol in symbols] if same(pattern, variable) else None
+
+
+def unfetched(variable: Tensor) -> Tensor:
+    """To the graph, a GPU's array is fetched anew at each use."""
+    is_fetched = variable.owner and type(variable.owner.op).__name__ == "HostFromGpu"
+    return variable.owner.inputs[0] if is_fetched else variable
 
 
 class Loop(NamedTuple):

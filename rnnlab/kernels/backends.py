@@ -1,119 +1,29 @@
-"""The back ends that put kernels in place of the parts of a graph that they recognise."""
+"""Choosing a back end: plain, CPU or GPU."""
 
 import logging
 import os
-from functools import cache
-from typing import Any
 
-from rnnlab.backend import T, Tensor, theano
+from rnnlab import cuda
+from rnnlab.backend import theano
 from rnnlab.graph.backend import Backend
-from rnnlab.graph.dropout import KeepMask
-from rnnlab.graph.parameters import Updates
-from rnnlab.graph.rewriting import match, read_loop, rewrite, scan_behind
-from rnnlab.kernels import calls
-from rnnlab.kernels.cpu.kernel import CpuKernel
-from rnnlab.kernels.expression import Untraceable
-from rnnlab.kernels.gpu.dropout import GpuKeepMask
-from rnnlab.kernels.gpu.kernel import GpuKernel
-from rnnlab.kernels.schedule import Forward
-from rnnlab.kernels.tracer import trace
-from rnnlab.kernels.update_tracer import trace_updates
+from rnnlab.kernels.cpu.backend import CpuBackend
 
 log = logging.getLogger(__name__)
 
 
 def choose_backend(kernels: bool = True, precision: str = "float32") -> Backend:
     """The fastest for Theano's device. LSTM_THEANO_KERNELS=0 asks for the plain one."""
-    device = theano.config.device
-    if not (kernels and theano.config.cxx) or os.getenv("LSTM_THEANO_KERNELS") == "0":
-        return Backend()
-    return CpuBackend() if device == "cpu" else GpuBackend() if "cuda" in device else Backend()
-
-
-class FusedBackend(Backend):
-    """`keep` stores a step's activations for the backward sweep, which else recomputes them."""
-
-    has_kernels = True
-    kernel: type[calls.Kernel]
-
-    def __init__(self, keep: bool = True) -> None:
-        self.keep, self.under_scan = keep, set[str]()
-
-    def fuse(self, outputs: list[Tensor]) -> list[Tensor]:
-        traces_of = cache(self.layer)
-
-        def state_trace(variable: Tensor) -> Tensor | None:
-            traces = (node := scan_behind(variable)) and traces_of(node)
-            return traces[variable.owner.inputs[0].index] if traces else None
-
-        # The cost goes first, or the losses inside it would be taken by themselves.
-        return rewrite(rewrite(outputs, self.cost), state_trace, self.other_part)
-
-    def layer(self, node: Any) -> list[Tensor] | None:
-        try:
-            if not (loop := read_loop(node)):
-                raise Untraceable("its scan has other sequences, outputs or options")
-            step, inputs = trace(loop)
-        except Untraceable as reason:
-            if node.op.name not in self.under_scan:
-                log.warning("No kernels for %s.step, because %s.", node.op.name, reason)
-            self.under_scan.add(node.op.name)
-            return None
-        return self.kernel(calls.LayerForward(Forward(step, self.keep)))(*inputs)
-
-    def cost(self, variable: Tensor) -> Tensor | None:
-        return None
-
-    def other_part(self, variable: Tensor) -> Tensor | None:
-        raise NotImplementedError
-
-    def way(self, cell: str) -> str:
-        if self.under_scan:
-            return f"{cell}.step runs under theano.scan, which is slower and slow to compile."
-        return f"{cell}.step runs on fused kernels, generated from it."
-
-
-class CpuBackend(FusedBackend):
-    kernel = CpuKernel
-
-    def cost(self, variable: Tensor) -> Tensor | None:
-        return self.output_layer(variable, calls.SoftmaxCost())
-
-    def other_part(self, variable: Tensor) -> Tensor | None:
-        if found := match(variable, calls.Embed.plain, "f2 i2"):
-            return self.kernel(calls.Embed())(*found)[0]
-        return self.output_layer(variable, calls.SoftmaxLosses())
-
-    def output_layer(self, variable: Tensor, call: calls.SoftmaxLosses) -> Tensor | None:
-        if not (found := match(variable, call.plain, "f3 f2 f1 i2 f2")):
-            return None
-        if tied := match(found[1], T.transpose, "f2"):
-            found[1] = self.kernel(calls.Transpose())(*tied)[0]
-        return self.kernel(call)(*found)[0]
-
-    def fuse_updates(self, updates: Updates, gradients: list[Tensor]) -> Updates:
-        def squared_norm(variable: Tensor) -> Tensor | None:
-            found = (match(variable, sum_of_squares, f"f{rank}") for rank in (1, 2, 3))
-            summed = next(filter(None, found), [None])[0]
-            return self.kernel(calls.SquaredNorm())(summed)[0] if summed in gradients else None
-
-        following = dict(updates)
-        following = dict(
-            zip(following, rewrite(list(following.values()), squared_norm), strict=True)
+    device, tf32 = theano.config.device, precision == "tf32"
+    kernels = kernels and bool(theano.config.cxx) and os.getenv("LSTM_THEANO_KERNELS") != "0"
+    on_cuda = kernels and device.startswith("cuda")
+    if tf32 and not (on_cuda and cuda.has_tf32() and theano.config.floatX == "float32"):
+        log.warning(
+            "TF32 is not used: it needs float32, the kernels, and a card of sm_80 or later."
         )
-        for call, inputs, targets in trace_updates(following, gradients):
-            following |= zip(targets, self.kernel(call)(*inputs), strict=True)
-        return list(following.items())
+        tf32 = False
+    if on_cuda:
+        from rnnlab.kernels.gpu import record
+        from rnnlab.kernels.gpu.backend import GpuBackend
 
-
-class GpuBackend(FusedBackend):
-    kernel = GpuKernel
-
-    def other_part(self, variable: Tensor) -> Tensor | None:
-        if variable.owner and type(op := variable.owner.op) is KeepMask:
-            return GpuKeepMask(op.rate, op.place, op.ndim)(*variable.owner.inputs).transfer("cpu")
-        return None
-
-
-def sum_of_squares(gradient: Tensor) -> Tensor:
-    return T.sqr(gradient).sum()
+        return Backend() if record.recall("kernels") == "wrong" else GpuBackend(tf32=tf32)
+    return CpuBackend() if kernels and device == "cpu" else Backend()

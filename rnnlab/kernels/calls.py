@@ -46,6 +46,7 @@ class Kernel(theano.Op):
 
     __props__ = ("key",)
     key: str
+    sibling: Any  # makes the Op of another call, for the same device
 
     def __init__(self, call: Call) -> None:
         self.call, self.destroy_map = call, {n: [n] for n in range(call.in_place)}
@@ -77,7 +78,7 @@ class Kernel(theano.Op):
         return self.call.output_shapes(shapes)
 
     def L_op(self, inputs: list[Tensor], outputs: list[Tensor], d: list[Tensor]) -> list[Tensor]:
-        found = self.call.gradients(type(self), inputs, outputs, d)
+        found = self.call.gradients(self.sibling, inputs, outputs, d)
         return [
             found[name] if name in found else theano.gradient.grad_not_implemented(self, n, value)
             for n, (name, value) in enumerate(zip(self.call.inputs, inputs, strict=True))

@@ -40,6 +40,12 @@ def statements(
     return names, once, each
 
 
+def update_lines(results: list[Node], inputs: Iterable[str]) -> tuple[list[str], list[str]]:
+    names, once, each = statements(results, {}, lambda place: place.array + "[j]" * place.wide)
+    stores = [f"{name}[j] = {names[node]};" for name, node in zip(inputs, results, strict=False)]
+    return once, each + stores
+
+
 def stage_lines(sweep: Sweep, stage: Stage) -> tuple[list[str], list[str], dict[str, str]]:
     """For one `row` at time t: those two kinds of line, and where each of its sums belongs."""
 

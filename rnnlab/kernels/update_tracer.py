@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any, NamedTuple
 
 from rnnlab.backend import T, Tensor, theano
+from rnnlab.graph.rewriting import unfetched
 from rnnlab.kernels import expression as e
 from rnnlab.kernels.calls import Update
 
 
-def trace_updates(
-    following: dict[Tensor, Tensor], gradients: list[Tensor]
-) -> Iterator[tuple[Update, list[Tensor], list[Tensor]]]:
-    """For each parameter: the call, its inputs, and the shared variables that it overwrites.
+class Traced(NamedTuple):
+    call: Any
+    inputs: list[Tensor]
+    targets: list[Tensor]  # the shared variables that it overwrites
 
-    A rule that is not element by element is left to Theano.
-    """
+
+def trace_updates(following: dict[Tensor, Tensor], gradients: list[Tensor]) -> Iterator[Traced]:
+    """A call for each parameter. A rule that is not element by element is left to Theano."""
     left = dict(following)
     for first in following:
         with suppress(e.Untraceable):
@@ -29,7 +32,7 @@ def trace_updates(
                 inputs = targets + [array for array in arrays if array not in targets]
                 shapes = {f"a{arrays.index(a)}": "*size" if a.ndim else "" for a in inputs}
                 left = {array: left[array] for array in left if array not in targets}
-                yield Update(results, shapes), inputs, targets
+                yield Traced(Update(results, shapes), inputs, targets)
 
 
 def convert(variable: Tensor, arrays: list[Tensor], gradients: list[Tensor]) -> e.Node:
@@ -42,7 +45,7 @@ def convert(variable: Tensor, arrays: list[Tensor], gradients: list[Tensor]) -> 
             return convert(args[0], arrays, gradients)
         if isinstance(op, T.Elemwise) and (variable.ndim or not any(arg.owner for arg in args)):
             return e.apply(op.scalar_op, *(convert(arg, arrays, gradients) for arg in args))
-        if str(op).startswith("HostFromGpu"):
+        if unfetched(variable) is not variable:
             return convert(args[0], arrays, gradients)
         if op and variable.ndim:
             raise e.Untraceable(str(op))

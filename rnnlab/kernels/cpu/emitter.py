@@ -7,7 +7,7 @@ from string import Template
 from rnnlab.kernels import calls
 from rnnlab.kernels.expression import Matrix, Place
 from rnnlab.kernels.schedule import Backward, Stage, Sweep
-from rnnlab.kernels.source import in_units, row_start, stage_lines, statements
+from rnnlab.kernels.source import in_units, row_start, stage_lines, update_lines
 
 
 @cache
@@ -30,8 +30,7 @@ def arguments(call: calls.Call) -> str:
 
 
 def update(call: calls.Update) -> str:
-    names, once, each = statements(call.results, {}, lambda at: at.array + "[j]" * at.wide)
-    each += [f"{name}[j] = {names[r]};" for name, r in zip(call.inputs, call.results, strict=False)]
+    once, each = update_lines(call.results, call.inputs)
     parts = {"once": "\n".join(once), "each": "\n".join(each)}
     return Template(read("update")).substitute(parts, arguments=arguments(call))
 

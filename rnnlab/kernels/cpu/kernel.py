@@ -17,7 +17,7 @@ class CpuKernel(Kernel):
 
     def __init__(self, call: Call) -> None:
         super().__init__(call)
-        self.source = source_of(call)
+        self.source, self.sibling = source_of(call), CpuKernel
         self.key = repr(
             [call.function, call.inputs, call.outputs, zlib.crc32(self.source.encode())]
         )

@@ -1,11 +1,11 @@
-"""The card: its arrays, kernels compiled by NVRTC, and cuBLAS. All work goes to one stream."""
+"""The card: its arrays, its kernels and its one stream, on which all work is queued in order."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_void_p
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,16 @@ from rnnlab.backend import theano
 
 Array: TypeAlias = Any  # pygpu's
 THREADS = 256
+RELAXED = 2  # the mode of capture in which memory may still be allocated and freed
+
+
+class CudaError(RuntimeError):
+    pass
+
+
+def check(status: int, call: str) -> None:
+    if status:
+        raise CudaError(f"{call} failed with the status {status}")
 
 
 def pygpu() -> Any:
@@ -28,67 +38,83 @@ def empty(shape: Sequence[int], dtype: Any) -> Array:
     return pygpu().empty(tuple(map(int, shape)), dtype, context=context())
 
 
-@cache
-def program(parameters: str, body: str, dtype: str) -> Any:
-    """A kernel, whose parameters are pointers, which it is given as numbers, or else `long`."""
-    real = "float" if dtype == "float32" else "double"
-    common = Path(__file__).with_name("common.cu").read_text(encoding="utf-8")
-    source = (
-        f'typedef {real} real;\n{common}\nextern "C" __global__ void run({parameters})\n{{{body}}}'
-    )
-    types = ["int64"] * (parameters.count(",") + 1)
-    return pygpu().gpuarray.GpuKernel(source, "run", types, context=context())
+def zeros(shape: Sequence[int], dtype: Any) -> Array:
+    return pygpu().zeros(tuple(map(int, shape)), dtype, context=context())
+
+
+def upload(array: np.ndarray) -> Array:
+    return pygpu().array(array, context=context())
+
+
+def address(array: Array, offset: int = 0) -> int:
+    return array.gpudata + offset * array.itemsize
 
 
 @cache
-def cublas() -> tuple[Any, c_void_p]:
-    """A handle of our own, since pygpu's product copies any matrix whose rows have gaps."""
+def read(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.cu").read_text(encoding="utf-8")
+
+
+def whole_source(code: str, dtype: str) -> str:
+    return f"typedef {'float' if dtype == 'float32' else 'double'} real;\n{read('common')}\n{code}"
+
+
+@cache
+def kernel(code: str, name: str, dtype: str) -> Callable[..., None]:
+    """A function of the blocks, and of the kernel's arguments: arrays, addresses or `long`s.
+
+    Left to work out the blocks and threads itself, pygpu makes some 15 calls of the driver.
+    """
+    parameters = code.partition(f" {name}(")[2].partition(")")[0].split(",")
+    source, types = whole_source(code, dtype), ["int64"] * len(parameters)
+    compiled = pygpu().gpuarray.GpuKernel(source.encode(), name, types, context=context())
+
+    def launch(blocks: int, *values: Any, threads: int = THREADS) -> None:
+        if blocks:
+            compiled(*(getattr(value, "gpudata", value) for value in values), gs=blocks, ls=threads)
+
+    return launch
+
+
+def blocks_for(count: int) -> int:
+    """For a kernel that goes over `count` entries with EACH."""
+    return min(-(-count // THREADS), 8192)
+
+
+@cache
+def stream() -> c_void_p:
     extension = ctypes.CDLL(pygpu().gpuarray.__file__).gpuarray_get_extension
     extension.restype = ctypes.CFUNCTYPE(c_void_p, c_void_p)
-    stream = extension(b"cuda_get_stream")(context().ptr)
-    library, handle = ctypes.CDLL("libcublas.so"), c_void_p()
-    check(library.cublasCreate_v2(byref(handle)), "cublasCreate")
-    check(library.cublasSetStream_v2(handle, c_void_p(stream)), "cublasSetStream")
-    return library, handle
-
-
-def check(status: int, call: str) -> None:
-    if status:
-        raise RuntimeError(f"{call} failed with the status {status}")
-
-
-class Rows(NamedTuple):
-    """A matrix whose rows are unbroken and `stride` entries apart, or else its transpose."""
-
-    array: Array
-    stride: int
-    offset: int = 0
-    is_transposed: bool = False
-
-    @property
-    def T(self) -> "Rows":
-        return self._replace(is_transposed=not self.is_transposed)
-
-    def for_cublas(self, width: int) -> tuple[c_void_p, int]:
-        address = self.array.gpudata + self.offset * self.array.itemsize
-        return c_void_p(address), max(self.stride, width)  # a lone row may have any stride
-
-
-def multiply(m: int, n: int, k: int, A: Rows, B: Rows, C: Rows, *, add: bool = False) -> None:
-    """C (m, n) is set to, or has added to it, A (m, k)·B (k, n). To cuBLAS that is Cᵀ = Bᵀ·Aᵀ."""
-    library, handle = cublas()
-    is_float = C.array.dtype == np.float32
-    gemm = library.cublasSgemm_v2 if is_float else library.cublasDgemm_v2
-    real = ctypes.c_float if is_float else ctypes.c_double
-    sides = B.for_cublas(k if B.is_transposed else n) + A.for_cublas(m if A.is_transposed else k)
-    shape = B.is_transposed, A.is_transposed, n, m, k
-    check(gemm(handle, *shape, byref(real(1)), *sides, byref(real(add)), *C.for_cublas(n)), "gemm")
-
-
-def add_rows(m: int, n: int, A: Rows, to: Rows) -> None:
-    multiply(1, n, m, Rows(ones(1 << m.bit_length(), A.array.dtype), m), A, to, add=True)
+    return c_void_p(extension(b"cuda_get_stream")(context().ptr))
 
 
 @cache
-def ones(count: int, dtype: Any) -> Array:
-    return pygpu().array(np.ones(count, dtype), context=context())
+def driver() -> Any:
+    return ctypes.CDLL("libcuda.so")
+
+
+def wait() -> None:
+    check(driver().cuStreamSynchronize(stream()), "cuStreamSynchronize")
+
+
+class Graph:
+    """The launches that `work` makes, recorded to be made again by one call. None of them runs."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self.executable, graph = c_void_p(), c_void_p()
+        check(driver().cuStreamBeginCapture_v2(stream(), RELAXED), "cuStreamBeginCapture")
+        try:
+            work()
+        finally:
+            status = driver().cuStreamEndCapture(stream(), byref(graph))
+        check(status, "cuStreamEndCapture")
+        no_flags = ctypes.c_ulonglong(0)
+        status = driver().cuGraphInstantiateWithFlags(byref(self.executable), graph, no_flags)
+        driver().cuGraphDestroy(graph)
+        check(status, "cuGraphInstantiate")
+
+    def launch(self) -> None:
+        check(driver().cuGraphLaunch(self.executable, stream()), "cuGraphLaunch")
+
+    def destroy(self) -> None:
+        driver().cuGraphExecDestroy(self.executable)

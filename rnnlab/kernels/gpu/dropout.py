@@ -10,12 +10,15 @@ from rnnlab.kernels.gpu import device
 
 # NumPy's generator is serial, so a GPU draws other masks: SplitMix64 (Steele et al. 2014).
 DRAW = """
+KERNEL draw(char *keep, long count, long key, long least)
+{
     EACH(i, count) {
         unsigned long long z = key + i * 0x9E3779B97F4A7C15ULL;
         z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ULL;
         z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL;
         keep[i] = (z >> 48) >= least;
     }
+}
 """
 
 
@@ -28,6 +31,5 @@ class GpuKeepMask(KeepMask):
         seed, shape = inputs
         key = np.random.SeedSequence([int(seed), self.place]).generate_state(2).view(np.int64)
         keep = outputs[0][0] = device.empty(shape.tolist(), "int8")
-        draw = device.program("char *keep, long count, long key, long least", DRAW, "float32")
-        arguments = keep.gpudata, keep.size, key.item(), round(self.rate * 2**16)
-        draw(*arguments, gs=keep.size // device.THREADS + 1, ls=device.THREADS)
+        draw, least = device.kernel(DRAW, "draw", "float32"), round(self.rate * 2**16)
+        draw(device.blocks_for(keep.size), keep, keep.size, key.item(), least)

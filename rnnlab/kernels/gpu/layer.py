@@ -1,62 +1,50 @@
-"""A layer's sweep on the card: at each step, cuBLAS for each product and a kernel a stage."""
+"""A layer's sweep on the card: the loop over time, and the large products before or after it."""
 
-from functools import cache
-from typing import Any
+from collections.abc import Callable
+from math import prod
 
-from rnnlab.kernels.expression import Matrix, Place
+from rnnlab.kernels.calls import LayerBackward, LayerForward
 from rnnlab.kernels.gpu import device
-from rnnlab.kernels.gpu.device import Array, Rows, multiply
-from rnnlab.kernels.schedule import Backward, Stage, Sweep
-from rnnlab.kernels.source import stage_lines
+from rnnlab.kernels.gpu.blas import Rows
+from rnnlab.kernels.gpu.device import Array
+from rnnlab.kernels.gpu.loops import Arrays, TimeLoop, rows_at, weights_at
+from rnnlab.kernels.schedule import Backward
 
 
-def run(call: Any, arrays: dict[str, Array]) -> None:
-    """Add the call's outputs to its inputs, which `arrays` holds by name."""
-    sweep, (T, B, D), dtype = call.sweep, arrays["x"].shape, arrays["x"].dtype.name
-    H, GH = sweep.H, len(sweep.step.Ux) * sweep.H
-    if arrays["mask"].shape != (T, B) or arrays["start0"].shape != (B, H):
+def run(
+    call: LayerForward | LayerBackward,
+    loop: TimeLoop,
+    choose: Callable[[TimeLoop, Arrays], str],
+    *inputs: Array,
+) -> list[Array]:
+    sweep, blas, arrays = call.sweep, loop.blas, dict(zip(call.inputs, inputs, strict=True))
+    (T, B, D), H, GH = arrays["x"].shape, sweep.H, len(sweep.step.Ux) * sweep.H
+    expected = {"mask": T * B, "U": GH * D, "b": GH, "start0": B * H} | sweep.step.weights
+    if any(arrays[name].size != size for name, size in expected.items()):
         raise ValueError(f"{call.function}: the shapes do not fit")
-    arrays[sweep.array] = device.empty((T + 1, B, sweep.widths[sweep.array]), dtype)
-    for name, like in call.outputs.items():
-        if like in arrays:
-            arrays[name] = device.pygpu().zeros(arrays[like].shape, dtype, context=device.context())
-        elif name not in arrays:
-            arrays[name] = device.empty((T, B, H), dtype)
+    x, U = Rows(arrays.pop("x"), D), Rows(arrays.pop("U"), D)
+    arrays[sweep.array] = loop.array(sweep.array, (T + 1, B, sweep.widths[sweep.array]))
+    shapes = dict(zip(call.outputs, call.output_shapes([a.shape for a in inputs]), strict=True))
+    arrays |= {name: loop.array(name, shapes[name]) for name in shapes if name in sweep.widths}
+    Ux, way = rows_at(sweep, arrays, sweep.Ux), getattr(loop, choose(loop, arrays))
 
-    def rows(place: Place, t: int = 0) -> Rows:
-        width = sweep.widths[place.array]
-        return Rows(arrays[place.array], width, t * B * width + place.column)
-
-    def weights(M: Matrix) -> Rows:
-        return Rows(arrays[M.array], M.down if M.across == 1 else M.across, M.offset, M.across != 1)
-
-    x, U, Ux = Rows(arrays["x"], D), Rows(arrays["U"], D), rows(sweep.Ux)
-    if not sweep.is_backward:
-        multiply(T * B, GH, D, x, U.T, Ux)
-    addresses = [array.gpudata for array in arrays.values()]
-    times = range(T)[:: -1 if sweep.is_backward else 1]
-    steps = [(stage, t) for t in times for stage in sweep.stages]
-    for stage, t in [(sweep.first, times[0]), *steps, (sweep.last, times[-1])]:
-        for operand, M, result in stage.products:
-            multiply(B, M.columns, M.rows, rows(operand, t), weights(M), rows(result, t))
-        if stage.writes:
-            kernel = stage_kernel(sweep, stage, tuple(arrays), dtype)
-            kernel(*addresses, B, t, gs=B, ls=device.THREADS)
-    if isinstance(sweep, Backward):
-        multiply(T * B, D, GH, Ux, U, Rows(arrays["dx"], D))
-        multiply(GH, D, T * B, Ux.T, x, Rows(arrays["dU"], D))
-        for M, left, right in sweep.outer_products:
-            multiply(M.rows, M.columns, T * B, rows(left).T, rows(right), weights(M), add=True)
-        for total, terms, count in sweep.column_sums:
-            device.add_rows(T * B, count, rows(terms), Rows(arrays[total.array], 0, total.column))
-
-
-@cache
-def stage_kernel(sweep: Sweep, stage: Stage, arrays: tuple[str, ...], dtype: str) -> Any:
-    """A block takes a sentence, and its threads share the units."""
-    once, each, totals = stage_lines(sweep, stage)
-    lines = [f"const long H = {sweep.H}, row = blockIdx.x;", *once]
-    lines += ["for (long j = threadIdx.x; j < H; j += blockDim.x) {", *each, "}"]
-    lines += [f"{place} = block_sum({total});" for total, place in totals.items()]
-    parameters = [f"real *{name}" for name in arrays] + ["long B", "long t"]
-    return device.program(", ".join(parameters), "\n".join(lines), dtype)
+    if not isinstance(sweep, Backward):
+        blas.multiply(T * B, GH, D, x, U.T, Ux)
+        way(arrays)
+        return [arrays[name] for name in call.outputs]
+    way(arrays)
+    # A gradient that its first product fills needs no zeros to start from.
+    first = {M.array: M for M, *_ in reversed(sweep.outer_products)}
+    filled = {"dx", "dU"} | {n for n, M in first.items() if M.rows * M.columns == prod(shapes[n])}
+    for name in shapes.keys() - arrays.keys():
+        arrays[name] = (device.empty if name in filled else device.zeros)(shapes[name], loop.dtype)
+    blas.multiply(T * B, D, GH, Ux, U, Rows(arrays["dx"], D))
+    blas.multiply(GH, D, T * B, Ux.T, x, Rows(arrays["dU"], D))
+    for M, *sides in sweep.outer_products:
+        left, right = (rows_at(sweep, arrays, side) for side in sides)
+        add = M.array not in filled or M is not first[M.array]
+        blas.multiply(M.rows, M.columns, T * B, left.T, right, weights_at(arrays, M), add=add)
+    for total, terms, count in sweep.column_sums:
+        to = Rows(arrays[total.array], count, total.column)
+        blas.add_rows(T * B, count, rows_at(sweep, arrays, terms), to)
+    return [arrays[name] for name in call.outputs]

@@ -1,0 +1,163 @@
+// cuBLAS in plain loops. Each routine is one product of matrices with the right strides.
+#include <algorithm>
+
+#include "emulator.h"
+
+enum { BLAS_INVALID_VALUE = 7, BLAS_FAILED = 13 };
+
+struct Handle {
+    Stream stream;
+    int scalars_on_device; // the pointer mode
+    bool tf32;             // the math mode
+};
+
+template <class T> struct Matrix {
+    T *start;
+    long rows, columns, down, across; // the last two are strides
+    bool valid;
+
+    T &operator()(long i, long j) const { return start[i * down + j * across]; }
+    Matrix transposed() const { return {start, columns, rows, across, down, valid}; }
+    bool allocated() const
+    {
+        if (!rows || !columns)
+            return true;
+        T *corner = &(*this)(rows - 1, columns - 1);
+        return on_device(std::min(start, corner), (labs(corner - start) + 1) * sizeof(T));
+    }
+};
+
+// Column-major, and of this shape after any transposition.
+template <class T> static Matrix<T> matrix(T *start, int rows, int columns, int ld, int trans = 0)
+{
+    if (trans)
+        return matrix(start, columns, rows, ld).transposed();
+    return {start, rows, columns, 1, ld, rows >= 0 && columns >= 0 && ld >= std::max(rows, 1)};
+}
+
+// With a negative step, BLAS starts from the far end.
+template <class T> static Matrix<T> column(T *start, int size, long step)
+{
+    return {step < 0 ? start - (size - 1) * step : start, size, 1, step, 0, size >= 0 && step};
+}
+
+// TF32 keeps ten bits of a float's fraction, and leaves a double alone.
+static double rounded(double x) { return x; }
+static float rounded(float x)
+{
+    unsigned bits = (__builtin_bit_cast(unsigned, x) + 0x1000) & ~0x1FFFu;
+    return x == x ? __builtin_bit_cast(float, bits) : x;
+}
+
+// C = alpha A B + beta C. As in BLAS, a factor of 0 hides even a NaN.
+template <class T>
+static void multiply(T alpha, Matrix<T> A, Matrix<T> B, T beta, Matrix<T> C, bool tf32)
+{
+    if (has_fault("cublas"))
+        alpha *= 1.1;
+    long m = C.rows, depth = alpha ? A.columns : 0;
+    std::vector<T> packed(m * depth), sums(m);
+    for (long k = 0; k < depth; k++)
+        for (long i = 0; i < m; i++)
+            packed[k * m + i] = tf32 ? rounded(A(i, k)) : A(i, k);
+    for (long j = 0; j < C.columns; j++) {
+        std::fill(sums.begin(), sums.end(), 0);
+        for (long k = 0; k < depth; k++) {
+            T b = tf32 ? rounded(B(k, j)) : B(k, j);
+            for (long i = 0; i < m; i++)
+                sums[i] += packed[k * m + i] * b;
+        }
+        for (long i = 0; i < m; i++)
+            C(i, j) = alpha * sums[i] + (beta ? beta * C(i, j) : 0);
+    }
+}
+
+// A scalar on the host is read now; one on the device, when the work is done.
+template <class T> static std::function<T()> scalar(Handle *handle, T *pointer)
+{
+    if (handle->scalars_on_device)
+        return [=] { return *pointer; };
+    return [value = *pointer] { return value; };
+}
+
+template <class T> static std::function<T()> constant(T value) { return [=] { return value; }; }
+
+struct Batch { int count = 1; long a = 0, b = 0, c = 0; }; // with the steps between its matrices
+
+template <class T>
+static int product(const char *name, Handle *handle, std::function<T()> alpha, Matrix<T> A,
+                   Matrix<T> B, std::function<T()> beta, Matrix<T> C, Batch batch = {})
+{
+    if (!A.valid || !B.valid || !C.valid)
+        return fail(BLAS_INVALID_VALUE, string(name) + " was given a bad size or stride");
+    return enqueue(handle->stream, counts.cublas, [=] {
+        Matrix<T> a = A, b = B, c = C;
+        for (int i = 0; i < batch.count; i++) {
+            if (!a.allocated() || !b.allocated() || !c.allocated())
+                _Exit(fail(1, string(name) + " goes outside the device's memory"));
+            multiply(alpha(), a, b, beta(), c, handle->tf32);
+            a.start += batch.a, b.start += batch.b, c.start += batch.c;
+        }
+    }) ? BLAS_FAILED : 0;
+}
+
+template <class T> static int dot(Handle *h, int n, T *x, int incx, T *y, int incy, T *result)
+{
+    if (!h->scalars_on_device) // libgpuarray always leaves the result on the device
+        return fail(BLAS_FAILED, "a dot whose result goes to the host is not emulated");
+    Matrix<T> X = column(x, std::max(n, 0), incx), Y = column(y, std::max(n, 0), incy);
+    X.valid = Y.valid = true; // here a step may be 0
+    return product("dot", h, constant(T(1)), X.transposed(), Y, constant(T(0)),
+                   column(result, 1, 1));
+}
+
+#define ROUTINES(S, T) \
+    API int cublas##S##gemmStridedBatched(Handle *h, int ta, int tb, int m, int n, int k, \
+        T *alpha, T *A, int lda, long a, T *B, int ldb, long b, T *beta, T *C, int ldc, long c, \
+        int count) \
+    { \
+        return product("gemm", h, scalar(h, alpha), matrix(A, m, k, lda, ta), \
+                       matrix(B, k, n, ldb, tb), scalar(h, beta), matrix(C, m, n, ldc), \
+                       {count, a, b, c}); \
+    } \
+    API int cublas##S##gemm_v2(Handle *h, int ta, int tb, int m, int n, int k, T *alpha, T *A, \
+                               int lda, T *B, int ldb, T *beta, T *C, int ldc) \
+    { \
+        return cublas##S##gemmStridedBatched(h, ta, tb, m, n, k, alpha, A, lda, 0, B, ldb, 0, \
+                                             beta, C, ldc, 0, 1); \
+    } \
+    API int cublas##S##gemv_v2(Handle *h, int trans, int m, int n, T *alpha, T *A, int lda, \
+                               T *x, int incx, T *beta, T *y, int incy) \
+    { \
+        if (trans) \
+            std::swap(m, n); \
+        return product("gemv", h, scalar(h, alpha), matrix(A, m, n, lda, trans), \
+                       column(x, n, incx), scalar(h, beta), column(y, m, incy), \
+                       {m && n}); /* an empty A leaves y as it was */ \
+    } \
+    API int cublas##S##ger_v2(Handle *h, int m, int n, T *alpha, T *x, int incx, T *y, int incy, \
+                              T *A, int lda) \
+    { \
+        return product("ger", h, scalar(h, alpha), column(x, m, incx), \
+                       column(y, n, incy).transposed(), constant(T(1)), matrix(A, m, n, lda)); \
+    } \
+    API int cublas##S##dot_v2(Handle *h, int n, T *x, int incx, T *y, int incy, T *result) \
+    { \
+        return dot(h, n, x, incx, y, incy, result); \
+    }
+ROUTINES(S, float)
+ROUTINES(D, double)
+
+API int cublasCreate_v2(Handle **handle)
+{
+    *handle = new Handle{};
+    return outside_capture("cublasCreate") ? BLAS_FAILED : 0; // it allocates
+}
+
+API int cublasDestroy_v2(Handle *handle) { delete handle; return 0; }
+API int cublasSetStream_v2(Handle *handle, Stream stream) { handle->stream = stream; return 0; }
+API int cublasSetPointerMode_v2(Handle *h, int mode) { h->scalars_on_device = mode; return 0; }
+API int cublasGetPointerMode_v2(Handle *h, int *mode) { *mode = h->scalars_on_device; return 0; }
+API int cublasSetMathMode(Handle *h, int mode) { h->tf32 = mode == 3; return 0; }
+API int cublasSetAtomicsMode() { return 0; }
+API int cublasGetProperty(int which, int *value) { *value = which == 0 ? 12 : 0; return 0; }

@@ -1,0 +1,150 @@
+// Runs a kernel: one block after another, and in a block each thread up to its next barrier.
+#include <algorithm>
+
+#include "emulator.h"
+
+struct Function {
+    string file, name;
+    Kernel *kernel; // null until the first launch
+};
+
+static bool reverse; // read at each launch, so that a test can change it
+static const Function *running;
+static void **arguments;
+
+// Calls visit(index, its place in the order of the visits) for each index of the shape.
+template <class Visit> static void for_each(Dim shape, Visit visit)
+{
+    size_t place = 0;
+    for (unsigned z = 0; z < shape.z; z++)
+        for (unsigned y = 0; y < shape.y; y++)
+            for (unsigned x = 0; x < shape.x; x++)
+                visit(reverse ? Dim{shape.x - 1 - x, shape.y - 1 - y, shape.z - 1 - z}
+                              : Dim{x, y, z}, place++);
+}
+
+// ---- Fibres: a stack for each thread. swapcontext would make a system call at each turn. ----
+
+extern "C" void switch_stack(void **save, void *load);
+asm(R"(.pushsection .text
+switch_stack:
+    push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15
+    mov %rsp, (%rdi); mov %rsi, %rsp
+    pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp
+    ret
+.popsection)");
+
+struct alignas(16) Fibre {
+    void *stack[8200];
+    void *top; // null once the thread has ended
+};
+static Fibre fibres[MAX_THREADS], *current;
+static void *scheduler;
+
+static void barrier() { switch_stack(&current->top, scheduler); }
+
+static void run_fibre()
+{
+    running->kernel->run(arguments);
+    void *unused;
+    current->top = nullptr;
+    switch_stack(&unused, scheduler);
+}
+
+static void run_with_barriers(Kernel &kernel)
+{
+    size_t left = 0;
+    for_each(kernel.block, [&](Dim, size_t place) {
+        void **entry = std::end(fibres[place].stack) - 2; // aligned as after a call
+        *entry = reinterpret_cast<void *>(run_fibre);
+        fibres[place].top = entry - 6;                    // room for the registers
+        left++;
+    });
+    while (left)
+        for_each(kernel.block, [&](Dim thread, size_t place) {
+            if (!(current = &fibres[place])->top)
+                return;
+            kernel.thread_index = thread;
+            switch_stack(&scheduler, current->top);
+            left -= !current->top;
+        });
+}
+
+// ---- Launches ----
+
+static void unsupported(const char *what)
+{
+    _Exit(fail(1, running->name + " uses what is not emulated: " + what));
+}
+
+static void run(const Function &function, Dim grid, Dim block, size_t shared)
+{
+    const size_t FENCE = 256; // bytes after the dynamic shared memory, which must stay unset
+    alignas(16) static char dynamic[MAX_SHARED + FENCE];
+    Kernel &kernel = *function.kernel;
+    running = &function;
+    reverse = setting("REVERSE", "0") != "0";
+    kernel.grid = grid;
+    kernel.block = block;
+    kernel.dynamic_shared = dynamic;
+    kernel.barrier = barrier;
+    kernel.unsupported = unsupported;
+
+    std::fill_n(dynamic + shared, FENCE, UNSET);
+    for_each(grid, [&](Dim index, size_t) {
+        kernel.block_index = index;
+        std::fill(kernel.shared, kernel.shared_end, UNSET);
+        std::fill_n(dynamic, shared, UNSET);
+        if (kernel.has_barrier)
+            return run_with_barriers(kernel);
+        for_each(block, [&](Dim thread, size_t) {
+            kernel.thread_index = thread;
+            kernel.run(arguments);
+        });
+    });
+    if (size_t(std::count(dynamic + shared, dynamic + shared + FENCE, char(UNSET))) != FENCE)
+        fail(0, function.name + " wrote past its shared memory");
+}
+
+API int cuModuleGetFunction(Function **function, const string *file, const char *name)
+{
+    *function = new Function{*file, name};
+    return OK;
+}
+
+API int cuFuncGetAttribute(int *value, int attribute)
+{
+    *value = attribute == 0 ? MAX_THREADS : 0;
+    return OK;
+}
+
+API int cuLaunchKernel(Function *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
+                       unsigned by, unsigned bz, unsigned shared, Stream stream, char **pointers)
+{
+    Kernel *&kernel = function->kernel;
+    if (!kernel && !(kernel = build(function->file, function->name)))
+        return fail(INVALID_PTX, "g++ cannot build " + function->name + " of " + function->file);
+
+    double threads = double(bx) * by * bz;
+    size_t all_shared = kernel->shared_end - kernel->shared + shared;
+    bool grid_ok = gx && gy && gz && gx <= MAX_GRID_X && gy <= MAX_GRID_YZ && gz <= MAX_GRID_YZ;
+    bool block_ok = threads > 0 && threads <= MAX_THREADS && bz <= MAX_BLOCK_Z;
+    if (!grid_ok || !block_ok || all_shared > MAX_SHARED) {
+        char shape[128];
+        sprintf(shape, ": grid %u,%u,%u, block %u,%u,%u, %zu shared bytes",
+                gx, gy, gz, bx, by, bz, all_shared);
+        return fail(INVALID_VALUE, "bad launch of " + function->name + shape);
+    }
+
+    // A graph keeps the arguments' values, not their addresses.
+    std::vector<string> values;
+    for (size_t i = 0; kernel->sizes[i]; i++)
+        values.emplace_back(pointers[i], kernel->sizes[i]);
+    return enqueue(stream, counts.launches, [=]() mutable {
+        std::vector<void *> addresses;
+        for (string &value : values)
+            addresses.push_back(value.data());
+        arguments = addresses.data();
+        run(*function, {gx, gy, gz}, {bx, by, bz}, shared);
+    });
+}
