@@ -20,6 +20,10 @@ def test_each_stock_cell(name, dtype, variant, check_layer):
     check_layer(cell, dtype, 259, 33, [(1, 1), (6, 51), (9, 7)])
 
 
+def test_a_layer_whose_columns_the_threads_share_in_float32(check_layer):
+    check_layer(LSTMCell(), "float32", 3, 263, [(2, 1), (3, 5)])
+
+
 def test_a_layer_of_one_unit(check_layer):
     check_layer(utils.MODELS["gru"].cell_type(), "float64", 1, 1, [(1, 1), (3, 2)])
 

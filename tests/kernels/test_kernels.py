@@ -100,13 +100,15 @@ def test_the_training_step_is_made_of_kernels_unless_they_are_switched_off(cell,
     assert not kernels_in(utils.MODELS[cell](5, 13, backend=Backend()).optimizer.compile())
 
 
-@pytest.mark.parametrize("cell", ["lstm", "layer-norm"])
-def test_threads_change_no_bit_and_denormals_survive(cell):
+@pytest.mark.parametrize(
+    ("cell", "H", "B"), [("lstm", 21, 37), ("layer-norm", 21, 37), ("lstm", 67, 2), ("gru", 371, 4)]
+)
+def test_threads_change_no_bit_and_denormals_survive(cell, H, B):
     rng, results = np.random.default_rng(0), []
-    X = [rng.integers(700, size=n) for n in rng.integers(1, 30, 37)]
+    X = [rng.integers(700, size=n) for n in rng.integers(1, 30, B)]
     for threads in (3, 2, 1):
         use_threads(threads)
-        model = utils.MODELS[cell](700, 21, seed=0)
+        model = utils.MODELS[cell](700, H, seed=0)
         for _ in range(3):
             model.train_batch(X, X, 0.01)
         results.append(np.concatenate([a.ravel() for a in model.parameters.arrays().values()]))

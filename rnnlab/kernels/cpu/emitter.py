@@ -56,8 +56,8 @@ def layer(call: calls.LayerForward | calls.LayerBackward) -> str:
             view = f"(matrix){{{shifted(M)}, {units(M.down)}, {units(M.across)}}}"
             ahead.append(f"panels {name} = pack(take(&room, {k}, {n}), {view}, {k}, {n});")
             room.append(f"packed_size({k}, {n})")
-            v, to = rows_at(operand, "t * B + first"), result(target, "t * B + first")
-            steps.append(f"multiply(rows, {n}, {k}, {v}, {name}, {to}, SET);")
+            v, to = rows_at(operand, "t * B"), result(target, "t * B")
+            steps.append(f"step_product(B, first, rows, {n}, {k}, {v}, {name}, {to});")
         steps.append(units_of(sweep, stage))
 
     if isinstance(sweep, Backward):

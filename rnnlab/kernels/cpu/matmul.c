@@ -94,6 +94,19 @@ multiply_panel(long m, long k, matrix A, panels B, real *C, long stride, int add
     }
 }
 
+/* A lone row has too few sums in one panel to keep the processor busy, so this takes four. */
+static inline void multiply_row(long k, matrix A, panels B, real *C, int add)
+{
+    vector sums[8] = {{0}};
+    for (long p = 0; p < k; p++)
+#pragma GCC unroll 8
+        for (int v = 0; v < 8; v++)
+            sums[v] += A.at[p * A.column]
+                       * *(const vector *)(B.at + p * B.row + v / 2 * B.panel + v % 2 * LANES);
+    for (int v = 0; v < 8; v++)
+        ((vector *)C)[v] = add ? ((vector *)C)[v] + sums[v] : sums[v];
+}
+
 static void multiply_block(long m, long n, long k, matrix A, panels B, real *C, long stride, int add)
 {
     real near[DEPTH * BLOCK], edge[BLOCK * PANEL];
@@ -102,6 +115,8 @@ static void multiply_block(long m, long n, long k, matrix A, panels B, real *C, 
             EACH(i, m) near[p * BLOCK + i] = A.at[p * A.column + i];
         A = transposed(near, BLOCK);
     }
+    for (; m == 1 && n >= 4 * PANEL; n -= 4 * PANEL, B.at += 4 * B.panel, C += 4 * PANEL)
+        multiply_row(k, A, B, C, add);
     for (; n >= PANEL; n -= PANEL, B.at += B.panel, C += PANEL)
         multiply_panel(m, k, A, B, C, stride, add);
     if (n > 0) {
