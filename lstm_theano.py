@@ -93,7 +93,7 @@ class Layers:
         def step(Ux_t: Tensor, is_word: Tensor, *rest: Tensor) -> list[Tensor]:
             states, (W, *others) = rest[: len(first)], rest[len(first) :]
             named = dict(zip(self.own, others, strict=True))
-            following = self.cell.step(Math(), Ux_t, *states, W, **named)
+            following = self.cell.next_states(Ux_t, *states, W, **named)  # its `step`
             return [T.switch(is_word, *pair) for pair in zip(following, states, strict=True)]
 
         traces, _ = theano.scan(

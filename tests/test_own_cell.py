@@ -114,6 +114,20 @@ def test_a_parameter_may_not_take_a_name_that_is_in_use(name):
         type("Model", (LSTM_Theano,), {"cell_type": cell})(6, 3)
 
 
+@pytest.mark.parametrize(
+    ("members", "cause"),
+    [
+        ({"__annotations__": {"dropout": float}, "dropout": 0.1}, "another name"),
+        ({"step": lambda self, math, Ux, s, cell, W: s}, "list of the next s, cell"),
+        ({"step": lambda self, math, Ux, s, cell, W: [s]}, "list of the next s, cell"),
+    ],
+)
+def test_a_cell_that_breaks_the_rules_is_told_which(members, cause):
+    kind = type("Model", (LSTM_Theano,), {"cell_type": type("Mine", (LSTMCell,), members)})
+    with pytest.raises(UserError, match=cause):
+        kind(6, 3).ce_error(X, Y)
+
+
 @pytest.fixture
 def manuals_cell():
     """The example in docs/cells.md, as --cell takes it."""

@@ -1,15 +1,19 @@
 """A cell is one step's equations, with the parameters and options that they need."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from inspect import get_annotations
 from typing import Any, ClassVar
 
 import numpy as np
 
 from rnnlab.backend import T, Tensor
+from rnnlab.config import FIELDS
 from rnnlab.errors import UserError
 
 Weights = dict[str, np.ndarray]
+
+NOT_OPTIONS = {"name", "gates"}
+MODELS_KEYWORDS = {"word_dim", "seed", "backend", *(field.name for field in FIELDS)}
 
 
 class Math:
@@ -60,15 +64,23 @@ class Cell:
 
     def configure(self, options: dict[str, Any]) -> None:
         known, title = self.options, type(self).__name__
+        if taken := known.keys() & MODELS_KEYWORDS:
+            raise UserError(f"The model has an option {min(taken)}. Give {title}'s another name.")
         for name, value in options.items():
             if value is None or (name == "relu" and name not in known):  # any model takes `relu`
                 continue
             if name not in known:
                 raise UserError(f"{title} has no option {name}. It has {', '.join(known)}.")
-            kind: Callable[[Any], Any] = type(known[name])
-            if isinstance(value, str) != (kind is str) or not (value == value == kind(value)):
+            if not is_like(value, known[name]):
                 raise UserError(f"{title}'s {name} is like {known[name]!r}, and not {value!r}.")
-            vars(self)[name] = kind(value)
+            vars(self)[name] = type(known[name])(value)
+
+    def next_states(self, *values: Tensor, **own: Tensor) -> Sequence[Tensor]:
+        following = self.step(Math(), *values, **own)
+        if not isinstance(following, list | tuple) or len(following) != len(self.states):
+            wanted = ", ".join(self.states)
+            raise UserError(f"{type(self).__name__}.step must return a list of the next {wanted}.")
+        return following
 
     def parameters(self, H: int, rng: np.random.RandomState) -> Weights:
         """How one layer's own weights start, by name."""
@@ -82,4 +94,7 @@ class Cell:
         return math.logistic(a) if self.smooth_sigmoid else math.clip(0.2 * a + 0.5, 0, 1)
 
 
-NOT_OPTIONS = ("name", "gates")
+def is_like(value: Any, default: Any) -> bool:
+    if isinstance(value, str) or isinstance(default, str):
+        return isinstance(value, str) and isinstance(default, str)
+    return np.isscalar(value) and bool(np.isfinite(value)) and value == type(default)(value)

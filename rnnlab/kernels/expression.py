@@ -105,7 +105,7 @@ def add(*terms: Node) -> Node:
 
 def apply(op: Any, *args: Node) -> Node:
     """One of Theano's scalar ops, simplified where that is plain."""
-    if op == scalar.second or op == scalar.identity or isinstance(op, scalar.Cast):
+    if op in (scalar.second, scalar.identity, scalar.convert_to_float32, scalar.convert_to_float64):
         return args[-1]
     if op == scalar.clip:
         return apply(scalar.minimum, apply(scalar.maximum, *args[:2]), args[2])

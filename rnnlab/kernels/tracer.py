@@ -17,6 +17,7 @@ from rnnlab.kernels import expression as e
 from rnnlab.kernels.expression import Matrix, Node, Place, Untraceable
 
 REARRANGING = (T.Subtensor, T.DimShuffle, T.Reshape, T.Rebroadcast, T.Split)
+LOGIC = {*e.TESTS, e.scalar.and_}  # other ops mean something else on truth values
 SPAN = 2**40  # the addresses that each block, or each array of weights, has to itself
 
 
@@ -46,9 +47,8 @@ def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
         raise Untraceable("the sequences of its scan are not just U·x + b and the mask")
     x, U, b = Ux
     arrays = list(map(array_under, loop.weights))
-    if not all(
-        hasattr(v, "container") or hasattr(v, "data") for v in theano.gof.graph.inputs(arrays)
-    ):
+    fixed = theano.compile.SharedVariable | theano.Constant
+    if not all(isinstance(source, fixed) for source in theano.gof.graph.inputs([b, *arrays])):
         raise Untraceable("its weights depend on the batch")
     (G, H), *shapes = (value.shape for value in NumPyFunction([], [b, *arrays])())
     step, again = (Tracer(B, H).run(loop, G, arrays, shapes) for B in (2, 3))
@@ -79,7 +79,7 @@ class Tracer:
         for name, shape, array, view in zip(sizes, shapes, arrays, loop.weights, strict=True):
             values += self.follow([array], [self.claim(name, shape)], [view])
         new = self.follow(loop.op.inputs, values, loop.op.outputs)
-        if any(state.shape != (B, H) for state in new) or self.traced < set(loop.op.outputs):
+        if any(state.shape != (B, H) for state in new):
             raise Untraceable("a next state is not (B, H)")
         return Step(H, saved[:S], saved[S:], [self.blocks(v)[0] for v in loop.op.outputs], sizes)
 
@@ -98,16 +98,17 @@ class Tracer:
 
     def compute(self, node: Any) -> np.ndarray:
         op, values = node.op, [self.storage[variable][0] for variable in node.inputs]
-        if isinstance(op, T.Elemwise) and not node.out.dtype.startswith(("int", "uint")):
+        if isinstance(op, T.Elemwise) and (node.out.dtype != "bool" or op.scalar_op in LOGIC):
             shape = np.broadcast_shapes(*map(np.shape, values))
             args = zip(*(self.blocks(variable, shape) for variable in node.inputs), strict=True)
             return self.addresses([e.apply(op.scalar_op, *blocks) for blocks in args], shape)
         if isinstance(op, T.Join) and self.traced.issuperset(node.inputs[1:]):
             return np.concatenate(values[1:], values[0])
-        if isinstance(op, T.elemwise.Sum) and op.axis == (1,) and values[0].shape[1] >= self.H:
+        has_blocks = np.ndim(values[0]) == 2 and values[0].shape[1] >= self.H
+        if isinstance(op, T.elemwise.Sum) and has_blocks and op.axis == (1,):
             total = e.node(e.SUM, (e.add(*self.blocks(node.inputs[0])),))
             return self.addresses([total], (len(values[0]), 1))[:, 0]
-        if isinstance(op, T.basic.Dot) and np.ndim(values[0]) == 2 and values[0].shape[1] >= self.H:
+        if isinstance(op, T.basic.Dot) and has_blocks and values[0].shape[1] == len(values[1]):
             blocks = e.multiply(self.blocks(node.inputs[0]), self.matrix(node.inputs[1]))
             return self.addresses(blocks, (len(values[0]), len(blocks) * self.H))
         raise Untraceable(f"it uses {op}, which has no kernel")

@@ -55,7 +55,9 @@ class RandomCell(Cell):
             lambda a, b: math.maximum(a, 0.9 * b + 0.1) - math.minimum(a, 0.2),
             lambda a, b: math.exp(-abs(a)) * b,
             lambda a, b: math.logistic(a) * self.sigmoid(math, b),
-            lambda a, b: math.relu(a) - math.softplus(b) + math.log(2 + math.tanh(a)),
+            lambda a, b: (
+                (1 - (b > 0.1)) * math.relu(a) - math.softplus(b) + math.log(2 + math.tanh(a))
+            ),
             lambda a, b: a - math.mean(b * a),
             lambda a, b: a / (1 + math.sum(math.mean(a) * b) ** 2),
             lambda a, b: (a - b) / T.sqrt(T.concatenate([a, b], 1).var(axis=1, keepdims=True) + 1),
@@ -98,7 +100,8 @@ def with_candidate(change):
         (lambda s, W: T.dot(s, 2 * W[:, :5]), "not (B, 1) or (B, k·H)"),
         (lambda s, W: T.dot(s[:, :2], W[:2, :5]), "uses dot"),
         (lambda s, W: T.dot(s, W[::-1, :5]), "other than a block of its weights"),
-        (lambda s, W: s + (9 * s).astype("int32").astype(s.dtype), "uses Elemwise{Cast"),
+        (lambda s, W: s + (9 * s).astype("int32").astype(s.dtype), "uses Cast{int32}"),
+        (lambda s, W: s * ((s > 0) + (s > -9)), "uses Elemwise{add"),
         (lambda s, W: theano.gradient.grad_clip(s, -0.01, 0.01), "uses GradClip"),
     ],
 )

@@ -1,6 +1,6 @@
 """The C of each call: generated for a layer and for an update, and read from a file otherwise."""
 
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from string import Template
 
@@ -17,11 +17,12 @@ def read(name: str) -> str:
 
 def source_of(call: calls.Call) -> str:
     if isinstance(call, calls.LayerForward | calls.LayerBackward):
-        return read("common") + read("matmul") + layer(call)
+        return read("common") + read("matmul") + LayerWriter(call.sweep).source(call)
     if isinstance(call, calls.Update):
         return read("common") + update(call)
-    files = {"softmax": ["matmul", "softmax"], "squared": ["norm"]}
-    return "".join(map(read, ["common", *files.get(call.function.split("_")[0], ["embedding"])]))
+    if isinstance(call, calls.SoftmaxLosses):
+        return read("common") + read("matmul") + read("softmax")
+    return read("common") + read("norm" if isinstance(call, calls.SquaredNorm) else "embedding")
 
 
 def arguments(call: calls.Call) -> str:
@@ -35,73 +36,90 @@ def update(call: calls.Update) -> str:
     return Template(read("update")).substitute(parts, arguments=arguments(call))
 
 
-def layer(call: calls.LayerForward | calls.LayerBackward) -> str:
-    sweep = call.sweep
-    units, shifted = partial(in_units, H=sweep.H), partial(pointer, sweep.H)
-    GH = units(len(sweep.step.Ux) * sweep.H)
-    ahead: list[str] = []
-    after: list[str] = []
+class LayerWriter:
+    """Collects the parts of layer.c."""
 
-    def rows_at(place: Place, first: str = "0", layout: str = "rows_of") -> str:
-        return f"{layout}({row_start(sweep, place, first)}, {units(sweep.widths[place.array])})"
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep, self.GH = sweep, in_units(len(sweep.step.Ux) * sweep.H, sweep.H)
+        self.room: list[str] = []  # the sizes of all that is taken from the scratch memory
+        self.ahead: list[str] = []
+        self.steps: list[str] = []
+        self.after: list[str] = []
 
-    def result(place: Place, first: str = "0") -> str:
-        return f"{row_start(sweep, place, first)}, {units(sweep.widths[place.array])}"
+    def source(self, call: calls.Call) -> str:
+        sweep = self.sweep
+        for stage in sweep.stages:
+            for product in stage.products:
+                self.step_product(*product)
+            self.steps.append(self.units_of(stage))
+        if isinstance(sweep, Backward):
+            self.gradients(sweep)
+        else:
+            sides = "rows_of(x, D)", "transposed(U, D)", self.rows(sweep.Ux)
+            self.ahead.append(self.product("T * B", self.GH, "D", *sides, "SET"))
+        return Template(read("layer")).substitute(
+            function=call.function,
+            arguments=arguments(call),
+            room=" + ".join(self.room),
+            ahead="\n".join(self.ahead),
+            time="T - 1 - step" if sweep.is_backward else "step",
+            first=self.units_of(sweep.first),
+            steps="\n".join(self.steps),
+            last=self.units_of(sweep.last),
+            after="\n".join(self.after),
+        )
 
-    room = [f"packed_size(D, {GH})", f"packed_size({GH}, D)"]
-    steps = []
-    for stage in sweep.stages:
-        for operand, M, target in stage.products:
-            name, k, n = f"M{len(ahead)}", units(M.rows), units(M.columns)
-            view = f"(matrix){{{shifted(M)}, {units(M.down)}, {units(M.across)}}}"
-            ahead.append(f"panels {name} = pack(take(&room, {k}, {n}), {view}, {k}, {n});")
-            room.append(f"packed_size({k}, {n})")
-            v, to = rows_at(operand, "t * B"), result(target, "t * B")
-            steps.append(f"step_product(B, first, rows, {n}, {k}, {v}, {name}, {to});")
-        steps.append(units_of(sweep, stage))
+    def step_product(self, operand: Place, M: Matrix, result: Place) -> None:
+        """M is packed once, ahead of the loop."""
+        name, k, n = f"M{len(self.ahead)}", self.size(M.rows), self.size(M.columns)
+        view = f"(matrix){{{self.start(M)}, {self.size(M.down)}, {self.size(M.across)}}}"
+        self.room.append(f"packed_size({k}, {n})")
+        self.ahead.append(f"panels {name} = pack(take(&room, {k}, {n}), {view}, {k}, {n});")
+        v, to = self.rows(operand, "t * B"), self.rows(result, "t * B")
+        self.steps.append(f"step_product(B, first, rows, {n}, {k}, rows_of({v}), {name}, {to});")
 
-    if isinstance(sweep, Backward):
-        size = f"(T + 1) * B * {units(sweep.widths['work'])}"
-        room += [f"packed_size(1, {size})", "packed_size(T * B, D)"]
-        ahead.append(f"real *work = take(&room, 1, {size});")
-        for name, count in {"b": len(sweep.step.Ux) * sweep.H, **sweep.step.weights}.items():
-            ahead.append(f"clear_together(d{name}, {in_units(count, sweep.H, 1 + (name != 'b'))});")
-        dUx, dUx_t = rows_at(sweep.Ux), rows_at(sweep.Ux, layout="transposed")
-        after.append(f"product(&room, T * B, D, {GH}, {dUx}, rows_of(U, D), dx, D, SET);")
-        after.append(f"product(&room, {GH}, D, T * B, {dUx_t}, rows_of(x, D), dU, D, SET);")
+    def gradients(self, sweep: Backward) -> None:
+        work = f"(T + 1) * B * {self.size(sweep.widths['work'])}"
+        self.room.append(f"packed_size(1, {work})")
+        self.ahead += [f"real *work = take(&room, 1, {work});", f"clear_together(db, {self.GH});"]
+        for name, count in sweep.step.weights.items():
+            self.ahead.append(f"clear_together(d{name}, {in_units(count, sweep.H, 2)});")
+
+        dUx = self.rows(sweep.Ux)
+        dx = "T * B", "D", self.GH, f"rows_of({dUx})", "rows_of(U, D)", "dx, D"
+        dU = self.GH, "D", "T * B", f"transposed({dUx})", "rows_of(x, D)", "dU, D"
+        self.after += [self.product(*dx, "SET"), self.product(*dU, "SET")]
         for M, left, right in sweep.outer_products:
-            sizes = f"{units(M.rows)}, {units(M.columns)}, T * B"
-            sides = f"{rows_at(left, layout='transposed')}, {rows_at(right)}"
-            after.append(f"product(&room, {sizes}, {sides}, {shifted(M)}, {units(M.down)}, ADD);")
-            room.append(f"packed_size(T * B, {units(M.columns)})")
+            sizes = self.size(M.rows), self.size(M.columns), "T * B"
+            sides = f"transposed({self.rows(left)})", f"rows_of({self.rows(right)})"
+            target = f"{self.start(M)}, {self.size(M.down)}"
+            self.after.append(self.product(*sizes, *sides, target, "ADD"))
         for total, terms, count in sweep.column_sums:
-            to = f"{total.array} + {units(total.column)}"
-            after.append(f"add_rows(T * B, {units(count)}, {rows_at(terms)}, {to});")
-    else:
-        sides = f"rows_of(x, D), transposed(U, D), {result(sweep.Ux)}"
-        ahead.append(f"product(&room, T * B, {GH}, D, {sides}, SET);")
+            source, to = (
+                f"rows_of({self.rows(terms)})",
+                f"{total.array} + {self.size(total.column)}",
+            )
+            self.after.append(f"add_rows(T * B, {self.size(count)}, {source}, {to});")
 
-    return Template(read("layer")).substitute(
-        function=call.function,
-        arguments=arguments(call),
-        room=" + ".join(room),
-        ahead="\n".join(ahead),
-        time="T - 1 - step" if sweep.is_backward else "step",
-        first=units_of(sweep, sweep.first),
-        steps="\n".join(steps),
-        last=units_of(sweep, sweep.last),
-        after="\n".join(after),
-    )
+    def product(self, m: str, n: str, k: str, A: str, B: str, C: str, how: str) -> str:
+        self.room.append(f"packed_size({k}, {n})")
+        return f"product(&room, {m}, {n}, {k}, {A}, {B}, {C}, {how});"
 
+    def units_of(self, stage: Stage) -> str:
+        """A stage's pass over the units of this thread's rows."""
+        once, each, totals = stage_lines(self.sweep, stage)
+        reductions = "".join(f" reduction(+ : {total})" for total in totals)
+        lines = ["for (long row = first; row < first + rows; row++) {", *once]
+        lines += [f"#pragma omp simd{reductions}", "for (long j = 0; j < H; j++) {", *each, "}"]
+        lines += [f"{place} = {total};" for total, place in totals.items()]
+        return "\n".join([*lines, "}"])
 
-def pointer(H: int, M: Matrix) -> str:
-    return f"{M.array} + {in_units(M.offset, H, 2)}"
+    def size(self, count: int) -> str:
+        return in_units(count, self.sweep.H)
 
+    def start(self, M: Matrix) -> str:
+        return f"{M.array} + {in_units(M.offset, self.sweep.H, 2)}"
 
-def units_of(sweep: Sweep, stage: Stage) -> str:
-    """A stage's pass over the units of this thread's rows."""
-    once, each, totals = stage_lines(sweep, stage)
-    reductions = "".join(f" reduction(+ : {total})" for total in totals)
-    lines = ["for (long row = first; row < first + rows; row++) {", *once]
-    lines += [f"#pragma omp simd{reductions}", "for (long j = 0; j < H; j++) {", *each, "}"]
-    return "\n".join([*lines, *(f"{place} = {total};" for total, place in totals.items()), "}"])
+    def rows(self, place: Place, first: str = "0") -> str:
+        """A pointer to the first row, and the stride."""
+        return f"{row_start(self.sweep, place, first)}, {self.size(self.sweep.widths[place.array])}"
