@@ -154,12 +154,11 @@ def all_nodes(function: Any) -> Iterator[Any]:
 
 
 def host_work(function: Any) -> list[str]:
-    """The ops of a compiled step that do more on the host than to cut and send up the batch, to fetch the
-    loss, and to work out sizes and rates."""
+    """The ops of a compiled step that do more on the host than to cut and send up the batch, to
+    fetch the loss, and to work out sizes and rates."""
     from rnnlab.kernels.gpu.kernel import GpuKernel
 
     theano, graph = backend.theano, function.maker.fgraph
-
     cutting = theano.tensor.Subtensor, theano.tensor.IncSubtensor, theano.tensor.Reshape
 
     def is_data_on_host(variable: Any) -> bool:
@@ -171,12 +170,8 @@ def host_work(function: Any) -> list[str]:
         )
 
     def is_allowed(node: Any) -> bool:
-        if isinstance(node.op, theano.gpuarray.GpuFromHost):
-            return True
-        if isinstance(node.op, cutting):  # of the batch: whatever was fetched is refused below
-            return True
-        if isinstance(node.op, GpuKernel):  # it is given the ids, to sort and count them
-            return True
+        if isinstance(node.op, (*cutting, theano.gpuarray.GpuFromHost, GpuKernel)):
+            return True  # on the batch or the card, since any fetch is refused below
         if isinstance(node.op, theano.gpuarray.HostFromGpu):
             return node.outputs[0] is graph.outputs[0]
         shapes = (theano.compile.Shape, theano.compile.Shape_i)
