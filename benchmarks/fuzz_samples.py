@@ -23,7 +23,7 @@ from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 
 RELEASED = ROOT / "tests/released/v1"
-TEXT = "plain text, and binary vectors"
+TEXT = "text and vectors with no checksum"
 TEXTS = [
     'Dr. Owl said, "naïve &amp; wise."',
     "The cat sat. See http://a.example",
@@ -101,10 +101,11 @@ def cached_tokens(folder: Path) -> Sample:
 
 def compressed(folder: Path) -> list[Sample]:
     found = []
-    for suffix in ("gz", "bz2", "xz"):
+    for suffix in ("gz", "bz2", "xz", "zst"):
         with xopen(path := folder / f"lines.txt.{suffix}", "wb", threads=0) as file:
             file.write("\n".join(TEXTS * 9).encode())
-        found.append(Sample(path.name, path.read_bytes(), documents, "compressed text"))
+        family = TEXT if suffix == "zst" else "compressed text"  # zstd's checksum is optional
+        found.append(Sample(path.name, path.read_bytes(), documents, family))
     return found
 
 

@@ -1,7 +1,6 @@
 """Minibatches: which sentences go together, and their padded arrays, time first."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -48,10 +47,13 @@ def pad(rows: Sequence[Any], *, left: bool = False, below: int | None = None) ->
 
 def word_ids(rows: Sequence[Any], below: int) -> np.ndarray:
     """The ids of all the rows in one array, checked."""
-    with suppress(TypeError, ValueError):
+    try:
         ids = np.concatenate(rows)
-        if ids.dtype.kind in "iu" and ids.ndim == 1 and ((ids >= 0) & (ids < below)).all():
-            return ids
+        are_integers = ids.dtype.kind in "iu" and ids.ndim == 1
+    except (TypeError, ValueError):
+        are_integers = False
+    if are_integers and ids.astype(np.uint64).max(initial=0) < below:  # negative ones wrap round
+        return ids
     raise UserError(f"A sentence is a list of word ids, which are integers from 0 to {below - 1}.")
 
 
