@@ -13,6 +13,7 @@ import numpy as np
 from common import ROOT, print_header, print_row
 
 PARTS = ("start", "memory", "growth")
+CHECKOUT = Path("checkout")  # a link in the working folder, to the code that is measured
 
 
 @dataclass
@@ -25,7 +26,7 @@ class Usage:
 def run(script: str, *arguments: object, sign: str = "", **environment: str) -> Usage:
     began, first, lines = time.perf_counter(), None, []
     child = subprocess.Popen(
-        [sys.executable, str(ROOT / script), *map(str, arguments)], env=os.environ | environment,
+        [sys.executable, str(CHECKOUT / script), *map(str, arguments)], env=os.environ | environment,
         stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
     )  # fmt: skip
     for line in child.stdout or ():
@@ -53,17 +54,17 @@ def start(data: Path) -> None:
 
     train("--data", data, "--max-sentences", 1)  # so that the text is in its cache
     cache = os.environ["LSTM_THEANO_CACHE"]
-    print_row("train.py's first step, cold compile cache", f"{first_step(cache):.1f} s")
-    print_row("the same, warm", f"{first_step(cache):.1f} s")
-    print_row("the same, tokenizing too", f"{first_step('no tokens yet'):.1f} s")
+    print_row("train.py's first step, cold compile cache", f"{first_step(cache):.2f} s")
+    print_row("the same, warm", f"{first_step(cache):.2f} s")
+    print_row("the same, tokenizing too", f"{first_step('no tokens yet'):.2f} s")
 
-    model = ROOT / "models/reddit-lstm.dat"
+    model = CHECKOUT / "models/reddit-lstm.dat"
     one = run("generate.py", model, "-n", 10)
-    print_row("generate.py's first sentence", f"{one.until_sign:.1f} s")
+    print_row("generate.py's first sentence", f"{one.until_sign:.2f} s")
     bare = run("generate.py", model, THEANO_FLAGS=f"cxx=,base_compiledir={Path('none').absolute()}")
-    print_row("the same, with no compiler and a cold cache", f"{bare.until_sign:.1f} s")
+    print_row("the same, with no compiler and a cold cache", f"{bare.until_sign:.2f} s")
     many = run("generate.py", model, "-n", 1010)
-    print_row("1,000 sentences more", f"{many.seconds - one.seconds:.1f} s")
+    print_row("1,000 sentences more", f"{many.seconds - one.seconds:.2f} s")
 
 
 def memory(data: Path) -> None:
@@ -88,11 +89,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
+    parser.add_argument("--checkout", type=Path, default=ROOT, help="measure another one")
     args = parser.parse_args()
-    data = args.data.resolve()
+    data, checkout = args.data.resolve(), args.checkout.resolve()
     print_header("what", "measured")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
+        CHECKOUT.symlink_to(checkout)
         os.environ["LSTM_THEANO_CACHE"] = str(Path("tokens").absolute())
         for part in (start, memory, growth):
             if part.__name__ in args.only:

@@ -28,8 +28,8 @@ class Math:
 
     def split(self, a: Tensor, count: int) -> list[Tensor]:
         """The columns, cut into `count` equal parts."""
-        width = a.shape[-1] // count
-        return [a[..., k * width : (k + 1) * width] for k in range(count)]
+        widths = [a.shape[-1] // count] * count
+        return T.split(a, widths, count, axis=a.ndim - 1) if count > 1 else [a]
 
     def sum(self, a: Tensor) -> Tensor:
         """Of each row, as (B, 1)."""

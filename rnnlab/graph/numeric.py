@@ -10,12 +10,16 @@ from numpy.typing import ArrayLike
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.graph.rewriting import match, read_loop, rewrite, scan_behind
 
-# Theano would run these a number at a time, or copy all of E to look up a word.
+ADD_IN_PLACE = T.Elemwise(theano.scalar.add, inplace_pattern={0: 0})
+
+# Theano would run these a number at a time, or copy far more than they need.
 UFUNCS = {
     T.clip: np.clip,
     T.nnet.sigmoid: lambda a: 0.5 + 0.5 * np.tanh(a / 2),
     T.nnet.softplus: lambda a: np.logaddexp(a, 0),
     T.subtensor.advanced_subtensor1: lambda rows, ids: rows[ids],
+    ADD_IN_PLACE: np.ndarray.__iadd__,
+    T.basic.Dot(): np.matmul,
 }
 
 
@@ -64,21 +68,36 @@ class NumPyFunction:
 
 
 def one_step(outputs: list[Tensor]) -> list[Tensor]:
-    """The same graph without its loops, for sequences that are one step long."""
+    """The same graph without its loops, for sentences of one word with no padding."""
 
     @cache
     def next_states(node: Any) -> list[Tensor] | None:
         if not (loop := read_loop(node)):
             return None
         values = [sequence[0] for sequence in loop.sequences] + loop.starts + loop.weights
-        return theano.clone(loop.op.outputs, dict(zip(loop.op.inputs, values, strict=True)))
+        is_word = loop.op.inputs[1]
+        unmasked = [
+            state.owner.inputs[1] if is_switch(state, is_word) else state
+            for state in loop.op.outputs
+        ]
+        return theano.clone(unmasked, dict(zip(loop.op.inputs, values, strict=True)))
 
     def unroll(variable: Tensor) -> Tensor | None:
         states = (node := scan_behind(variable)) and next_states(node)
         return T.shape_padleft(states[variable.owner.inputs[0].index]) if states else None
 
-    def plain_product(variable: Tensor) -> Tensor | None:
-        found = match(variable, T.dot, "f3 f2")
-        return T.shape_padleft(T.dot(found[0][0], found[1])) if found else None
+    def one_product(variable: Tensor) -> Tensor | None:
+        if not (found := match(variable, affine, "f3 f2 f1")):
+            return None
+        x, M, bias = map(T.as_tensor_variable, found)
+        return T.shape_padleft(ADD_IN_PLACE(T.dot(x[0], M), bias))
 
-    return rewrite(outputs, unroll, plain_product)
+    return rewrite(outputs, unroll, one_product)
+
+
+def is_switch(variable: Tensor, condition: Tensor) -> bool:
+    return variable.owner and variable.owner.op == T.switch and variable.owner.inputs[0] is condition
+
+
+def affine(x: Tensor, M: Tensor, bias: Tensor) -> Tensor:
+    return T.dot(x, M) + bias
