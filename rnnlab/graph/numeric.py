@@ -10,12 +10,21 @@ from numpy.typing import ArrayLike
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.graph.rewriting import match, read_loop, rewrite, scan_behind
 
+
+def logistic(a: np.ndarray) -> np.ndarray:
+    """½ + ½·tanh(a/2), which cannot overflow."""
+    result = np.tanh(0.5 * a)
+    result *= 0.5
+    result += 0.5
+    return result
+
+
 ADD_IN_PLACE = T.Elemwise(theano.scalar.add, inplace_pattern={0: 0})
 
 # Theano would run these a number at a time, or copy far more than they need.
 UFUNCS = {
     T.clip: np.clip,
-    T.nnet.sigmoid: lambda a: 0.5 + 0.5 * np.tanh(a / 2),
+    T.nnet.sigmoid: logistic,
     T.nnet.softplus: lambda a: np.logaddexp(a, 0),
     T.subtensor.advanced_subtensor1: lambda rows, ids: rows[ids],
     ADD_IN_PLACE: np.ndarray.__iadd__,
@@ -96,7 +105,9 @@ def one_step(outputs: list[Tensor]) -> list[Tensor]:
 
 
 def is_switch(variable: Tensor, condition: Tensor) -> bool:
-    return variable.owner and variable.owner.op == T.switch and variable.owner.inputs[0] is condition
+    return (
+        variable.owner and variable.owner.op == T.switch and variable.owner.inputs[0] is condition
+    )
 
 
 def affine(x: Tensor, M: Tensor, bias: Tensor) -> Tensor:
