@@ -125,7 +125,7 @@ class LanguageModel(Network):
 
     def _one_step(self) -> tuple[list[Tensor], list[Tensor]]:
         words, start = T.ivector("words"), T.tensor4("start")
-        x = T.unbroadcast(T.shape_padleft(words), 0)
+        x = words.reshape((-1, words.shape[0]))  # (1, B), with a 1 that Theano will not broadcast
         next_word, final = self.build(x, T.ones_like(x, self.dtype), start, NO_DROPOUT)
         return [words, start], one_step([next_word.logits()[0], final])
 
