@@ -26,9 +26,12 @@ class Usage:
 def run(script: str, *arguments: object, sign: str = "", **environment: str) -> Usage:
     began, first, lines = time.perf_counter(), None, []
     child = subprocess.Popen(
-        [sys.executable, str(CHECKOUT / script), *map(str, arguments)], env=os.environ | environment,
-        stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
-    )  # fmt: skip
+        [sys.executable, str(CHECKOUT / script), *map(str, arguments)],
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
     for line in child.stdout or ():
         lines.append(line)
         if first is None and sign in line:

@@ -28,6 +28,7 @@ import numpy as np
 
 from rnnlab import cuda
 from rnnlab.errors import UserError
+from rnnlab.launcher import mpi_hidden
 
 Tensor: TypeAlias = Any  # a symbolic or shared variable; Theano has no type annotations
 theano: Any
@@ -202,7 +203,7 @@ def import_with(flags: dict[str, str]) -> Any:
     unused = {name: ModuleType(name) for name in SLOW_AND_UNUSED if name not in sys.modules}
     sys.modules.update(unused)
     try:
-        with warnings.catch_warnings(), redirect_stdout(sys.stderr):
+        with warnings.catch_warnings(), redirect_stdout(sys.stderr), mpi_hidden():
             warnings.simplefilter("ignore")  # deprecations that only Theano could mend
             return importlib.import_module("theano")
     except (ValueError, TypeError) as error:

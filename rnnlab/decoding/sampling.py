@@ -10,7 +10,7 @@ from rnnlab.checks import real_number, whole_number
 from rnnlab.errors import UserError
 from rnnlab.graph.language_model import LanguageModel
 
-LOGITS_AT_ONCE = 2_000_000
+LOGITS_AT_ONCE, ROWS_IN_CACHE = 2_000_000, 8
 
 # From words (B) and states (layers, S, B, H) to logits (B, N) and the next states.
 Advance = Callable[[ArrayLike, np.ndarray], Sequence[np.ndarray]]
@@ -58,11 +58,16 @@ class Sampler:
         """One word for each row of logits (B, N), which it overwrites."""
         if self.temperature < 1e-6:
             return logits.argmax(axis=1)
-        logits -= logits.max(axis=1, keepdims=True)
-        if self.temperature != 1:
-            logits /= min(self.temperature, 1e30)  # more would overflow float32
-        if self.top_k is None and self.top_p is None:
-            return draw_weighted(np.exp(logits, out=logits), rng)
+        among_all = self.top_k is None and self.top_p is None
+        for top in range(0, len(logits), ROWS_IN_CACHE):
+            rows = logits[top : top + ROWS_IN_CACHE]
+            rows -= rows.max(axis=1, keepdims=True)
+            if self.temperature != 1:
+                rows /= min(self.temperature, 1e30)  # more would overflow float32
+            if among_all:
+                np.exp(rows, out=rows)
+        if among_all:
+            return draw_weighted(logits, rng)
         k = min(self.top_k or logits.shape[1], logits.shape[1])
         words = np.argpartition(-logits, k - 1, axis=1)[:, :k]
         weights = np.exp(np.take_along_axis(logits, words, axis=1), dtype=np.float64)

@@ -97,4 +97,5 @@ class Cell:
 def is_like(value: Any, default: Any) -> bool:
     if isinstance(value, str) or isinstance(default, str):
         return isinstance(value, str) and isinstance(default, str)
-    return np.isscalar(value) and bool(np.isfinite(value)) and value == type(default)(value)
+    is_number = isinstance(value, int | float | np.number | np.bool_) and np.isfinite(value)
+    return bool(is_number and value == type(default)(value))

@@ -14,7 +14,7 @@ from rnnlab.checks import file_name
 from rnnlab.drafts import replacing
 from rnnlab.errors import Damaged, UserError
 
-FORMAT, VERSION = "lstm-theano", 1
+FORMAT, VERSION = "lstm-theano", 2
 LANGUAGE_MODEL = "language-model"
 WIDTHS = ("word_dim", "embedding_dim", "hidden_dim")
 

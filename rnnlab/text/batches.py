@@ -15,9 +15,12 @@ TOKENS_PER_ROW = 64  # a batch of B holds at most 64·B positions, or else a sin
 def group_by_length(
     lengths: np.ndarray, batch_size: int, rng: np.random.Generator | None = None
 ) -> list[np.ndarray]:
-    """Indices, in batches of like length. With `rng`, ties and the batches' order are shuffled."""
+    """Indices, in batches of like length. With `rng`, ties and the batches' order are shuffled.
+
+    Otherwise the largest comes first: a GPU's allocator would keep a block of each rising size.
+    """
     order = np.arange(len(lengths)) if rng is None else rng.permutation(len(lengths))
-    if batch_size == 1:
+    if batch_size == 1 and rng is not None:
         return list(order[:, None])
     order = order[np.argsort(lengths[order], kind="stable")]
     groups, first = [], 0
@@ -26,7 +29,9 @@ def group_by_length(
         padded_sizes = lengths[group] * np.arange(1, len(group) + 1)
         groups.append(group[: max(1, int((padded_sizes <= TOKENS_PER_ROW * batch_size).sum()))])
         first += len(groups[-1])
-    return groups if rng is None else [groups[n] for n in rng.permutation(len(groups))]
+    if rng is None:
+        return sorted(groups, key=lambda group: -len(group) * lengths[group[-1]])
+    return [groups[n] for n in rng.permutation(len(groups))]
 
 
 def pad_mask(lengths: Sequence[int], *, left: bool = False) -> np.ndarray:

@@ -10,7 +10,6 @@ from rnnlab import backend
 from rnnlab.device import start_device
 from rnnlab.drafts import replacing
 from rnnlab.errors import Damaged, UserError
-from rnnlab.launcher import mpi_hidden
 from rnnlab.store.checkpoint import Checkpoint, unpacking
 from rnnlab.store.claim import Claim
 from rnnlab.store.outputs import Outputs
@@ -36,8 +35,7 @@ def launch(
     with connect() as world, StopSignals() as signals, Claim() as claim:
         world.require_same({k: value for k, value in vars(args).items() if k not in OWN_TO_A_RANK})
         plan = world.lead(lambda: make_plan(claim))
-        with mpi_hidden():
-            chosen, platform = start_platform(args, plan, world)
+        chosen, platform = start_platform(args, plan, world)
         from rnnlab.training.loop import Trainer
         from rnnlab.training.saving import Saver
 
@@ -102,7 +100,8 @@ def resume(plan: Plan, job: "Job", outputs: Outputs, platform: dict[str, Any]) -
         if digests.get(part) != job.digests.get(part):
             raise UserError(
                 f"Cannot resume: the {part} data ({', '.join(filter(None, names))}) has changed "
-                f"since {plan.source} was saved. Name the original, or start a new run."
+                f"since {plan.source} was saved. Name the original, or start a new run. "
+                "If the file is the same, install the NLTK that the run began with."
             )
     for name, now in platform.items():
         if before.get(name) != now:

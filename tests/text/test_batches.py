@@ -32,3 +32,9 @@ def test_each_window_continues_the_last():
     batches = windows(np.arange(23), columns=2, steps=4)
     x, y = (np.concatenate([batch[name] for batch in batches]) for name in "xy")
     assert x.T.tolist() == [list(range(10)), list(range(11, 21))] and (y == x + 1).all()
+
+
+def test_batches_that_are_not_shuffled_come_largest_first():
+    lengths = np.random.default_rng(0).integers(1, 200, 300)
+    sizes = [len(group) * lengths[group].max() for group in group_by_length(lengths, 8)]
+    assert sizes == sorted(sizes, reverse=True) and len(set(sizes)) > 20
