@@ -109,6 +109,6 @@ def test_a_step_with_no_kernels_runs_under_scan_and_says_why(change, cause, capl
     kind = with_candidate(change)
     model, plain = kind(6, 5, seed=0), kind(6, 5, seed=0, backend=Backend())
     assert model.calculate_loss(X, X) == pytest.approx(plain.calculate_loss(X, X), abs=1e-6)
-    (notice,) = caplog.messages
+    (notice,) = (record.message for record in caplog.records if record.name.startswith("rnnlab"))
     assert "Odd.step" in notice and cause in notice
     assert "under theano.scan" in model.backend.way("Odd")
