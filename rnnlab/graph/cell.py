@@ -28,8 +28,8 @@ class Math:
 
     def split(self, a: Tensor, count: int) -> list[Tensor]:
         """The columns, cut into `count` equal parts."""
-        widths = [a.shape[-1] // count] * count
-        return T.split(a, widths, count, axis=a.ndim - 1) if count > 1 else [a]
+        width = a.shape[-1] // count  # T.split's gradient would leave a GPU under scan
+        return [a[..., k * width : (k + 1) * width] for k in range(count)]
 
     def sum(self, a: Tensor) -> Tensor:
         """Of each row, as (B, 1)."""
