@@ -38,7 +38,7 @@ PRESETS: dict[str, Choices] = {
         "embedding_dropout": 0.1, "activation_penalty": 2.0, "temporal_penalty": 1.0,
         "optimizer": "adam", "learning_rate": 0.003, "weight_decay": 0.1, "mean_loss": True,
         "clip": 0.25, "warmup": 200, "schedule": "cosine", "average": True,
-        "epochs": 24, "precision": "bf16",
+        "epochs": 42, "precision": "bf16",
     },
 }  # fmt: skip
 
