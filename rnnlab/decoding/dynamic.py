@@ -1,5 +1,6 @@
 """Dynamic evaluation: a model that goes on learning from the text that it has scored."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,17 @@ from rnnlab.graph.network import FUNCTION_OPTIONS
 from rnnlab.graph.parameters import Parameters, Updates
 from rnnlab.text.batches import Batch
 
-EPSILON, PULL = 0.02, 0.02  # chosen on Penn Treebank's validation text
+# All chosen on Penn Treebank's validation text.
+EPSILON, PULL, DECAY = 0.005, 0.05, 0.1
+WORD_SPEEDS, OTHER_SPEED = {"E": 1.0, "V": 1.0, "c": 10.0}, 0.06
+
+
+def speed(name: str) -> float:
+    """A parameter's rate, as a multiple of --dynamic-rate.
+
+    What changes with the topic is the words. At a rate that suits their vectors, the cells unlearn.
+    """
+    return WORD_SPEEDS.get(re.sub(r"^tail\d+_", "", name), OTHER_SPEED)
 
 
 def dynamic_rule(
@@ -20,7 +31,7 @@ def dynamic_rule(
 ) -> Updates:
     """After Krause, Kahembwe, Murray and Renals (2017), with g the gradient of n tokens' loss:
 
-        θ ← θ − rate·g / (√m + ε) + min(n·pull·√m, 1)·(θ₀ − θ)
+        θ ← θ − η·g / (√m + ε) + min(n·(pull·√m + decay·η), 1)·(θ₀ − θ)
 
     m is g² per token. The paper takes it from the training text. This is the mean over the text
     that has been `seen`, so the model's file is all that is needed.
@@ -30,9 +41,9 @@ def dynamic_rule(
         trained = theano.shared(np.array(theta.get_value(borrow=True)), borrow=True)  # θ₀
         m = parameters.caches["m" + name]
         m_next = m + (g**2 - tokens * m) / seen
-        rms = T.sqrt(m_next)
-        back = T.minimum(tokens * PULL * rms, 1) * (trained - theta)
-        updates += [(theta, theta - rate * g / (rms + EPSILON) + back), (m, m_next)]
+        rms, eta = T.sqrt(m_next), rate * speed(name)
+        back = T.minimum(tokens * (PULL * rms + DECAY * eta), 1) * (trained - theta)
+        updates += [(theta, theta - eta * g / (rms + EPSILON) + back), (m, m_next)]
     return updates
 
 

@@ -23,7 +23,7 @@ class ScoringOptions:
     )
     cache: int = flag(0, "mix in a cache of the last N tokens", whole, metavar="N")
     dynamic: bool = flag(False, "let a copy of the model learn from what it has scored", bool)
-    dynamic_rate: float = flag(0.002, "its learning rate", fraction, metavar="X")
+    dynamic_rate: float = flag(0.001, "its learning rate", fraction, metavar="X")
     dynamic_window: int = flag(20, "the most tokens between its updates", count, metavar="N")
 
     @classmethod

@@ -52,6 +52,7 @@ def test_the_cache_bears_dead_outputs_and_hopeless_words():
 
 def test_dynamic_evaluation_follows_its_equations(make_model, both_paths, monkeypatch):
     monkeypatch.setattr(dynamic, "PULL", 0.1)
+    monkeypatch.setattr(dynamic, "DECAY", 2.0)
     model, copy = make_model(), make_model().network
     trained = {name: np.array(getattr(copy, name).get_value()) for name in copy.parameter_names}
     squares, seen, expected = dict.fromkeys(trained, 0), 0, []
@@ -62,10 +63,18 @@ def test_dynamic_evaluation_follows_its_equations(make_model, both_paths, monkey
         for name, g in zip(trained, copy.bptt(x, y), strict=True):
             squares[name] += g**2
             theta, rms = getattr(copy, name).get_value(), np.sqrt(squares[name] / seen)
-            back = np.minimum(len(x) * 0.1 * rms, 1) * (trained[name] - theta)
-            getattr(copy, name).set_value(theta - 0.05 * g / (rms + dynamic.EPSILON) + back)
+            eta = 0.05 * {"E": 1, "V": 1, "c": 10}.get(name, 0.06)
+            back = np.minimum(len(x) * (0.1 * rms + 2 * eta), 1) * (trained[name] - theta)
+            getattr(copy, name).set_value(theta - eta * g / (rms + dynamic.EPSILON) + back)
     found = model.scores(["i do", "do do .", "", "i do"], dynamic=True, dynamic_rate=0.05)
     assert [line.logprob for line in found] == pytest.approx(expected, abs=1e-3)
+
+
+def test_an_adaptive_softmaxs_rare_words_learn_as_fast_as_its_common_ones(make_model):
+    network = make_model(softmax="adaptive", cutoffs=[5]).network
+    speeds = {name: dynamic.speed(name) for name in network.parameter_names}
+    assert speeds["tail1_V"] == speeds["V"] > speeds["tail1_P"] == speeds["W"]
+    assert speeds["tail1_c"] == speeds["c"] > speeds["V"]
 
 
 @pytest.mark.parametrize("options", WAYS.values(), ids=WAYS)
