@@ -30,7 +30,7 @@ def test_output_that_cannot_be_written_is_one_line_of_error(spawn, words):
 @pytest.mark.parametrize(
     ("error", "cause"),
     [
-        (OSError(28, os.strerror(28), "/tmp/spool"), "No space left on device, in writing /tmp/sp"),
+        (OSError(28, os.strerror(28), "run.dat"), "No space left on device, in writing run.dat"),
         (Exception(f"Compilation failed\nmod.cpp: {os.strerror(28)}\n"), "No space left on device"),
         (PermissionError(13, os.strerror(13), "cache"), "cache: Permission denied"),
     ],
