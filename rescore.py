@@ -13,17 +13,18 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rnnlab import backend, cli
 from rnnlab.decoding.unknown import penalty_flag
 from rnnlab.device import use_threads
 from rnnlab.errors import UserError
-from rnnlab.flags import number
+from rnnlab.flags import flag_of, number
 from rnnlab.speech.error_rate import Errors, add_up, count_errors, read_references
 from rnnlab.speech.inputs import FORMATS
-from rnnlab.speech.job import MOST_PATHS, Answered, Inputs
+from rnnlab.speech.job import MOST_PATHS, NEEDS, Answered, Inputs
 from rnnlab.speech.kaldi import read_symbols
-from rnnlab.speech.lattice import USUAL_SILENCES, Source
+from rnnlab.speech.lattice import Source
 from rnnlab.speech.mix import USUAL_LM_SCALE, USUAL_LSTM_WEIGHT, Weights
 from rnnlab.speech.ngram import NGram
 from rnnlab.speech.rescorer import Rescorer
@@ -33,10 +34,19 @@ from rnnlab.text.workers import usable_cores
 
 log = logging.getLogger("rnnlab")
 
+PRUNING = ("beam", "recombine", "max_tokens")
+CONFLICTS = {"scores": ["json"], "no_pruning": PRUNING, "tune": ["n_best", "scores", "json"]}
+
 
 def between(kind: type, least: int, most: int) -> Callable[[str], float]:
     wanted = f"a {'whole ' * (kind is int)}number from {least:,} to {most:,}"
     return number(kind, lambda value: least <= value <= most, wanted)
+
+
+def word_list(text: str) -> frozenset[str]:
+    if not (words := text.lower().replace(",", " ").split()):
+        raise argparse.ArgumentTypeError("it names no word. To keep sil and sp, give --keep-noise")
+    return frozenset(words)
 
 
 def make_parser() -> cli.Parser:
@@ -52,11 +62,18 @@ def make_parser() -> cli.Parser:
     add("--format", choices=FORMATS, help="default: as each file looks")
     add("--symbols", metavar="FILE", help="Kaldi's words.txt")
     add(
-        "--silences",
-        default=",".join(USUAL_SILENCES),
-        metavar="WORD,...",
-        help="words to pass over, beside markers such as !NULL and <s> (default: %(default)s)",
+        "--ranks",
+        action=argparse.BooleanOptionalAction,
+        help="whether utt-1 and utt-2 are hypotheses of utt (default: as each file looks)",
     )
+    add(
+        "--silences",
+        type=word_list,
+        default=frozenset(),
+        metavar="WORD,...",
+        help="more words to pass over, beside markers such as !NULL and noises such as [laughter]",
+    )
+    add("--keep-noise", action="store_true", help="take [laughter], ++UM++, sil and sp for words")
 
     add = parser.add_argument_group("the mix").add_argument
     add("--arpa", metavar="FILE", help="an n-gram model to mix in; for Kaldi, the graph's own")
@@ -92,37 +109,56 @@ def make_parser() -> cli.Parser:
     add(
         "--beam",
         type=between(float, 0, 10**6),
-        default=Pruning.beam,
         metavar="X",
-        help="drop paths this far behind, in nats of the language score (default: %(default)g)",
+        help=f"drop paths this many nats of language score behind (default: {Pruning.beam:g})",
     )
     add(
         "--recombine",
         type=between(int, 1, 1000),
-        default=Pruning.recombine,
         metavar="N",
-        help="keep the best of the paths that end in the same N words (default: %(default)d)",
+        help="keep the best of the paths that end in the same N words "
+        f"(default: {Pruning.recombine}, or the context of --arpa if longer)",
     )
     add(
         "--max-tokens",
         type=between(int, 1, 10_000),
-        default=Pruning.max_tokens,
         metavar="N",
-        help="the most paths kept at a node (default: %(default)d)",
+        help=f"the most paths kept at a node (default: {Pruning.max_tokens})",
     )
     add("--no-pruning", action="store_true", help=f"try every path, if at most {MOST_PATHS:,}")
 
     add = parser.add_argument_group("output").add_argument
-    add("--n-best", type=between(int, 1, 10_000), default=1, metavar="K", help="up to K answers")
+    add("--n-best", type=between(int, 1, 10_000), metavar="K", help="up to K answers")
     add("--scores", action="store_true", help="print id, acoustic, language and words, with tabs")
     add("--json", action="store_true", help="print one JSON object for each answer")
     add("--references", metavar="FILE", help='lines of "id words"; report the word error rate')
-    add("--tune", action="store_true", help="print only the mix's flags that do best on those")
+    add(
+        "--tune",
+        action="store_true",
+        help="print the weights that do best on those; any that is given stays as it is",
+    )
     return parser
 
 
-def find_inputs(args: argparse.Namespace) -> Inputs:
-    silences = frozenset(word.strip().lower() for word in args.silences.split(","))
+def given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    values = {name: getattr(args, name) for name in names}
+    return {name: v for name, v in values.items() if v is not None and v is not False}
+
+
+def check_flags(parser: cli.Parser, args: argparse.Namespace) -> None:
+    for name in given(args, CONFLICTS):
+        for other in given(args, CONFLICTS[name]):
+            parser.error(f"{flag_of(other)} would do nothing with {flag_of(name)}. Give only one.")
+    for name, value in given(args, ["symbols", "references", "arpa"]).items():
+        if not value:
+            parser.error(f"{flag_of(name)} needs the name of a file")
+    if args.tune and not args.references:
+        parser.error("--tune needs --references")
+    if args.tune and None not in (args.lm_scale, args.word_penalty, args.lstm_weight):
+        parser.error("--tune keeps the weights that are given. Leave out one or more of the three.")
+
+
+def find_inputs(args: argparse.Namespace, source: Source) -> Inputs:
     symbols = read_symbols(args.symbols, args.encoding) if args.symbols else None
     others = [args.model, args.symbols, args.references, args.arpa, args.vocabulary]
     not_lattices = {Path(path).resolve() for path in others if path}  # which a folder may hold
@@ -131,7 +167,10 @@ def find_inputs(args: argparse.Namespace) -> Inputs:
         for path in files_in(args.inputs)
         if path in args.inputs or Path(path).resolve() not in not_lattices
     ]
-    return Inputs(paths, Source("", args.encoding, silences, symbols), args.format, args.no_pruning)
+    flags = NEEDS.keys() & map(flag_of, given(args, vars(args)))
+    if args.arpa or args.lstm_weight == 1:
+        flags.discard("--lstm-weight")
+    return Inputs(paths, replace(source, symbols=symbols), args.format, args.no_pruning, flags)
 
 
 def formatted(id: str, answer: Answer, args: argparse.Namespace) -> str:
@@ -148,25 +187,10 @@ def print_answers(
 ) -> list[tuple[str, Answer]]:
     """Returns each utterance's id and best answer."""
     best = []
-    for id, _, answers in answered:
+    for id, _, answers, _ in answered:
         print(*(formatted(id, answer, args) for answer in answers), sep="\n", flush=True)
         best.append((id, answers[0]))
     return best
-
-
-def warn_of_unknown_words(rescorer: Rescorer, words: list[str]) -> None:
-    network, ngram = rescorer.network, rescorer.ngram
-    lacking = {
-        "the model": [word for word in words if network.vocabulary.unknown in network.spell(word)],
-        "--arpa": [word for word in words if ngram and word not in ngram],
-    }
-    for name, unknown in lacking.items():
-        if len(unknown) > len(words) / 2:
-            log.warning(
-                "Most words of the answers, such as %s, are unknown to %s. "
-                "Are their case and spelling the same?",
-                *(unknown[0], name),
-            )
 
 
 def check_ids(ids: list[str], references: dict[str, str], path: str) -> None:
@@ -183,13 +207,15 @@ def check_ids(ids: list[str], references: dict[str, str], path: str) -> None:
 
 def load_rescorer(args: argparse.Namespace, cores: int) -> Rescorer:
     ngram = NGram(args.arpa) if args.arpa else None
+    if ngram and args.recombine and args.recombine < ngram.order - 1:
+        raise UserError(f"--recombine must be at least the context of --arpa, {ngram.order - 1}.")
     backend.start("cpu", compiler=False)
     import utils
 
     if args.threads:
         use_threads(cores, blas=True)
     model = utils.load(args.model, args.vocabulary, encoding=args.encoding, cell=args.cell)
-    pruning = NO_PRUNING if args.no_pruning else Pruning(args.beam, args.recombine, args.max_tokens)
+    pruning = NO_PRUNING if args.no_pruning else Pruning(**given(args, PRUNING))
     return Rescorer(model, ngram, pruning, args.unknown_penalty)
 
 
@@ -209,13 +235,12 @@ def seldom_collecting() -> Iterator[None]:
 def main(argv: list[str] | None = None) -> None:
     parser = make_parser()
     args = parser.parse_intermixed_args(argv)
-    if args.tune and not args.references:
-        parser.error("--tune needs --references")
+    check_flags(parser, args)
     check_encoding(args.encoding)
-    inputs, references = find_inputs(args), {}
-    if args.references:
-        references = read_references(replace(inputs.source, path=args.references))
-    cores = min(args.threads or usable_cores(), usable_cores())
+    source = Source("", args.encoding, args.silences, keep_noise=args.keep_noise, ranks=args.ranks)
+    references = read_references(replace(source, path=args.references)) if args.references else {}
+    inputs = find_inputs(args, replace(source, known_ids=references))
+    cores = args.threads or usable_cores()
     rescorer = load_rescorer(args, cores)
     weights = Weights(args.lm_scale, args.word_penalty, args.lstm_weight)
 
@@ -223,13 +248,14 @@ def main(argv: list[str] | None = None) -> None:
     if args.tune:
         from rnnlab.speech.tuning import as_flags, tune
 
-        lattices = inputs.lattices()
+        if not (lattices := inputs.lattices()):
+            sys.exit(1)
         check_ids([lattice.id for lattice in lattices], references, args.references)
         lattices = [lattice for lattice in lattices if lattice.id in references]
         weights, errors = tune(rescorer, lattices, references, weights)
         print(as_flags(weights))
-    elif best := print_answers(inputs.answers(rescorer, weights, args.n_best, cores), args):
-        warn_of_unknown_words(rescorer, [word for _, answer in best for word in answer.words])
+    elif best := print_answers(inputs.answers(rescorer, weights, args.n_best or 1, cores), args):
+        rescorer.check_words((answer for _, answer in best), weights)
         if args.references:
             check_ids([id for id, _ in best], references, args.references)
             errors = add_up(

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rnnlab.speech.lattice import Source
+from rnnlab.errors import UserError
+from rnnlab.speech.lattice import Source, plain
+from rnnlab.speech.other_formats import TELLING_LINES, refuse_other_formats
 from rnnlab.text.files import read_lines
 
 
@@ -35,7 +37,7 @@ def add_up(errors: Sequence[Errors]) -> Errors:
 
 def count_errors(reference: str, answer: str) -> Errors:
     """Levenshtein's distance between the two texts' words, whatever their case."""
-    said, heard = reference.casefold().split(), answer.casefold().split()
+    said, heard = plain(reference).casefold().split(), plain(answer).casefold().split()
     row = [(j, 0) for j in range(len(heard) + 1)]  # (edits, deletions among them)
     for i, word in enumerate(said, 1):
         above, row = row, [(i, i)]
@@ -50,12 +52,16 @@ def count_errors(reference: str, answer: str) -> Errors:
 
 
 def read_references(source: Source) -> dict[str, str]:
-    """From lines of `ID WORDS`. Silences are left out, as they are from the answers."""
+    """From lines of `ID WORDS`. Silences and noises are left out, as they are from the answers."""
+    rows = [(n, line.strip()) for n, line in read_lines(source.path, source.encoding)]
+    refuse_other_formats(rows[:TELLING_LINES], source)
     references: dict[str, str] = {}
-    for number, line in read_lines(source.path, source.encoding):
-        if line.strip():
+    for number, line in rows:
+        if line and not line.startswith("#"):
             id, *words = line.split()
-            text = " ".join(word for word in words if source.word(word, number))
+            text = " ".join(filter(None, (source.word(word, number) for word in words)))
             if references.setdefault(id, text) != text:
                 raise source.fault(number, f"{id} already has another reference.")
+    if not references:
+        raise UserError(f'{source.path} holds no lines of "id words".')
     return references

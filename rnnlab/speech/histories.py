@@ -60,13 +60,20 @@ class Histories:
         def place(tokens: list[int]) -> list[int]:
             return [columns.setdefault(token, len(columns)) for token in tokens]
 
-        self.spellings = {word: place(network.spell(word)) for word in lattice.words}
-        self.between_words = place(network.between_words)
-        self.penalties = {
-            word: unknown_penalty * network.spell(word).count(network.vocabulary.unknown)
+        speller, keep_case = network.speller, lattice.has_both_cases
+        self.spellings = {  # each with its penalty
+            word: [
+                (place(tokens), unknown_penalty * tokens.count(network.vocabulary.unknown))
+                for tokens in speller.spellings(word, keep_case)
+            ]
             for word in lattice.words
         }
-        self.unknown_to_ngram = {word for word in lattice.words if ngram and word not in ngram}
+        self.between_words = place(network.between_words)
+        self.ngram_forms = {
+            word: ngram.known(speller.forms(word), keep_case or mix.takes_ngram_out)
+            for word in lattice.words
+            if ngram
+        }
 
         tokens = np.array(list(columns))
         self.empty = History(None, "", network.sentence_start(tokens))
@@ -76,17 +83,21 @@ class Histories:
             self.no_context.ngram_state = ngram.no_context
 
     def extend(self, wanted: Iterable[Extension]) -> Pausing[dict[Extension, History]]:
-        """Each history with its word added. The network reads one token of every word a pause."""
+        """Each history with its word added, in the letter case that is likeliest there.
+
+        The network reads one token of every word a pause.
+        """
         found, unfinished = {}, []
+        best: dict[Extension, tuple[Prefix, float]] = {}
         for history, word in dict.fromkeys(wanted):
             known = history.children.get(word)
             if child := known and known():
                 found[history, word] = child
             else:
-                columns = self.spellings[word]
-                if history is not self.empty and word != SENTENCE_END:
-                    columns = self.between_words + columns
-                unfinished.append((history, word, columns, history.prefix, -self.penalties[word]))
+                is_inside = history is not self.empty and word != SENTENCE_END
+                for columns, penalty in self.spellings[word]:
+                    columns = self.between_words + columns if is_inside else columns
+                    unfinished.append((history, word, columns, history.prefix, -penalty))
 
         position = 0
         while unfinished:
@@ -98,16 +109,16 @@ class Histories:
                 prefix = prefix.child(columns[position])
                 if position + 1 < len(columns):
                     unfinished.append((history, word, columns, prefix, logprob))
-                else:
-                    found[history, word] = self._child(history, word, prefix, logprob)
+                elif (history, word) not in best or logprob > best[history, word][1]:
+                    best[history, word] = prefix, logprob
             position += 1
-        return found
+        return found | {pair: self._child(*pair, *spelt) for pair, spelt in best.items()}
 
     def _child(self, history: History, word: str, prefix: Prefix, lstm: float) -> History:
         child, ngram = History(history, word, prefix), 0.0
         if self.ngram:
-            ngram, child.ngram_state = self.ngram.step(history.ngram_state, word)
-        child.scores = WordScores(lstm, ngram, word in self.unknown_to_ngram)
+            ngram, child.ngram_state = self.ngram.step(history.ngram_state, self.ngram_forms[word])
+        child.scores = WordScores(lstm, ngram, self.ngram_forms.get(word) == [])
         child.gain = self.mix.lm_scale * self.mix.word(child.scores)
         if word != SENTENCE_END:
             child.gain -= self.mix.word_penalty

@@ -7,12 +7,12 @@ from itertools import chain, islice
 from pathlib import Path
 
 from rnnlab.errors import UserError
-from rnnlab.speech import kaldi, lists, slf
+from rnnlab.speech import kaldi, lists, ranks, slf
 from rnnlab.speech.lattice import Lattice, Source
+from rnnlab.speech.other_formats import TELLING_LINES, refuse_other_formats, refuse_unless_a_list
 from rnnlab.text.files import open_bytes, read_lines, suffix_of
 
 FORMATS = {"htk": slf, "kaldi": kaldi, "n-best": lists}
-TELLING_LINES = 200
 HTK_LINE = re.compile(r"(VERSION|UTTERANCE|N|NODES|I|J)=")
 KALDI_WEIGHTED = re.compile(r"\d+\s+\d+\s+(\S+\s+){1,2}[-+.\de]+,[-+.\de]+(,[\d_]*)?")
 KALDI_FIRST = re.compile(r"0(\s+\d+(\s+\S+){1,3}|\s+\S+,\S+)?")
@@ -24,21 +24,29 @@ def read_lattices(source: Source, format: str | None = None) -> Iterator[Lattice
     try:
         lines = read_lines(source.path, source.encoding)
         head = list(islice(lines, TELLING_LINES))
-        reader = FORMATS[format or guess_format(source.path, [line for _, line in head])]
-        block = None
-        for block in reader.blocks(chain(head, lines)):
+        telling = [(number, line.strip()) for number, line in head if line.strip()]
+        refuse_other_formats(telling, source)
+        reader = FORMATS[format or guess_format(source.path, [line for _, line in telling])]
+        if reader is lists and not format:
+            refuse_unless_a_list(telling, source)
+        blocks = None
+        for id, blocks in ranks.utterances(reader.blocks(chain(head, lines)), reader, source):
             try:
-                yield reader.parse(block, source)
+                if id is None:
+                    yield reader.parse(blocks[0], source)
+                else:
+                    lattice = reader.parse_together(blocks, source)
+                    lattice.id, lattice.had_ranks = id, True
+                    yield lattice
             except UserError as error:
                 yield error
-        if block is None:
+        if blocks is None:
             yield UserError(f"{source.path} holds no lattice and no n-best list.")
     except UserError as error:
         yield _binary_kaldi(source.path) or error
 
 
-def guess_format(path: str, head: list[str]) -> str:
-    lines = [line for line in map(str.strip, head) if line]
+def guess_format(path: str, lines: list[str]) -> str:
     if suffix_of(path) == ".slf" or any(map(HTK_LINE.match, lines)):
         return "htk"
     after_an_id = len(lines) > 1 and len(lines[0].split()) == 1 and KALDI_FIRST.fullmatch(lines[1])

@@ -1,8 +1,9 @@
 """All of a command's lattices. One that cannot be searched is reported, and the rest go on."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
 from rnnlab.errors import UserError
@@ -10,18 +11,39 @@ from rnnlab.speech.inputs import read_lattices
 from rnnlab.speech.lattice import Lattice, Source
 from rnnlab.speech.mix import Weights
 from rnnlab.speech.processes import shared_out
-from rnnlab.speech.rescorer import Rescorer
+from rnnlab.speech.rescorer import LATTICES_AT_ONCE, Rescorer
 from rnnlab.speech.search import Answer
 
 log = logging.getLogger(__name__)
 
 MOST_PATHS = 100_000  # for --no-pruning
 
+# The flags that only some inputs have a use for, and what is lacking if none has.
+NEEDS = {
+    **dict.fromkeys(
+        ["--beam", "--recombine", "--max-tokens"],
+        "every input is an n-best list, whose hypotheses are all scored",
+    ),
+    "--symbols": "no input holds Kaldi's word ids",
+    "--ranks": "no input has a line or a path for each id, with ids such as utt-1 and utt-2",
+    "--lstm-weight": "there is nothing to mix with: no --arpa, and no language score in the input",
+}
+
+
+def useful_flags(lattice: Lattice) -> set[str]:
+    uses = dict.fromkeys(NEEDS, not lattice.is_list) | {
+        "--symbols": lattice.had_word_ids,
+        "--ranks": lattice.had_ranks,
+        "--lstm-weight": lattice.has_old_scores,
+    }
+    return {flag for flag, useful in uses.items() if useful}
+
 
 class Answered(NamedTuple):
     id: str
     place: str
     answers: list[Answer]
+    useful_flags: set[str]
 
 
 Utterance = TypeVar("Utterance", Lattice, Answered)
@@ -33,10 +55,11 @@ class Inputs:
     source: Source
     format: str | None
     exhaustive: bool
+    flags: Collection[str] = ()  # those of NEEDS that were given
     refused: int = 0
 
     def lattices(self) -> list[Lattice]:
-        return list(self._accepted(self._read(self.paths)))
+        return list(self._obeying(self._accepted(self._read(self.paths)), useful_flags))
 
     def answers(
         self, rescorer: Rescorer, weights: Weights, n: int, workers: int
@@ -54,10 +77,14 @@ class Inputs:
             for lattice, answers in rescorer.answers(sound(), weights, n):
                 yield from refusals
                 refusals.clear()
-                yield Answered(lattice.id, lattice.place, answers)
+                yield Answered(lattice.id, lattice.place, answers, useful_flags(lattice))
             yield from refusals
 
-        return self._accepted(shared_out(answer, self.paths, workers))
+        accepted = self._accepted(shared_out(answer, self.paths, workers))
+        answered = self._obeying(accepted, lambda found: found.useful_flags)
+        first = list(islice(answered, LATTICES_AT_ONCE))
+        rescorer.check_words((found.answers[0] for found in first), weights)
+        return chain(first, answered)
 
     def _read(self, paths: Sequence[str]) -> Iterator[Lattice | UserError]:
         for path in paths:
@@ -70,13 +97,28 @@ class Inputs:
         return lattice
 
     def _accepted(self, everything: Iterable[Utterance | UserError]) -> Iterator[Utterance]:
-        seen = set()
+        places: dict[str, str] = {}
         for found in everything:
-            if isinstance(found, UserError):
-                log.error("error: %s", found)
-                self.refused += 1
-                continue
-            if found.id in seen:
-                log.warning("%s: %s is also an earlier utterance.", found.place, found.id)
-            seen.add(found.id)
-            yield found
+            if not isinstance(found, UserError):
+                if found.id not in places:
+                    places[found.id] = found.place
+                    yield found
+                    continue
+                found = UserError(
+                    f"{found.place}: {found.id} is already the id at {places[found.id]}. Give each "
+                    "utterance an id of its own, and keep its hypotheses in one file."
+                )
+            log.error("error: %s", found)
+            self.refused += 1
+
+    def _obeying(
+        self, utterances: Iterator[Utterance], useful: Callable[[Utterance], set[str]]
+    ) -> Iterator[Utterance]:
+        """Nothing comes out until each flag has met an input that has a use for it."""
+        idle, held = set(self.flags), []
+        while idle and (found := next(utterances, None)):
+            held.append(found)
+            idle -= useful(found)
+        if idle and not self.refused:
+            raise UserError(f"{min(idle)} would do nothing, since {NEEDS[min(idle)]}.")
+        return chain(held, utterances)

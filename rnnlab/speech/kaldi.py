@@ -7,10 +7,11 @@ Each is its id, a line for each arc or final state, and a blank line. The first 
 """
 
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from rnnlab.errors import UserError
-from rnnlab.speech.lattice import FIRST, LAST, SENTENCE_END, Block, Lattice, Link, Source
+from rnnlab.speech.lattice import FIRST, LAST, SENTENCE_END, Block, Lattice, Link, Source, id_of
 from rnnlab.text.files import Lines, read_lines
 
 NO_COST = "0,0"
@@ -49,10 +50,29 @@ def blocks(lines: Lines) -> Iterator[Block]:
         yield block
 
 
+def is_one_hypothesis(block: Block) -> bool:
+    return len({line.split()[0] for _, line in block[1:]}) == len(block) - 1
+
+
+def parse_together(blocks: Sequence[Block], source: Source) -> Lattice:
+    """The paths of lattice-to-nbest, side by side."""
+    nodes: dict[tuple[int, int], int] = {}
+    links = []
+    for n, block in enumerate(blocks):
+        for link in chain.from_iterable(parse(block, source).leaving.values()):
+            start, end = (
+                node if node in (FIRST, LAST) else nodes.setdefault((n, node), len(nodes))
+                for node in (link.start, link.end)
+            )
+            links.append(link._replace(start=start, end=end))
+    lattice = _lattice(blocks[0], links, source)
+    lattice.is_list = True
+    return lattice
+
+
 def parse(block: Block, source: Source) -> Lattice:
     (top, heading), *rows = block
-    id, *others = heading.split()
-    if others:
+    if len(heading.split()) > 1:
         raise source.fault(top, "a Kaldi lattice starts with its id, on a line of its own.")
     links = [_link(line.split(), number, source) for number, line in rows]
 
@@ -67,8 +87,12 @@ def parse(block: Block, source: Source) -> Lattice:
         raise source.fault(spoken[0].line, "the words are ids. Give --symbols words.txt.")
 
     entrance = [Link(FIRST, link.start, None, 0.0, 0.0, top) for link in links[:1]]
-    lattice = source.lattice(id, top, entrance + links)
-    lattice.old_is_graph_cost = True
+    return _lattice(block, entrance + links, source)
+
+
+def _lattice(block: Block, links: list[Link], source: Source) -> Lattice:
+    lattice = source.lattice(id_of(block), block[0][0], links)
+    lattice.old_is_graph_cost, lattice.had_word_ids = True, source.symbols is not None
     return lattice
 
 
@@ -94,20 +118,11 @@ def _link(fields: list[str], number: int, source: Source) -> Link:
     if end is None or label is None:
         return Link(_state(start, number, source), LAST, SENTENCE_END, acoustic, graph, number)
     states = _state(start, number, source), _state(end, number, source)
-    return Link(*states, _word(label, number, source), acoustic, graph, number)
+    word = None if label == "0" else source.label(label, number)
+    return Link(*states, word, acoustic, graph, number)
 
 
 def _state(text: str, number: int, source: Source) -> int:
     if not text.isdecimal() or len(text) > 18:
         raise source.fault(number, f"{reprlib.repr(text)} is not the number of a state.")
     return int(text)
-
-
-def _word(label: str, number: int, source: Source) -> str | None:
-    if label == "0":
-        return None
-    if source.symbols is None:
-        return source.word(label, number)
-    if label not in source.symbols:
-        raise source.fault(number, f"--symbols has no word with the id {reprlib.repr(label)}.")
-    return source.word(source.symbols[label], number)

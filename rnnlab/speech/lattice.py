@@ -1,9 +1,11 @@
 """A recogniser's guesses for one utterance, in the form that every reader gives and checks."""
 
 import math
+import re
 import reprlib
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,12 +16,24 @@ NEVER_WORDS = frozenset(
     {"", "!null", "<eps>", "<sil>", "!sil", "[sil]", "[silence]"}
     | {"<s>", "</s>", "!sent_start", "!sent_end", "sent-start", "sent-end", "!enter", "!exit"}
 )
-USUAL_SILENCES = ("sil", "sp")
+UNKNOWN_WORDS = frozenset({"<unk>", "[unk]", "<oov>", "[oov]", "<unknown>", "[unknown]"})
+NOISE = re.compile(r"\[.+\]|<.+>|\{.+\}|\+.+\+|sil|sp")
+PRONUNCIATION = re.compile(r"(?<=.)\(\d\d?\)$")  # Sphinx's read(2)
 MAX_WORD_CHARACTERS = 2_000
 MAX_SCORE = 1e100  # so that no sum of them overflows
 FIRST, LAST = -1, -2  # two nodes of our own, before and after the file's
 
 Block = list[tuple[int, str]]  # one utterance's lines, with their numbers
+
+
+def plain(text: str) -> str:
+    """With one way to type an apostrophe or an accent."""
+    return unicodedata.normalize("NFC", text).replace("’", "'")
+
+
+def id_of(block: Block) -> str:
+    """Of a list or of a Kaldi lattice."""
+    return block[0][1].split()[0]
 
 
 class Link(NamedTuple):
@@ -43,6 +57,8 @@ class Lattice:
     levels: list[list[int]]  # the nodes but LAST; each link leads to a later level
     old_is_graph_cost: bool = False  # Kaldi's, which holds more than a language model
     is_list: bool = False
+    had_ranks: bool = False  # the file gave its hypotheses as ID-1, ID-2
+    had_word_ids: bool = False
     lm_scale: float | None = None  # the first pass's, where the file gives them
     word_penalty: float | None = None
 
@@ -51,6 +67,12 @@ class Lattice:
         self.size = len(links)
         self.words = list(dict.fromkeys(link.word for link in links if link.word))
         self.has_old_scores = any(link.old for link in links)
+
+    @property
+    def has_both_cases(self) -> bool:
+        """If not, a word's case says nothing of the word."""
+        text = "".join(w for w in self.words if w.lower() not in {SENTENCE_END, *UNKNOWN_WORDS})
+        return text.lower() != text != text.upper()
 
     def count_paths(self, most: int) -> int:
         """Counting stops at `most`."""
@@ -67,18 +89,32 @@ class Source:
 
     path: str
     encoding: str = "utf-8"
-    silences: frozenset[str] = frozenset(USUAL_SILENCES)  # in lower case
+    silences: frozenset[str] = frozenset()  # in lower case
     symbols: Mapping[str, str] | None = field(default=None, repr=False)  # Kaldi's, by their ids
+    keep_noise: bool = False
+    ranks: bool | None = None  # whether ids end in Kaldi's ranks; None is as the file looks
+    known_ids: Container[str] = field(default=(), repr=False)  # those of the references
 
     def fault(self, line: int, message: str) -> UserError:
         return UserError(f"{self.path}, line {line}: {message}")
 
     def word(self, text: str, line: int) -> str | None:
-        """None for a silence, a sentence's boundary, or no word at all."""
+        """None for a silence, a noise, a sentence's boundary, or no word at all."""
         if len(text) > MAX_WORD_CHARACTERS:
             raise self.fault(line, f"a word is over the limit of {MAX_WORD_CHARACTERS:,} letters.")
+        if text.endswith(")"):
+            text = PRONUNCIATION.sub("", text)
         lower = text.lower()
-        return None if lower in NEVER_WORDS or lower in self.silences else text
+        is_noise = not self.keep_noise and NOISE.fullmatch(lower) and lower not in UNKNOWN_WORDS
+        return None if is_noise or lower in NEVER_WORDS or lower in self.silences else text
+
+    def label(self, text: str, line: int) -> str | None:
+        """`word`, of one of Kaldi's word ids."""
+        if self.symbols is None:
+            return self.word(text, line)
+        if text not in self.symbols:
+            raise self.fault(line, f"--symbols has no word with the id {reprlib.repr(text)}.")
+        return self.word(self.symbols[text], line)
 
     def score(self, text: str, line: int) -> float:
         """Any number, or an infinity: the caller knows which sign means "impossible"."""

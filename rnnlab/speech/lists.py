@@ -1,12 +1,14 @@
 """N-best lists. A line is `ID WORDS`, or with tabs `ID ACOUSTIC [LANGUAGE] WORDS`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
-from rnnlab.speech.lattice import FIRST, LAST, SENTENCE_END, Block, Lattice, Link, Source
+from rnnlab.speech.lattice import FIRST, LAST, SENTENCE_END, Block, Lattice, Link, Source, id_of
 from rnnlab.text.files import Lines
 
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|-inf", re.IGNORECASE)
+NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|-inf", re.IGNORECASE)
+QUOTED = re.compile(r'"([^"]|"")*"')  # as a spreadsheet saves a cell
 STRAY_SCORE = re.compile(r"[^\s,;|]+[\s,;|]+\"?(-\d[\d.,]*|\d+\.\d\d\d+)([\s,;|\"e]|$)")
 
 
@@ -14,17 +16,34 @@ def blocks(lines: Lines) -> Iterator[Block]:
     """An utterance's lines need not be together."""
     by_id: dict[str, Block] = {}
     for number, line in lines:
-        if line.strip() and not line.startswith("#"):
-            by_id.setdefault(line.split(None, 1)[0], []).append((number, line.lstrip()))
+        if "\t" in line:
+            line = "\t".join(map(_unquoted, line.split("\t")))
+        if (line := line.lstrip()) and not line.startswith("#"):
+            by_id.setdefault(line.split(None, 1)[0], []).append((number, line))
     yield from by_id.values()
+
+
+def _unquoted(column: str) -> str:
+    return column[1:-1].replace('""', '"') if QUOTED.fullmatch(column) else column
+
+
+def is_one_hypothesis(block: Block) -> bool:
+    return len(block) == 1
+
+
+def parse_together(blocks: Sequence[Block], source: Source) -> Lattice:
+    return parse(list(chain.from_iterable(blocks)), source)
 
 
 def parse(block: Block, source: Source) -> Lattice:
     """A lattice with a path of its own for each line."""
-    top, first_line = block[0]
-    rows = [(number, *_columns(line)) for number, line in block]
+    top = block[0][0]
+    rows = [(number, *columns_of(line)) for number, line in block]
     if not any(scores for _, scores, _ in rows) and all(STRAY_SCORE.match(t) for _, t in block):
         raise source.fault(top, "put a tab after the id and after each score.")
+    words = [word for *_, text in rows for word in text.split()]
+    has_word_ids = bool(source.symbols and words) and all(map(str.isdecimal, words))
+    read_word = source.label if has_word_ids else source.word
 
     links: list[Link] = []
     for number, scores, text in rows:
@@ -34,16 +53,16 @@ def parse(block: Block, source: Source) -> Lattice:
         if len(scores) != len(rows[0][1]):
             raise source.fault(number, f"this line and line {top} differ in their columns.")
         node = FIRST
-        for word in filter(None, (source.word(word, number) for word in text.split())):
+        for word in filter(None, (read_word(word, number) for word in text.split())):
             links.append(Link(node, len(links), word, 0.0, 0.0, number))
             node = links[-1].end
         links.append(Link(node, LAST, SENTENCE_END, acoustic, old, number))
-    lattice = source.lattice(first_line.split()[0], top, links)
-    lattice.is_list = True
+    lattice = source.lattice(id_of(block), top, links)
+    lattice.is_list, lattice.had_word_ids = True, has_word_ids
     return lattice
 
 
-def _columns(line: str) -> tuple[list[str], str]:
+def columns_of(line: str) -> tuple[list[str], str]:
     """The scores and the words."""
     columns = [column.strip() for column in line.split("\t")]
     while len(columns) > 1 and not columns[-1] and not NUMBER.fullmatch(columns[-2]):

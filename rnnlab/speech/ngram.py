@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,16 @@ class NGram:
     def __contains__(self, word: str) -> bool:
         return word in self.model
 
-    def step(self, state: Any, word: str) -> tuple[float, Any]:
-        """The word's log-probability in nats, and the state after it."""
-        following = self._new_state()
-        return LN_10 * max(self.model.BaseScore(state, word, following), LEAST_LOG10), following
+    def known(self, forms: Sequence[str], keep_case: bool) -> list[str]:
+        """Of a word's forms, those to try. The first is the recogniser's own."""
+        known = [form for form in forms if form in self]
+        return known[:1] if keep_case and forms[0] in self else known
+
+    def step(self, state: Any, forms: Sequence[str]) -> tuple[float, Any]:
+        """The log-probability in nats of the word's likeliest form, and the state after it."""
+        best, best_state = -math.inf, None
+        for form in forms or ["<unk>"]:
+            following = self._new_state()
+            if (log10 := max(self.model.BaseScore(state, form, following), LEAST_LOG10)) > best:
+                best, best_state = log10, following
+        return LN_10 * best, best_state

@@ -7,9 +7,8 @@ from weakref import ref
 import numpy as np
 
 from rnnlab.errors import UserError
-from rnnlab.speech.lattice import SENTENCE_END
+from rnnlab.speech.spelling import Speller
 from rnnlab.text.subwords import SPACE
-from rnnlab.text.vocabulary import FIELD_MARKERS
 
 if TYPE_CHECKING:
     from rnnlab.decoding.text_model import TextModel
@@ -50,15 +49,8 @@ class Network:
         self.advance, self.zero = model.network.in_numpy(), model.network.zero_state(1)[:, :, 0]
         self.first_token = self.vocabulary.end if model.stream else self.vocabulary.start
         self.between_words = self.vocabulary.encode([SPACE] * (self.tokenizer.name == "char"))
-        self._spellings = {SENTENCE_END: [self.vocabulary.end]}
+        self.speller = Speller(self.vocabulary, self.tokenizer)
         self.start_states, self.unigrams = self._sample()
-
-    def spell(self, word: str) -> list[int]:
-        """The tokens of one of the recogniser's words: "don't" may be "do" and "n't"."""
-        if word not in self._spellings:
-            pieces = [] if word in FIELD_MARKERS else self.tokenizer.words(word)
-            self._spellings[word] = self.vocabulary.encode(pieces) or [self.vocabulary.unknown]
-        return self._spellings[word]
 
     def sentence_start(self, tokens: np.ndarray) -> Prefix:
         return Prefix(None, self.first_token, tokens)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from rnnlab.decoding import unknown
+from rnnlab.errors import UserError
 from rnnlab.speech.histories import Histories, Pausing
-from rnnlab.speech.lattice import Lattice
+from rnnlab.speech.lattice import UNKNOWN_WORDS, Lattice
 from rnnlab.speech.mix import Mix, Weights
 from rnnlab.speech.ngram import NGram
 from rnnlab.speech.prefixes import Network
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from rnnlab.decoding.text_model import TextModel
 
 LATTICES_AT_ONCE, LINKS_AT_ONCE = 64, 200_000
+TELLING_WORDS = 6  # of fewer, most may be rare ones by chance
 
 
 @dataclass
@@ -38,6 +40,21 @@ class Rescorer:
         for group in _groups(lattices):
             searches = [self._search(lattice, weights, n) for lattice in group]
             yield from zip(group, self._in_step(searches), strict=True)
+
+    def check_words(self, answers: Iterable[Answer], weights: Weights) -> None:
+        """Refuse a model that lacks most of the words: its scores would mean nothing."""
+        words = [w for answer in answers for w in answer.words if w.lower() not in UNKNOWN_WORDS]
+        speller, lacking = self.network.speller, {}
+        if weights.lstm_weight != 0:
+            lacking["the model"] = [word for word in words if word not in speller]
+        if self.ngram and weights.lstm_weight != 1:
+            lacking["--arpa"] = [w for w in words if not self.ngram.known(speller.forms(w), False)]
+        for name, strange in lacking.items():
+            if len(strange) > len(words) / 2 and len(strange) >= min(len(words), TELLING_WORDS):
+                raise UserError(
+                    f"{len(strange):,} of {len(words):,} words, such as {strange[0]}, are unknown "
+                    f"to {name} in any letter case. Use one that learnt the recogniser's words."
+                )
 
     def _search(self, lattice: Lattice, weights: Weights, n: int) -> Pausing[list[Answer]]:
         pruning = NO_PRUNING if lattice.is_list else self.pruning

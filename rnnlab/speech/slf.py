@@ -1,13 +1,13 @@
 """HTK's Standard Lattice Format (the HTK Book, "HTK Standard Lattice Format")."""
 
 import math
+import os
 import re
 import reprlib
 from collections.abc import Iterator
-from pathlib import Path
 
 from rnnlab.speech.lattice import FIRST, LAST, SENTENCE_END, Block, Lattice, Link, Source
-from rnnlab.text.files import Lines
+from rnnlab.text.files import COMPRESSED, Lines
 
 SHORT_NAMES = {
     "UTTERANCE": "U",
@@ -35,6 +35,9 @@ FIELD = re.compile(
     re.VERBOSE,
 )
 ESCAPE = re.compile(r"((?:\\[0-3][0-7][0-7])+)|\\(.)")
+WINDOWS_SEPARATOR = re.compile(r"""\\\\|\\(?![23][0-7][0-7]|[\s"'])""")
+SUFFIX = re.compile(r"\.[a-z][a-z\d_]{1,7}$", re.IGNORECASE)
+USUAL_SUFFIX = re.compile(r"\.(wav|flac|sph|raw|mfcc?|plp|fbk|htk|lat|slf|rec)$", re.IGNORECASE)
 
 Fields = dict[str, str]
 
@@ -62,6 +65,16 @@ def parse(block: Block, source: Source) -> Lattice:
     for number, line in block:
         reader.read(line, number)
     return reader.finish()
+
+
+def is_one_hypothesis(block: Block) -> bool:
+    """Only Kaldi's lattices have ranks in their ids."""
+    return False
+
+
+def _file_id(path: str) -> str:
+    name = COMPRESSED.sub("", path.rpartition("/")[2]).lstrip(".")
+    return USUAL_SUFFIX.sub("", SUFFIX.sub("", name))
 
 
 class _Reader:
@@ -102,7 +115,10 @@ class _Reader:
                 text = reprlib.repr(line[position:].split()[0])
                 raise self.source.fault(number, f"{text} is not a field of HTK's, NAME=VALUE.")
             value = match["quoted"] if match["quote"] else match["bare"]
-            fields[SHORT_NAMES.get(match["name"], match["name"])] = self.unescape(value, number)
+            name = SHORT_NAMES.get(match["name"], match["name"])
+            if name == "U":
+                value = WINDOWS_SEPARATOR.sub("/", value)
+            fields[name] = self.unescape(value, number)
             position = match.end()
         return fields
 
@@ -147,13 +163,19 @@ class _Reader:
         links.append(Link(FIRST, start, word, 0.0, 0.0, number))
         links.append(Link(end, LAST, SENTENCE_END, 0.0, 0.0, self.top))
 
-        name = self.header.get("U") or Path(self.source.path).name.lstrip(".").partition(".")[0]
-        lattice = self.source.lattice("_".join(name.split()), self.top, links)
+        lattice = self.source.lattice("_".join(self.id().split()), self.top, links)
         if "lmscale" in self.header or self.setting("acscale", 1) != 1:
             lattice.lm_scale = self.setting("lmscale", 1)
         if "wdpenalty" in self.header:
             lattice.word_penalty = 0.0 - self.setting("wdpenalty", 0)  # HTK adds it
         return lattice
+
+    def id(self) -> str:
+        name = self.header.get("U", "")
+        is_path = "/" in name or USUAL_SUFFIX.search(name)
+        if is_path and name not in self.source.known_ids:
+            name = _file_id(name)
+        return name or _file_id(self.source.path.replace(os.sep, "/"))
 
     def check_count(self, name: str, things: str, found: int) -> None:
         if name not in self.header or (name == "N" and not found):  # nodes need no definitions

@@ -35,16 +35,16 @@ def as_flags(weights: Weights) -> str:
 
 
 def tune(
-    rescorer: Rescorer, lattices: Sequence[Lattice], references: Mapping[str, str], start: Weights
+    rescorer: Rescorer, lattices: Sequence[Lattice], references: Mapping[str, str], given: Weights
 ) -> tuple[Weights, Errors]:
-    """The best weights that were tried, `start` among them, and the errors that they make."""
-    mix = rescorer.mix(start, lattices[0])
+    """The best weights that were tried, and their errors. Those that are given stay as they are."""
+    mix = rescorer.mix(given, lattices[0])
     weights = Weights(mix.lm_scale, mix.word_penalty, mix.lstm_weight)
     pools: list[Pool] = [{} for _ in lattices]
     tried: dict[Weights, Errors] = {}
 
     def search(n: int) -> Errors:
-        firsts = []
+        firsts, best = [], []
         for pool, (lattice, answers) in zip(
             pools, rescorer.answers(lattices, weights, n), strict=True
         ):
@@ -52,6 +52,9 @@ def tune(
             for answer, made in zip(answers, errors, strict=True):
                 pool[answer.text, answer.acoustic] = answer, made.total
             firsts.append(errors[0])
+            best.append(answers[0])
+        if not tried:
+            rescorer.check_words(best, given)
         return add_up(firsts)
 
     while weights not in tried:
@@ -59,16 +62,20 @@ def tune(
         log.info("%s: %.2f%%", as_flags(weights), 100 * tried[weights].rate)
         if len(tried) <= ROUNDS:
             search(ANSWERS)
-            weights = best_on_grid(rescorer, lattices, pools)
+            weights = best_on_grid(rescorer, lattices, pools, given)
     return min(reversed(tried.items()), key=lambda entry: entry[1].total)
 
 
-def best_on_grid(rescorer: Rescorer, lattices: Sequence[Lattice], pools: list[Pool]) -> Weights:
+def best_on_grid(
+    rescorer: Rescorer, lattices: Sequence[Lattice], pools: list[Pool], given: Weights
+) -> Weights:
     """A point is judged with its neighbours, since a lone low one is mostly luck."""
     mixable = rescorer.ngram or any(lattice.has_old_scores for lattice in lattices)
-    lstm_weights = LSTM_WEIGHTS if mixable else np.ones(1)
-    scales = LM_SCALES[:, None, None]
+    lstm_weights = _axis(given.lstm_weight, LSTM_WEIGHTS if mixable else np.ones(1))
+    scales = _axis(given.lm_scale, LM_SCALES)[:, None, None]
     penalties = (scales * PENALTIES_PER_SCALE[:, None]).round(2) + 0.0  # (scales, penalties, 1)
+    if given.word_penalty is not None:
+        penalties = np.full_like(scales, given.word_penalty)
     errors = np.zeros((len(lstm_weights), *penalties.shape[:2]))
     for lattice, pool in zip(lattices, pools, strict=True):
         answers = [answer for answer, _ in pool.values()]
@@ -85,4 +92,8 @@ def best_on_grid(rescorer: Rescorer, lattices: Sequence[Lattice], pools: list[Po
         + uniform_filter(errors, 5, mode="nearest")
     )
     k, i, j = np.unravel_index(judged.argmin(), judged.shape)
-    return Weights(LM_SCALES[i].item(), penalties[i, j, 0].item(), lstm_weights[k].item())
+    return Weights(scales[i].item(), penalties[i, j, 0].item(), lstm_weights[k].item())
+
+
+def _axis(given: float | None, grid: np.ndarray) -> np.ndarray:
+    return grid if given is None else np.array([given], float)

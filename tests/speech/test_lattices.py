@@ -46,7 +46,7 @@ def only(text, *name, **options):
     ],
 )
 def test_each_format_however_it_is_saved(text, saved):
-    lattice = only(saved(text), "u.1.lat", symbols=SYMBOLS)
+    lattice = only(saved(text), "u.lat", symbols=SYMBOLS)
     assert lattice.id == "u" and paths_of(lattice) == SEE_OR_SEA
 
 
@@ -92,13 +92,45 @@ def test_htk_start_and_end_choose_a_part_with_the_words_of_both():
 def test_several_lattices_in_a_file_and_their_own_weights():
     first, second = read(f"lmscale=14 wdpenalty=-3\n{HTK}UTTERANCE=next.wav\n{HTK}")
     assert (first.id, first.lm_scale, first.word_penalty) == ("in", 14, 3)
-    assert (second.id, second.lm_scale, second.word_penalty) == ("next.wav", None, None)
+    assert (second.id, second.lm_scale, second.word_penalty) == ("next", None, None)
 
 
-def test_silences_are_passed_over_unless_they_are_words():
-    line = "u <s> !SIL i sp [noise] </s>"
-    assert paths_of(only(line))[0][0] == "i [noise]"
-    assert paths_of(only(line, silences={"[noise]"}))[0][0] == "i sp"
+NOISES = "[noise] [laughter] [vocalized-noise] <NOISE> <spoken_noise> ++BREATH++ [SPEECH] {UM} sp"
+
+
+def test_silences_noises_and_pronunciation_marks_are_no_words():
+    line = f"u <s> !SIL i {NOISES} read(2) <sil>(2) <UNK> [unk] c++ (2) </s>"
+    assert paths_of(only(line))[0][0] == "i read <UNK> [unk] c++ (2)"
+    assert paths_of(only(line, silences={"read", "c++"}))[0][0] == "i <UNK> [unk] (2)"
+    assert paths_of(only(f"u <s> {NOISES}", keep_noise=True))[0][0] == NOISES
+    assert paths_of(only(HTK.replace("sea", "++UM++").replace("see", "see(3)"))) == [
+        ("", -23, -4),
+        ("see", -11, -2),
+    ]
+    assert paths_of(only(KALDI, symbols=SYMBOLS | {"2": "[noise]"}))[0] == ("", -23, -4)
+
+
+@pytest.mark.parametrize(
+    ("utterance", "id"),
+    [
+        ("/data/dev/u7.mfc", "u7"),
+        ("dev/u7", "u7"),
+        ("dev/sw.2.wav.gz", "sw.2"),
+        ('"my data/u7.plp"', "u7"),
+        (r"C:\data\007.mfc", "007"),
+        (r"C:\\data\\u7.mfc", "u7"),
+        (r"dev/caf\303\251.wav", "café"),
+        ("u7.wav", "u7"),
+        ("meeting.left", "meeting.left"),
+        ("anna/sa1.wav", "anna/sa1.wav"),
+    ],
+)
+def test_an_utterance_that_is_a_path_unless_the_references_have_it(utterance, id):
+    assert only(f"UTTERANCE={utterance}\n{HTK}", known_ids={"anna/sa1.wav"}).id == id
+
+
+def test_a_files_name_keeps_its_inner_dots():
+    assert only(HTK, "sw.2.wav.lat").id == "sw.2"
 
 
 def test_kaldi_without_weights_with_words_or_with_numbers_for_ids():
@@ -108,6 +140,11 @@ def test_kaldi_without_weights_with_words_or_with_numbers_for_ids():
         ("8", [("sea", 0, 0)]),
         ("empty", [("", 0, 0)]),
     ]
+
+
+def test_a_list_that_a_spreadsheet_has_quoted():
+    lattice = only('"u"\t"-1.5"\t"say ""see"""\n')
+    assert (lattice.id, paths_of(lattice)) == ("u", [('say "see"', -1.5, 0)])
 
 
 def test_the_columns_of_a_list():

@@ -114,8 +114,6 @@ def test_a_gzipped_arpa_gives_kenlms_scores(model, arpa, command):
     found = rows(command, "list.txt", "--arpa", "lm.gz", "--lstm-weight", 0)
     expected = [math.log(10) * arpa.score(text) for text in ("i don't see", "i see zebra", "")]
     assert [row["language"] for row in found] == pytest.approx(expected)
-    Path("list.txt").write_text("a I SEE\n")
-    assert "unknown to --arpa" in command(rescore, "m.dat", "list.txt", "--arpa", "lm.gz").err
 
 
 def test_a_cell_of_ones_own(command):
@@ -138,6 +136,7 @@ def test_a_cell_of_ones_own(command):
     ("said", "heard", "errors"),
     [
         ("a b c", "A b c", Errors(0, 0, 0, 3)),
+        ("don’t cafe\u0301", "don't café", Errors(0, 0, 0, 2)),
         ("a b c d", "a x c", Errors(1, 1, 0, 4)),
         ("a b c", "x a b", Errors(0, 1, 1, 3)),
         ("", "a b", Errors(0, 0, 2, 0)),
@@ -174,6 +173,33 @@ def test_tuning_prints_flags_that_recover_the_references(model, arpa, command):
         (["--lstm-weight", "1.5"], "from 0 to 1"),
         (["--lm-scale", "nan"], "not a number"),
         (["--references", "other.txt"], "such as u"),
+        (["--scores", "--json"], "--json would do nothing with --scores"),
+        (["--no-pruning", "--beam", "0"], "--beam would do nothing with --no-pruning"),
+        (["--no-pruning", "--recombine", "3"], "--recombine would do nothing with"),
+        (["--no-pruning", "--max-tokens", "10"], "--max-tokens would do nothing with"),
+        (["--beam", "0"], "--beam would do nothing, since every input is an n-best list"),
+        (["--recombine", "3"], "--recombine would do nothing, since"),
+        (["--max-tokens", "10"], "--max-tokens would do nothing, since"),
+        (["--recombine", "1", "--arpa", "lm.arpa"], "at least the context of --arpa, 2"),
+        (["--tune", "--n-best", "1"], "--n-best would do nothing with --tune"),
+        (["--tune", "--scores"], "--scores would do nothing with --tune"),
+        (["--tune", "--json"], "--json would do nothing with --tune"),
+        (
+            [
+                "--tune",
+                "--references=ref.txt",
+                "--lm-scale=1",
+                "--word-penalty=0",
+                "--lstm-weight=1",
+            ],
+            "Leave out one",
+        ),
+        (["--tune", "--references", "ref.txt", "--beam", "3"], "--beam would do nothing"),
+        (["--symbols", "words.txt"], "no input holds Kaldi's word ids"),
+        (["--ranks"], "--ranks would do nothing"),
+        (["--lstm-weight", "0"], "nothing to mix with"),
+        (["--silences", ""], "names no word"),
+        (["--arpa", ""], "needs the name of a file"),
         (["--references", "list.txt"], "line 2: u already has another"),
         (["--arpa", "missing.arpa"], "no such file"),
         (["--arpa", "list.txt"], "KenLM cannot read list.txt"),
@@ -182,7 +208,32 @@ def test_tuning_prints_flags_that_recover_the_references(model, arpa, command):
 def test_refusals(model, arpa, command, flags, message):
     Path("list.txt").write_text("u i see\nu i sea\n")
     Path("other.txt").write_text("v i see\n")
+    Path("ref.txt").write_text("u i see\n")
+    Path("words.txt").write_text(SYMBOLS)
     assert message in command.refusal(rescore, "m.dat", "list.txt", *flags)
+
+
+def test_a_flag_needs_only_one_input_that_has_a_use_for_it(model, command):
+    Path("list.txt").write_text("u i see\n")
+    Path("v.slf").write_text(htk_links([(0, 1, "see", -1, 0)], "v"))
+    assert command(rescore, "m.dat", "list.txt", "v.slf", "--beam", 1).out == "u i see\nv see\n"
+
+
+@pytest.mark.parametrize("flag", ["--lm-scale 7.7", "--word-penalty 0.33", "--lstm-weight 0.25"])
+def test_tuning_keeps_a_weight_that_is_given(model, command, flag):
+    Path("in.slf").write_text("".join(htk_links(random_links(n), f"u{n}") for n in range(6)))
+    Path("ref.txt").write_text(command(rescore, "m.dat", "in.slf", "--lm-scale", 0.3).out)
+    tuned = command(rescore, "m.dat", "in.slf", "--references", "ref.txt", "--tune", *flag.split())
+    tried = [line for line in tuned.err.splitlines() if line.startswith("--")]
+    assert len(tried) > 1 and all(flag in line for line in [tuned.out, *tried])
+
+
+def test_kaldis_list_meets_its_references_with_no_noises_counted(model, command):
+    Path("list.txt").write_text("u1-1\t-900\ti sea\nu1-2\t-1\t[noise] I SEE(2) um\nu2-1\t-1\tdo\n")
+    Path("ref.txt").write_text("# dev\nu1 i <spoken_noise> see\nu2 ++BREATH++ do(2) UM sil\n")
+    out, err = command(rescore, "m.dat", "list.txt", "--references", "ref.txt", "--silences", "Um")
+    assert out == "u1 I SEE\nu2 do\n"
+    assert err.startswith("Word error rate: 0.00% (0 errors in 3 words")
 
 
 def test_without_kenlm_the_extra_is_named(command, monkeypatch):
@@ -190,20 +241,12 @@ def test_without_kenlm_the_extra_is_named(command, monkeypatch):
     assert "[ngram]" in command.refusal(rescore, "m.dat", "list.txt", "--arpa", "lm.arpa")
 
 
-def test_processes_give_the_answers_and_refusals_of_one(model, command, monkeypatch):
-    monkeypatch.setattr(rescore, "usable_cores", lambda: 3)
+def test_processes_give_the_answers_and_refusals_of_one(model, command):
     Path("in").mkdir()
     for n in range(7):
         Path(f"in/{n}.slf").write_text(htk_links(random_links(n), f"u{n % 6}"))
     Path("in/4.slf").write_text("J=0 S=0 E=1 W=a\nJ=1 S=1 E=0 W=a\n")
     alone, shared = (failure(command, "in", "--threads", n) for n in (1, 3))
-    assert [line.split()[0] for line in shared.out.splitlines()] == [
-        "u0",
-        "u1",
-        "u2",
-        "u3",
-        "u5",
-        "u0",
-    ]
-    assert "4.slf, line" in shared.err and "u0 is also an earlier" in shared.err
+    assert [line.split()[0] for line in shared.out.splitlines()] == ["u0", "u1", "u2", "u3", "u5"]
+    assert "4.slf, line" in shared.err and "u0 is already the id at in/0.slf" in shared.err
     assert shared == alone
