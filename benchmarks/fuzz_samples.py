@@ -18,7 +18,7 @@ from rnnlab.store.checkpoint import LANGUAGE_MODEL, Checkpoint
 from rnnlab.text import annotated, music, token_cache
 from rnnlab.text.corpus import read_corpus
 from rnnlab.text.embeddings import read_embeddings
-from rnnlab.text.readers import read_documents, read_labelled
+from rnnlab.text.readers import read_labelled, read_records
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 
@@ -110,7 +110,7 @@ def compressed(folder: Path) -> list[Sample]:
 
 
 def documents(path: Path, **options: Any) -> object:
-    return list(read_documents(path, **options))
+    return [(record.line, record.document()) for _, record in read_records([path], **options)]
 
 
 def tokens(path: Path, tokenizer: str) -> object:
@@ -137,6 +137,9 @@ def texts(folder: Path) -> list[Sample]:
         "a.jsonl": ("\n".join(map(json.dumps, records)), nested),
         "a.json": (json.dumps(records, indent=1), nested),
         "a.srt": ("\n\n".join(cues), documents),
+        "export.json": (json.dumps({"name": "a", "messages": records}), documents),
+        "chat.txt": ("".join(f"3/4/21, 09:10 - Ann: {text}\n" for text in TEXTS), documents),
+        "unnamed-table": (table, documents),
         "paragraphs.txt": (f"{lines}\n\n  {lines}", partial(documents, format="paragraphs")),
         "nltk.txt": (lines, partial(tokens, tokenizer="nltk")),
         "whitespace.txt": (lines, partial(tokens, tokenizer="whitespace")),

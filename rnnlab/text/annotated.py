@@ -14,7 +14,15 @@ from rnnlab.text.tokenizers import MAX_SENTENCE_TOKENS
 log = logging.getLogger(__name__)
 
 NOT_A_WORD = re.compile(r"-DOCSTART-|# (\w+ ?=|new(doc|par)\b)|\d+[-.]\d+(\t[^\t]*){9}$")
-PAIR_HEADERS = [["source", "target"], ["src", "tgt"], ["question", "answer"]]
+PAIR_HEADERS = [
+    ["source", "target"],
+    ["src", "tgt"],
+    ["src", "trg"],
+    ["question", "answer"],
+    ["input", "output"],
+    ["input", "target"],
+    ["prompt", "response"],
+]
 
 
 def read_conll(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[list[str], list[str]]]:
@@ -73,7 +81,8 @@ def _is_conll_u(lines: Iterator[tuple[int, str]]) -> tuple[bool, Lines]:
 
 
 def read_pairs(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[int, str, str]]:
-    """Yield (line number, source, target) from lines of source, tab, target."""
+    """Yield (line number, source, target) from two columns: in that order, or the header's."""
+    source = 0
     for position, (number, cells) in enumerate(read_tab_rows(path, encoding)):
         extra = [cell for cell in cells[2:] if cell and not cell.startswith("CC-BY")]  # Tatoeba's
         if len(cells) < 2 or not all(cells[:2]) or extra:
@@ -81,11 +90,11 @@ def read_pairs(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[int,
                 f"{path}, line {number} is not a source, one tab and a target. "
                 "Name a file of targets with --target, or for --valid with --valid-target."
             )
-        names = None if position else [cell.lower() for cell in cells[:2]]
-        if names and names[::-1] in PAIR_HEADERS:
-            log.warning("%s starts with %r, but its first column is the source.", path, cells[0])
-        if names not in PAIR_HEADERS:
-            yield number, cells[0], cells[1]
+        names = [] if position else [cell.lower() for cell in cells[:2]]
+        if names[::-1] in PAIR_HEADERS:
+            source = 1
+        elif names not in PAIR_HEADERS:
+            yield number, cells[source], cells[1 - source]
 
 
 def read_aligned(

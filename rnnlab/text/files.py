@@ -3,7 +3,7 @@
 import io
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -14,6 +14,7 @@ from rnnlab.text.binaries import TOP_BYTES, refuse_binary
 MAX_RECORD_CHARACTERS = 4_000_000
 COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst)$")
 COMPRESSED_START = re.compile(rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd")
+TO_LAST_SPACE = re.compile(r".*\s")
 
 Lines = Iterable[tuple[int, str]]  # each with its number
 
@@ -103,21 +104,51 @@ def read_lines(
     path: str | Path, encoding: str = "utf-8", *, errors: str = "strict", newline: str | None = None
 ) -> Iterator[tuple[int, str]]:
     """Yield (line number, line without its ending), blank lines included."""
-    for number, line in read_parts(path, encoding, errors=errors, newline=newline):
+    return whole_lines(path, read_parts(path, encoding, errors=errors, newline=newline))
+
+
+def whole_lines(
+    path: str | Path, parts: Lines, remedy: str = "Break it into shorter lines"
+) -> Iterator[tuple[int, str]]:
+    for number, line in parts:
         line = line.removesuffix("\n")
         if len(line) > MAX_RECORD_CHARACTERS:
             raise UserError(
                 f"{path}, line {number} is over the limit of {MAX_RECORD_CHARACTERS:,} "
-                "characters. Break it into shorter lines, or if it is JSON, give --format json."
+                f"characters. {remedy}."
             )
         yield number, line.removeprefix("\ufeff")
 
 
+def cut_lines(parts: Lines) -> Iterator[tuple[int, str]]:
+    """As `whole_lines`, but a line over the limit comes in pieces, cut between words."""
+    rest, was_cut = "", False
+    for number, part in parts:
+        rest += part.removesuffix("\n").removeprefix("\ufeff")
+        while len(rest) > MAX_RECORD_CHARACTERS:
+            spaced = TO_LAST_SPACE.match(rest, 0, MAX_RECORD_CHARACTERS + 1)
+            piece = spaced[0][:-1] if spaced else rest[:MAX_RECORD_CHARACTERS]
+            rest, was_cut = rest[len(piece) + bool(spaced) :], True
+            if piece.strip():
+                yield number, piece
+        if part.endswith("\n"):
+            if rest.strip() or not was_cut:
+                yield number, rest
+            rest, was_cut = "", False
+    if rest:
+        yield number, rest
+
+
 def read_parts(
-    path: str | Path, encoding: str, *, errors: str = "strict", newline: str | None = None
+    path: str | Path,
+    encoding: str,
+    *,
+    errors: str = "strict",
+    newline: str | None = None,
+    through: Callable[[Any], Any] = lambda file: file,
 ) -> Iterator[tuple[int, str]]:
     """Yield (line number, line with its ending). A line over the limit comes in several parts."""
-    with _open_text(path, encoding, errors, newline) as text:
+    with _open_text(path, encoding, errors, newline, through) as text:
         number = 1
         try:
             while part := text.readline(MAX_RECORD_CHARACTERS + 1):
@@ -137,12 +168,12 @@ def read_parts(
 
 @contextmanager
 def _open_text(
-    path: str | Path, encoding: str, errors: str, newline: str | None
+    path: str | Path, encoding: str, errors: str, newline: str | None, through: Callable[[Any], Any]
 ) -> Iterator[TextIO]:
     check_encoding(encoding)
     with open_bytes(path) as file:
         refuse_binary(path, suffix_of(path), _top(file))
-        text = io.TextIOWrapper(file, encoding, errors, newline)
+        text = io.TextIOWrapper(through(file), encoding, errors, newline)
         try:
             yield text
         finally:

@@ -1,60 +1,132 @@
-"""The texts of JSON: a value a line, or a whole array, with the text under a key at any depth."""
+"""The texts of JSON: which key holds them, at any depth, and what exporters do to them."""
 
-import json
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
-from pathlib import Path
+from contextlib import suppress
+from itertools import chain
+from typing import Any
 
 from rnnlab.errors import UserError
-from rnnlab.text.files import MAX_RECORD_CHARACTERS, read_lines, read_parts
-from rnnlab.text.tables import HEADER_LINES, text_column
+from rnnlab.text.json_values import DEEPEST_KEY, Piece, Values, values, values_by_line
+from rnnlab.text.source import Source
+from rnnlab.text.tables import USUAL_NAMES, likely_names, text_column
 
 log = logging.getLogger(__name__)
 
-DECODER = json.JSONDecoder(strict=False, parse_int=str, parse_float=str)
-DEEPEST_KEY = 10
+TEXT_KEYS = USUAL_NAMES | {"full_text"}
+TOP_RECORDS = 20  # they settle which key is read
+TOP_PIECES = 20_000  # of an export, whose members or contacts may come before its messages
 HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can hold an emoji that was cut in two
-BLANK = re.compile(r"[\s\ufeff]*")
-ASSIGNMENT = re.compile(r"(?:(?:var|let|const) )?[\w.$]{1,200} ?= ?(?=[\[{])")  # Twitter's archive
-
-Records = Iterator[tuple[int, object]]  # each with its first line
+# A word's last letter and the punctuation after it can be UTF-8 by chance, as in "Spaß«".
+UTF_8_BY_CHANCE = re.compile(r"(?:(?<=[A-Z\d])[Ä-Þ]|(?<=[A-Za-z])[ß-ï]\xa0?)[\xa0«»®°´]")
 
 
 def read_json_texts(
-    path: str | Path, column: str | None, encoding: str, *, by_line: bool
+    source: Source,
+    column: str | None,
+    *,
+    by_line: bool,
+    usual_column: str | None = None,
+    old_rules: bool = False,
 ) -> Iterator[tuple[int, str]]:
-    """A record is an object, or just the text. The first few objects settle which key is read."""
-    records = _line_records(path, encoding) if by_line else _whole_records(path, encoding)
-    top = list(islice(records, HEADER_LINES))
-    keys = {key.casefold(): key for _, record in top for key in _keys(record)}
-    names = list(keys.values())
-    wanted = names[text_column(names, column, str(path))] if names else column or "text"
-    keyless = []
-    for line, record in chain(top, records):
-        values = list(_reach(record, wanted.casefold())) if isinstance(record, dict) else [record]
-        if not values:
-            keyless.append(line)
-        for value in values:
-            if isinstance(value, dict | list):
+    """A record is an object, or just the text."""
+    likely = likely_names(column, usual_column) | (TEXT_KEYS if column is None else set())
+    top, rest = _top(source, by_line, likely)
+    wanted = _text_key(source, [record for _, record in top], column, usual_column)
+    first_keyless = keyless = 0
+    for line, record in chain(top, rest):
+        found = list(_reach(record, wanted.casefold())) if isinstance(record, dict) else [record]
+        if not found and not isinstance(record, Piece):
+            first_keyless, keyless = first_keyless or line, keyless + 1
+        # A list in each record may be its words, but the list of a whole file is its texts.
+        if isinstance(record, Piece) or (len(top) == 1 and isinstance(record, dict)):
+            found = [item for value in found for item in _items(value)]
+        for value in found:
+            if isinstance(value, dict | list) and value:
                 remedy = ", and read a whole array with --format json" if by_line else ""
                 raise UserError(
-                    f"{path}, line {line} holds a list or an object where text should be. "
+                    f"{source.path}, line {line} holds a list or an object where text should be. "
                     f"Name the key of the text with --column{remedy}."
                 )
-            if value is not None:
-                yield line, HALF_A_CHARACTER.sub("\ufffd", str(value))
+            if isinstance(value, str | bool | float):
+                text = HALF_A_CHARACTER.sub("\ufffd", str(value))
+                yield line, text if old_rules else _encoded_once(text)
     if keyless:
-        log.warning(
-            "%s, line %d has no key %r (%d such lines).", path, keyless[0], wanted, len(keyless)
+        log.info(
+            "%s, line %d has no key %r (%d such lines).",
+            *(source.path, first_keyless, wanted, keyless),
         )
+
+
+def _top(
+    source: Source, by_line: bool, likely: frozenset[str]
+) -> tuple[list[tuple[int, object]], Values]:
+    """The first records, and the rest. A bad one is refused only after those above it."""
+    records = values_by_line(source) if by_line else values(source)
+    top, telling = [], 0
+    try:
+        for line, record in records:
+            top.append((line, record))
+            names = (key.casefold() for key in _keys(record))
+            telling += not isinstance(record, Piece) or any(
+                name in likely or _last_part(name) in likely for name in names
+            )
+            waiting = by_line and source.would_wait()
+            if telling == TOP_RECORDS or len(top) == TOP_PIECES or waiting:
+                break
+    except UserError as error:
+        if not telling:
+            raise
+        return top, _raising(error)
+    return top, records
+
+
+def _raising(error: UserError) -> Values:
+    yield from ()
+    raise error
+
+
+def _text_key(
+    source: Source, records: list[object], column: str | None, usual_column: str | None
+) -> str:
+    counts = Counter(key for record in records for key in _keys(record))
+    names = list({key.casefold(): key for key in counts}.values())
+    if not names:
+        return column or "text"
+    usual = [name for name in names if _last_part(name.casefold()) in TEXT_KEYS]
+    depth = min((name.count(".") for name in usual), default=0)
+    outermost = [name for name in usual if name.count(".") == depth]
+    # The "content" of a few posts' embedded videos is not the text of all the posts.
+    outer = max((count for key, count in counts.items() if key.count(".") < depth), default=0)
+    trained_on = usual_column and usual_column.casefold() in map(str.casefold, names)
+    if not trained_on and len(outermost) == 1 and counts[outermost[0]] >= outer / 2:
+        usual_column = outermost[0]
+    return names[text_column(names, column, str(source.path), usual_column)]
+
+
+def _last_part(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def _items(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
 
 
 def _objects(value: object) -> list[dict[str, object]]:
     """The value if it is an object, or the objects in it if it is a list."""
-    items = value if isinstance(value, list) else [value]
-    return [item for item in items if isinstance(item, dict)]
+    return [item for item in _items(value) if isinstance(item, dict)]
+
+
+def _joined(key: str, value: Any) -> object:
+    """Telegram writes a message with any bold word or link in it as a list of runs."""
+    runs = _objects(value) if isinstance(value, list) and key.casefold() in TEXT_KEYS else []
+    if runs and all("type" in run and "id" not in run for run in runs):
+        texts = [run.get("text") if isinstance(run, dict) else run for run in value]
+        if any("text" in run for run in runs):
+            return "".join(text for text in texts if isinstance(text, str))
+    return value
 
 
 def _keys(record: object, depth: int = DEEPEST_KEY) -> Iterator[str]:
@@ -62,15 +134,15 @@ def _keys(record: object, depth: int = DEEPEST_KEY) -> Iterator[str]:
     if not isinstance(record, dict) or not depth:
         return
     for key, value in record.items():
-        inner = [f"{key}.{name}" for item in _objects(value) for name in _keys(item, depth - 1)]
-        yield from inner or [key]
+        items = _objects(_joined(key, value))
+        yield from [f"{key}.{name}" for item in items for name in _keys(item, depth - 1)] or [key]
 
 
 def _reach(record: dict[str, object], wanted: str, depth: int = DEEPEST_KEY) -> Iterator[object]:
     """The values under a dotted name. A key may itself hold dots."""
     for key, value in record.items():
         if key.casefold() == wanted:
-            yield value
+            yield _joined(key, value)
             return
     if "." not in wanted or not depth:
         return
@@ -80,106 +152,10 @@ def _reach(record: dict[str, object], wanted: str, depth: int = DEEPEST_KEY) -> 
                 yield from _reach(item, wanted.removeprefix(prefix), depth - 1)
 
 
-def _line_records(path: str | Path, encoding: str) -> Records:
-    for number, line in read_lines(path, encoding):
-        if not line.strip():
-            continue
-        try:
-            yield number, DECODER.decode(line)
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise UserError(
-                f"{path}, line {number} is not JSON ({_reason(error)}). "
-                "JSON Lines has one whole object a line; for an array, give --format json."
-            ) from None
-
-
-def _reason(error: Exception) -> str:
-    return getattr(error, "msg", "nested too deeply")
-
-
-def _whole_records(path: str | Path, encoding: str) -> Records:
-    """The items of an array, or values that follow each other, however they are laid out."""
-    window = _Window(path, encoding)
-    window.skip(ASSIGNMENT)
-    while not window.at_end():
-        if not window.take("["):
-            yield window.record()
-        elif not window.take("]"):
-            yield window.record()
-            while window.take(","):
-                yield window.record()
-            if not window.take("]"):
-                raise window.refusal("a comma or the array's ] is missing", window.line)
-        window.take(";")
-
-
-class _Window:
-    """A place in a file, with always one record's worth of the text after it in memory."""
-
-    def __init__(self, path: str | Path, encoding: str) -> None:
-        self.path, self.parts = path, read_parts(path, encoding)
-        self.text, self.place, self.line, self.exhausted = "", 0, 1, False
-        self._move_to(0)
-
-    def at_end(self) -> bool:
-        return self.place == len(self.text)
-
-    def skip(self, pattern: re.Pattern[str]) -> None:
-        if found := pattern.match(self.text, self.place):
-            self._move_to(found.end())
-
-    def take(self, mark: str) -> bool:
-        if found := self.text.startswith(mark, self.place):
-            self._move_to(self.place + 1)
-        return found
-
-    def record(self) -> tuple[int, object]:
-        line, room = self.line, len(self.text) - self.place
-        try:
-            value, end = DECODER.raw_decode(self.text, self.place)
-        except RecursionError as error:
-            raise self.refusal(_reason(error), line) from None
-        except json.JSONDecodeError as error:
-            reached = room if error.msg.startswith("Unterminated") else error.pos - self.place
-            if reached < MAX_RECORD_CHARACTERS:
-                line += self.text.count("\n", self.place, error.pos)
-                raise self.refusal(error.msg, line) from None
-            raise self._too_long() from None
-        if end - self.place > MAX_RECORD_CHARACTERS:
-            raise self._too_long()
-        self._move_to(end)
-        return line, value
-
-    def refusal(self, reason: str, line: int) -> UserError:
-        return UserError(f"{self.path}, line {line} is not JSON ({reason}). Mend or copy it again.")
-
-    def _too_long(self) -> UserError:
-        return UserError(
-            f"{self.path}, line {self.line} starts a record over the limit of "
-            f"{MAX_RECORD_CHARACTERS:,} characters. If it holds a list of them, "
-            "`jq -c '.KEY[]'` writes that as JSON Lines."
-        )
-
-    def _move_to(self, place: int) -> None:
-        """Go there, and on past any blanks."""
-        while True:
-            blanks = BLANK.match(self.text, place)
-            place = blanks.end() if blanks else place
-            self.line += self.text.count("\n", self.place, place)
-            self.place = place
-            if self.exhausted or len(self.text) - place > MAX_RECORD_CHARACTERS:
-                return
-            self._refill()
-            place = 0
-
-    def _refill(self) -> None:
-        parts = [self.text[self.place :]]
-        size = len(parts[0])
-        for _, part in self.parts:
-            parts.append(part)
-            size += len(part)
-            if size > 2 * MAX_RECORD_CHARACTERS:
-                break
-        else:
-            self.exhausted = True
-        self.text, self.place = "".join(parts), 0
+def _encoded_once(text: str) -> str:
+    """Facebook and Instagram write each byte of UTF-8 as a character: "cafÃ©" for "café"."""
+    if not text.isascii():
+        with suppress(UnicodeError):
+            mended = text.encode("latin-1").decode("utf-8")
+            return text if UTF_8_BY_CHANCE.sub("", text).isascii() else mended
+    return text

@@ -1,23 +1,36 @@
-"""Documents from a file of any format. `--format` says which it is, or else the file's name."""
+"""Records from a file of any format. `--format` says which it is, or else its text and name."""
 
 import logging
-from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 from unicodedata import normalize
 
 from rnnlab.errors import UserError
-from rnnlab.text.blocks import paragraphs, subtitles
-from rnnlab.text.files import Lines, read_lines, suffix_of
-from rnnlab.text.glance import GLANCE_LINES, other_format
+from rnnlab.text.blocks import paragraphs, unwrap, with_blank_lines
+from rnnlab.text.chat import chat_messages
+from rnnlab.text.detection import TOP_LINES, detect_format
+from rnnlab.text.files import Lines, cut_lines, files_in, suffix_of, whole_lines
 from rnnlab.text.json_records import read_json_texts
-from rnnlab.text.tables import read_table
-
-__all__ = ["FORMATS", "format_of", "read_documents", "read_labelled", "read_lines"]
+from rnnlab.text.source import Source
+from rnnlab.text.subtitles import subtitles
+from rnnlab.text.tables import likely_names, read_table
 
 log = logging.getLogger(__name__)
 
-FORMATS = ("csv", "tsv", "jsonl", "json", "lines", "paragraphs", "srt")
+KINDS = {
+    "csv": "a table",
+    "tsv": "a table",
+    "jsonl": "JSON Lines",
+    "json": "JSON",
+    "lines": "lines",
+    "paragraphs": "wrapped paragraphs",
+    "srt": "subtitles",
+    "chat": "a chat log",
+}
+FORMATS = tuple(KINDS)
+WITH_COLUMNS = ("csv", "tsv", "jsonl", "json")
 BY_SUFFIX = {
     ".csv": "csv",
     ".tsv": "tsv",
@@ -27,86 +40,138 @@ BY_SUFFIX = {
     ".srt": "srt",
     ".vtt": "srt",
 }
-# For runs that began under format version 1, which read subtitles as lines.
-BY_NAME_BUT_SUBTITLES = "by name, but subtitles as lines"
-
-Advise = Callable[[str | Path, str], None]
+# A resumed run must find the text that it began with. Up to format version 2 only the name told a
+# file's format and nothing in it was mended, and version 1 read subtitles as lines.
+BY_NAME, BY_NAME_BUT_SUBTITLES = "by name", "by name, but subtitles as lines"
+LONG_LINE_REMEDY = "Break it into shorter lines, or to train on it as running text, give --stream"
 
 
 def format_of(path: str | Path, given: str | None = None) -> str | None:
     """None if neither the user nor the name tells."""
     named = BY_SUFFIX.get(suffix_of(path))
     if given == BY_NAME_BUT_SUBTITLES:
-        return "lines" if named == "srt" else named
+        return "lines" if named in ("srt", None) else named
+    if given == BY_NAME:
+        return named or "lines"
     return given or named
 
 
-def advise(path: str | Path, advice: str) -> None:
-    log.warning("%s %s.", path, advice)
+class Record(NamedTuple):
+    """A row, a line or a paragraph as the file has it, before a tokenizer has been chosen."""
+
+    line: int
+    text: str  # blank only for a blank line of a file of lines
+    wrapped: bool = False  # whether its line breaks are only the page's
+
+    def document(self, *, indents: bool = False, breaks: bool = False) -> str:
+        """`indents` keeps its leading spaces, and `breaks` the line breaks of a paragraph."""
+        text = unwrap(self.text.split("\n")) if self.wrapped and not breaks else self.text
+        return text.rstrip().lstrip("\r\n") if indents else text.strip()
 
 
-def read_documents(
-    path: str | Path,
+def read_records(
+    paths: Sequence[str | Path],
     *,
     format: str | None = None,
     column: str | None = None,
     encoding: str = "utf-8",
-    indents: bool = False,
-    breaks: bool = False,
-    blank_lines: bool = False,
-    advise: Advise = advise,
-) -> Iterator[tuple[int, str]]:
-    """Yield (line number, text) for each row, record, line or paragraph that holds any text.
-
-    `indents` keeps a document's leading spaces, `breaks` the line breaks inside a paragraph, and
-    `blank_lines` those of a file of lines.
-    """
-    format = format_of(path, format)
-    if column is not None and format not in ("csv", "tsv", "json", "jsonl"):
-        log.warning("%s is read as plain text: --column needs --format csv, tsv or json.", path)
-    records: Lines
-    match format:
-        case "csv" | "tsv":
-            rows = read_table(path, column, encoding, tsv=format == "tsv")
-            records = ((line, text) for line, (text,) in rows)
-        case "json" | "jsonl":
-            records = read_json_texts(path, column, encoding, by_line=format == "jsonl")
-        case "paragraphs":
-            records = paragraphs(path, read_lines(path, encoding), breaks=breaks)
-        case "srt":
-            records = subtitles(path, read_lines(path, encoding), breaks=breaks)
-        case "lines":
-            records = read_lines(path, encoding)
-        case _:
-            records = _after_a_glance(path, read_lines(path, encoding), advise)
-    blank_lines = blank_lines and format in ("lines", None)
-    for line, text in records:
-        text = text.rstrip().lstrip("\r\n") if indents else text.strip()
-        if text or blank_lines:
-            yield line, text
+    long_lines: bool = False,
+) -> Iterator[tuple[str, Record]]:
+    """Yield (file, record) from these files and folders."""
+    files = files_in(paths)
+    reader = Reader(format, column, long_lines)
+    for count, path in enumerate(files, 1):
+        empty = True
+        for record in reader.records(Source(path, encoding), last=count == len(files)):
+            empty = empty and not record.text.strip()
+            yield path, record
+        if empty and len(files) > 1:
+            log.warning("%s holds no text.", path)
 
 
-def _after_a_glance(path: str | Path, lines: Iterator[tuple[int, str]], advise: Advise) -> Lines:
-    top = list(islice(lines, GLANCE_LINES))
-    if advice := other_format([line for _, line in top]):
-        advise(path, advice)
-    return chain(top, lines)
+@dataclass
+class Reader:
+    """Reads one file after another under the same options."""
+
+    format: str | None
+    column: str | None
+    long_lines: bool
+    usual_column: str | None = None  # taken where `column` is None and the file has it
+    met: set[str] = field(default_factory=set)  # the formats so far
+    announced: set[str] = field(default_factory=set)
+
+    def records(self, source: Source, *, last: bool = True) -> Iterator[Record]:
+        told = format_of(source.path, self.format)
+        if self.format and told:
+            format = told
+        else:
+            format = detect_format(source, told, likely_names(self.column, self.usual_column))
+        self.met.add(format)
+        if last:
+            self._check_column(source, format)
+        detected = format != (told or "lines")
+        way_out = "to read it as plain text, give --format lines"
+        if detected and format not in self.announced:
+            self.announced.add(format)
+            log.info("%s is read as %s; %s.", source.path, KINDS[format], way_out)
+        try:
+            for line, text in self._texts(source, format):
+                if text.strip() or format == "lines":
+                    yield Record(line, text, format in ("paragraphs", "srt"))
+        except UserError as error:
+            if detected and error is not source.error:
+                raise UserError(f"{error}\nIt looks like {KINDS[format]}; {way_out}.") from None
+            raise
+
+    def _check_column(self, source: Source, format: str) -> None:
+        if self.column is not None and self.met.isdisjoint(WITH_COLUMNS):
+            source.top(1)  # that the file is missing says more
+            raise UserError(
+                f"--column {self.column} needs a table or JSON, and {source.path} is read as "
+                f"{KINDS[format]}. Drop --column, or give --format csv, tsv, json or jsonl."
+            )
+
+    def _texts(self, source: Source, format: str) -> Lines:
+        column, usual = self.column, self.usual_column
+        old = self.format in (BY_NAME, BY_NAME_BUT_SUBTITLES)
+        match format:
+            case "csv" | "tsv":
+                tsv = format == "tsv"
+                rows = read_table(source, column, tsv=tsv, usual_column=usual, old_rules=old)
+                return ((line, text) for line, (text,) in rows)
+            case "json" | "jsonl":
+                by_line = format == "jsonl"
+                return read_json_texts(
+                    source, column, by_line=by_line, usual_column=usual, old_rules=old
+                )
+            case "paragraphs" if self.format:
+                return paragraphs(source.path, source.lines())
+            case "paragraphs":
+                top = [line for _, line in source.top(TOP_LINES)]
+                return paragraphs(source.path, with_blank_lines(source.lines(), top))
+            case "srt":
+                return subtitles(source, old_rules=old)
+            case "chat":
+                return chat_messages(source)
+        if self.long_lines:
+            return cut_lines(source.parts())
+        return whole_lines(source.path, source.parts(), LONG_LINE_REMEDY)
 
 
 def read_labelled(
     path: str | Path, *, column: str | None = None, encoding: str = "utf-8"
 ) -> Iterator[tuple[int, str, str]]:
     """Yield (line number, label, text) from a table with a `label` column and a text column."""
-    labels: set[str] = set()
     spellings: dict[str, str] = {}
-    rows = read_table(path, column, encoding, also=["label"], tsv=format_of(path) == "tsv")
+    rows = read_table(Source(path, encoding), column, ["label"], tsv=format_of(path) == "tsv")
     for line, (label, text) in rows:
         if not (label and text):
             missing = "text" if label else "label"
             raise UserError(f"{path}, line {line} has no {missing}. Fill it in, or delete the row.")
-        if label not in labels:
-            labels.add(label)
-            first = spellings.setdefault(normalize("NFKC", label).lower().rstrip("."), label)
-            if first != label:
-                log.warning("%s, line %d: %r and %r count as two labels.", path, line, label, first)
+        first = spellings.setdefault(normalize("NFKC", label).lower().rstrip("."), label)
+        if first != label:
+            raise UserError(
+                f"{path}, line {line} has the label {label!r}, and a line above has {first!r}. "
+                "Spell them alike if they are one class, or else rename one."
+            )
         yield line, label, text

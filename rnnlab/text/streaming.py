@@ -1,43 +1,57 @@
-"""Lines in chunks, for commands that batch their input yet must answer a person or a program."""
+"""Input in chunks, for commands that batch it yet must answer a person or a program."""
 
-import os
-import select
-import sys
 from collections.abc import Iterator
-from pathlib import Path
+from typing import TypeVar
 
 from rnnlab.errors import UserError
-from rnnlab.text.files import read_lines
+from rnnlab.text.files import MAX_RECORD_CHARACTERS
+from rnnlab.text.readers import Reader, Record
+from rnnlab.text.source import Source
 
 LINES_AT_ONCE = 512
 
-Chunk = list[tuple[int, str]]
+Item = TypeVar("Item", tuple[int, str], Record)
 
 
-def lines_as_they_come(path: str, encoding: str) -> Iterator[Chunk]:
-    """(line number, line) in chunks. A chunk ends early where a pipe or a terminal has no more to
-    give, and before a bad line, so that all the lines above it get their answers."""
-    chunk: Chunk = []
-    may_pause = path == "-" or not Path(path).is_file()
+def lines_as_they_come(path: str, encoding: str) -> Iterator[list[tuple[int, str]]]:
+    """(line number, line) in chunks."""
+    source = Source(path, encoding, live=True)
+    return _chunks(source, source.lines())
+
+
+def records_as_they_come(
+    path: str,
+    *,
+    format: str | None = None,
+    column: str | None = None,
+    encoding: str = "utf-8",
+    long_lines: bool = False,
+    usual_column: str | None = None,
+) -> Iterator[list[Record]]:
+    """Records in chunks, read as for training. A pipe's format is told from what has arrived.
+
+    `usual_column` is read where `column` is None and the table or JSON has it.
+    """
+    source = Source(path, encoding, live=True)
+    return _chunks(source, Reader(format, column, long_lines, usual_column).records(source))
+
+
+def _chunks(source: Source, items: Iterator[Item]) -> Iterator[list[Item]]:
+    """A chunk ends early where a pipe or a terminal has no more to give, and before a bad line,
+    so that all the lines above it get their answers."""
+    chunk: list[Item] = []
+    characters = 0
     try:
-        for numbered in read_lines(path, encoding):
-            chunk.append(numbered)
-            if len(chunk) == LINES_AT_ONCE or (may_pause and not _has_more_ready(path)):
+        for item in items:
+            chunk.append(item)
+            characters += len(item[1])
+            full = len(chunk) == LINES_AT_ONCE or characters > MAX_RECORD_CHARACTERS / 2
+            if full or source.would_wait():
                 yield chunk
-                chunk = []
+                chunk, characters = [], 0
     except UserError:
         if chunk:
             yield chunk
         raise
     if chunk:
         yield chunk
-
-
-def _has_more_ready(path: str) -> bool:
-    if path == "-":
-        return bool(select.select([sys.stdin], [], [], 0)[0])
-    watch = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # such as /dev/stdin; nothing is read
-    try:
-        return bool(select.select([watch], [], [], 0)[0])
-    finally:
-        os.close(watch)

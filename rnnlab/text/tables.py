@@ -4,13 +4,15 @@ import csv
 import logging
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import dropwhile
 from pathlib import Path
 from statistics import median_high
 
 from rnnlab.errors import UserError
 from rnnlab.text.files import MAX_RECORD_CHARACTERS, Lines, read_lines
+from rnnlab.text.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -18,10 +20,15 @@ USUAL_NAMES = frozenset(
     {"body", "text", "comment", "content", "message", "sentence", "review", "tweet"}
     | {"正文", "文本", "评论", "内容"}
 )
+# What else heads a single column, where a word like those below it would be taken for data.
+LIST_NAMES = re.compile(
+    r"(?i)(\w+_\w+|(first|last|sur|user)?name|word|term|item|title|line|value|data|smiles)s?"
+)
 HEADER_LINES = 20  # how far down a header may stand
 HEADER_CHARACTERS = 100_000
 DELIMITERS = "\t;,|"
 NO_DELIMITER = "\x1f"  # in a table of one column, a comma is text
+SENTENCE = re.compile(r"(?:[^\t;,|]|[;,](?= ))*[.!?]\W{0,2}")  # its commas part no cells
 PIPED_LINES = 10_000  # of a TSV that can be read only once: they settle what its quotes mean
 
 
@@ -33,27 +40,31 @@ class Header:
 
 
 def read_table(
-    path: str | Path, column: str | None, encoding: str, also: Sequence[str] = (), *, tsv: bool
+    source: Source,
+    column: str | None,
+    also: Sequence[str] = (),
+    *,
+    tsv: bool,
+    usual_column: str | None = None,
+    old_rules: bool = False,
 ) -> Iterator[tuple[int, list[str]]]:
     """Yield each row's first line and its cells: those of the columns `also`, then the text."""
-    _allow_long_cells()
-    lines = read_lines(path, encoding)
-    top = list(islice((entry for entry in lines if entry[1].strip()), 1))
-    top += islice(lines, HEADER_LINES)
+    path = source.path
+    top = [(number, line[:HEADER_CHARACTERS]) for number, line in source.top(HEADER_LINES + 1)]
+    top = list(dropwhile(lambda entry: not entry[1].strip(), top))[: HEADER_LINES + 1]
     if not top:
         return
-    glance = [(number, line[:HEADER_CHARACTERS]) for number, line in top]
-    header = _find_header(path, glance, [*also, column] if column else also, column is None)
+    asked = [*also, column] if column else also
+    header = _named_header(path, top, asked, likely_names(column, usual_column), old_rules)
+    header = header or _guessed_header(path, top, bool(asked), old_rules)
     where = f"{path}, line {header.line or top[0][0]}"
     picked = [_named_column(header.names, name, where) for name in also]
     others = ["" if index in picked else name for index, name in enumerate(header.names)]
-    picked.append(text_column(others, column, where))
+    picked.append(text_column(others, column, where, usual_column))
 
-    body = (entry for entry in chain(top, lines) if entry[0] > header.line)
-    if tsv or header.delimiter == "\t":
-        rows = _tsv_rows(path, encoding, body, header.delimiter)
-    else:
-        rows = _rows(path, body, header.delimiter, quoted=True)
+    body = (entry for entry in source.lines() if entry[0] > header.line)
+    tsv = header.delimiter == "\t" or (tsv and header.delimiter == NO_DELIMITER)
+    rows = _rows(path, body, header.delimiter, quoted=not tsv or _quotes_its_cells(source))
     width = len(header.names)
     for line, cells in rows:
         if not any(cells) or (width > 1 and cells == header.names):
@@ -73,13 +84,24 @@ def read_table(
 
 def read_tab_rows(path: str | Path, encoding: str) -> Iterator[tuple[int, list[str]]]:
     """Yield the first line and the cells of each filled row of a TSV that needs no header."""
-    _allow_long_cells()
-    rows = _tsv_rows(path, encoding, read_lines(path, encoding), "\t")
+    source = Source(path, encoding)
+    rows = _rows(path, source.lines(), "\t", quoted=_quotes_its_cells(source))
     return (row for row in rows if any(row[1]))
 
 
-def text_column(names: Sequence[str], column: str | None, where: str) -> int:
-    """The index of `column`, or of the only column, or of the one with a usual name."""
+def likely_names(column: str | None, usual_column: str | None) -> frozenset[str]:
+    """The names, in lower case, that the text's column may have."""
+    if column is not None:
+        return frozenset([_plain(column)])
+    return USUAL_NAMES | {_plain(usual_column)} if usual_column else USUAL_NAMES
+
+
+def text_column(
+    names: Sequence[str], column: str | None, where: str, usual_column: str | None = None
+) -> int:
+    """The index of `column`, `usual_column`, the only column, or the one with a usual name."""
+    if column is None and usual_column and _plain(usual_column) in map(_plain, names):
+        column = usual_column
     if column is not None:
         return _named_column(names, column, where)
     named = [index for index, name in enumerate(names) if name]
@@ -90,6 +112,17 @@ def text_column(names: Sequence[str], column: str | None, where: str) -> int:
             f"(or add a header, if this is none): {_listed(names)}."
         )
     return (usual or named)[0]
+
+
+def sample_rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
+    """The filled rows of a file's first lines, however they are quoted."""
+    _allow_long_cells()
+    ended = (line[:HEADER_CHARACTERS] + "\n" for line in lines)
+    rows = []
+    with suppress(csv.Error):  # a quote that is not closed within the limit
+        for row in csv.reader(ended, delimiter=delimiter, skipinitialspace=True):
+            rows.append(_stripped(row))
+    return list(filter(any, rows))
 
 
 def _allow_long_cells() -> None:
@@ -114,12 +147,17 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(repr(name[:40]) for name in names[:60] if name) or "none"
 
 
-def _find_header(
-    path: str | Path, top: list[tuple[int, str]], asked: Sequence[str], usual: bool
-) -> Header:
+def _named_header(
+    path: str | Path,
+    top: list[tuple[int, str]],
+    asked: Sequence[str],
+    likely: frozenset[str],
+    old_rules: bool,
+) -> Header | None:
     """The first of the top lines that names a column we want; what stands above is a title."""
     sure = {_plain(name) for name in asked}
-    likely = USUAL_NAMES if usual else frozenset()
+    if not (sure or old_rules) and all(line.strip().isalpha() for _, line in top if line.strip()):
+        top = top[:1]  # in a list of words, "text" is one of them
     for position, (number, line) in enumerate(top):
         for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
             names = _cells(line, delimiter)
@@ -131,23 +169,39 @@ def _find_header(
             if not seen & sure and _filled(names) > 1 and _filled(names) in above:
                 continue
             if any(above):
-                log.warning("%s: the header is on line %d; skipping all above.", path, number)
+                log.info("%s: the header is on line %d; skipping all above.", path, number)
             return Header(number, names, delimiter if len(names) > 1 else NO_DELIMITER)
+    return None
 
+
+def _guessed_header(
+    path: str | Path, top: list[tuple[int, str]], asked: bool, old_rules: bool
+) -> Header:
     header = _unfamiliar_header(top)
     if asked or _filled(header.names) != 1:
         return header  # whoever picks a column will list these names
     name = max(header.names)
-    if len(header.names) == 1 and not (name.isascii() and name.isidentifier()):
-        log.warning("%s seems to have no header, so line %d is read as text.", path, header.line)
-        return Header(0, ["text"])
-    log.warning("%s: taking %r on line %d for the column's name.", path, name[:40], header.line)
-    return header
+    is_name = name.isascii() and name.isidentifier()
+    if old_rules:
+        is_name = is_name or len(header.names) > 1
+    elif not header.names[0]:  # over the row numbers that pandas writes
+        is_name = True
+    elif is_name and not LIST_NAMES.fullmatch(name):
+        below = [line.strip(' ",;') for number, line in top if number > header.line and line]
+        alike = [w for w in below if w.isidentifier() and w[0].isupper() == name[0].isupper()]
+        is_name = len(alike) < len(below) / 4
+    if is_name:
+        log.info("%s: taking %r on line %d for the column's name.", path, name[:40], header.line)
+        return header
+    log.info("%s has no header, so line %d is read as text.", path, header.line)
+    return Header(0, ["text", *header.names[1:]], header.delimiter)
 
 
 def _unfamiliar_header(top: list[tuple[int, str]]) -> Header:
     """With no name to go by: the first full row of the prevailing width."""
-    for delimiter in DELIMITERS:
+    _allow_long_cells()
+    is_prose = all(SENTENCE.fullmatch(line) for _, line in top if line.strip())
+    for delimiter in "" if is_prose else DELIMITERS:
         lines = (line + "\n" for _, line in top)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         rows = [(top[reader.line_num - 1][0], _stripped(row)) for row in reader if any(row)]
@@ -171,23 +225,20 @@ def _filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
 
-def _tsv_rows(
-    path: str | Path, encoding: str, lines: Iterator[tuple[int, str]], delimiter: str
-) -> Iterator[tuple[int, list[str]]]:
+def _quotes_its_cells(source: Source) -> bool:
     """Spreadsheets quote the cells of a TSV and double the quotes inside; scripts do neither."""
-    if Path(path).is_file():
-        bare, enclosed = _count_quotes(read_lines(path, encoding))
-        return _rows(path, lines, delimiter, quoted=not bare or enclosed > bare)
-    top = list(islice(lines, PIPED_LINES))
-    bare, enclosed = _count_quotes(top)
-    return _rows(path, chain(top, lines), delimiter, quoted=enclosed > bare)
+    if Path(source.path).is_file():
+        bare, enclosed = _count_quotes(read_lines(source.path, source.encoding))
+        return not bare or enclosed > bare
+    bare, enclosed = _count_quotes(source.top(PIPED_LINES))
+    return enclosed > bare
 
 
 def _count_quotes(lines: Lines) -> tuple[int, int]:
     """The cells with a lone quote inside, and those that quotes enclose."""
     bare = enclosed = 0
-    for _, line in lines:
-        if '"' in line:
+    with suppress(UserError):  # it is raised in its turn, after the rows above it
+        for line in (line for _, line in lines if '"' in line):
             for cell in _stripped(line.replace('""', "").split("\t")):
                 bare += '"' in cell[1:-1]
                 enclosed += bool(re.fullmatch(r'"[^"]+"', cell))
@@ -198,6 +249,7 @@ def _rows(
     path: str | Path, lines: Lines, delimiter: str, quoted: bool
 ) -> Iterator[tuple[int, list[str]]]:
     """Yield (first line, cells). Parsing is strict, so that an unclosed quote swallows nothing."""
+    _allow_long_cells()
     numbers: list[int] = []  # of the lines in the row being read
 
     def feed() -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Whole JSON, paragraphs, subtitles, compression, and the notices for what is not prose."""
+"""Whole JSON, paragraphs, subtitles, compression, and what exporters do to text."""
 
 import bz2
 import gzip
@@ -7,7 +7,7 @@ import json
 import lzma
 import sys
 import tarfile
-import textwrap
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -17,9 +17,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rnnlab.errors import UserError
-from rnnlab.text import blocks, files, json_records
+from rnnlab.text import blocks, files, json_values
 from rnnlab.text.annotated import read_aligned, read_conll, read_pairs
-from rnnlab.text.readers import read_documents
+from rnnlab.text.readers import read_records
 
 TEXTS = ["Rain again.", 'A "dry" day, at last.', "下雪了"]
 POSTS = [{"id": n, "post": {"user": {"name": "x"}, "words": t}} for n, t in enumerate(TEXTS)]
@@ -34,11 +34,6 @@ WEBVTT = (
     "WEBVTT\nKind: captions\n\nNOTE made up\n\n00:01.000 --> 00:02.000\n<v Ann>Rain again.\n\n"
     'noon\n00:03.000 --> 00:04.000\nA "dry" day, at last.\n\n00:05.000 --> 00:06.000\n下雪了'
 )
-PROSE = (
-    "When the mill stopped for the winter we carried the spare stones up to the loft, one at a "
-    "time, and covered them with sacking against the damp that came up from the race below us. "
-    "Nobody went there again until the thaw had begun and the road to the village was open."
-)
 
 
 def file(content, name="f"):
@@ -47,7 +42,8 @@ def file(content, name="f"):
 
 
 def texts(path, **options):
-    return [text for _, text in read_documents(path, **options)]
+    documents = (record.document() for _, record in read_records([path], **options))
+    return list(filter(None, documents))
 
 
 WAYS = {
@@ -118,8 +114,9 @@ def test_a_piped_tsv_may_be_quoted_or_not(cell, monkeypatch):
 
 def test_verse_keeps_its_layout():
     path = file("  Snow\n    on snow  \n\nThaw\n")
-    verses = read_documents(path, format="paragraphs", indents=True, breaks=True)
-    assert list(verses) == [(1, "  Snow\n    on snow"), (4, "Thaw")]
+    records = (record for _, record in read_records([path], format="paragraphs"))
+    verses = [(record.line, record.document(indents=True, breaks=True)) for record in records]
+    assert verses == [(1, "  Snow\n    on snow"), (4, "Thaw")]
 
 
 @pytest.mark.parametrize(
@@ -130,7 +127,7 @@ def test_verse_keeps_its_layout():
         ("a.json", '[\n{"text": "a"},\n{"text":\n', "line 4 is not JSON"),
         ("a.json", '["a", "b"', "] is missing"),
         ("a.json", "[" * 100_000, "nested too deeply"),
-        ("a.json", '[{"text": ["a", "b"]}]', "a list or an object"),
+        ("a.json", '[{"text": ["a", "b"]}, {"text": ["c"]}]', "a list or an object"),
         ("a.srt", "Just prose.\n", "line 1 .*--format lines"),
         ("a.srt", SUBRIP.replace("00:00:03,000", "00:0x:03"), "line 7 should be"),
     ],
@@ -143,7 +140,7 @@ def test_a_broken_file_is_refused_with_its_line(name, content, message):
 
 @pytest.fixture
 def small_limit(monkeypatch):
-    for module in (files, json_records, blocks):
+    for module in (files, json_values, blocks):
         monkeypatch.setattr(module, "MAX_RECORD_CHARACTERS", 100)
 
 
@@ -156,45 +153,103 @@ def test_an_array_may_be_far_longer_than_a_record(small_limit, documents, indent
 
 @pytest.mark.parametrize("size", [150, 1000])
 def test_a_record_or_paragraph_over_the_limit_is_refused(small_limit, size):
-    for record in ("x" * size, {"all": [{"text": "x"}] * size}):
+    for record in ("x" * size, {"all": [{"text": "x" * size}]}):
         with pytest.raises(UserError, match="line 2 starts a record over the limit"):
             texts(file(f'["a",\n{json.dumps(record)}]', "a.json"))
     with pytest.raises(UserError, match="line 3 starts a paragraph over the limit"):
         texts(file("a\n\n" + "b\n" * size), format="paragraphs")
 
 
-@pytest.mark.parametrize(
-    ("content", "notice"),
-    [
-        (JSON_LINES, "--format jsonl."),
-        (json.dumps(RECORDS, indent=2), "--format json."),
-        (WAYS["archive.js"][0], "--format json."),
-        (SUBRIP, "--format srt"),
-        (WAYS["table"][0], "--format csv"),
-        ("[1/2/24, 8:01] A: up?\n[1/2/24, 8:02] B: no\n", "every line starts with a date"),
-        ("08:01 <a> up?\nstill?\n08:02 <b> no\n", "most lines start with a time"),
-        (textwrap.fill(PROSE, 60), "--format paragraphs"),
-    ],
-    ids=lambda value: value[:20],
-)
-def test_what_is_plainly_not_prose_gets_one_notice_and_is_still_read(content, notice, caplog):
-    lines = [line.strip() for line in content.split("\n") if line.strip()]
-    assert texts(file(content), format="lines") == lines and not caplog.text
-    assert texts(file(content)) == lines
-    assert len(caplog.records) == 1 and notice in caplog.text
+def test_an_array_inside_an_object_is_streamed():
+    people = [{"name": f"member {n}"} for n in range(12_000)]
+    posts = [{"about": "x" * 2_000, "content": f"Post {n}."} for n in range(6_000)]
+    path = file(json.dumps({"people": people, "rooms": [{"posts": posts}]}, indent=1), "a.json")
+    assert texts(path, column="rooms.posts.content") == [post["content"] for post in posts]
+    file(json.dumps({"room": {"name": "hall"}, "posts": posts}, indent=1), path)
+    tracemalloc.start()
+    found = texts(path)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert found == [post["content"] for post in posts]
+    assert peak < Path(path).stat().st_size
+
+
+RUNS = ["Bring ", {"type": "italic", "text": "two"}, " cups", {"type": "plain", "text": "."}]
 
 
 @pytest.mark.parametrize(
-    "content",
+    ("value", "expected"),
     [
-        PROSE.replace(". ", ".\n"),
-        "the sentences of a recogniser have no capitals or stops\n" * 9,
-        "[deleted]\n{sic} it was\n1/2/3 go.\n",
-        "Text, at last\nmore\n",
+        ([{"tweet": {"full_text": "Hi.", "entities": {"tags": [{"text": "no"}]}}}], ["Hi."]),
+        ({"title": "Us", "messages": [{"content": "Hi."}, {"photos": []}]}, ["Hi."]),
+        ({"messages": [{"id": 1, "type": "message", "text": RUNS}]}, ["Bring two cups."]),
+        ({"messages": [{"text": RUNS[1:2]}, {"text": []}, {"text": "Hi."}]}, ["two", "Hi."]),
+        ({"sayings": ["Look first.", "Then leap."]}, ["Look first.", "Then leap."]),
     ],
 )
-def test_prose_gets_no_notice(content, caplog):
-    assert texts(file(content)) and not caplog.text
+def test_an_exports_texts_are_found(value, expected):
+    assert texts(file(json.dumps(value), "a.json")) == expected
+
+
+def test_a_key_that_few_records_have_is_not_taken_for_their_text():
+    posts = [{"title": "A walk", "embed": {}}] * 9 + [
+        {"title": "A film", "embed": {"content": "<p>"}}
+    ]
+    with pytest.raises(UserError, match="--column.*'title'"):
+        texts(file(json.dumps(posts), "a.json"))
+
+
+@pytest.mark.parametrize(
+    "text", ["Déjà vu", "Žofie", "it’s 😂", "Привет", "雪", "Spaß«", "CAFÉ\xa0!"]
+)
+def test_text_that_was_encoded_twice_is_mended_and_no_other(text):
+    records = [{"content": text.encode().decode("latin-1")}, {"content": text}]
+    assert texts(file(json.dumps(records), "a.json")) == [text, text]
+
+
+def subrip(*cues):
+    """From (seconds, text)."""
+    blocks, start = [], 0
+    for number, (seconds, text) in enumerate(cues, 1):
+        times = f"00:00:{start:06.3f} --> 00:00:{start + seconds:06.3f}".replace(".", ",")
+        blocks.append(f"{number}\n{times}\n{text}\n")
+        start += seconds
+    return "\n".join(blocks)
+
+
+@pytest.mark.parametrize(
+    ("cues", "expected"),
+    [
+        (
+            [(2, " \nrow<00:00:00.500><c> on</c>"), (0.01, "row on\n "), (2, "row on\nrow on")]
+            + [(0.01, "row on\n "), (2, "row on\nto shore"), (0.01, "to shore\n ")],
+            ["row on", "row on", "to shore"],
+        ),
+        ([(2, "one"), (2, "one\ntwo"), (2, "two\nthree"), (2, "three")], ["one", "two", "three"]),
+        (
+            [(1, "No."), (1, "No."), (1, "No.\nNever."), (1, "Go.")],
+            ["No.", "No.", "No. Never.", "Go."],
+        ),
+    ],
+)
+def test_rolling_captions_are_read_once_and_true_repeats_stay(cues, expected):
+    assert texts(file(subrip(*cues), "a.srt")) == expected
+
+
+@settings(suppress_health_check=list(HealthCheck), max_examples=50)
+@given(st.lists(st.sampled_from(["a", "word", "x" * 60, " ", "\t"]), max_size=200))
+def test_a_long_line_is_cut_between_words(small_limit, words):
+    line = " ".join(words)
+    records = [
+        r for _, r in read_records([file(f"{line}\n\nend")], format="lines", long_lines=True)
+    ]
+    assert [word for r in records if r.line == 1 for word in r.text.split()] == line.split()
+    assert max(len(r.text) for r in records) <= 100
+    assert [r[:2] for r in records[-2:]] == [(2, ""), (3, "end")]
+
+
+def test_a_long_line_with_no_spaces_is_cut_anywhere(small_limit):
+    assert texts(file("雪" * 250), long_lines=True) == ["雪" * 100, "雪" * 100, "雪" * 50]
 
 
 def test_a_binary_file_is_named_for_what_it_is():
@@ -228,9 +283,9 @@ def test_aligned_files_stay_aligned(caplog):
         list(read_aligned(source, file("one\rtwo\r")))
 
 
-def test_a_header_that_puts_the_target_first_gets_a_notice(caplog):
-    assert list(read_pairs(file("Answer\tQuestion\nyes\tnow?\n")))[-1] == (2, "yes", "now?")
-    assert "first column is the source" in caplog.text
+@pytest.mark.parametrize("header", ["Answer\tQuestion", "TARGET\tsource", "tgt\tsrc"])
+def test_a_header_that_puts_the_target_first_is_obeyed(header):
+    assert list(read_pairs(file(f"{header}\nyes\tnow?\n"))) == [(2, "now?", "yes")]
 
 
 def test_any_hash_line_of_conll_u_is_a_comment():

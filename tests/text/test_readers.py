@@ -9,8 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rnnlab.errors import UserError
-from rnnlab.text.files import MAX_RECORD_CHARACTERS
-from rnnlab.text.readers import read_documents, read_labelled, read_lines
+from rnnlab.text.files import MAX_RECORD_CHARACTERS, read_lines
+from rnnlab.text.readers import BY_NAME, read_labelled, read_records
 
 TEXTS = ["Hello, world.", 'She said "no".', "你好 😂"]
 ONE, TWO, THREE = '"Hello, world."', '"She said ""no""."', "你好 😂"
@@ -39,7 +39,8 @@ def save(tmp_path):
 
 
 def texts(path, **options):
-    return [text for _, text in read_documents(path, **options)]
+    documents = (record.document() for _, record in read_records([path], **options))
+    return list(filter(None, documents))
 
 
 SAVED_WAYS = {
@@ -83,7 +84,7 @@ def test_every_way_of_saving_gives_the_same_text(save, name):
 
 def test_a_document_has_the_number_of_its_first_line(save):
     path = save("a.csv", 'body\r\n"one\r\n\r\ntwo"\r\n\r\nthree\r\n')
-    assert list(read_documents(path)) == [(2, "one\n\ntwo"), (6, "three")]
+    assert [record[:2] for _, record in read_records([path])] == [(2, "one\n\ntwo"), (6, "three")]
 
 
 def test_a_field_of_a_megabyte(save):
@@ -99,6 +100,7 @@ def test_column_beats_the_usual_name(save):
 
 @pytest.mark.parametrize("first", ["First of all, hello.", "你好世界", '"two\nlines"'])
 def test_a_headerless_file_keeps_its_first_comment(save, caplog, first):
+    caplog.set_level("INFO")
     path = save("a.csv", f"{first}\nSecond one.\nThird one.\n")
     assert texts(path) == [first.strip('"'), "Second one.", "Third one."]
     assert "no header" in caplog.text
@@ -107,15 +109,37 @@ def test_a_headerless_file_keeps_its_first_comment(save, caplog, first):
 @pytest.mark.parametrize(
     ("name", "content", "notice"),
     [
-        ("a.csv", "lol\nkept\n", "taking 'lol' on line 1"),
+        ("a.csv", "Verb\nkept\n", "taking 'Verb' on line 1"),
         ("a.csv", "A title\nbody\nkept\n", "header is on line 2"),
-        ("a.csv", "Not a name,\nkept,\n", "taking 'Not a name' on line 1"),
         ("a.jsonl", '{"body": "kept"}\n{"id": 2}\n', "line 2 has no key 'body'"),
     ],
 )
 def test_no_line_is_skipped_in_silence(save, caplog, name, content, notice):
+    caplog.set_level("INFO")
     assert texts(save(name, content)) == ["kept"]
     assert notice in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("Ingrid\nOmar\nMary Ann\n", ["Ingrid", "Omar", "Mary Ann"]),
+        ("pear\ntext\nplum\n", ["pear", "text", "plum"]),
+        ("Not a name,\nkept,\n", ["Not a name", "kept"]),
+        ("Well, it rained.\nSo, we stayed.\n", ["Well, it rained.", "So, we stayed."]),
+        ("Name\nIngrid\nOmar\n", ["Ingrid", "Omar"]),
+        ("city\nOslo\nLima\n", ["Oslo", "Lima"]),
+        (",0\n0,Oslo\n1,Lima\n", ["Oslo", "Lima"]),
+    ],
+)
+def test_the_first_line_of_one_column_is_data_if_it_is_like_the_rest(save, content, expected):
+    assert texts(save("a.csv", content)) == expected
+
+
+def test_an_old_run_finds_the_text_that_it_began_with(save):
+    assert texts(save("a.csv", "Ingrid\nOmar\n"), format=BY_NAME) == ["Omar"]
+    assert texts(save("a.jsonl", '{"text": "cafÃ©"}'), format=BY_NAME) == ["cafÃ©"]
+    assert texts(save("a.txt", '{"text": "a"}'), format=BY_NAME) == ['{"text": "a"}']
 
 
 def test_half_an_emoji_in_json_becomes_printable(save):
@@ -137,7 +161,7 @@ def test_half_an_emoji_in_json_becomes_printable(save):
         ("a.csv", "id,body\n1,fine\n2,one, two\n", "line 3 has 3 cells"),
         ("a.csv", "id,body\n1,broken\nline\n", "line 3 has only 1"),
         ("a.jsonl", '{"body": "a"}\n{"body": "b', "line 2 is not JSON"),
-        ("a.jsonl", '[{"body": "a"}]', "line 1 holds a list.*--format json"),
+        ("a.jsonl", '{"body": "a"}\n[{"body": "a"}]', "line 2 holds a list.*--format json"),
         ("a.txt", "fine\nnul\0\n", "line 2 holds NUL"),
     ],
 )
@@ -152,7 +176,7 @@ def test_an_absent_column_lists_the_others(save):
 
 
 def test_a_record_over_the_limit_names_its_line(save):
-    with pytest.raises(UserError, match="line 2 is over the limit"):
+    with pytest.raises(UserError, match="line 2 is over the limit.*--stream"):
         texts(save("a.txt", "fine\n" + "x" * (MAX_RECORD_CHARACTERS + 1)))
     with pytest.raises(UserError, match="line 2: .* limit"):
         texts(save("a.csv", 'body\n"' + ("x" * 1000 + "\n") * (MAX_RECORD_CHARACTERS // 999)))
@@ -174,7 +198,7 @@ def test_a_bad_byte_deep_in_a_file_names_its_line(save):
 def test_what_cannot_be_opened(save, tmp_path):
     (tmp_path / "plain.gz").write_text("not compressed")
     (tmp_path / "cut.gz").write_bytes(gzip.compress(b"some text\n" * 100)[:-12])
-    cases = {"absent": "no such file", ".": "is a folder", "plain.gz": "gzip", "cut.gz": "gzip"}
+    cases = {"absent": "no such file", "plain.gz": "gzip", "cut.gz": "gzip"}
     for name, message in cases.items():
         with pytest.raises(UserError, match=message):
             texts(tmp_path / name)
@@ -194,10 +218,9 @@ def test_quotes_in_an_unquoted_tsv_are_text(save):
     assert list(read_labelled(path)) == [(line, "bad", row) for line, row in enumerate(rows, 2)]
 
 
-def test_the_column_beside_the_label_is_the_text(save, caplog):
-    path = save("a.csv", 'Words,Label\n"fine, really",good\nsuperb,Good\n')
-    assert list(read_labelled(path)) == [(2, "good", "fine, really"), (3, "Good", "superb")]
-    assert "'Good' and 'good' count as two labels" in caplog.text
+def test_the_column_beside_the_label_is_the_text(save):
+    path = save("a.csv", 'Words,Label\n"fine, really",good\ndull,Bad\n')
+    assert list(read_labelled(path)) == [(2, "good", "fine, really"), (3, "Bad", "dull")]
 
 
 @pytest.mark.parametrize(
@@ -206,6 +229,7 @@ def test_the_column_beside_the_label_is_the_text(save, caplog):
         ("label\ttext\ngood\tfine\nno tab here\n", "line 3 has only 1"),
         ("label\ttext\n\tfine\n", "line 2 has no label"),
         ("label\ttext\ngood\t\n", "line 2 has no text"),
+        ("label\ttext\ngood\tfine\nGood\tsuperb\n", "line 3 has the label 'Good'.*'good'"),
         ("good\tfine\nbad\tdull\n", "no column is named 'label'"),
     ],
 )
