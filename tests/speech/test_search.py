@@ -52,6 +52,8 @@ def assert_same(answers, expected):
 def scores_of(model, all_links):
     """Each path's Score, as score.py works it out: by `scan` over whole sentences."""
     texts = sorted({text for links in all_links for text, *_ in every_path(links)})
+    if model.stream:  # or each would be read as following the one before
+        return {text: next(model.scores([text], unknown_penalty="auto")) for text in texts}
     return dict(zip(texts, model.scores(texts, unknown_penalty="auto"), strict=True))
 
 
