@@ -8,7 +8,8 @@ from pathlib import Path
 
 from rnnlab.errors import UserError
 from rnnlab.text.files import Lines, read_lines
-from rnnlab.text.tables import read_tab_rows
+from rnnlab.text.source import Source
+from rnnlab.text.tables import DELIMITERS, HEADER_LINES, read_tab_rows, read_table, sample_rows
 from rnnlab.text.tokenizers import MAX_SENTENCE_TOKENS
 
 log = logging.getLogger(__name__)
@@ -81,20 +82,32 @@ def _is_conll_u(lines: Iterator[tuple[int, str]]) -> tuple[bool, Lines]:
 
 
 def read_pairs(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[int, str, str]]:
-    """Yield (line number, source, target) from two columns: in that order, or the header's."""
-    source = 0
-    for position, (number, cells) in enumerate(read_tab_rows(path, encoding)):
+    """Yield (line number, source, target) from a table whose header names them, or else from
+    lines of source, tab, target."""
+    file = Source(path, encoding)
+    if header := _pair_header([line for _, line in file.top(HEADER_LINES)]):
+        rows = read_table(file, header[1], header[:1], tsv=False)
+    else:
+        rows = read_tab_rows(file)
+    for number, cells in rows:
         extra = [cell for cell in cells[2:] if cell and not cell.startswith("CC-BY")]  # Tatoeba's
         if len(cells) < 2 or not all(cells[:2]) or extra:
             raise UserError(
                 f"{path}, line {number} is not a source, one tab and a target. "
                 "Name a file of targets with --target, or for --valid with --valid-target."
             )
-        names = [] if position else [cell.lower() for cell in cells[:2]]
-        if names[::-1] in PAIR_HEADERS:
-            source = 1
-        elif names not in PAIR_HEADERS:
-            yield number, cells[source], cells[1 - source]
+        yield number, cells[0], cells[1]
+
+
+def _pair_header(top: list[str]) -> list[str] | None:
+    """The names of the source and the target, if the first full row has them."""
+    for delimiter in DELIMITERS:
+        rows = sample_rows(top, delimiter)
+        full = [{name.casefold() for name in row} for row in rows if sum(map(bool, row)) > 1]
+        for names in PAIR_HEADERS:
+            if full and full[0].issuperset(names):
+                return names
+    return None
 
 
 def read_aligned(

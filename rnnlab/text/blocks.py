@@ -12,7 +12,7 @@ from rnnlab.text.files import MAX_RECORD_CHARACTERS, Lines
 PAGE_WIDTHS = range(28, 133)
 WIDER_THAN_VERSE = 55
 SENTENCE_END = re.compile(r"[.!?。！？।؟]\W{0,2}$")
-STOP = re.compile(r"[.!?।؟]\W{0,2}(\s|$)|[。！？]")
+STOP = re.compile(r"[.!?।؟]\W{0,2}(\s\W{0,2}[^\W\da-z]|\n\n|$)|[。！？]")  # not "mr. smith"
 PAUSE = re.compile(r"[.!?。！？।؟,;:，、；：،—]\W{0,2}$")
 CODE = re.compile(r"^\s*(#|//|/?\*|>>>|def |import )|[{}]|\w\(|\w_\w| = |\):?;?$")
 WIDE = re.compile("[\u3000-\u9fff\uac00-\ud7a3\uff01-\uff60]")
@@ -55,7 +55,7 @@ def is_wrapped(top: Sequence[str]) -> bool:
     for block in (list(run) for _, run in groupby(top, lambda line: bool(line.strip()))):
         # People wrap loosely, and a licence wider than its book. But a line of verse is about as
         # long as the next, so narrow text must be wrapped exactly.
-        width = _width(block)
+        width = _width(block[:-1] or block, 80)
         width, room = (width, 0.88 * width) if width >= WIDER_THAN_VERSE else (page, page)
         for line, below in pairwise(block):
             if not line.strip():
@@ -70,7 +70,7 @@ def is_wrapped(top: Sequence[str]) -> bool:
         len(broken) >= max(2, 4 * sum(_runs_on(*pair) for pair in short))
         and sum(map(len, broken)) >= 0.25 * sum(map(len, filled))
         and sum(bool(PAUSE.search(line)) for line, _ in full) <= most_paused * len(full)
-        and sum(bool(STOP.search(line)) for line in filled) >= len(broken) / 12
+        and len(STOP.findall("\n".join(map(str.strip, top)))) >= len(broken) / 12
     )
 
 
@@ -91,8 +91,9 @@ def _columns(text: str) -> int:
     return len(text) if text.isascii() else len(text) + len(WIDE.findall(text))
 
 
-def _width(lines: Sequence[str]) -> int:
-    return sorted(map(_columns, lines))[len(lines) * 95 // 100]
+def _width(lines: Sequence[str], percentile: int = 95) -> int:
+    """Not the longest line's, which may hold a link that could not be broken."""
+    return sorted(map(_columns, lines))[(len(lines) - 1) * percentile // 100]
 
 
 def _had_room(line: str, below: str, room: float) -> bool:

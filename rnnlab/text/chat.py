@@ -23,6 +23,7 @@ DATED = re.compile(
 STAMPED = re.compile(
     rf"{DATED.pattern}|[\[(]?(?:(?:{DAY} )?{CLOCK_AND_MORE}|{DATE})[])]?(?:\s[-–|])?\s+"
 )
+PRICE = re.compile(r"\d+\.\d+\s")  # or a section's number, sooner than a time
 SENDER = re.compile(r'(?:<[^<>]{1,40}>\s|(?P<name>[^-*=<\s"“:][^\t"“:]{0,60})(?::\s|:$|\t))')
 
 IRC_NOTICE = re.compile(r"(---|===|\*\*\*) ")
@@ -67,7 +68,7 @@ def chat_messages(source: Source) -> Iterator[tuple[int, str]]:
 
 def is_chat(top: Sequence[str]) -> bool:
     """Whether these filled lines are messages. "3:16 And he said: go" is none."""
-    stamped = list(filter(STAMPED.match, top))
+    stamped = [line for line in top if STAMPED.match(line) and not PRICE.match(line)]
     if len(stamped) < 2 or not any(map(STAMPED.match, top[:5])):
         return False
     plain = likely = 0

@@ -98,12 +98,20 @@ def _text_key(
     usual = [name for name in names if _last_part(name.casefold()) in TEXT_KEYS]
     depth = min((name.count(".") for name in usual), default=0)
     outermost = [name for name in usual if name.count(".") == depth]
-    # The "content" of a few posts' embedded videos is not the text of all the posts.
-    outer = max((count for key, count in counts.items() if key.count(".") < depth), default=0)
     trained_on = usual_column and usual_column.casefold() in map(str.casefold, names)
-    if not trained_on and len(outermost) == 1 and counts[outermost[0]] >= outer / 2:
+    if not trained_on and len(outermost) == 1 and not _is_rare(outermost[0], counts):
         usual_column = outermost[0]
     return names[text_column(names, column, str(source.path), usual_column)]
+
+
+def _is_rare(name: str, counts: Counter[str]) -> bool:
+    """The "content" of a few posts' embedded videos is not the text of all the posts."""
+    around = (
+        count
+        for key, count in counts.items()
+        if key.count(".") < name.count(".") and name.startswith(key.removesuffix(_last_part(key)))
+    )
+    return counts[name] < max(around, default=0) / 2
 
 
 def _last_part(name: str) -> str:

@@ -169,9 +169,9 @@ def read_labelled(
             missing = "text" if label else "label"
             raise UserError(f"{path}, line {line} has no {missing}. Fill it in, or delete the row.")
         first = spellings.setdefault(normalize("NFKC", label).lower().rstrip("."), label)
-        if first != label:
+        if normalize("NFC", first) != normalize("NFC", label):
             raise UserError(
                 f"{path}, line {line} has the label {label!r}, and a line above has {first!r}. "
                 "Spell them alike if they are one class, or else rename one."
             )
-        yield line, label, text
+        yield line, first, text

@@ -82,10 +82,9 @@ def read_table(
         yield line, [cells[index] for index in picked]
 
 
-def read_tab_rows(path: str | Path, encoding: str) -> Iterator[tuple[int, list[str]]]:
+def read_tab_rows(source: Source) -> Iterator[tuple[int, list[str]]]:
     """Yield the first line and the cells of each filled row of a TSV that needs no header."""
-    source = Source(path, encoding)
-    rows = _rows(path, source.lines(), "\t", quoted=_quotes_its_cells(source))
+    rows = _rows(source.path, source.lines(), "\t", quoted=_quotes_its_cells(source))
     return (row for row in rows if any(row[1]))
 
 

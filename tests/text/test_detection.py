@@ -125,6 +125,13 @@ def test_wrapped_prose_is_joined(width, between):
     assert texts(between.join([paragraph] * 3)) == [PROSE] * 3
 
 
+def test_one_long_line_does_not_hide_the_wrapping():
+    paragraph = textwrap.fill(PROSE, 60).replace(
+        "sacking", "sacking of the coarsest kind to be had"
+    )
+    assert texts(paragraph) == [paragraph.replace("\n", " ")]
+
+
 def test_a_book_is_seen_past_its_licence_and_contents():
     licence = textwrap.fill("You may copy this book and give it away on these terms. " * 20, 78)
     contents = "\n".join(f"  CHAPTER {n}. The Mill" for n in range(250))
@@ -153,6 +160,12 @@ LINES = {
     "still. the miller shut his door,\nand no one came there any more.\n" * 4,
     "no stops": "the sentences of a recogniser have no capitals and have no stops at all\n" * 9,
     "tokenized": " the <unk> rose N points , he said . \n <s> it fell , then rose . \n" * 9,
+    "abbreviations": (
+        "mr. hale said that the mill would open again by the end of the year\n" * 9
+        + "the stones were sold last spring to a buyer somewhere in the u.s.\n"
+    )
+    * 3,
+    "prices": "12.50 Tea: hot\n13.50 Coffee: black\n",
     "wiki": " \n = Mill = \n \n A mill grinds grain , 1 @,@ 000 sacks a day . \n" * 4,
     "python": 'SIZES = {"a": 1}\n\ndef f(\n    text,\n    body,\n):\n    return text, body\n',
     "c": "int a;\nint text;\nint b;\n\treturn a;\n",

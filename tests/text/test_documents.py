@@ -184,6 +184,7 @@ RUNS = ["Bring ", {"type": "italic", "text": "two"}, " cups", {"type": "plain", 
         ({"title": "Us", "messages": [{"content": "Hi."}, {"photos": []}]}, ["Hi."]),
         ({"messages": [{"id": 1, "type": "message", "text": RUNS}]}, ["Bring two cups."]),
         ({"messages": [{"text": RUNS[1:2]}, {"text": []}, {"text": "Hi."}]}, ["two", "Hi."]),
+        ({"people": [{"name": "Al"}] * 9, "chats": [{"posts": [{"text": "Hi."}]}]}, ["Hi."]),
         ({"sayings": ["Look first.", "Then leap."]}, ["Look first.", "Then leap."]),
     ],
 )
@@ -286,6 +287,13 @@ def test_aligned_files_stay_aligned(caplog):
 @pytest.mark.parametrize("header", ["Answer\tQuestion", "TARGET\tsource", "tgt\tsrc"])
 def test_a_header_that_puts_the_target_first_is_obeyed(header):
     assert list(read_pairs(file(f"{header}\nyes\tnow?\n"))) == [(2, "now?", "yes")]
+
+
+@pytest.mark.parametrize(
+    "table", ['target,source\n"yes, do",now?\n', "Pairs\nid\ttarget\tsource\n7\tyes, do\tnow?\n"]
+)
+def test_a_table_of_pairs_is_read_by_its_header(table):
+    assert [pair for _, *pair in read_pairs(file(table))] == [["now?", "yes, do"]]
 
 
 def test_any_hash_line_of_conll_u_is_a_comment():

@@ -218,6 +218,11 @@ def test_quotes_in_an_unquoted_tsv_are_text(save):
     assert list(read_labelled(path)) == [(line, "bad", row) for line, row in enumerate(rows, 2)]
 
 
+def test_an_accent_stored_two_ways_is_one_label(save):
+    path = save("a.csv", "label,text\nsal\u00e9,crisps\nsale\u0301,olives\n")
+    assert {label for _, label, _ in read_labelled(path)} == {"sal\u00e9"}
+
+
 def test_the_column_beside_the_label_is_the_text(save):
     path = save("a.csv", 'Words,Label\n"fine, really",good\ndull,Bad\n')
     assert list(read_labelled(path)) == [(2, "good", "fine, really"), (3, "Bad", "dull")]
