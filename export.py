@@ -8,7 +8,7 @@ import logging
 from pathlib import Path
 
 from rnnlab import backend, cli
-from rnnlab.errors import UserError
+from rnnlab.drafts import refuse_existing, refuse_to_replace
 from rnnlab.export.formats import export_model, format_of
 
 log = logging.getLogger("rnnlab")
@@ -18,6 +18,7 @@ def make_parser() -> cli.Parser:
     parser = cli.Parser(description=__doc__)
     parser.add_argument("model", help="a .dat file from train.py")
     parser.add_argument("output", type=Path, help="a name that ends in .onnx or .vec")
+    parser.add_argument("--overwrite", action="store_true", help="replace that file if it exists")
     cli.add_cell_flag(parser)
     cli.add_vocabulary_flags(parser)
     return parser
@@ -25,15 +26,19 @@ def make_parser() -> cli.Parser:
 
 @cli.command()
 def main(argv: list[str] | None = None) -> None:
-    args = make_parser().parse_args(argv)
+    parser = make_parser()
+    args = parser.parse_args(argv)
+    if not args.vocabulary:
+        parser.refuse_idle(args, ["encoding"], "without --vocabulary")
     format_of(args.output)
-    if args.output.exists() and args.output.samefile(args.model):
-        raise UserError(f"{args.output} is the model itself. Give the output another name.")
+    refuse_to_replace([args.output], [args.model, args.vocabulary])
+    if not args.overwrite:
+        refuse_existing([args.output])
     backend.start("cpu", compiler=False)
     import utils
 
     model = utils.load(args.model, args.vocabulary, encoding=args.encoding, cell=args.cell)
-    export_model(model, args.output)
+    export_model(model, args.output, like=[Path(args.model)])
     megabytes = args.output.stat().st_size / 1e6
     log.info("Wrote %s: %d words, %.1f MB", args.output, len(model.vocabulary), megabytes)
 

@@ -8,14 +8,13 @@ generate.py M.dat --interactive              go on from each line that you type
 
 import argparse
 import logging
-import secrets
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rnnlab import backend, cli
-from rnnlab.decoding import BULK
-from rnnlab.flags import amount, beam_width, count, number, seed_number, whole
+from rnnlab.decoding import BULK, LONGEST_SAMPLE
+from rnnlab.flags import amount, beam_width, count, number, seed_or_random, whole
 from rnnlab.text.files import read_lines
 from rnnlab.text.tokenizers import SentenceTooLong
 
@@ -25,10 +24,10 @@ if TYPE_CHECKING:
 log = logging.getLogger("rnnlab")
 
 share = number(float, lambda p: 0 < p <= 1, "a number above 0 and at most 1")
+length = number(int, lambda n: 0 <= n <= LONGEST_SAMPLE, f"a whole number up to {LONGEST_SAMPLE:,}")
 
-
-def seed_or_random(text: str) -> int | None:
-    return None if text == "random" else seed_number(text)
+FOR_SAMPLING = ("temperature", "top_k", "top_p", "seed")
+FOR_SENTENCES = (*FOR_SAMPLING, "n", "beam", "min_length", "max_length", "raw")
 
 
 def make_parser() -> cli.Parser:
@@ -50,24 +49,23 @@ def make_parser() -> cli.Parser:
     add("--beam", type=beam_width, metavar="N", help="search N wide for the likeliest sentences")
     add(
         "--min-length",
-        type=whole,
+        type=length,
         default=1,
         metavar="N",
         help="the fewest words to add (default: 1)",
     )
     add(
         "--max-length",
-        type=count,
+        type=length,
         metavar="N",
-        help="the most words to add (default: 100, or 2000 for whole documents)",
+        help="the most words to add (default: a little more than the longest that it learnt from)",
     )
     add("--next", type=count, metavar="K", help="list the K likeliest next words, and no sentences")
     add(
         "--seed",
         type=seed_or_random,
-        default=0,
         metavar="N|random",
-        help="another gives other sentences; random prints the one that it drew (default: 0)",
+        help="the same one gives the same sentences (default: random, which prints its choice)",
     )
     add("--raw", action="store_true", help="tokens as the blog prints them: markers and unknowns")
     cli.add_cell_flag(parser)
@@ -88,7 +86,7 @@ def answer(model: "TextModel", prompt: str, seed: int, args: argparse.Namespace)
         top_p=args.top_p,
         beam=args.beam,
         min_length=args.min_length,
-        max_length=args.max_length or max(model.usual_max_length, args.min_length),
+        max_length=args.max_length,
         seed=seed,
         raw=args.raw,
     )
@@ -122,11 +120,14 @@ def main(argv: list[str] | None = None) -> None:
     args = parser.parse_args(argv)
     if args.interactive and args.prompt:
         parser.error("--interactive takes its prompts from standard input. Leave out --prompt.")
+    if args.next:
+        parser.refuse_idle(args, FOR_SENTENCES, "with --next, which gives the model's own figures")
+    if args.beam:
+        parser.refuse_idle(args, FOR_SAMPLING, "with --beam, which draws nothing at random")
+    if not (args.interactive or args.vocabulary):
+        parser.refuse_idle(args, ["encoding"], "without --interactive or --vocabulary")
     if args.n is None:
         args.n = 1 if args.interactive else 10
-    if args.seed is None:
-        args.seed = secrets.randbelow(2**31)
-        log.info("Using --seed %d", args.seed)
     backend.start("cpu", compiler=args.n >= BULK, missed=False)
     import utils
     from rnnlab.store.language import default_model
@@ -135,6 +136,7 @@ def main(argv: list[str] | None = None) -> None:
         args.model = default_model()
         log.info("Using %s", args.model)
     model = utils.load(args.model, args.vocabulary, encoding=args.encoding, cell=args.cell)
+    args.seed = 0 if args.next or args.beam else cli.chosen_seed(args.seed)
     if args.interactive:
         converse(model, args)
     else:

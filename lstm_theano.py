@@ -21,6 +21,7 @@ from rnnlab.graph.narrow import NarrowTop
 from rnnlab.graph.network import FUNCTION_OPTIONS, Network
 from rnnlab.graph.parameters import Parameters, Updates
 from rnnlab.graph.projections import projections
+from rnnlab.graph.trial import Trial, forget_gate
 from rnnlab.kernels.backends import choose_backend
 from rnnlab.text.batches import Batch
 
@@ -41,8 +42,7 @@ class LSTMCell(Cell):
 
     def biases(self, H: int) -> np.ndarray:
         b = super().biases(H)
-        b[1:2] = self.forget_bias
-        return b
+        return b + self.forget_bias * forget_gate(self, H) if self.forget_bias else b
 
     def step(self, math: Math, Ux: Tensor, s: Tensor, cell: Tensor, W: Tensor) -> list[Tensor]:
         a = math.split(Ux + math.dot(s, W), 4)  # each (B, H)
@@ -59,6 +59,9 @@ class Layers:
         self, parameters: Parameters, cell: Cell, D: int, H: int, depth: int, prefix: str = ""
     ) -> None:
         self.cell, self.H, self.depth = cell, H, depth
+        trial = Trial(cell, H)
+        trial.check()
+        parameters.vectors |= {prefix + name for name in trial.vectors()}
 
         def uniform(width: int, count: int) -> list[np.ndarray]:
             return list(parameters.rng.uniform(-(H**-0.5), H**-0.5, (count, cell.gates, H, width)))
@@ -166,12 +169,14 @@ class Optimizer:
     clip: float = 0.0  # the greatest norm of all the gradients together; 0 for none
     mean_loss: bool = False  # descend the loss per target, and not the batch's sum
     weight_decay: float = 0.0  # apart from the rule, as in Loshchilov and Hutter (2019)
+    decay_biases: bool = False  # and gains, beside the matrices
 
     def differentiate(
         self, dropout: Dropout, batch: dict[str, Tensor]
     ) -> tuple[Tensor, list[Tensor], Updates]:
         cost, descended, carried = self.model.fused_objective(dropout, batch)
-        return cost, T.grad(descended, list(self.model.parameters.values())), carried
+        weights = list(self.model.parameters.values())
+        return cost, T.grad(descended, weights, disconnected_inputs="ignore"), carried
 
     def updates(
         self, gradients: list[Tensor], targets: Tensor, rate: Tensor, decay: Tensor
@@ -182,7 +187,9 @@ class Optimizer:
             scale = scale * self.clip / T.maximum(norm, self.clip)
         updates = self.rule(self.model.parameters, [scale * g for g in gradients], rate, decay)
         if self.weight_decay:
-            shrink, weights = rate * self.weight_decay, set(self.model.parameters.values())
+            parameters, shrink = self.model.parameters, rate * self.weight_decay
+            spared = set() if self.decay_biases else parameters.vectors
+            weights = {theta for name, theta in parameters.items() if name not in spared}
             updates = [(v, new - shrink * v if v in weights else new) for v, new in updates]
         return self.model.backend.fuse_updates(updates, gradients)
 
@@ -236,6 +243,7 @@ class RecurrentModel(LanguageModel):
 
     @cached_property
     def optimizer(self) -> Optimizer:
+        """What `sgd_step` and train.py use, but for what the flags change."""
         return Optimizer(self, rmsprop)
 
 

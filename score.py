@@ -1,12 +1,13 @@
-"""Score each line of a text: its log-probability in nats, end marker included.
+"""Score each line, row or paragraph of a text, read and split into sentences as in training.
 
-Prints "logprob<TAB>text" for each line, in order, and then the perplexity on stderr.
+Prints "logprob<TAB>text" for each, in nats with its end markers, and then the perplexity on stderr.
 """
 
 import argparse
 import json
 import logging
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -14,25 +15,33 @@ from rnnlab import cli
 from rnnlab.decoding.options import ScoringOptions, add_scoring_flags, given_options
 from rnnlab.decoding.picture import picture_file
 from rnnlab.device import start_device
+from rnnlab.drafts import refuse_existing, refuse_to_replace
 from rnnlab.errors import UserError
-from rnnlab.text.streaming import lines_as_they_come
+from rnnlab.text.readers import FORMATS, format_of
+from rnnlab.text.streaming import records_as_they_come
+from rnnlab.text.tokenizers import SentenceTooLong
 
 if TYPE_CHECKING:
-    from rnnlab.decoding.scoring import Score
+    from rnnlab.decoding.scoring import Score, TypedWord
     from rnnlab.decoding.text_model import TextModel
 
 log = logging.getLogger("rnnlab")
+
+FIGURES = ("tokens", "logprob", "unknown", "unknown_logprob", "penalty")  # which lines add up
 
 
 def make_parser() -> cli.Parser:
     parser = cli.Parser(description=__doc__)
     add = parser.add_argument
     add("model", help="a .dat file from train.py")
-    add("file", nargs="?", default="-", help="a sentence a line (default: standard input)")
+    add("file", nargs="?", default="-", help="as for train.py's --data (default: standard input)")
+    add("--format", choices=FORMATS, help="default: as the file's name or content tells")
+    add("--column", metavar="NAME", help="the column, or JSON key, that holds the text")
     add("--json", action="store_true", help="print one JSON object for each line")
-    add("--words", action="store_true", help="give each word's share too")
+    add("--words", action="store_true", help="give each word's share too, and mark the unknown")
     add("--ids", action="store_true", help="each line starts with an id, as in an n-best list")
     add("--plot", metavar="FILE.png", help="draw the first line, with its surprise and gates")
+    add("--overwrite", action="store_true", help="replace that picture if it exists")
     add_scoring_flags(parser)
     cli.add_cell_flag(parser)
     cli.add_vocabulary_flags(parser)
@@ -40,22 +49,42 @@ def make_parser() -> cli.Parser:
     return parser
 
 
+def format_to_read(model: "TextModel", args: argparse.Namespace) -> str | None:
+    """Plain text is cut up as the model's was, if that was not left to its content."""
+    if format := "lines" if args.ids else format_of(args.file, args.format):
+        return format
+    trained = model.reading.get("format")
+    is_kept = trained == "lines" or (trained == "paragraphs" and model.tokenizer.documents)
+    return trained if is_kept and not args.column else None
+
+
 def scored_lines(
     model: "TextModel", options: ScoringOptions, args: argparse.Namespace
 ) -> Iterator[tuple[str | None, "Score"]]:
     """(id, score) for each line. What has arrived is scored whenever the input pauses."""
-    scorer = model.scorer(options)
-    for chunk in lines_as_they_come(args.file, args.encoding):
+    scorer, tokenizer = model.scorer(options), model.tokenizer
+    for chunk in records_as_they_come(
+        args.file,
+        format=format_to_read(model, args),
+        column=args.column,
+        encoding=args.encoding,
+        long_lines=tokenizer.running,
+        usual_column=model.reading.get("column"),
+    ):
         ids, tokenized = [], []
-        for number, line in chunk:
+        for record in chunk:
+            line = record.document(indents=tokenizer.layout, breaks=tokenizer.line_breaks)
             name, text = [*line.split(None, 1), "", ""][:2] if args.ids else (None, line)
-            tokenized.append((text, model.tokenizer.words_at(text, args.file, number)))
+            try:
+                tokenized.append((text, model.split(text, blanks=bool(name))))
+            except SentenceTooLong as error:
+                raise UserError(f"{args.file}, line {record.line}: {error}") from None
             ids.append(name)
         yield from zip(ids, scorer(tokenized), strict=True)
         sys.stdout.flush()
 
 
-def as_json(name: str | None, score: "Score", words: bool) -> str:
+def as_json(name: str | None, score: "Score", words: "list[TypedWord] | None") -> str:
     result: dict[str, Any] = {} if name is None else {"id": name}
     result |= {
         "text": score.text,
@@ -63,56 +92,69 @@ def as_json(name: str | None, score: "Score", words: bool) -> str:
         "logprob": score.logprob,
         "unknown": score.unknown,
     }
-    if words:
-        result["words"] = [{"word": word, "logprob": share} for word, share in score.words]
+    if words is not None:
+        result["words"] = [word._asdict() for word in words]
     return json.dumps(result)
 
 
-def as_text(name: str | None, score: "Score", words: bool) -> str:
-    lines = [("" if name is None else f"{name}\t") + f"{score.logprob:.4f}\t{score.text}"]
-    if words:
-        lines += [f"\t{share:.4f}\t{word}" for word, share in score.words]
+def as_text(name: str | None, score: "Score", words: "list[TypedWord] | None") -> str:
+    text = score.text.replace("\n", " ")
+    lines = [("" if name is None else f"{name}\t") + f"{score.logprob:.4f}\t{text}"]
+    for word, share, is_unknown in words or ():
+        lines.append(f"\t{share:.4f}\t{word}" + "\tunknown" * is_unknown)
     return "\n".join(lines)
+
+
+def report_perplexity(totals: Counter[str], in_pieces: bool) -> None:
+    from rnnlab.decoding.scoring import perplexity
+
+    loss, tokens, known = -totals["logprob"], totals["tokens"], totals["tokens"] - totals["unknown"]
+    log.info(
+        "Perplexity: %.3f (%d lines, %d tokens, %d unknown)",
+        *(perplexity(loss / tokens), totals["lines"], tokens, totals["unknown"]),
+    )
+    without = perplexity((loss + totals["unknown_logprob"]) / known)
+    log.info("Perplexity without unknown words: %.3f (%d tokens)", without, known)
+    if totals["penalty"]:
+        as_one = perplexity((loss - totals["penalty"]) / tokens)
+        log.info("Perplexity with all unknown words as one, as in training: %.3f", as_one)
+    if in_pieces:
+        by_word = perplexity(loss / totals["words"])
+        log.info("Perplexity by the word: %.3f (%d words and ends)", by_word, totals["words"])
 
 
 @cli.command()
 def main(argv: list[str] | None = None) -> None:
-    args = make_parser().parse_intermixed_args(argv)
+    parser = make_parser()
+    args = parser.parse_intermixed_args(argv)
     options = given_options(args)
-    undrawn = None if args.plot is None else picture_file(args.plot)
+    if args.ids:
+        parser.refuse_idle(args, ["format", "column"], "with --ids, which reads lines")
+    if undrawn := None if args.plot is None else picture_file(args.plot):
+        refuse_to_replace([undrawn], [args.model, args.file, args.vocabulary])
+        refuse_existing([] if args.overwrite else [undrawn])
+    else:
+        parser.refuse_idle(args, ["overwrite"], "without --plot")
     start_device(args.device, args.threads)
     import utils
-    from rnnlab.decoding.scoring import count_words, perplexity
+    from rnnlab.decoding.scoring import by_typed_word
 
     model = utils.load(args.model, args.vocabulary, encoding=args.encoding, cell=args.cell)
-    lines, tokens, words, unknown, logprob = 0, 0, 0, 0, 0.0
-    unknown_logprob = 0.0
+    totals: Counter[str] = Counter()
     for name, score in scored_lines(model, options, args):
-        print((as_json if args.json else as_text)(name, score, args.words))
+        words = by_typed_word(score, model.tokenizer) if args.words else None
+        print((as_json if args.json else as_text)(name, score, words))
         if undrawn and score.tokens > 1:
             model.plot(score, undrawn)
             undrawn = None
-        lines, tokens = lines + 1, tokens + score.tokens
-        unknown, logprob = unknown + score.unknown, logprob + score.logprob
-        unknown_logprob += score.unknown_logprob
-        words += count_words(score.text)
+        totals.update({figure: getattr(score, figure) for figure in FIGURES})
+        totals.update(lines=score.tokens > 0, words=len(score.text.split()) + len(score.sentences))
     if undrawn:
         raise UserError(f"There were no words to draw, so {undrawn} was not written.")
-    if not lines:
+    if totals["tokens"]:
+        report_perplexity(totals, bool(model.tokenizer.pieces))
+    else:
         log.warning("There were no lines to score.")
-        return
-    log.info(
-        "Perplexity: %.3f (%d lines, %d tokens, %d unknown)",
-        perplexity(-logprob / tokens),
-        lines,
-        tokens,
-        unknown,
-    )
-    without = perplexity((unknown_logprob - logprob) / (tokens - unknown))
-    log.info("Perplexity without unknown words: %.3f (%d tokens)", without, tokens - unknown)
-    if model.tokenizer.pieces:
-        by_word = perplexity(-logprob / words)
-        log.info("Perplexity by the word: %.3f (%d words and line ends)", by_word, words)
 
 
 if __name__ == "__main__":

@@ -17,8 +17,9 @@ from typing import TYPE_CHECKING, Any
 
 from rnnlab import backend, cli
 from rnnlab.device import start_device
+from rnnlab.drafts import refuse_existing, refuse_to_replace
 from rnnlab.errors import UserError
-from rnnlab.flags import amount, beam_width, number, seed_number
+from rnnlab.flags import amount, beam_width, number, seed_or_random
 from rnnlab.store.checkpoint import Checkpoint
 from rnnlab.tasks.recipes import RECIPES
 from rnnlab.text.music import MAX_STEPS, name_step, read_steps
@@ -65,11 +66,11 @@ def make_parser() -> cli.Parser:
         if name == "tag":
             add_tagging_flags(run)
         if name == "compose":
-            evaluate.add_argument("--split", default="test", metavar="NAME", help="(default: test)")
+            evaluate.add_argument("--split", metavar="NAME", help="(default: test)")
             add_composing_flags(run)
         else:
             run.add_argument("file", nargs="?", default="-", help="a text a line (default: stdin)")
-        for action in (train, evaluate, run):
+        for action in (train, evaluate) if name == "compose" else (train, evaluate, run):
             cli.add_device_flags(action)
     return parser
 
@@ -90,7 +91,7 @@ def add_composing_flags(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace those files if they exist")
     add("--steps", type=step_count, default=64, metavar="N", help="how many to add (default: 64)")
     add("--temperature", type=amount, default=1.0, metavar="X", help="below 1 is safer")
-    add("--seed", type=seed_number, default=0, metavar="N", help="another gives another piece")
+    add("--seed", type=seed_or_random, metavar="N|random", help="(default: random)")
 
 
 def train(args: argparse.Namespace) -> None:
@@ -129,8 +130,10 @@ def evaluate(args: argparse.Namespace) -> None:
     task = load(args)
     from rnnlab.tasks.base import Reading
 
+    if getattr(args, "split", None) and task.has_splits(args.file, args.encoding) is False:
+        raise UserError(f"--split has no effect: {args.file} has no named splits.")
     names = ("encoding", "column", "split", "target")
-    options = {name: getattr(args, name) for name in names if name in args}
+    options = {name: getattr(args, name) for name in names if getattr(args, name, None)}
     figures = task.evaluate(task.read_some(args.file, Reading(task.tokenizer, **options)))
     print(json.dumps(figures) if args.json else "\n".join(as_lines(task.worth_reading(figures))))
 
@@ -162,12 +165,15 @@ def answer(args: argparse.Namespace) -> None:
 def compose(args: argparse.Namespace) -> None:
     from rnnlab.tasks.midi import write_midi, write_roll
 
+    if not args.file and args.encoding != "utf-8":
+        raise UserError("--encoding has no effect without a file that gives an opening.")
+    args.seed = cli.chosen_seed(args.seed)
     midi = args.output or Path(f"{Path(args.model).stem}-{args.seed}.mid")
     if not midi.name or midi.suffix.lower() not in (".mid", ".midi"):
         raise UserError(f"--output {midi} must end in .mid.")
     roll = midi.with_suffix(".png")
-    if not args.overwrite and (taken := [path for path in (midi, roll) if path.exists()]):
-        raise UserError(f"{taken[0]} exists. Give another --output, or --overwrite.")
+    refuse_to_replace([midi, roll], [args.model, args.file])
+    refuse_existing([] if args.overwrite else [midi, roll])
     opening = read_steps(args.file, args.encoding) if args.file else []
     piece = load(args).compose(opening, args.steps, args.temperature, args.seed)
     write_midi(piece, midi)

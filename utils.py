@@ -20,6 +20,7 @@ from rnnlab.store.cells import CellChoice
 from rnnlab.terminal import visible
 from rnnlab.text.batches import group_by_length
 from rnnlab.text.corpus import read_corpus
+from rnnlab.text.readers import BY_NAME
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import END, MASK, START, UNKNOWN, Vocabulary
 
@@ -62,7 +63,7 @@ def load_data(
     size = checks.whole_number("vocabulary_size", vocabulary_size)
     shortest = checks.whole_number("min_sent_characters", min_sent_characters)
     tokenizer = Tokenizer(clean=False, min_characters=shortest)
-    corpus = read_corpus([checks.file_name(filename)], tokenizer)
+    corpus = read_corpus([checks.file_name(filename)], tokenizer, format=BY_NAME)
     vocabulary = corpus.vocabulary(size)
     X, y = np.empty(len(corpus), object), np.empty(len(corpus), object)
     for n, sentence in enumerate(corpus.encode(vocabulary)):

@@ -53,7 +53,7 @@ def main() -> None:
 
     settings = Settings(data=(args.data,))
     vocabulary = utils.load(paths["lstm"]).vocabulary
-    corpora = read_data(settings, settings.make_tokenizer())
+    corpora = read_data(settings, utils.load(paths["lstm"]).tokenizer)
     training, held_out = (corpus.encode(vocabulary) for corpus in corpora if corpus)
     axes = new_axes("epochs", "held-out perplexity")
     print_header("model", "held-out perplexity", "parameters", "of them recurrent", "tokens/s")

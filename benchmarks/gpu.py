@@ -19,7 +19,7 @@ from common import ROOT, TORCH_SPEED, Sentences, print_header, print_row, timer
 from rnnlab import backend, cli, cuda
 from rnnlab.device import start_device
 from rnnlab.errors import UserError
-from rnnlab.shipped import shipped
+from rnnlab.folders import shipped
 from rnnlab.text.batches import group_by_length
 
 if TYPE_CHECKING:

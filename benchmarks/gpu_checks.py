@@ -42,7 +42,7 @@ class Case:
 
     def make(self) -> tuple["Optimizer", list[Batch]]:
         from lstm_theano import Optimizer
-        from rnnlab.training.loop import RULES
+        from rnnlab.training.job import RULES
 
         rng = np.random.default_rng(0)
         groups: list[Sentences] = [

@@ -12,10 +12,21 @@ import numpy as np
 import utils
 from rnnlab import cli
 from rnnlab.decoding.options import add_scoring_flags, given_options
-from rnnlab.decoding.scoring import perplexity, running_loss
+from rnnlab.decoding.scoring import WINDOW, perplexity
 from rnnlab.device import start_device
 from rnnlab.flags import count
+from rnnlab.graph.language_model import LanguageModel
+from rnnlab.text.batches import windows
 from rnnlab.text.corpus import read_corpus
+
+
+def loss_in_columns(model: LanguageModel, text: np.ndarray, columns: int) -> float:
+    """Each column starts from the zero state."""
+    total, count, states = 0.0, 0, None
+    for batch in windows(text, columns, WINDOW):
+        losses, states = model.losses(batch, states)
+        total, count = total + float(losses.sum(dtype=np.float64)), count + losses.size
+    return total / count
 
 
 @cli.command()
@@ -40,7 +51,7 @@ def main() -> None:
         shares = scorer.logprobs([[scorer.first, *ids[1:]] for ids in sentences])
         loss = -np.concatenate(shares).mean(dtype=np.float64)
     else:
-        loss = running_loss(model.network, text, args.columns)
+        loss = loss_in_columns(model.network, text, args.columns)
     print(f"Perplexity: {perplexity(loss):.2f} ({len(text):,} tokens)")
 
 

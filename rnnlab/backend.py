@@ -28,6 +28,7 @@ import numpy as np
 
 from rnnlab import cuda
 from rnnlab.errors import UserError
+from rnnlab.folders import is_writable, scratch_folder
 from rnnlab.launcher import mpi_hidden
 
 Tensor: TypeAlias = Any  # a symbolic or shared variable; Theano has no type annotations
@@ -78,7 +79,8 @@ def start(
     flags = {"floatX": "float32", "compile.wait": "1", "print_active_device": "False"}
     flags["dnn.enabled"] = "False"  # today's cuDNN passes Theano's test, but lacks what it calls
     flags["compiledir_format"] = f"compiledir_%(short_platform)s-%(python_version)s-{processor()}"
-    flags |= writable_compile_folder() | chosen | {"gpuarray.single_stream": "True"}
+    flags |= {} if "base_compiledir" in chosen else writable_compile_folder()
+    flags |= chosen | {"gpuarray.single_stream": "True"}
     flags["device"] = checked_device(device or flags.get("device", "cpu"))
     if not (compiler and compiler_works(flags, missed)):
         flags = {"mode": "FAST_COMPILE"} | flags | {"cxx": ""}
@@ -141,13 +143,9 @@ def processor() -> str:
 
 
 def writable_compile_folder() -> dict[str, str]:
-    try:
-        folder = Path("~/.theano").expanduser()
-        folder.mkdir(exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except (OSError, RuntimeError):
-        return {"base_compiledir": tempfile.mkdtemp(prefix="theano-")}
-    return {}
+    usual = Path(os.path.expanduser("~/.theano"))  # noqa: PTH111 (pathlib's fails with no home)
+    is_usable = usual.is_absolute() and is_writable(usual)
+    return {} if is_usable else {"base_compiledir": str(scratch_folder() / "theano")}
 
 
 def compiler_works(flags: dict[str, str], missed: bool = True) -> bool:

@@ -6,17 +6,20 @@ import io
 import logging
 import os
 import re
+import secrets
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, NoReturn
 
 from rnnlab import backend
 from rnnlab.device import memory_advice
 from rnnlab.errors import Interrupted, UserError
-from rnnlab.flags import cell_name
+from rnnlab.flags import cell_name, flag_of
 from rnnlab.terminal import VisibleFormatter, VisibleStream, visible
+
+log = logging.getLogger("rnnlab")
 
 
 class Parser(argparse.ArgumentParser):
@@ -31,6 +34,14 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {visible(message)}\nSee {self.prog} --help.\n")
+
+    def refuse_idle(self, args: argparse.Namespace, names: Iterable[str], cause: str) -> None:
+        """These flags would have no effect, so none may be given."""
+        for name in names:
+            if getattr(args, name) not in (None, self.get_default(name)):
+                self.error(
+                    f"{flag_of(name) if len(name) > 1 else '-' + name} has no effect {cause}."
+                )
 
 
 @contextmanager
@@ -58,7 +69,7 @@ def console() -> Iterator[None]:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a console may lack a character
-    log, handler = logging.getLogger("rnnlab"), logging.StreamHandler()
+    handler = logging.StreamHandler()
     handler.setFormatter(VisibleFormatter())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
@@ -92,6 +103,12 @@ def drop_unwritable_output() -> None:
             stream.flush()
         except OSError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def chosen_seed(given: int | None) -> int:
+    if given is None:
+        log.info("Using --seed %d", given := secrets.randbelow(2**31))
+    return given
 
 
 def device(text: str) -> str:

@@ -129,13 +129,7 @@ class ModelConfig:
 
 FIELDS = fields(ModelConfig)
 SIZES = ("layers", "embedding_dim", "hidden_dim", "bptt_truncate")
-DROPOUTS = (
-    "dropout",
-    "input_dropout",
-    "layer_dropout",
-    "output_dropout",
-    "embedding_dropout",
-    "weight_drop",
-)
+PLACED_DROPOUTS = ("input_dropout", "layer_dropout", "output_dropout")  # each in place of `dropout`
+DROPOUTS = ("dropout", *PLACED_DROPOUTS, "embedding_dropout", "weight_drop")
 PENALTIES = ("activation_penalty", "temporal_penalty")
 FOR_TRAINING = (*DROPOUTS, *PENALTIES, "locked_dropout", "bptt_truncate")  # they shape no weight

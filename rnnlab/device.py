@@ -29,14 +29,19 @@ SMALLER_BATCH = "Try a smaller --batch-size, or with --stream a shorter --window
 def start_device(
     name: str | None,
     threads: int | None,
-    rank: int = 0,
-    ranks: int = 1,
+    rank: int | None = None,
+    sharing_cores: int = 1,
     *,
     kernels: bool = True,
     precision: str = "float32",
+    insist: bool = False,
 ) -> tuple["Backend", int]:
-    """Start Theano as one of `ranks` on this machine. Returns the back end and the CPU threads."""
-    backend.start(name, rank=rank if ranks > 1 else None)
+    """Start Theano. Returns the back end and the CPU threads.
+
+    Under MPI, `rank` is this one's among those on its machine, of which `sharing_cores` may run on
+    its cores. With `insist`, a precision that cannot be had is refused.
+    """
+    backend.start(name, rank=rank)
     from rnnlab.kernels.backends import choose_backend, kernels_allowed
 
     if (
@@ -48,12 +53,14 @@ def start_device(
         check_card(kernels=kernels and kernels_allowed())
     if threads is None:
         limit = os.getenv("OMP_NUM_THREADS", "")
-        threads = int(limit) if limit.isdecimal() else min(MOST_THREADS, usable_cores() // ranks)
+        share = min(MOST_THREADS, usable_cores() // sharing_cores)
+        threads = int(limit) if limit.isdecimal() else share
     elif threads > usable_cores():
         log.warning(
             "--threads %d is cut to %d, the cores that can be used.", threads, usable_cores()
         )
-    chosen, threads = choose_backend(kernels, precision), max(1, min(threads, usable_cores()))
+    chosen = choose_backend(kernels, precision, insist=insist)
+    threads = max(1, min(threads, usable_cores()))
     use_threads(threads, blas=not chosen.has_kernels)
     return chosen, threads
 

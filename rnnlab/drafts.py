@@ -3,8 +3,9 @@
 import os
 import re
 import secrets
+import stat
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -22,7 +23,8 @@ def draft_of(target: Path) -> Path:
 
 
 @contextmanager
-def drafting(path: Path) -> Iterator[BinaryIO]:
+def drafting(path: Path, like: Iterable[Path] = ()) -> Iterator[BinaryIO]:
+    """The file keeps its permissions, less any that others lack on the files that it is `like`."""
     target = path.resolve()
     if target.exists() and not target.is_file():  # renaming would put a file in a device's place
         raise OSError("it is not a plain file")
@@ -30,6 +32,7 @@ def drafting(path: Path) -> Iterator[BinaryIO]:
     draft = draft_of(target)
     try:
         with draft.open("w+b") as file:
+            restrict(draft, target, like)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -38,14 +41,39 @@ def drafting(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
+def restrict(draft: Path, target: Path, like: Iterable[Path]) -> None:
+    before = (target if target.exists() else draft).stat()
+    mode = stat.S_IMODE(before.st_mode)
+    for other in filter(Path.exists, like):
+        mode &= other.stat().st_mode | stat.S_IRWXU
+    with suppress(OSError):  # not every file system has owners and permissions
+        draft.chmod(mode)
+        os.chown(draft, -1, before.st_gid)
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path, like: Iterable[Path] = ()) -> Iterator[BinaryIO]:
     """`drafting`, with a failure put in words for the user."""
     try:
-        with drafting(path) as file:
+        with drafting(path, like) as file:
             yield file
     except OSError as error:
         raise UserError(f"{path} cannot be written: {error.strerror or error}.") from error
+
+
+def refuse_to_replace(outputs: Iterable[Path], inputs: Iterable[str | Path | None]) -> None:
+    """Not even --overwrite lets a command write over what it reads, or into a folder of that."""
+    read = [Path(name).resolve() for name in inputs if name and name != "-"]
+    for output in outputs:
+        if any(map(output.resolve().is_relative_to, read)):
+            raise UserError(
+                f"{output} is also the data, or in its folder. Give the output another name."
+            )
+
+
+def refuse_existing(outputs: Iterable[Path]) -> None:
+    for output in filter(Path.exists, outputs):
+        raise UserError(f"{output} exists. Give another name, or replace it with --overwrite.")
 
 
 def remove_dead_drafts(target: Path, locked: Collection[str] = ()) -> None:

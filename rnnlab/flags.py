@@ -45,6 +45,10 @@ fraction = number(float, lambda x: 0 <= x < 1, "a number from 0 to below 1")
 divisor = number(float, lambda x: x >= 1, "a number, 1 or more")
 
 
+def seed_or_random(text: str) -> int | None:
+    return None if text == "random" else seed_number(text)
+
+
 def cell_name(text: str) -> str:
     if text not in CELLS and not re.fullmatch(r".+\.py:\w+", text):
         raise ArgumentTypeError(f"{text!r} is not {', '.join(CELLS)} or FILE.py:CLASS")

@@ -32,7 +32,7 @@ def numbers(command, path):
     data = RELEASED / DATA.get(path.stem, "text.txt")
     if path.stem not in DATA:
         flags = ["--vocabulary", RELEASED / "words.txt"] if path.stem == "weights-only" else []
-        lines = command(score, path, data, "--json", *flags).out.splitlines()
+        lines = command(score, path, data, "--json", "--no-stream", *flags).out.splitlines()
         return [json.loads(line)["logprob"] for line in lines]
     model = task.load(task.make_parser().parse_args([path.stem, "eval", str(path), str(data)]))
     examples = model.read(str(data), Reading(model.tokenizer))

@@ -72,11 +72,14 @@ class Label(theano.Op):
         outputs[0][0] = inputs[0]
 
 
-def look_inside(model: LanguageModel, words: list[str], ids: Ids) -> Inside:
-    """`ids` are those of a start marker and the words."""
-    steps = list(read(model, ids))
+def look_inside(
+    model: LanguageModel, words: list[str], sentences: Sequence[Ids], carry: bool
+) -> Inside:
+    """Each of `sentences` has the ids of a start marker and its words."""
+    steps = list(read(model, sentences, carry))
+    is_word = np.concatenate([np.arange(len(ids)) > 0 for ids in sentences])
     layers = [
-        {name: np.stack([step[n][name] for step in steps])[1:] for name in values}
+        {name: np.stack([step[n][name] for step in steps])[is_word] for name in values}
         for n, values in enumerate(steps[0])
     ]
     named, states = probe(model).layers[-1].items(), model.cell.states
@@ -84,15 +87,17 @@ def look_inside(model: LanguageModel, words: list[str], ids: Ids) -> Inside:
     return Inside(words, layers, states, tuple(name for name in gates if name not in states))
 
 
-def read(model: LanguageModel, ids: Ids) -> Iterator[list[Values]]:
-    """Each layer's values at each word in turn, worked out by NumPy."""
+def read(model: LanguageModel, sentences: Sequence[Ids], carry: bool) -> Iterator[list[Values]]:
+    """Each layer's values at each id in turn. With `carry`, the sentences are one running text."""
     inputs, final, layers = probe(model)
     advance = NumPyFunction(inputs, [final, *(v for layer in layers for v in layer.values())])
     states = model.zero_state(1)
-    for word in ids:
-        states, *batches = advance([word], states)
-        values = (np.array(batch[0], ndmin=1) for batch in batches)
-        yield [{name: next(values) for name in layer} for layer in layers]
+    for ids in sentences:
+        states = states if carry else model.zero_state(1)
+        for word in ids:
+            states, *batches = advance([word], states)
+            values = (np.array(batch[0], ndmin=1) for batch in batches)
+            yield [{name: next(values) for name in layer} for layer in layers]
 
 
 def probe(model: LanguageModel) -> Probe:

@@ -13,9 +13,11 @@ from rnnlab.flags import count, flag, flag_of, fraction, whole
 
 @dataclass(frozen=True)
 class ScoringOptions:
-    stream: bool = flag(False, "carry the state from each line to the next", bool)
+    stream: bool | None = flag(
+        None, "carry the state from each sentence to the next (default: as in training)", bool
+    )
     unknown_penalty: float | str = flag(
-        0,
+        "auto",
         "nats to take off for each unknown word; auto is the log of how many words that marker "
         "stands for",
         penalty_flag,
@@ -50,7 +52,7 @@ def add_scoring_flags(parser: argparse.ArgumentParser, without: Collection[str] 
     for field in fields(ScoringOptions):
         options = dict(field.metadata)
         if options["type"] is bool:
-            options = {"help": options["help"], "action": "store_true"}
+            options = {"help": options["help"], "action": argparse.BooleanOptionalAction}
         else:
             options["help"] += f" (default: {field.default})"
         if field.name not in without:

@@ -11,6 +11,7 @@ import numpy as np
 from rnnlab.checks import file_name
 from rnnlab.drafts import replacing
 from rnnlab.errors import UserError
+from rnnlab.figures import new_figure
 from rnnlab.terminal import visible
 
 if TYPE_CHECKING:
@@ -29,8 +30,8 @@ def picture_file(name: Any) -> Path:
 
 
 def words_to_draw(score: "Score") -> tuple[list[str], np.ndarray]:
-    """And their log-probabilities. The end marker is left out, since it is never read."""
-    if not (pairs := score.words[:-1]):
+    """And their log-probabilities. End markers are left out, since they are never read."""
+    if not (pairs := [pair for sentence in score.sentences for pair in sentence[:-1]]):
         raise UserError("There are no words to draw.")
     if len(pairs) > MOST_WORDS:
         log.warning("Only the first %d of %d tokens are drawn.", MOST_WORDS, len(pairs))
@@ -42,10 +43,7 @@ def draw(
     words: list[str], known: list[bool], surprises: np.ndarray, values: dict[str, np.ndarray]
 ) -> Any:
     """A figure with a column for each word. Each of `values` is (T, units)."""
-    from matplotlib.figure import Figure
-
-    size = max(6, 2 + 0.42 * len(words)), 2.6 + 0.9 * len(values)
-    figure = Figure(figsize=size, dpi=110, layout="constrained")
+    figure = new_figure(max(6, 2 + 0.42 * len(words)), 2.6 + 0.9 * len(values))
     top, *panels = figure.subplots(1 + len(values), sharex=True, squeeze=False)[:, 0]
     top.bar(range(len(words)), surprises, color=np.where(known, "0.35", "white"), edgecolor="0.35")
     top.set_ylabel("surprise\n(nats)")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from rnnlab.decoding.unknown import unknown_penalty
 from rnnlab.graph.dropout import NO_DROPOUT
 from rnnlab.graph.language_model import Ids, LanguageModel
 from rnnlab.text.batches import Batch
-from rnnlab.text.vocabulary import END, Vocabulary
+from rnnlab.text.vocabulary import END, UNKNOWN, Vocabulary
 
 CACHE_WINDOW = 128  # tokens that are compared with the whole cache at once
 
@@ -33,17 +34,24 @@ class Scorer:
         self.cache = ContinuousCache(options.cache) if options.cache else None
         self.learner = Learner(model, options.dynamic_rate) if options.dynamic else None
 
-    def __call__(self, lines: Sequence[tuple[str, list[str]]]) -> list[Score]:
-        """The scores of the next chunk of (text, tokens)."""
+    def __call__(self, lines: Sequence[tuple[str, list[list[str]]]]) -> list[Score]:
+        """The scores of the next chunk of (text, its sentences' tokens)."""
         vocabulary, scores = self.vocabulary, []
-        sentences = [[self.first, *vocabulary.encode(words), vocabulary.end] for _, words in lines]
-        shares = self.logprobs(sentences)
-        for (text, words), ids, values in zip(lines, sentences, shares, strict=True):
-            is_unknown = np.equal(ids[1:], vocabulary.unknown)
-            values = values - self.penalty * is_unknown
-            pairs = list(zip([*words, END], values.tolist(), strict=True))
-            unknown = int(is_unknown.sum()), float(values[is_unknown].sum())
-            scores.append(Score(text, pairs, *unknown))
+        sentences = [sentence for _, sentences in lines for sentence in sentences]
+        ids = [[self.first, *vocabulary.encode(sentence), vocabulary.end] for sentence in sentences]
+        shares = chain.from_iterable(self.logprobs(ids) if ids else [])
+        for text, sentences in lines:
+            words, is_unknown, paid = [], [], 0.0
+            for sentence in sentences:
+                for word in sentence:
+                    is_unknown.append(word not in vocabulary)
+                    # The <unk> of tokenized text stands for all the words that the model lacks.
+                    penalty = self.penalty if is_unknown[-1] and word != UNKNOWN else 0.0
+                    words.append((word, float(next(shares)) - penalty))
+                    paid += penalty
+                words.append((END, float(next(shares))))
+                is_unknown.append(False)
+            scores.append(Score(text, words, is_unknown, paid))
         return scores
 
     def logprobs(self, sentences: Sequence[Ids]) -> list[np.ndarray]:

@@ -3,16 +3,16 @@
 import logging
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rnnlab.checks import generator, refusal, string, whole_number
-from rnnlab.decoding import picture, scoring
+from rnnlab.decoding import LONGEST_SAMPLE, picture, scoring
 from rnnlab.decoding.beam import beam_search, log_softmax
 from rnnlab.decoding.cache import unit_rows
 from rnnlab.decoding.inside import Inside, look_inside, read
@@ -24,16 +24,29 @@ from rnnlab.errors import UserError
 from rnnlab.graph.language_model import LanguageModel
 from rnnlab.memory import require_memory
 from rnnlab.text.streaming import LINES_AT_ONCE
+from rnnlab.text.subwords import SPACE
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import END, MARKERS, START, Vocabulary
 
 log = logging.getLogger(__name__)
 
-LONGEST_SENTENCE, LONGEST_DOCUMENT = 100, 2_000  # tokens, where a sample is cut by default
+LONGEST_SENTENCE, LONGEST_DOCUMENT = 100, 2_000  # tokens: by default no sample is cut sooner
 
 
 def has_letter(text: str) -> bool:
     return any(map(str.isalpha, text))
+
+
+def noting_cuts(endings: Iterable[list[int]], rules: Rules) -> Iterator[list[int]]:
+    """Each without its end marker."""
+    cut = 0
+    for ending in endings:
+        ids = [i for i in ending if i != rules.end]
+        cut += len(ids) == rules.max_length
+        yield ids
+    if cut:
+        which = "1 sample was" if cut == 1 else f"{cut:,} samples were"
+        log.warning("%s cut at the greatest length, %s tokens.", which, f"{rules.max_length:,}")
 
 
 @dataclass
@@ -44,14 +57,20 @@ class TextModel:
     vocabulary: Vocabulary
     tokenizer: Tokenizer
     stream: bool = False
+    longest: int = 0  # the tokens of the longest sentence that it learnt from, if that is known
+    reading: dict[str, str | None] = field(default_factory=dict)  # its --format and --column
 
     def __contains__(self, word: str) -> bool:
-        return isinstance(word, str) and word in self.vocabulary
+        """Whether this word is scored with no unknown token."""
+        if not isinstance(word, str) or len(word.split()) != 1:
+            return False
+        tokens = self._words(word)
+        return bool(tokens) and all(token in self.vocabulary for token in tokens)
 
     @property
     def usual_max_length(self) -> int:
         whole = self.tokenizer.documents or self.tokenizer.layout
-        return LONGEST_DOCUMENT if whole else LONGEST_SENTENCE
+        return max(LONGEST_DOCUMENT if whole else LONGEST_SENTENCE, self.longest * 5 // 4)
 
     @property
     def divider(self) -> str:
@@ -84,8 +103,9 @@ class TextModel:
         """
         words, prefix = self._read_prompt(prompt)
         banned = self._never_next + ([] if raw else [self.vocabulary.unknown])
-        max_length = self.usual_max_length if max_length is None else max_length
-        lengths = whole_number("min_length", min_length), whole_number("max_length", max_length)
+        min_length = whole_number("min_length", min_length, 0, LONGEST_SAMPLE)
+        max_length = max(self.usual_max_length, min_length) if max_length is None else max_length
+        lengths = min_length, whole_number("max_length", max_length, 0, LONGEST_SAMPLE)
         n, rules = whole_number("n", n), Rules(self.vocabulary.end, banned, *lengths)
         needs_letter = not (raw or has_letter(self.tokenizer.join(words)))
         if needs_letter and rules.max_length and self._has_letter.any():
@@ -98,9 +118,7 @@ class TextModel:
             raise UserError("A beam takes no temperature, top-k or top-p.")
         else:
             endings = self._likeliest(prefix, n, rules, whole_number("beam", beam, 1))
-        sentences = (
-            words + self.vocabulary.decode(i for i in ids if i != rules.end) for ids in endings
-        )
+        sentences = (words + self.vocabulary.decode(ids) for ids in noting_cuts(endings, rules))
         return (" ".join([START, *s, END]) if raw else self.tokenizer.join(s) for s in sentences)
 
     def _likeliest(self, prefix: list[int], n: int, rules: Rules, beam: int) -> list[list[int]]:
@@ -122,11 +140,12 @@ class TextModel:
         return [(self.vocabulary.words[i], float(probabilities[i])) for i in islice(ranked, k)]
 
     def score(self, text: str, **options: Any) -> float:
-        """The log-probability of the text as one sentence, end marker included, in nats."""
+        """The log-probability of the text's sentences, end markers included, in nats."""
         return next(self.scores([text], **options)).logprob
 
     def perplexity(self, lines: str | Iterable[str], **options: Any) -> float:
-        totals = [(score.logprob, score.tokens) for score in self.scores(lines, **options)]
+        totals = [(s.logprob, s.tokens) for s in self._scores(lines, options, blanks=False)]
+        totals = [total for total in totals if total[1]]
         if not totals:
             raise UserError("There is no perplexity of no lines.")
         logprob, tokens = np.sum(totals, axis=0)
@@ -134,40 +153,43 @@ class TextModel:
 
     def scores(self, lines: str | Iterable[str], **options: Any) -> Iterator[Score]:
         """A Score for each line, lazily and in order. The options are `ScoringOptions`."""
-        if not isinstance(lines, Iterable):
-            raise refusal("lines", "a string, or several", lines)
-        scorer = self.scorer(ScoringOptions.checked(**options))
-        texts = (string("A line", line) for line in ([lines] if isinstance(lines, str) else lines))
-        tokenized = ((text, self._words(text)) for text in texts)
-        while chunk := list(islice(tokenized, LINES_AT_ONCE)):
-            yield from scorer(chunk)
+        return self._scores(lines, options, blanks=True)
 
     def scorer(self, options: ScoringOptions) -> Scorer:
+        if options.stream is None:
+            options = replace(options, stream=self.stream)
         return Scorer(self.network, self.vocabulary, self._prefix([])[0], options)
+
+    def split(self, text: str, *, blanks: bool = True) -> list[list[str]]:
+        """Its sentences' tokens. Without `blanks`, a blank text is one only if training took it."""
+        text = string("text", text).rstrip()
+        if not (text or blanks or self.tokenizer.blank_lines):
+            return []
+        return self.tokenizer.all_sentences(text if self.tokenizer.layout else text.lstrip())
 
     def inside(self, text: str) -> Inside:
         """Each layer's states, gates and other named values, as it reads each word of the text."""
-        words = self._words(text)
-        return look_inside(self.network, words, self._prefix(words))
+        return self._inside(self.split(text))
 
     def vector(self, text: str) -> np.ndarray:
         """The top layer's output, averaged over the words of the text."""
-        if not (words := self._words(text)):
+        if not any(sentences := self.split(text)):
             raise UserError("There is no vector of no words.")
-        output = self.network.cell.states[0]
-        after_start = islice(read(self.network, self._prefix(words)), 1, None)
-        return np.mean([layers[-1][output] for layers in after_start], axis=0)
+        output, prefixes = self.network.cell.states[0], list(map(self._prefix, sentences))
+        is_word = (place > 0 for ids in prefixes for place in range(len(ids)))
+        steps = compress(read(self.network, prefixes, self.stream), is_word)
+        return np.mean([layers[-1][output] for layers in steps], axis=0)
 
     def neighbours(self, word: str, k: int = 10) -> list[tuple[str, float]]:
         """The k other words whose embeddings are nearest to this one's, with their cosines."""
         k, vocabulary = min(whole_number("k", k), len(self.vocabulary)), self.vocabulary
-        tokens = [word] if word in self else self._words(word)
-        if len(tokens) != 1 or tokens[0] not in self:
+        tokens = [word] if string("word", word) in vocabulary else self._words(word)
+        if len(tokens) != 1 or tokens[0] not in vocabulary:
             raise UserError(f"{reprlib.repr(word)} is not one word of the model's vocabulary.")
         (own,), vectors = vocabulary.encode(tokens), unit_rows(self.network.E.get_value().T)
         cosines = vectors @ vectors[own]
         nearest = np.argsort(-cosines, kind="stable")
-        others = (i for i in nearest if i != own and vocabulary.words[i] in self)
+        others = (i for i in nearest if i != own and vocabulary.words[i] in vocabulary)
         return [(vocabulary.words[i], float(cosines[i])) for i in islice(others, k)]
 
     def plot(
@@ -177,9 +199,29 @@ class TextModel:
         path = picture.picture_file(path)
         score = text if isinstance(text, Score) else next(self.scores([text]))
         words, shares = picture.words_to_draw(score)
-        inside = look_inside(self.network, words, self._prefix(words))
-        known = [word in self for word in words]
-        picture.save(picture.draw(words, known, -shares, inside.choose(names, layer)), path)
+        sentences, room = [], len(words)
+        for sentence in score.sentences:
+            if drawn := [word for word, _ in sentence[:-1]][:room]:
+                sentences.append(drawn)
+                room -= len(drawn)
+        values = self._inside(sentences).choose(names, layer)
+        known = [word in self.vocabulary for word in words]
+        picture.save(picture.draw(words, known, -shares, values), path)
+
+    def _scores(
+        self, lines: str | Iterable[str], options: dict[str, Any], *, blanks: bool
+    ) -> Iterator[Score]:
+        if not isinstance(lines, Iterable):
+            raise refusal("lines", "a string, or several", lines)
+        scorer = self.scorer(ScoringOptions.checked(**options))
+        texts = (string("A line", line) for line in ([lines] if isinstance(lines, str) else lines))
+        tokenized = ((text, self.split(text, blanks=blanks)) for text in texts)
+        while chunk := list(islice(tokenized, LINES_AT_ONCE)):
+            yield from scorer(chunk)
+
+    def _inside(self, sentences: list[list[str]]) -> Inside:
+        words = [word for sentence in sentences for word in sentence]
+        return look_inside(self.network, words, list(map(self._prefix, sentences)), self.stream)
 
     def _words(self, text: str) -> list[str]:
         return self.tokenizer.words(string("text", text).rstrip())
@@ -204,6 +246,8 @@ class TextModel:
         if self.tokenizer.pieces:  # the space before a word is part of its first piece
             prompt = prompt.rstrip(" ")
         words = self.tokenizer.words(prompt) if prompt else []
+        if self.tokenizer.name == "char" and words and prompt.endswith(" ") and words[-1] != SPACE:
+            words.append(SPACE)
         if lacking := [word for word in dict.fromkeys(words) if word not in self.vocabulary]:
             log.warning("Not in the vocabulary, so read as unknown: %s", ", ".join(lacking))
         return words, self._prefix(words)

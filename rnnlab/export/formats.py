@@ -1,5 +1,6 @@
 """Writes a model in the format that the file's name asks for."""
 
+from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,10 +27,10 @@ def format_of(path: Path) -> str:
     return suffix
 
 
-def export_model(model: "TextModel", path: str | Path) -> None:
-    """The whole model to FILE.onnx, or its word vectors to FILE.vec."""
+def export_model(model: "TextModel", path: str | Path, like: Iterable[Path] = ()) -> None:
+    """The whole model to FILE.onnx, or its word vectors to FILE.vec, as private as `like`."""
     suffix = format_of(path := Path(path))
-    with replacing(path) as file:
+    with replacing(path, like) as file:
         if suffix == ".onnx":
             from rnnlab.export.onnx_model import onnx_model
 

@@ -81,7 +81,7 @@ class Cell:
         following = self.step(Math(), *values, **own)
         if not isinstance(following, list | tuple) or len(following) != len(self.states):
             wanted = ", ".join(self.states)
-            raise UserError(f"{type(self).__name__}.step must return a list of the next {wanted}.")
+            raise TypeError(f"it must return a list of the next {wanted}")
         return following
 
     def parameters(self, H: int, rng: np.random.RandomState) -> Weights:

@@ -119,6 +119,15 @@ class LanguageModel(Network):
         next_word, final = self.build(x, mask, start, NO_DROPOUT)
         return self.function([x, y, mask, start], [next_word.losses(y, mask), final])
 
+    def _loss(self, **batch: Tensor) -> list[Tensor]:
+        next_word, _ = self.build(batch["x"], batch["mask"], None, NO_DROPOUT)
+        return [next_word.losses(batch["y"], batch["mask"])]
+
+    def fixed_batches(self) -> list[Batch]:
+        """For a fingerprint: two sentences, with words from all over the vocabulary."""
+        ids = np.linspace(0, self.word_dim - 1, 9).astype(int)[[8, 1, 7, 3, 8, 0, 5, 2, 6]]
+        return [self.batch([ids[:6], ids[6:8]], [ids[1:7], ids[7:]])]
+
     def in_numpy(self) -> NumPyFunction:
         """The model with its present weights, a word at a time, which needs no compiler.
 

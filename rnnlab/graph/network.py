@@ -119,5 +119,10 @@ class Network(ABC):
     def batch_loss(self, batch: Batch) -> float:
         return float(self.evaluate(self._loss, batch)[0])
 
+    def loss_graph(self) -> tuple[list[Tensor], list[Tensor]]:
+        """The inputs and the output from which a fingerprint is taken."""
+        symbols = self.symbols()
+        return list(symbols.values()), self._loss(**symbols)
+
     def _loss(self, **batch: Tensor) -> list[Tensor]:
         return [self.cost(NO_DROPOUT, **batch)]

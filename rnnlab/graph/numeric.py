@@ -1,7 +1,7 @@
 """A graph run by NumPy alone, so that sampling follows the model's graph with no compiler."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,8 @@ class Storage(dict[Tensor, list[Any]]):
     def thunk(self, node: Any) -> Callable[[], None]:
         """A function that works out the node's outputs from its inputs."""
         inputs, outputs = ([self[v] for v in side] for side in (node.inputs, node.outputs))
+        if isinstance(node.op, theano.scan_module.scan_op.Scan) and read_loop(node):
+            return partial(run_loop, node.op, inputs, outputs)
         name, arity, _ = getattr(node.op, "nfunc_spec", None) or ("", 0, 0)
         ufunc: Any = UFUNCS.get(node.op) or (arity == len(inputs) and getattr(np, name, None))
         if not ufunc:
@@ -55,11 +57,32 @@ class Storage(dict[Tensor, list[Any]]):
         return run
 
 
-class NumPyFunction:
-    """Whatever depends on the weights alone is worked out once, as this is made."""
+def run_loop(op: Any, inputs: list[list[Any]], outputs: list[list[Any]]) -> None:
+    """Theano's own loop would compile the step."""
+    values, step = [cell[0] for cell in inputs], NumPyFunction(op.inputs, op.outputs)
+    traces = [buffer.copy() for buffer in op.outer_sitsot(values)]  # (1 + T, B, H), from the start
+    for t in range(values[0]):
+        now = (sequence[t] for sequence in (*op.outer_seqs(values), *traces))
+        for trace, state in zip(traces, step(*now, *op.outer_non_seqs(values)), strict=True):
+            trace[t + 1] = state
+    for cell, trace in zip(outputs, traces, strict=True):
+        cell[0] = trace
 
-    def __init__(self, inputs: list[Tensor], outputs: list[Tensor]) -> None:
-        self.inputs, self.outputs, self.storage = inputs, outputs, Storage()
+
+class NumPyFunction:
+    """Whatever depends on the weights alone is worked out once, as this is made.
+
+    `weights` stand in for the values of those shared variables.
+    """
+
+    def __init__(
+        self,
+        inputs: list[Tensor],
+        outputs: list[Tensor],
+        weights: Mapping[Tensor, np.ndarray] | None = None,
+    ) -> None:
+        self.inputs, self.outputs = inputs, outputs
+        self.storage = Storage({variable: [value] for variable, value in (weights or {}).items()})
         self.thunks, varying = [], set(inputs)
         for node in theano.gof.graph.io_toposort(inputs, outputs):
             if varying.isdisjoint(node.inputs):

@@ -23,6 +23,8 @@ class Parameters(dict[str, Tensor]):
         super().__init__()
         self.dtype: str = theano.config.floatX
         self.caches: dict[str, Tensor] = {}
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        self.vectors: set[str] = set()  # the biases and gains, in however many rows
         self._rng = None if seed is None else RandomState(whole_number("seed", seed, 0, 2**32 - 1))
 
     @property
@@ -35,6 +37,9 @@ class Parameters(dict[str, Tensor]):
             raise UserError(f"The name {name!r} is taken. Give the cell's parameter another.")
         self[name] = stored(value.astype(self.dtype, order="C"), name)
         self.cache("m" + name, value.shape)
+        self.shapes[name] = value.shape
+        if value.ndim < 2:
+            self.vectors.add(name)
         return self[name]
 
     def uniform(self, name: str, shape: tuple[int, ...], bound: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""The table of cells, a user's own cell, and the cell that a checkpoint names.
+"""The table of cells, and a user's own cell.
 
 A checkpoint holds only a name. Code runs from no file but one that the user gives.
 """
@@ -25,16 +25,15 @@ from rnnlab.graph.language_model import LanguageModel
 Model: TypeAlias = type[LanguageModel]
 CellChoice: TypeAlias = str | type[Cell] | Model  # a string is as in --cell
 
-STOCK = (
-    LSTM_Theano,
-    GRUTheano,
-    RNNTheano,
-    PeepholeLSTMTheano,
-    SimpleGRUTheano,
-    LayerNormLSTMTheano,
-    MogrifierLSTMTheano,
-)
-MODELS: dict[str, Model] = {model.cell_type.name: model for model in STOCK}
+MODELS: dict[str, Model] = {
+    "lstm": LSTM_Theano,
+    "gru": GRUTheano,
+    "rnn": RNNTheano,
+    "peephole": PeepholeLSTMTheano,
+    "simple-gru": SimpleGRUTheano,
+    "layer-norm": LayerNormLSTMTheano,
+    "mogrifier": MogrifierLSTMTheano,
+}
 
 
 def name_of(cell_type: type[Cell]) -> str:
@@ -77,22 +76,3 @@ def class_in_file(choice: str) -> Any:
     if title not in names:
         raise UserError(f"--cell {choice}: {file} has no class {title}.")
     return names[title]
-
-
-def saved_model_class(saved: object, given: CellChoice | None, path: str | Path) -> Model:
-    """For a checkpoint whose cell is `saved`. One that is not in the table must be given."""
-    saved = str(saved)
-    if given is None and saved in MODELS:
-        return MODELS[saved]
-    if given is None:
-        raise UserError(
-            f"{path} has the cell {saved!r}, and a checkpoint never runs code. Name its file "
-            "with --cell FILE.py:CLASS (from Python: cell= or modelClass=)."
-        )
-    model = model_class(given)
-    cell = model.cell_type
-    # Format version 1 saved a subclass under the name that it inherits.
-    if saved.rpartition(":")[2] not in (cell.__name__, cell.name, name_of(cell)):
-        asked = given if isinstance(given, str) else cell.__name__
-        raise UserError(f"{path} has the cell {saved!r}, which --cell {asked} is not.")
-    return model

@@ -1,7 +1,7 @@
 """The checkpoint: an .npz archive of arrays and one piece of JSON. See docs/checkpoint.md."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,8 +13,9 @@ from rnnlab.archive import Archive, checksums, have_changed_places, write_archiv
 from rnnlab.checks import file_name
 from rnnlab.drafts import replacing
 from rnnlab.errors import Damaged, UserError
+from rnnlab.store.migration import migrate
 
-FORMAT, VERSION = "lstm-theano", 2
+FORMAT, VERSION = "lstm-theano", 3
 LANGUAGE_MODEL = "language-model"
 WIDTHS = ("word_dim", "embedding_dim", "hidden_dim")
 
@@ -22,19 +23,26 @@ WIDTHS = ("word_dim", "embedding_dim", "hidden_dim")
 @dataclass
 class Checkpoint:
     kind: str  # LANGUAGE_MODEL or a task's name
-    cell: str | None  # None in the tutorial's own files, which hold only weights
+    cell: str  # as in --cell
     model: dict[str, Any]  # the keyword arguments of the model's class
     text: dict[str, Any] | None  # vocabularies, labels and the tokenizer
     training: dict[str, Any] | None  # what a resumed run needs beside the arrays
     arrays: dict[str, np.ndarray] = field(repr=False)
+    state: list[str] = field(default_factory=list)  # the arrays that only training needs
+    fingerprint: dict[str, Any] | None = None  # of the equations
 
-    def save(self, path: str | Path) -> None:
+    @property
+    def weights(self) -> dict[str, np.ndarray]:
+        return {name: array for name, array in self.arrays.items() if name not in self.state}
+
+    def save(self, path: str | Path, like: Iterable[Path] = ()) -> None:
+        """No more people may read it than may read the files that it is `like`."""
         if broken := self.not_finite():
             raise UserError(f"{path} was not written: {broken} holds NaN or infinity.")
         header = {"format": FORMAT, "version": VERSION} | vars(self)
         del header["arrays"]
         header["crc32"] = checksums(self.arrays)
-        with replacing(file_name(path)) as file:
+        with replacing(file_name(path), like) as file:
             write_archive(file, {"json": np.array(json.dumps(header).encode())} | self.arrays)
 
     @classmethod
@@ -47,6 +55,7 @@ class Checkpoint:
                 raise ValueError("arrays have each other's names")
             if any(array.dtype.kind != "f" for array in arrays.values()):
                 raise ValueError("an array does not hold floats")
+            migrate(header.pop("version"), header, arrays)
             checkpoint = cls(arrays=arrays, **header)
             longest = max(length for array in arrays.values() for length in array.shape)
             if any((checkpoint.model.get(size) or 0) > longest for size in WIDTHS):
@@ -74,11 +83,11 @@ def kind_of(path: Path) -> str:
 
 def read_header(archive: Archive, path: str | Path) -> dict[str, Any]:
     if "json" not in archive.members and {"U", "V", "W"} <= set(archive.members):
-        return {"kind": LANGUAGE_MODEL, "cell": None, "model": {}, "text": None, "training": None}
+        return {"version": 0, "kind": LANGUAGE_MODEL, "text": None, "training": None}
     header = json.loads(archive.read("json").item())
     if header.pop("format") != FORMAT:
         raise ValueError("another program's archive")
-    if (version := header.pop("version")) > VERSION:
+    if (version := header["version"]) > VERSION:
         raise UserError(f"{path} has format version {version}. Upgrade lstm-theano to read it.")
     return header
 

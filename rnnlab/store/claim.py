@@ -40,9 +40,10 @@ class Claim:
                     "Let it end, or stop it, or give another --output."
                 )
             if not overwrite and (taken := outputs.taken()):
+                is_model = taken[0] in (outputs.best, outputs.last)
+                go_on = "Go on from it with --resume, replace" if is_model else "Replace"
                 raise UserError(
-                    f"{taken[0]} exists. Go on from it with --resume, replace it with --overwrite, "
-                    "or give another --output."
+                    f"{taken[0]} exists. {go_on} it with --overwrite, or give another --output."
                 )
 
     def take_unused(self, name: Path) -> None:

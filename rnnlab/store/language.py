@@ -5,15 +5,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rnnlab.decoding.text_model import TextModel
 from rnnlab.errors import UserError
+from rnnlab.folders import shipped
 from rnnlab.graph.backend import Backend
+from rnnlab.graph.fingerprint import fingerprint
 from rnnlab.graph.language_model import LanguageModel
-from rnnlab.shipped import shipped
-from rnnlab.store.cells import CellChoice, name_of, saved_model_class
+from rnnlab.store.cells import CellChoice, name_of
 from rnnlab.store.checkpoint import LANGUAGE_MODEL, Checkpoint, kind_of, unpacking
+from rnnlab.store.equations import check_cell, load_weights, saved_model_class
 from rnnlab.store.outputs import Outputs
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import Vocabulary
@@ -24,6 +24,8 @@ def describe_text(model: TextModel) -> dict[str, Any]:
         "vocabulary": model.vocabulary.to_json(),
         "tokenizer": asdict(model.tokenizer),
         "stream": model.stream,
+        "longest": model.longest,
+        "reading": model.reading,
     }
 
 
@@ -31,26 +33,14 @@ def save_network(
     network: LanguageModel, path: str | Path, text: dict[str, Any] | None, *, caches: bool
 ) -> None:
     cell, arrays = name_of(type(network.cell)), network.parameters.arrays(caches=caches)
-    Checkpoint(LANGUAGE_MODEL, cell, network.keywords(), text, None, arrays).save(path)
+    state = [name for name in arrays if name not in network.parameters]
+    equations = fingerprint(network, network.fixed_batches())
+    keywords = network.keywords()
+    Checkpoint(LANGUAGE_MODEL, cell, keywords, text, None, arrays, state, equations).save(path)
 
 
 def read_checkpoint(path: str | Path) -> Checkpoint:
-    checkpoint = Checkpoint.load(path, LANGUAGE_MODEL)
-    if checkpoint.cell is None:
-        with unpacking(path):
-            adopt_tutorial_weights(checkpoint)
-    return checkpoint
-
-
-def adopt_tutorial_weights(checkpoint: Checkpoint) -> None:
-    """The tutorial's files name no cell, but the shapes tell."""
-    arrays = checkpoint.arrays
-    N, H = arrays["V"].shape
-    if "E" not in arrays:  # its plain RNN, s′ = tanh(U[:, word] + W·s): U is the embedding
-        arrays |= {"E": arrays["U"], "U": np.eye(H)[None], "W": arrays["W"][None]}
-        arrays |= {"b": np.zeros((1, H)), "c": np.zeros(N)}
-    checkpoint.cell = {1: "rnn", 4: "lstm", 6: "gru"}[len(arrays["W"])]
-    checkpoint.model = {"word_dim": N, "hidden_dim": H, "embedding_dim": len(arrays["E"])}
+    return Checkpoint.load(path, LANGUAGE_MODEL)
 
 
 def restore_network(
@@ -60,13 +50,12 @@ def restore_network(
     backend: Backend | None = None,
     *,
     caches: bool = True,
-    **changes: Any,
 ) -> LanguageModel:
-    model_class = saved_model_class(checkpoint.cell, cell, path)
+    kind = saved_model_class(checkpoint, cell, path)
+    check_cell(checkpoint, path, kind)
     with unpacking(path):
-        network = model_class(**checkpoint.model | changes, seed=0, backend=backend)
-        wanted = (name for name in checkpoint.arrays if caches or name in network.parameters)
-        network.parameters.assign({name: checkpoint.arrays[name] for name in wanted})
+        network = kind(**checkpoint.model, seed=0, backend=backend)
+    load_weights(checkpoint, path, network, network.fixed_batches(), state=caches)
     return network
 
 
@@ -79,9 +68,9 @@ def restore_text_model(
     if checkpoint.text is not None:
         with unpacking(path):
             own = Vocabulary.from_json(checkpoint.text["vocabulary"])
-            model = TextModel(
-                network, own, Tokenizer(**checkpoint.text["tokenizer"]), checkpoint.text["stream"]
-            )
+            text, tokenizer = checkpoint.text, Tokenizer(**checkpoint.text["tokenizer"])
+            longest, reading = int(text.get("longest", 0)), dict(text.get("reading", {}))
+            model = TextModel(network, own, tokenizer, text["stream"], longest, reading)
         model.tokenizer.check_library(path)
         if words is not None and words != own:
             raise UserError(f"{path} has a vocabulary of its own. Leave out --vocabulary.")

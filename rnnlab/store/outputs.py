@@ -9,6 +9,7 @@ from typing import Any
 
 from rnnlab.drafts import draft_of, replacing
 from rnnlab.errors import UserError
+from rnnlab.figures import new_figure
 
 Record = dict[str, Any]  # one report's figures
 
@@ -29,12 +30,17 @@ class Outputs:
         return self.best.with_name(f"{self.best.stem}.last{self.best.suffix or '.dat'}")
 
     @property
+    def name(self) -> str:
+        """The run's own: in lr0.01, the end is no suffix."""
+        return self.best.name.removesuffix(".dat")
+
+    @property
     def log(self) -> Path:
-        return self.best.with_suffix(".log.jsonl")
+        return self.best.with_name(f"{self.name}.log.jsonl")
 
     @property
     def plot(self) -> Path:
-        return self.best.with_suffix(".loss.png")
+        return self.best.with_name(f"{self.name}.loss.png")
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -43,11 +49,18 @@ class Outputs:
     @property
     def lock(self) -> Path:
         """The same for every way to spell the name."""
-        best = self.best.resolve()
-        return best.with_name(f".{best.name}.lock")
+        whole = Outputs(self.best.resolve())
+        return whole.best.with_name(f".{whole.name}.dat.lock")
 
     def taken(self) -> list[Path]:
-        return [path for path in (self.best, self.last) if path.exists()]
+        return [path for path in self.files if path.exists()]
+
+    def has_foreign_log(self) -> bool:
+        if not self.log.is_file():
+            return False
+        with self.log.open("rb") as file:
+            top = file.read(200)
+        return bool(top) and not (top.startswith(b'{"time": ') and b'"steps": ' in top)
 
     def check(self) -> None:
         """Find out now, and not after hours of training, whether the run can be saved."""
@@ -60,6 +73,9 @@ class Outputs:
                 raise UserError(
                     f"{self.best}: .last is kept for a run's latest state. Use another name."
                 )
+            twin = self.best.with_name(f"{self.name}.dat")
+            if twin != self.best and twin.exists():
+                raise UserError(f"{self.best} would share a log with {twin}. Use another name.")
             self.best.parent.mkdir(parents=True, exist_ok=True)
             for path in self.files:
                 if path.exists() and not path.is_file():
@@ -73,9 +89,9 @@ class Outputs:
                     draft.unlink(missing_ok=True)
 
     def write_history(self, history: Sequence[Record]) -> None:
-        with replacing(self.log) as file:
+        with replacing(self.log, [self.best]) as file:
             file.writelines(json.dumps(record).encode() + b"\n" for record in history)
-        with replacing(self.plot) as file:
+        with replacing(self.plot, [self.best]) as file:
             loss_curve(history).savefig(file, format="png")
 
 
@@ -90,9 +106,7 @@ def writing_to(output: Path) -> Iterator[None]:
 
 
 def loss_curve(history: Sequence[Record]) -> Any:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(6.4, 3.6), dpi=110, layout="constrained")
+    figure = new_figure(6.4, 3.6)
     axes = figure.subplots()
     for key, label in (("loss", "training"), ("valid_loss", "validation")):
         if points := [(record["sentences"], record[key]) for record in history if key in record]:

@@ -14,8 +14,9 @@ from rnnlab.errors import UserError
 from rnnlab.graph.backend import Backend
 from rnnlab.graph.network import Blueprint, Network
 from rnnlab.kernels.backends import choose_backend
-from rnnlab.store.cells import CellChoice, saved_model_class
+from rnnlab.store.cells import CellChoice
 from rnnlab.store.checkpoint import Checkpoint, unpacking
+from rnnlab.store.equations import check_cell, load_weights, saved_model_class
 from rnnlab.text.batches import Batch, group_by_length
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import Vocabulary
@@ -59,12 +60,14 @@ class Task(ABC):
         cell: CellChoice | None = None,
         backend: Backend | None = None,
     ) -> Self:
-        cell_type = saved_model_class(checkpoint.cell, cell, path).cell_type
+        model = saved_model_class(checkpoint, cell, path)
+        check_cell(checkpoint, path, model)
         with unpacking(path):
             config = ModelConfig.of(**checkpoint.model)
-            blueprint = Blueprint(cell_type, config, 0, backend or choose_backend())
+            blueprint = Blueprint(model.cell_type, config, 0, backend or choose_backend())
             task = cls(blueprint, checkpoint.text or {})
-            task.network.parameters.assign(checkpoint.arrays)
+            batches = task.fixed_batches()
+        load_weights(checkpoint, path, task.network, batches)
         task.tokenizer.check_library(path)
         return task
 
@@ -77,6 +80,11 @@ class Task(ABC):
         if not (examples := cls.read(path, reading)):
             raise UserError(f"{path} holds no examples.")
         return examples
+
+    @classmethod
+    def texts(cls, example: Example) -> list[list[str]]:
+        """The parts of an example that the tokenizer has made."""
+        return []
 
     @classmethod
     def own_validation(cls, path: str, reading: Reading) -> list[Example]:
@@ -100,6 +108,14 @@ class Task(ABC):
 
     @abstractmethod
     def batch(self, encoded: Sequence[Any]) -> Batch: ...
+
+    @abstractmethod
+    def made_up(self, length: int) -> Example:
+        """Always the same one, as checkpoints hold its loss."""
+
+    def fixed_batches(self) -> list[Batch]:
+        """For a fingerprint."""
+        return [self.batch([self.encode(self.made_up(length))]) for length in range(2, 7)]
 
     def vary(self, batch: Batch, settings: Settings, rng: np.random.Generator) -> Batch:
         """A batch as training sees it: with some words unknown, so that it learns to do without."""

@@ -15,7 +15,7 @@ from rnnlab.graph.network import FLOATS, IDS, Blueprint, Network
 from rnnlab.tasks.base import Example, Reading, Task, commonest
 from rnnlab.tasks.layers import EMBEDDING_RANGE, Dense
 from rnnlab.text.batches import Batch, pad, pad_mask
-from rnnlab.text.readers import read_labelled
+from rnnlab.text.readers import plain_label, read_labelled
 from rnnlab.text.vocabulary import Vocabulary
 from rnnlab.training.settings import Settings
 
@@ -56,6 +56,15 @@ class ClassifierNetwork(Network):
         return [self.build(NO_DROPOUT, **batch).logits()[0]]
 
 
+def refuse_respellings(labels: Sequence[str], known: Sequence[str]) -> None:
+    spellings = {plain_label(label): label for label in known}
+    for label in labels:
+        if (other := spellings.get(plain_label(label), label)) != label:
+            raise UserError(
+                f"One file has the label {label!r}, another {other!r}. Spell them alike."
+            )
+
+
 class Classifier(Task):
     """An example is (words, label)."""
 
@@ -78,10 +87,18 @@ class Classifier(Task):
         cls, train: Sequence[Example], valid: Sequence[Example], settings: Settings
     ) -> dict[str, Any]:
         labels = sorted({label for _, label in (*train, *valid)})
+        refuse_respellings(labels, labels)
         if len(labels) < 2:
             raise UserError(f"Every text has the label {labels[0]!r}. There must be two or more.")
         words = commonest((words for words, _ in train), settings.vocabulary_size)
         return {"words": words, "labels": labels}
+
+    @classmethod
+    def texts(cls, example: Example) -> list[list[str]]:
+        return example[:1]
+
+    def made_up(self, length: int) -> Example:
+        return self.words.words[-length:], self.labels[length % 2]
 
     def encode(self, example: Example) -> Encoded:
         words, label = example
@@ -106,6 +123,7 @@ class Classifier(Task):
     def evaluate(self, examples: Sequence[Example]) -> dict[str, Any]:
         texts, labels = zip(*examples, strict=True)
         if new := sorted(set(labels) - set(self.labels)):
+            refuse_respellings(new, self.labels)
             log.warning("Labels that the model never saw count as wrong: %s", ", ".join(new[:10]))
         guesses = (label for label, _ in self.classify(texts))
         right = sum(guess == label for guess, label in zip(guesses, labels, strict=True))

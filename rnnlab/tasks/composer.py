@@ -1,6 +1,7 @@
 """One to many: music, in which each step that is played is the next input."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -64,9 +65,14 @@ class Composer(Task):
             raise UserError(f"{path} has named splits, but none is called {reading.split!r}.")
         return pieces
 
+    @staticmethod
+    def has_splits(path: str, encoding: str) -> bool | None:
+        """None for a pipe, which cannot be read twice."""
+        return isinstance(read_json(path, encoding), dict) if Path(path).is_file() else None
+
     @classmethod
     def own_validation(cls, path: str, reading: Reading) -> list[Example]:
-        has_splits = path != "-" and isinstance(read_json(path, reading.encoding), dict)
+        has_splits = cls.has_splits(path, reading.encoding)
         return (has_splits and read_pieces(path, reading.split, reading.encoding)) or []
 
     @classmethod
@@ -74,6 +80,9 @@ class Composer(Task):
         cls, train: Sequence[Example], valid: Sequence[Example], settings: Settings
     ) -> dict[str, Any]:
         return {}
+
+    def made_up(self, length: int) -> Piece:
+        return [list(range(48 + step, 84, 5)) for step in range(length)]
 
     def encode(self, example: Piece) -> np.ndarray:
         """The piano roll, (T, 88)."""

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from datetime import datetime
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,11 @@ from rnnlab.store.cells import model_class
 from rnnlab.store.outputs import Record
 from rnnlab.tasks.base import Example, Reading, Task
 from rnnlab.text.batches import Batch, group_by_length
+from rnnlab.text.choice import is_list
 from rnnlab.text.corpus import FEWEST_DOCUMENTS_TO_SPLIT
 from rnnlab.text.files import files_in
 from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.training.cell_options import refuse_idle_options
 from rnnlab.training.job import Job, Report
 from rnnlab.training.plan import Plan
 from rnnlab.training.settings import Settings
@@ -37,7 +40,7 @@ class TaskJob(Job):
         self, task: Task, settings: Settings, train: list[Example], valid: list[Example]
     ) -> None:
         self.task, self.kind, self.network, self.text = task, task.kind, task.network, task.text
-        self.settings, self.valid = settings.describing(task.network.config), valid
+        self.settings, self.valid = settings.describing(task.network.config, task.tokenizer), valid
         self.digests = {"training": digest(train)} | (
             {"validation": digest(valid)} if valid else {}
         )
@@ -46,6 +49,9 @@ class TaskJob(Job):
 
     def name(self) -> str:
         return f"{self.kind}-{self.cell_title}-{datetime.now():%Y-%m-%d-%H-%M}"
+
+    def fixed_batches(self) -> list[Batch]:
+        return self.task.fixed_batches()
 
     def groups(self, rng: np.random.Generator) -> list[np.ndarray]:
         return group_by_length(self.lengths, self.settings.batch_size, rng)
@@ -77,19 +83,32 @@ def task_job(plan: Plan, kind: type[Task], backend: Backend) -> TaskJob:
     settings, task = plan.settings, None
     if plan.resumed:
         task = kind.restore(plan.resumed, plan.source, plan.given_cell, backend)
-    tokenizer = task.tokenizer if task else new_tokenizer(kind, settings)
-    train, valid = read_data(kind, settings, Reading(tokenizer, settings.encoding, settings.column))
+    tokenizer = task.tokenizer if task else new_tokenizer(kind, settings, settings.tokenizer)
+    train, valid = read_data(kind, settings, tokenizer, "held_out" in plan.given)
+    if not (task or settings.tokenizer) and is_all_lists(kind, train):
+        if not all(Path(path).exists() for path in (*settings.data, settings.valid or ".")):
+            raise UserError("The texts are single names or words. Give --tokenizer char or nltk.")
+        log.info("Using --tokenizer char, for single names, words or codes.")
+        tokenizer = new_tokenizer(kind, settings, "char")
+        train, valid = read_data(kind, settings, tokenizer, "held_out" in plan.given)
     log.info("%s examples to train on, %s to validate on.", f"{len(train):,}", f"{len(valid):,}")
     if task is None:
         cell_type = model_class(settings.cell).cell_type
-        blueprint = Blueprint(cell_type, settings.model_config(cell_type), settings.seed, backend)
+        refuse_idle_options(cell_type, plan.given, settings)
+        blueprint = Blueprint(cell_type, settings.model_config(), settings.seed, backend)
         text = {"tokenizer": asdict(tokenizer)} | kind.describe(train, valid, settings)
         task = kind(blueprint, text)
     return TaskJob(task, settings, train, valid)
 
 
-def new_tokenizer(kind: type[Task], settings: Settings) -> Tokenizer:
-    tokenizer = replace(settings.make_tokenizer(), drop_links=False)
+def is_all_lists(kind: type[Task], examples: list[Example]) -> bool:
+    """Whether the texts are names or words, and too many to learn one by one."""
+    sides = [list(map(" ".join, side)) for side in zip(*map(kind.texts, examples), strict=True)]
+    return bool(sides) and all(is_list(side) and len(set(side)) > len(side) / 4 for side in sides)
+
+
+def new_tokenizer(kind: type[Task], settings: Settings, name: str | None) -> Tokenizer:
+    tokenizer = replace(settings.make_tokenizer(name or "nltk"), drop_links=False)
     return replace(tokenizer, lowercase=False, markers=False) if kind.verbatim else tokenizer
 
 
@@ -110,8 +129,9 @@ def read_files(
 
 
 def read_data(
-    kind: type[Task], settings: Settings, reading: Reading
+    kind: type[Task], settings: Settings, tokenizer: Tokenizer, share_is_given: bool
 ) -> tuple[list[Example], list[Example]]:
+    reading = Reading(tokenizer, settings.encoding, settings.column)
     training, validation = (replace(reading, split=split) for split in ("train", "valid"))
     train = read_files(kind, settings.data, settings.target, training)
     if settings.valid:
@@ -121,6 +141,8 @@ def read_data(
         return train, []
     paths = files_in(settings.data)
     valid = [example for path in paths for example in kind.own_validation(path, validation)]
+    if valid and share_is_given:
+        raise UserError("--held-out has no effect: the data has a validation split of its own.")
     if valid or len(train) < FEWEST_DOCUMENTS_TO_SPLIT:
         return train, valid
     count = max(1, min(int(settings.held_out * len(train)), MOST_HELD_OUT))

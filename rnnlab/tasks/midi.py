@@ -7,6 +7,7 @@ from pathlib import Path
 import mido
 
 from rnnlab.drafts import replacing
+from rnnlab.figures import new_figure
 from rnnlab.text.music import Piece, name_pitch
 
 TICKS = 480  # in a step, which is a quarter note
@@ -39,9 +40,7 @@ def held_notes(piece: Piece) -> Iterator[tuple[int, int, int]]:
 
 
 def write_roll(piece: Piece, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(10, 4), dpi=110, layout="constrained")
+    figure = new_figure(10, 4)
     axes = figure.subplots()
     notes = list(held_notes(piece))
     octaves = range(24, 109, 12)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rnnlab.errors import UserError
+from rnnlab.training.effects import refuse_idle_flags
 from rnnlab.training.settings import TASK_ONLY, Settings
 
 LANGUAGE_MODEL_ONLY = {
@@ -40,7 +41,7 @@ class Recipe:
     def settings(self, given: Mapping[str, Any]) -> Settings:
         preset = self.presets.get(given.get("preset", ""), {})
         settings = Settings(**COMMON | self.defaults | preset | dict(given))
-        settings.check()
+        refuse_idle_flags(given, settings)
         if settings.tokenizer == "bpe":
             raise UserError("--tokenizer bpe is for language models. Choose another.")
         if not settings.data:

@@ -115,6 +115,10 @@ class Tagger(Task):
         known = self.pieces.encode([case, *(piece for piece in pieces if piece in self.pieces)])
         return (self.words.encode([word.lower()]) + known + [0] * PIECES)[: 2 + PIECES]
 
+    def made_up(self, length: int) -> Example:
+        words = self.words.words[-length:]
+        return words, self.tags[-1:] * len(words)
+
     def encode(self, example: Example) -> np.ndarray:
         """(T, 1 + features): the tag comes first."""
         rows = [[self.tag_ids[tag], *self.features(w)] for w, tag in zip(*example, strict=True)]

@@ -129,6 +129,13 @@ class Translator(Task):
             "longest": max(map(len, targets)),
         }
 
+    @classmethod
+    def texts(cls, example: Example) -> list[list[str]]:
+        return example
+
+    def made_up(self, length: int) -> Example:
+        return [self.source.words[-length:], self.target.words[-length:]]
+
     def encode(self, example: Example) -> Encoded:
         source, target = example
         return (

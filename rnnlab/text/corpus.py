@@ -3,21 +3,20 @@
 import hashlib
 import json
 import logging
-import tempfile
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from rnnlab.errors import UserError
 from rnnlab.text import subwords, token_cache
-from rnnlab.text.files import files_in
-from rnnlab.text.glance import other_tokenizer
-from rnnlab.text.readers import advise, read_documents
+from rnnlab.text.readers import read_records
 from rnnlab.text.sentences import Sentences
+from rnnlab.text.spool import Chunk, Spool
 from rnnlab.text.tokenizers import (
     MAX_SENTENCE_TOKENS,
     SentenceTooLong,
@@ -33,10 +32,7 @@ log = logging.getLogger(__name__)
 
 FEWEST_DOCUMENTS_TO_SPLIT = 20
 BLOCK_SENTENCES = 4_096  # counted or encoded at once, so that no temporary is as large as the ids
-CHUNK_CHARACTERS = 100_000  # one job for a worker
 CHUNKS_PER_WORKER = 2  # a worker with less to do is not worth starting
-
-Chunk = list[tuple[int, str]]  # (line, text)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +83,9 @@ class Corpus:
         """The commonest words of this part alone."""
         return Vocabulary.from_counts(self.counts, len(self), size)
 
-    def unknown_words(self, vocabulary: Vocabulary) -> int:
-        """How many distinct words of this part the vocabulary lacks."""
-        return sum(word not in vocabulary and word != UNKNOWN for word in self.counts)
+    def lacking(self, vocabulary: Vocabulary) -> dict[str, int]:
+        """The words of this part that the vocabulary lacks, with their counts."""
+        return {w: n for w, n in self.counts.items() if w not in vocabulary and w != UNKNOWN}
 
     def in_pieces(self, model: str) -> "Corpus":
         """The same sentences, with each word split by this model of bpe."""
@@ -131,38 +127,33 @@ class Corpus:
             yield self.tokens.select(self.rows[first : first + BLOCK_SENTENCES])
 
 
-def read_corpus(
-    paths: Sequence[str | Path],
-    tokenizer: Tokenizer,
-    *,
-    format: str | None = None,
-    column: str | None = None,
-    encoding: str = "utf-8",
-) -> Corpus:
-    """Tokenize the documents of these files and folders, or fetch the tokens of an earlier run.
+def read_corpus(paths: Sequence[str | Path], tokenizer: Tokenizer, **reading: Any) -> Corpus:
+    """The sentences of these files and folders. The keywords are those of `read_records`."""
+    with Spool(read_records(paths, long_lines=tokenizer.running, **reading)) as spool:
+        return tokenized(spool, tokenizer, ", ".join(map(str, paths)))
+
+
+def tokenized(spool: Spool, tokenizer: Tokenizer, names: str) -> Corpus:
+    """Tokenize the documents, or fetch the tokens of an earlier run.
 
     Reading is quick and tokenizing is slow. So the files are always read, which gives their
     errors early and their notices every time, and the text itself is the key to the cache.
     """
     in_words = replace(tokenizer, pieces=None, library=installed_library(tokenizer.name))
-    key = hashlib.sha256(token_cache.recipe(in_words))
-    chunks = 0
-    with tempfile.TemporaryFile("w+", encoding="ascii") as spool:  # a pipe cannot be read twice
-        for path, chunk in _read_chunks(files_in(paths), tokenizer, format, column, encoding):
-            key.update(json.dumps([text for _, text in chunk]).encode())
-            print(json.dumps([path, chunk]), file=spool)
-            chunks += 1
-        if entry := token_cache.load(key.hexdigest()):
-            corpus = _whole(*entry)
-        else:
-            spool.seek(0)
-            workers = min(usable_cores(), chunks // CHUNKS_PER_WORKER)
-            corpus = _merge(parallel_map(partial(_tokenize, in_words), spool, workers))
-            token_cache.save(
-                key.hexdigest(), (corpus.types, corpus.tokens, corpus.documents, corpus.linked)
-            )
+    key, chunks = hashlib.sha256(token_cache.recipe(in_words)), 0
+    for _, texts in spool.chunks(tokenizer):
+        key.update(json.dumps([text for _, text in texts]).encode())
+        chunks += 1
+    if entry := token_cache.load(key.hexdigest()):
+        corpus = _whole(*entry)
+    else:
+        workers = min(usable_cores(), chunks // CHUNKS_PER_WORKER)
+        parts = parallel_map(partial(_tokenize, in_words), spool.chunks(tokenizer), workers)
+        corpus = _merge(parts)
+        token_cache.save(
+            key.hexdigest(), (corpus.types, corpus.tokens, corpus.documents, corpus.linked)
+        )
 
-    names = ", ".join(map(str, paths))
     if not corpus.types:
         remedy = "Check the file and --column"
         if corpus.linked:
@@ -178,66 +169,19 @@ def read_corpus(
     return corpus.in_pieces(tokenizer.pieces) if tokenizer.pieces else corpus
 
 
-def _read_chunks(
-    files: Sequence[str],
-    tokenizer: Tokenizer,
-    format: str | None,
-    column: str | None,
-    encoding: str,
-) -> Iterator[tuple[str, Chunk]]:
-    given: set[str] = set()
-
-    def advise_once(path: str | Path, advice: str) -> None:
-        """A folder may hold a thousand files of one kind."""
-        if advice not in given:
-            given.add(advice)
-            advise(path, advice)
-
-    for path in files:
-        documents = read_documents(
-            path,
-            format=format,
-            column=column,
-            encoding=encoding,
-            indents=tokenizer.layout,
-            breaks=tokenizer.line_breaks,
-            blank_lines=tokenizer.blank_lines,
-            advise=advise_once,
-        )
-        empty = True
-        for chunk in _chunks(documents):
-            judged = empty and tokenizer.name == "nltk"
-            if judged and (advice := other_tokenizer(" ".join(text for _, text in chunk))):
-                advise_once(path, advice)
-            empty = False
-            yield path, chunk
-        if empty and len(files) > 1:
-            log.warning("%s holds no text.", path)
-
-
-def _chunks(documents: Iterable[tuple[int, str]]) -> Iterator[Chunk]:
-    chunk, characters = [], 0
-    for line, text in documents:
-        chunk.append((line, text))
-        characters += len(text)
-        if characters >= CHUNK_CHARACTERS:
-            yield chunk
-            chunk, characters = [], 0
-    if chunk:
-        yield chunk
-
-
-def _tokenize(tokenizer: Tokenizer, spooled: str) -> Corpus:
-    path, chunk = json.loads(spooled)
+def _tokenize(tokenizer: Tokenizer, chunk: Chunk) -> Corpus:
+    path, texts = chunk
     types: dict[str, int] = {}
     ids, lengths, documents = array("i"), [], []
     number = linked = 0
-    for line, text in chunk:
+    for line, text in texts:
         try:
             sentences, left_out = tokenizer.sift(text)
         except SentenceTooLong as error:
             raise UserError(f"{path}, line {line}: {error}") from None
-        for sentence in sentences:
+        for position, sentence in enumerate(sentences):
+            if position and len(sentences[position - 1]) == MAX_SENTENCE_TOKENS:
+                number += tokenizer.running  # so that a part of one long line can be held out
             ids.extend([types.setdefault(token, len(types)) for token in sentence])
             lengths.append(len(sentence))
             documents.append(number)

@@ -158,6 +158,11 @@ class Reader:
         return whole_lines(source.path, source.parts(), LONG_LINE_REMEDY)
 
 
+def plain_label(label: str) -> str:
+    """The same for the ways in which people type one label."""
+    return normalize("NFKC", label).lower().rstrip(".")
+
+
 def read_labelled(
     path: str | Path, *, column: str | None = None, encoding: str = "utf-8"
 ) -> Iterator[tuple[int, str, str]]:
@@ -168,7 +173,7 @@ def read_labelled(
         if not (label and text):
             missing = "text" if label else "label"
             raise UserError(f"{path}, line {line} has no {missing}. Fill it in, or delete the row.")
-        first = spellings.setdefault(normalize("NFKC", label).lower().rstrip("."), label)
+        first = spellings.setdefault(plain_label(label), label)
         if normalize("NFC", first) != normalize("NFC", label):
             raise UserError(
                 f"{path}, line {line} has the label {label!r}, and a line above has {first!r}. "

@@ -84,12 +84,13 @@ def split_pieces(model: str, word: str) -> list[str]:
     return pieces
 
 
+def spelling(piece: str) -> bytes:
+    byte = BYTE.fullmatch(piece)
+    return bytes.fromhex(byte[1]) if byte else piece.replace(SPACE, " ").encode()
+
+
 def join_pieces(pieces: Iterable[str]) -> str:
-    spelt = bytearray()
-    for piece in pieces:
-        byte = BYTE.fullmatch(piece)
-        spelt += bytes.fromhex(byte[1]) if byte else piece.replace(SPACE, " ").encode()
-    return spelt.decode(errors="replace").removeprefix(" ")
+    return b"".join(map(spelling, pieces)).decode(errors="replace").removeprefix(" ")
 
 
 @lru_cache(8)

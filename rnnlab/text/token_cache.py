@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from rnnlab.archive import Archive, write_archive
-from rnnlab.shipped import cached
+from rnnlab.folders import cached
 from rnnlab.text.sentences import Sentences
 from rnnlab.text.tokenizers import Tokenizer
 
 log = logging.getLogger(__name__)
 
 MOST_BYTES = 2**30
-CODE = ("corpus.py", "english.py", "subwords.py", "tokenizers.py", "vocabulary.py")
+CODE = ("corpus.py", "english.py", "scripts.py", "subwords.py", "tokenizers.py", "vocabulary.py")
 
 Entry = tuple[list[str], Sentences, np.ndarray, int]  # types, tokens, documents, linked
 

@@ -5,14 +5,15 @@ import logging
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import metadata
 from itertools import chain, islice
 from typing import Any
+from unicodedata import normalize
 
 from rnnlab.errors import UserError
-from rnnlab.text import english, subwords
+from rnnlab.text import english, scripts, subwords
 from rnnlab.text.joining import join_chinese, join_english, join_marked
 from rnnlab.text.subwords import SPACE
 from rnnlab.text.vocabulary import FIELD_MARKERS
@@ -63,6 +64,9 @@ class Tokenizer:
     layout: bool = False  # every space, tab and line break is kept, by char and bpe
     markers: bool = False  # <unk>, <s> and </s> have the field's meaning
     blank_lines: bool = False  # a blank line is a sentence of no words
+    any_script: bool = False  # NLTK gets help with emoji, and with other scripts' punctuation
+    running: bool = False  # the text runs on, so a sentence over the limit is cut into several
+    spacing: dict[str, bool] = field(default_factory=dict, repr=False)  # for `join_english`
     pieces: str | None = None  # the model of bpe, which until it has one gives whole words
     library: str | None = None  # as pip would pin it, when the model was made
 
@@ -88,12 +92,16 @@ class Tokenizer:
                 linked += 1
             elif len(sentence) >= self.min_characters:
                 stream = self._run_on(sentence) if self.documents else self._tokens(sentence)
-                if (tokens := _within_limit(stream, sentence)) or self.blank_lines:
-                    kept.append(tokens)
+                parts = _cut(stream) if self.running else [_within_limit(stream, sentence)]
+                kept += [tokens for tokens in parts if tokens or self.blank_lines]
         return kept, linked
 
+    def all_sentences(self, text: str) -> list[list[str]]:
+        """`sentences`, with none left out. A blank text is one sentence of no words."""
+        return replace(self, drop_links=False, min_characters=0).sentences(text) or [[]]
+
     def words(self, text: str) -> list[str]:
-        """The tokens of a prompt or a line to score: as in training, but with nothing left out."""
+        """The tokens of a text as one sequence, such as a prompt. No sentence is left out."""
         text = self._prepare(text)
         if self.documents or self._reads_whole:
             return _within_limit(self._run_on(text), text)
@@ -110,7 +118,7 @@ class Tokenizer:
         """Tokens as readable text."""
         match self.name:
             case "nltk":
-                return join_english(words)
+                return join_english(words, self.spacing)
             case "chinese":
                 return join_chinese(words)
             case "char":
@@ -121,6 +129,10 @@ class Tokenizer:
                 return text if self.line_breaks else " ".join(text.splitlines())
             case _:
                 return join_marked(words) if self.markers else " ".join(words)
+
+    def normalized(self, text: str) -> str:
+        """With the characters that its tokens have."""
+        return self._prepare(text).lower() if self.lowercase else self._prepare(text)
 
     def check_library(self, source: object) -> None:
         """Say so if the library that made this model's tokens is not the one installed."""
@@ -141,6 +153,7 @@ class Tokenizer:
         if self.clean:
             text = ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
             text = text.replace("’", "'").replace("‘", "'")
+            text = normalize("NFC", text) if self.any_script else text  # é may be typed in two ways
         if self.layout:
             text = text.replace("\r\n", "\n")
         return text.lower() if self.lowercase and self.blog_rules else text
@@ -153,6 +166,8 @@ class Tokenizer:
         match self.name:
             case "nltk" | "bpe":
                 sentences = english.split_sentences(text, abbreviations=not self.blog_rules)
+                if self.any_script:
+                    sentences = chain.from_iterable(map(scripts.split_sentences, sentences))
             case "chinese":
                 sentences = CHINESE_SENTENCE.findall(text)
             case "char" if self.layout:
@@ -174,7 +189,8 @@ class Tokenizer:
             sentence = sentence.lower()
         match self.name:
             case "nltk":
-                return english.split_words(sentence)
+                apart = scripts.set_apart(sentence) if self.any_script else sentence
+                return english.split_words(apart)
             case "chinese":
                 return _chinese_words(sentence)
             case "char" if self.layout:
@@ -207,6 +223,11 @@ def _within_limit(stream: Iterable[str], text: str) -> list[str]:
     if len(tokens) > MAX_SENTENCE_TOKENS:
         raise SentenceTooLong.starting(text)
     return tokens
+
+
+def _cut(stream: Iterable[str]) -> list[list[str]]:
+    tokens = iter(stream)
+    return list(iter(lambda: list(islice(tokens, MAX_SENTENCE_TOKENS)), [])) or [[]]
 
 
 def _between_markers(line: str) -> list[str]:

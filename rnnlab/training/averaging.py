@@ -40,6 +40,10 @@ class Average:
         finally:
             self.exchange()
 
+    def forget(self) -> None:
+        for name in self.parameters:
+            self.parameters.caches.pop(LIVE + name, None)
+
     def exchange(self) -> None:
         for name, theta in self.parameters.items():
             if (twin := self.parameters.caches.get(LIVE + name)) is not None:

@@ -17,6 +17,7 @@ Value = TypeVar("Value")
 class Communicator:
     rank, size = 0, 1
     local_rank, local_size = 0, 1  # among those on this machine
+    sharing_cores = 1  # those of them that may run on this one's cores
 
     def __enter__(self) -> "Communicator":
         return self
@@ -43,7 +44,7 @@ class Communicator:
     def any(self, flag: bool) -> bool:
         return flag
 
-    def shared(self, optimizer: "Optimizer") -> "Optimizer":
+    def shared(self, optimizer: "Optimizer") -> Any:
         """The optimizer that descends the gradient of all the processes together."""
         return optimizer
 

@@ -3,14 +3,22 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lstm_theano import Optimizer, rmsprop
+from rnnlab.graph.language_model import LanguageModel
 from rnnlab.graph.network import Network
+from rnnlab.graph.optimizers import adam, sgd
 from rnnlab.store.outputs import Record
 from rnnlab.text.batches import Batch, group_by_length
 from rnnlab.training.settings import Settings
+
+RULES = {"rmsprop": rmsprop, "sgd": sgd, "adam": adam}
+OPTIMIZERS_SETTINGS = ("clip", "mean_loss", "weight_decay", "decay_biases")
 
 
 class Report(NamedTuple):
@@ -32,6 +40,19 @@ class Job(ABC):
     @property
     def validates(self) -> bool:
         return "validation" in self.digests
+
+    @cached_property
+    def optimizer(self) -> Optimizer:
+        """The model's own, but for what the settings change."""
+        is_language_model = isinstance(self.network, LanguageModel)
+        own = self.network.optimizer if is_language_model else Optimizer(self.network)
+        chosen = {name: getattr(self.settings, name) for name in OPTIMIZERS_SETTINGS}
+        chosen["rule"] = RULES.get(self.settings.optimizer or "")
+        return replace(own, **{name: value for name, value in chosen.items() if value is not None})
+
+    @abstractmethod
+    def fixed_batches(self) -> list[Batch]:
+        """Those of the network's fingerprint."""
 
     @abstractmethod
     def name(self) -> str:

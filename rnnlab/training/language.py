@@ -2,16 +2,17 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 import numpy as np
 
-from rnnlab.config import FOR_TRAINING, ModelConfig
+from rnnlab.config import ModelConfig
 from rnnlab.decoding.scoring import count_words, perplexity, running_loss
-from rnnlab.decoding.text_model import TextModel
+from rnnlab.decoding.text_model import LONGEST_DOCUMENT, LONGEST_SENTENCE, TextModel
+from rnnlab.decoding.unknown import unknown_penalty
 from rnnlab.errors import UserError
 from rnnlab.graph.backend import Backend
 from rnnlab.graph.language_model import LanguageModel
@@ -24,15 +25,18 @@ from rnnlab.text.corpus import Corpus
 from rnnlab.text.cutoffs import in_order_of_count
 from rnnlab.text.embeddings import read_embeddings
 from rnnlab.text.sentences import Sentences
-from rnnlab.text.vocabulary import Vocabulary
+from rnnlab.text.vocabulary import UNKNOWN, Vocabulary
+from rnnlab.training.cell_options import refuse_idle_options
+from rnnlab.training.fine_tuning import model_to_tune, with_new_words
 from rnnlab.training.job import Job, Report
-from rnnlab.training.language_data import as_version_1_read, new_data, read_data
+from rnnlab.training.language_data import new_data, read_data
 from rnnlab.training.plan import Plan
-from rnnlab.training.settings import Settings, refuse_changes
+from rnnlab.training.settings import Settings
 
 log = logging.getLogger(__name__)
 
 LOSS_SENTENCES = 10_000
+MOSTLY, NEARLY_ALL = 0.5, 0.9  # shares of unknown words
 
 
 class SentenceJob(Job):
@@ -44,12 +48,23 @@ class SentenceJob(Job):
     def __init__(
         self, model: TextModel, settings: Settings, train: Corpus, valid: Corpus | None
     ) -> None:
-        self.model, self.network, self.text = model, model.network, files.describe_text(model)
-        self.settings = settings.describing(model.network.config)
+        self.model, self.network = model, model.network
+        self.settings = settings.describing(model.network.config, model.tokenizer)
         self.digests = {"training": train.digest} | ({"validation": valid.digest} if valid else {})
         self.train = train.encode(model.vocabulary)
         self.valid = valid.encode(model.vocabulary) if valid else None
         self.targets = self.train.lengths - 1
+        model.longest = int(self.targets.max()) - 1
+        model.reading = {"format": settings.format, "column": settings.column}
+        self.text = files.describe_text(model)
+        self.valid_penalty = 0.0  # per target
+        if valid and self.valid and unknown_share(valid, model.vocabulary) > MOSTLY:
+            penalty = unknown_penalty("auto", model.vocabulary)
+            lacking = sum(valid.lacking(model.vocabulary).values())
+            self.valid_penalty = penalty * lacking / float((self.valid.lengths - 1).sum())
+
+    def fixed_batches(self) -> list[Batch]:
+        return self.network.fixed_batches()
 
     def name(self) -> str:
         sizes = f"{self.network.word_dim}-{self.settings.embedding_dim}-{self.settings.hidden_dim}"
@@ -65,6 +80,10 @@ class SentenceJob(Job):
     def loss(self, sentences: Sentences) -> float:
         return self.network.calculate_loss([s[:-1] for s in sentences], [s[1:] for s in sentences])
 
+    def held_out_loss(self, sentences: Sentences) -> float:
+        """As score.py would have it."""
+        return self.loss(sentences)
+
     def report(self, record: Record) -> Report:
         record["loss"] = self.loss(self.train.select(range(min(LOSS_SENTENCES, len(self.train)))))
         lines = [
@@ -73,9 +92,11 @@ class SentenceJob(Job):
             f"Loss: {record['loss']:.6f}",
         ]
         if self.valid:
-            loss = record["valid_loss"] = self.loss(self.valid)
+            loss = record["valid_loss"] = self.held_out_loss(self.valid) + self.valid_penalty
             record["valid_perplexity"] = perplexity(loss)
             lines.append(f"Held-out loss: {loss:.6f}, perplexity: {shown(perplexity(loss))}")
+            if self.valid_penalty:
+                lines[-1] += " (most words are unknown, and each has paid its share)"
             if self.model.tokenizer.pieces:
                 by_word = perplexity(loss * self.tokens_per_word(self.valid))
                 record["valid_word_perplexity"] = by_word
@@ -93,7 +114,10 @@ class SentenceJob(Job):
         """As the blog prints them, unless that would be too hard to read."""
         tokenizer = self.model.tokenizer
         raw = not (tokenizer.documents or tokenizer.layout or tokenizer.pieces)
-        texts = self.model.generate(10, min_length=3, seed=seed, raw=raw)
+        longest = min(self.model.usual_max_length, LONGEST_DOCUMENT)
+        if raw and tokenizer.blog_rules:
+            longest = LONGEST_SENTENCE
+        texts = self.model.generate(10, min_length=3, max_length=longest, seed=seed, raw=raw)
         return f"\n{self.model.divider}".join(texts)
 
 
@@ -117,7 +141,7 @@ class StreamJob(SentenceJob):
 
     def rate_factor(self, group: Batch) -> float:
         """Or else the mean loss would give a short window's words more weight."""
-        if self.settings.vary_window and self.settings.mean_loss:
+        if self.settings.vary_window and self.optimizer.mean_loss:
             return len(group["y"]) / self.settings.window
         return 1.0
 
@@ -137,6 +161,17 @@ class StreamJob(SentenceJob):
     def loss(self, sentences: Sentences) -> float:
         return running_loss(self.network, self.running_text(sentences))
 
+    def held_out_loss(self, sentences: Sentences) -> float:
+        text = np.insert(self.running_text(sentences), 0, self.model.vocabulary.end)
+        return running_loss(self.network, text)
+
+
+def unknown_share(corpus: Corpus, vocabulary: Vocabulary) -> float:
+    """Among the words: punctuation is known in any language, and <unk> is meant."""
+    counts = corpus.counts.items()
+    words = {w: n for w, n in counts if w != UNKNOWN and any(map(str.isalnum, w))}
+    return sum(n for w, n in words.items() if w not in vocabulary) / max(1, sum(words.values()))
+
 
 def shown(perplexity: float) -> str:
     return f"{perplexity:.2f}" if perplexity < 1e9 else f"{perplexity:.2e}"
@@ -147,16 +182,17 @@ def language_job(plan: Plan, backend: Backend) -> SentenceJob:
     if plan.resumed:
         network = files.restore_network(plan.resumed, plan.source, plan.given_cell, backend)
         model = files.restore_text_model(plan.resumed, plan.source, network)
-        if "format" not in (plan.resumed.training or {})["settings"]:
-            settings = as_version_1_read(settings)
     elif settings.init_from:
         model, settings = model_to_tune(settings, plan.given, backend)
     else:
         kind = model_class(settings.cell)
-        config = settings.model_config(kind.cell_type)
+        refuse_idle_options(kind.cell_type, plan.given, settings)
+        config = settings.model_config()
 
     if model:
         train, valid = read_data(settings, model.tokenizer)
+        if not plan.resumed:
+            model = with_new_words(model, train, settings, "vocabulary_size" in plan.given)
     else:
         train, valid, tokenizer, vocabulary = new_data(settings)
         if config.softmax == "adaptive":
@@ -165,6 +201,11 @@ def language_job(plan: Plan, backend: Backend) -> SentenceJob:
         network = new_network(kind, config, settings, vocabulary, backend)
         model = TextModel(network, vocabulary, tokenizer, settings.stream)
 
+    if not plan.resumed and (share := unknown_share(train, model.vocabulary)) > NEARLY_ALL:
+        raise UserError(
+            f"{share:.0%} of the words are unknown, so there is little to learn. "
+            "Give a larger --vocabulary-size, another --vocabulary, or another --tokenizer."
+        )
     job = (StreamJob if settings.stream else SentenceJob)(model, settings, train, valid)
     unknown = np.count_nonzero(job.train.ids == model.vocabulary.unknown) / job.targets.sum()
     log.info(
@@ -196,7 +237,9 @@ def new_network(
     network = kind(len(vocabulary), **config.keywords(), seed=settings.seed, backend=backend)
     E = network.E.get_value()
     if settings.embedding_range:
-        E *= settings.embedding_range * len(vocabulary) ** 0.5  # it was uniform in ±1/√N
+        N = len(vocabulary)  # the stock model's own draw, stretched, whatever this one's was
+        E[...] = np.random.RandomState(settings.seed).uniform(-(N**-0.5), N**-0.5, E.shape)
+        E *= settings.embedding_range * N**0.5
     if settings.embeddings:
         E[:, ids] = vectors.T
         words = sum(word in vocabulary for word in vocabulary.words)
@@ -209,29 +252,3 @@ def new_network(
         )
     network.E.set_value(E, borrow=True)
     return network
-
-
-def model_to_tune(
-    settings: Settings, given: Mapping[str, Any], backend: Backend
-) -> tuple[TextModel, Settings]:
-    """The model of --init-from, whose shape, words and tokenizer become the run's."""
-    path = str(settings.init_from)
-    checkpoint = files.read_checkpoint(path)
-    changes = {name: getattr(settings, name) for name in FOR_TRAINING}
-    network = files.restore_network(
-        checkpoint, path, given.get("cell"), backend, caches=False, **changes
-    )
-    model = files.restore_text_model(checkpoint, path, network)
-    fixed: dict[str, Any] = vars(network.config) | {
-        "cell": given.get("cell", checkpoint.cell),
-        "vocabulary_size": network.word_dim,
-        "stream": model.stream,
-        "tokenizer": model.tokenizer.name,
-        "clean": model.tokenizer.clean,
-        "keep_case": not model.tokenizer.lowercase,
-    }
-    refuse_changes(fixed, given, "fine-tune")
-    keep_links = given.get("keep_links", not model.tokenizer.drop_links)
-    documents = given.get("documents", model.tokenizer.documents)
-    model.tokenizer = replace(model.tokenizer, drop_links=not keep_links, documents=documents)
-    return model, replace(settings, **fixed, keep_links=keep_links, documents=documents)

@@ -16,6 +16,7 @@ from rnnlab.store.claim import Claim
 from rnnlab.store.outputs import Outputs
 from rnnlab.training.board import Board
 from rnnlab.training.communicator import Communicator, connect
+from rnnlab.training.effects import refuse_idle_flags
 from rnnlab.training.plan import MODELS_FOLDER, Plan
 from rnnlab.training.progress import Progress
 from rnnlab.training.signals import StopSignals
@@ -43,6 +44,7 @@ def launch(
 
         job = world.leader_first(lambda: make_job(plan, chosen))
         settings = job.settings
+        refuse_idle_flags(plan.given, settings, validates=job.validates)
         if settings.is_steered and not job.validates:
             log.warning("With no validation set there is no rate cut, early stop or averaging.")
         if not plan.named:
@@ -56,11 +58,11 @@ def launch(
                 return
 
         log.info("Compiling. The first run of a new kind of model takes longer.")
-        saver = Saver(job, claim, platform, resumed=progress.steps > 0)
+        saver = Saver(job, claim, platform, plan.source, resumed=progress.steps > 0)
         with ExitStack() as stack:
             board = None
             if args.tensorboard and world.rank == 0:
-                run = claim.outputs.best.stem
+                run = claim.outputs.name
                 board = stack.enter_context(Board(args.tensorboard, run, progress.steps))
             Trainer(job, progress, saver, world, signals, board).run()
         if world.rank == 0:
@@ -76,11 +78,14 @@ def start_platform(
     chosen, threads = start_device(
         args.device,
         args.threads or before.get("blas_threads"),
-        world.local_rank,
-        world.local_size,
+        world.local_rank if world.local_size > 1 else None,
+        world.sharing_cores,
         kernels=plan.settings.kernels,
         precision=plan.settings.precision,
+        insist="precision" in plan.given,
     )
+    if plan.given.get("kernels") and not chosen.has_kernels:
+        raise UserError("--kernels cannot be had here. Leave it out, to run on plain Theano.")
     floatX = backend.theano.config.floatX
     details = [floatX] + ([] if backend.on_gpu() else [f"{threads} thread" + "s" * (threads > 1)])
     details += [f"{world.size} MPI ranks"] * (world.size > 1)
@@ -121,6 +126,12 @@ def resume(plan: Plan, job: "Job", outputs: Outputs, platform: dict[str, Any]) -
     if job.settings.learning_rate != saved["settings"]["learning_rate"]:
         progress.rate = job.settings.learning_rate
 
+    changed = {name for name in plan.given if plan.given[name] != saved["settings"].get(name)}
+    if "warmup" in changed and 0 < job.settings.warmup <= progress.steps:
+        raise UserError(f"--warmup has no effect: the run has taken {progress.steps:,} steps.")
+    if "stall" in changed and progress.averaged_since is not None:
+        raise UserError("--stall has no effect: the run has begun to average.")
+
     if not keep_best(plan.source, outputs, job.kind):
         progress.best_error = None
     if progress.history and progress.why_finished(job.settings):
@@ -142,6 +153,6 @@ def keep_best(source: Path, outputs: Outputs, kind: str) -> bool:
     if own.lock != outputs.lock:
         outputs.last.unlink(missing_ok=True)
         if whole:
-            with replacing(outputs.best) as file:
+            with replacing(outputs.best, [own.best, source]) as file:
                 file.write(own.best.read_bytes())
     return whole

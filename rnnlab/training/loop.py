@@ -8,9 +8,7 @@ from typing import Any, NamedTuple, NoReturn, SupportsFloat
 
 import numpy as np
 
-from lstm_theano import Optimizer, rmsprop
 from rnnlab.errors import Interrupted, UserError
-from rnnlab.graph.optimizers import adam, sgd
 from rnnlab.training.averaging import Average
 from rnnlab.training.board import Board
 from rnnlab.training.communicator import Communicator
@@ -23,7 +21,6 @@ from rnnlab.training.signals import StopSignals
 
 log = logging.getLogger(__name__)
 
-RULES = {"rmsprop": rmsprop, "sgd": sgd, "adam": adam}
 MOST_BETWEEN_REPORTS = 100_000  # sentences, where reports are left to the ends of epochs
 
 
@@ -45,12 +42,11 @@ class Trainer:
     ) -> None:
         self.job, self.settings, self.progress = job, job.settings, progress
         self.saver, self.world, self.signals = saver, world, signals
-        settings, rule = job.settings, RULES[job.settings.optimizer]
-        alone = Optimizer(
-            job.network, rule, settings.clip, settings.mean_loss, settings.weight_decay
-        )
-        self.optimizer: Any = world.shared(alone)
+        self.optimizer: Any = world.shared(job.optimizer)
         self.average, self.board = Average(job.network), board
+        if not job.settings.average:
+            self.average.forget()
+            progress.averaged_since = None
         self.watch = Watch(progress, job.guessing_loss())
         self.unread: list[StepLoss] = []
         self.reported_loss = 0.0
@@ -65,6 +61,7 @@ class Trainer:
         )
         self.display = Display(self.progress.sentences, int(total), silent=self.world.rank > 0)
         self.signals.deferred = True
+        self.saver.start_clock()
         with self.display.bar:
             self.train()
 
@@ -78,8 +75,11 @@ class Trainer:
                 self.report()
             if self.progress.why_finished(self.settings):
                 break
-            if self.world.any(bool(self.signals.noted or self.output_failure)):
-                self.stop()
+            must_stop = bool(self.signals.noted or self.output_failure)
+            if self.world.any(must_stop or (self.world.rank == 0 and self.saver.is_due())):
+                if self.world.any(must_stop):
+                    self.stop()
+                self.save_between_reports()
             self.step(self.groups[self.progress.batch])
         if not self.progress.is_reported:
             self.report()
@@ -225,19 +225,25 @@ class Trainer:
     def stop(self) -> NoReturn:
         self.display.bar.close()
         if self.progress.steps:
-            with self.average.serving():
-                self.save_at_stop()
+            self.save_between_reports(stopping=True)
         if self.signals.noted:
             raise Interrupted(self.signals.noted[0])
         if isinstance(self.output_failure, BrokenPipeError):
             raise Interrupted(signal.SIGPIPE)
         raise self.output_failure or Interrupted(signal.SIGTERM)  # another rank had the cause
 
-    def save_at_stop(self) -> None:
-        arrays = self.checked_arrays()
-        measured_bad = self.progress.is_reported and self.watch.is_bad(self.reported_loss)
-        in_spike = measured_bad or self.watch.in_spike
-        self.world.lead(lambda: self.saver.at_stop(self.progress, arrays, in_spike=in_spike))
+    def save_between_reports(self, *, stopping: bool = False) -> None:
+        def save() -> None:
+            if stopping:
+                self.saver.at_stop(self.progress, arrays, in_spike=in_spike)
+            else:
+                self.saver.by_clock(self.progress, arrays, in_spike=in_spike)
+
+        with self.average.serving():
+            arrays = self.checked_arrays()
+            measured_bad = self.progress.is_reported and self.watch.is_bad(self.reported_loss)
+            in_spike = measured_bad or self.watch.in_spike
+            self.world.lead(save)
 
     def fail_on(self, verdict: str | None) -> None:
         if self.world.any(verdict is not None):
@@ -246,7 +252,9 @@ class Trainer:
     def fail(self, verdict: str) -> NoReturn:
         good = self.saver.give_up(self.progress)
         kept = f"{good} is the last good checkpoint" if good else "Nothing was saved"
+        clip = self.job.optimizer.clip
+        clipping = f"a smaller limit on the gradient's norm than {clip:g}" if clip else "--clip"
         raise UserError(
             f"{verdict} after {self.progress.sentences:,} sentences. {kept}. "
-            f"Try a --learning-rate below {self.progress.rate:g}, or --clip."
+            f"Try a --learning-rate below {self.progress.rate:g}, or {clipping}."
         )

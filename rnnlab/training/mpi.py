@@ -17,6 +17,7 @@ from rnnlab.errors import Interrupted, UserError
 from rnnlab.flags import flag_of
 from rnnlab.launcher import SEPARATE_RUNS, Launcher
 from rnnlab.terminal import visible
+from rnnlab.text.workers import core_numbers
 from rnnlab.training.communicator import Communicator, Value
 
 
@@ -38,6 +39,8 @@ class MPICommunicator(Communicator):
         machine = self.world.Split_type(MPI.COMM_TYPE_SHARED)
         self.rank, self.size = self.world.rank, self.world.size
         self.local_rank, self.local_size = machine.rank, machine.size
+        cores = core_numbers()  # Open MPI and srun may have bound each rank to cores of its own
+        self.sharing_cores = sum(not cores.isdisjoint(other) for other in machine.allgather(cores))
         if self.rank:
             logging.getLogger("rnnlab").setLevel(logging.ERROR)
 

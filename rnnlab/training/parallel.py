@@ -12,14 +12,14 @@ from rnnlab.graph.network import FUNCTION_OPTIONS
 from rnnlab.text.batches import Batch
 
 
-class ParallelOptimizer(Optimizer):
+class ParallelOptimizer:
     """One flat array holds the loss, the number of targets and every gradient.
 
     Of a stream's state (layers, S, B, H), each process carries only its `part` of the B columns.
     """
 
     def __init__(self, alone: Optimizer, add_up: Callable[[np.ndarray], None], part: slice) -> None:
-        super().__init__(**vars(alone))
+        self.alone, self.model = alone, alone.model
         weights = self.model.parameters.arrays(caches=False).values()
         shapes = [(), (), *(array.shape for array in weights)]
         ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
@@ -43,11 +43,11 @@ class ParallelOptimizer(Optimizer):
 
     def compile(self) -> Any:
         batch, dropout = self.model.symbols(), Dropout(self.model.config)
-        cost, gradients, carried = self.differentiate(dropout, batch)
+        cost, gradients, carried = self.alone.differentiate(dropout, batch)
         outputs = [theano.Out(v, borrow=True) for v in (cost, batch["mask"].sum(), *gradients)]
         targets, *sums = (T.tensor(a.dtype.name, [False] * a.ndim) for a in self.parts[1:])
         rate, decay = T.scalars("rate", "decay")
-        updates = self.updates(sums, targets, rate, decay)
+        updates = self.alone.updates(sums, targets, rate, decay)
         inputs = [*batch.values(), dropout.seed]
         return (
             theano.function(inputs, outputs, updates=carried, **FUNCTION_OPTIONS),

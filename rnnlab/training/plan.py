@@ -2,17 +2,21 @@
 
 import argparse
 import logging
+import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from rnnlab.drafts import refuse_to_replace
 from rnnlab.errors import Damaged, UserError
 from rnnlab.flags import flag_of
 from rnnlab.store.checkpoint import Checkpoint, unpacking
 from rnnlab.store.claim import Claim
 from rnnlab.store.outputs import Outputs
 from rnnlab.training.board import require_tensorboard
+from rnnlab.training.data_paths import find_data
+from rnnlab.training.effects import refuse_idle_flags
 from rnnlab.training.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -89,30 +93,41 @@ def make_plan(
 ) -> Plan:
     if args.tensorboard:
         require_tensorboard()
+    if args.overwrite and not (args.output or args.resume):
+        raise UserError("--overwrite has no effect without --output.")
     if args.resume:
         plan = plan_to_resume(args, given, kind, claim)
-    elif args.output:
-        claim.take(Outputs(args.output), overwrite=args.overwrite)
-        plan = Plan(new_settings(given), given, named=True)
     else:
-        Outputs(MODELS_FOLDER / "model.dat").check()
-        plan = Plan(new_settings(given), given, named=False)
+        named = Settings(**given).files_read
+        if args.output:
+            take(claim, Outputs(args.output), named, overwrite=args.overwrite)
+        else:
+            Outputs(MODELS_FOLDER / "model.dat").check()
+        plan = Plan(new_settings(given), given, named=bool(args.output))
     plan.settings.require_room()
-    plan.settings = plan.settings.with_whole_paths()
-    output = claim.outputs.best if plan.named else MODELS_FOLDER
-    if any(output.resolve().is_relative_to(Path(p).resolve()) for p in plan.settings.data_paths):
-        raise UserError(f"{output} is also the data, or in its folder. Give another --output.")
+    plan.settings = plan.settings.with_data_paths(os.path.abspath)
+    written = claim.outputs.files if plan.named else [MODELS_FOLDER]
+    refuse_to_replace([*written, *filter(None, [args.tensorboard])], plan.settings.files_read)
     return plan
+
+
+def take(claim: Claim, outputs: Outputs, read: list[str | None], *, overwrite: bool) -> None:
+    outputs.check()
+    refuse_to_replace(outputs.files, read)
+    claim.take(outputs, overwrite=overwrite)
 
 
 def plan_to_resume(
     args: argparse.Namespace, given: Mapping[str, Any], kind: str, claim: Claim
 ) -> Plan:
     own = Outputs.beside(args.resume)
-    if not (own.best.name and own.taken()):
+    if not (own.best.name and (own.best.exists() or own.last.exists())):
         raise UserError(f"{args.resume} cannot be resumed: there is no such file.")
     outputs = Outputs(args.output) if args.output else own
-    claim.take(outputs, overwrite=args.overwrite or outputs.lock == own.lock)
+    may_replace = args.overwrite or outputs.best.resolve() == own.best.resolve()
+    take(claim, outputs, Settings(**given).files_read, overwrite=may_replace)
+    if outputs.has_foreign_log() and not args.overwrite:
+        raise UserError(f"{outputs.log} is not this run's log. Move it, or give another --output.")
     source, checkpoint = latest_checkpoint(own, kind)
     if checkpoint.training is None:
         raise UserError(
@@ -120,7 +135,18 @@ def plan_to_resume(
         )
     with unpacking(source):
         saved = Settings(**checkpoint.training["settings"])
-    return Plan(saved.resumed(given), given, True, checkpoint, source)
+        saved = find_data(saved, str(checkpoint.training.get("run")), source)
+    if ":" in saved.cell and "cell" not in given:
+        raise UserError(
+            f"{source} was trained with --cell {saved.cell}, and a checkpoint never runs code. "
+            "Give that flag again."
+        )
+    settings = saved.resumed(given)
+    refuse_idle_flags(given, settings)
+    for path in settings.data_paths:
+        if not Path(path).exists():
+            raise UserError(f"{path}: no such file. Say where it is now, with --data or --valid.")
+    return Plan(settings, given, True, checkpoint, source)
 
 
 def latest_checkpoint(outputs: Outputs, kind: str) -> tuple[Path, Checkpoint]:

@@ -8,9 +8,12 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from rnnlab.config import PLACED_DROPOUTS
 from rnnlab.errors import UserError
-from rnnlab.shipped import shipped
+from rnnlab.folders import shipped
 from rnnlab.text.download import DownloadError, reddit_comments
+from rnnlab.text.readers import BY_NAME
+from rnnlab.training.effects import refuse_idle_flags
 from rnnlab.training.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -20,7 +23,7 @@ Choices = dict[str, Any]  # some of the settings
 PRESETS: dict[str, Choices] = {
     "blog": {
         "batch_size": 1, "learning_rate": 0.001, "print_every": 25_000, "held_out": 0.0,
-        "clean": False,
+        "clean": False, "tokenizer": "nltk", "format": BY_NAME,
     },
     # The recipe of PyTorch's word-language-model example. Its 10,000 words include the end marker.
     "ptb": {
@@ -36,8 +39,8 @@ PRESETS: dict[str, Choices] = {
         "tied": True, "smooth_sigmoid": True, "embedding_range": 0.1, "locked_dropout": True,
         "input_dropout": 0.4, "layer_dropout": 0.2, "output_dropout": 0.35, "weight_drop": 0.3,
         "embedding_dropout": 0.1, "activation_penalty": 2.0, "temporal_penalty": 1.0,
-        "optimizer": "adam", "learning_rate": 0.003, "weight_decay": 0.1, "mean_loss": True,
-        "clip": 0.25, "warmup": 200, "schedule": "cosine", "average": True,
+        "optimizer": "adam", "learning_rate": 0.003, "weight_decay": 0.1, "decay_biases": True,
+        "mean_loss": True, "clip": 0.25, "warmup": 200, "schedule": "cosine", "average": True,
         "epochs": 42, "precision": "bf16",
     },
 }  # fmt: skip
@@ -59,9 +62,9 @@ TUTORIAL_VARIABLES = {
 def from_environment(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The tutorial's variables, where no flag says otherwise."""
     parsers = {field.name: field.metadata.get("type", str) for field in fields(Settings)}
-    values = {}
+    values, settled = {}, {*flags, "vocabulary_size"} if "vocabulary" in flags else flags
     for variable, name in TUTORIAL_VARIABLES.items():
-        if name not in flags and (text := os.getenv(variable)):
+        if name not in settled and (text := os.getenv(variable)):
             try:
                 values[name] = (text,) if name == "data" else parsers[name](text)
             except ArgumentTypeError as error:
@@ -75,9 +78,12 @@ def language_settings(given: Mapping[str, Any]) -> Settings:
     defaults = PRESETS.get(preset or "", {})
     if "init_from" in given:  # the model brings its own embedding
         defaults = FINE_TUNING | defaults | {"embedding_range": None}
+    if "dropout" in given:  # the flag beats the preset in every place
+        defaults = defaults | dict.fromkeys(PLACED_DROPOUTS)
     chosen = defaults | dict(given)
     settings = Settings(**chosen)
-    settings.check()
+    if not settings.init_from:  # whose model settles some of them
+        refuse_idle_flags(given, settings)
     if settings.data:
         return settings
     if preset in ("ptb", "awd"):

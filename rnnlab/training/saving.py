@@ -1,28 +1,68 @@
 """Which of a run's two checkpoints are written when, so that FILE.dat is always a good model."""
 
 import logging
+import math
 import shlex
+import time
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rnnlab.graph.fingerprint import fingerprint
 from rnnlab.store.cells import MODELS, name_of
 from rnnlab.store.checkpoint import Checkpoint
 from rnnlab.store.claim import Claim
+from rnnlab.store.outputs import Outputs
+from rnnlab.training.data_paths import remember_data
 from rnnlab.training.job import Job
 from rnnlab.training.progress import Progress
+from rnnlab.training.settings import without_folders
 
 log = logging.getLogger(__name__)
 
 Arrays = dict[str, np.ndarray]
 
+USUAL_SAVE = 2.0  # seconds
+
 
 class Saver:
-    def __init__(self, job: Job, claim: Claim, platform: dict[str, Any], *, resumed: bool) -> None:
+    def __init__(
+        self, job: Job, claim: Claim, platform: dict[str, Any], source: Path, *, resumed: bool
+    ) -> None:
         self.job, self.claim, self.platform = job, claim, platform
         self.files_are_ours = resumed  # else any that exist are those of a run to be overwritten
+        origins = [source, Outputs.beside(source).best] if resumed else [job.settings.init_from]
+        self.origins = [Path(origin) for origin in origins if origin]  # which may be private
+        self.next_time, self.seconds_to_save = math.inf, 0.0
+
+    @cached_property
+    def run(self) -> str:
+        return remember_data(self.job.settings)
+
+    @cached_property
+    def fingerprint(self) -> dict[str, Any]:
+        return fingerprint(self.job.network, self.job.fixed_batches())
+
+    def start_clock(self) -> None:
+        """A slow disk stretches the interval, so that saving stays a small part of the run."""
+        interval = self.job.settings.save_every
+        self.next_time = time.monotonic() + interval * max(1, self.seconds_to_save / USUAL_SAVE)
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self.next_time
+
+    def by_clock(self, progress: Progress, arrays: Arrays, *, in_spike: bool) -> None:
+        """FILE.dat stays the model of a report, once there is one."""
+        if in_spike or not progress.steps:
+            self.start_clock()
+            return
+        self.find_files(progress)
+        progress.saved_in_spike = False
+        best = not (self.files_are_ours and progress.history and self.claim.outputs.best.exists())
+        self.write(progress, arrays, best=best, last=self.job.validates or not best)
 
     def at_report(self, progress: Progress, arrays: Arrays, error: float | None) -> None:
         """`error` is that on the validation set."""
@@ -31,14 +71,14 @@ class Saver:
         if best:
             progress.best_error = error
         progress.saved_in_spike = False
-        self.write(progress, arrays, best=best, last=self.job.validates)
+        announce(self.write(progress, arrays, best=best, last=self.job.validates))
         self.claim.outputs.write_history(progress.history)
 
     def at_stop(self, progress: Progress, arrays: Arrays, *, in_spike: bool) -> None:
         self.find_files(progress)
         progress.saved_in_spike = in_spike
         best = progress.best_error is None and not in_spike
-        self.write(progress, arrays, best=best, last=self.job.validates or in_spike)
+        announce(self.write(progress, arrays, best=best, last=self.job.validates or in_spike))
         cell = self.job.settings.cell
         own_cell = [] if cell in MODELS else ["--cell", cell]
         flags = shlex.join(["--resume", str(self.claim.outputs.best), *own_cell])
@@ -56,22 +96,31 @@ class Saver:
         if not self.claim.outputs.best.exists():
             progress.best_error = None
 
-    def write(self, progress: Progress, arrays: Arrays, *, best: bool, last: bool) -> None:
-        job, outputs = self.job, self.claim.outputs
+    def write(self, progress: Progress, arrays: Arrays, *, best: bool, last: bool) -> list[Path]:
+        job, outputs, began = self.job, self.claim.outputs, time.monotonic()
         training = {
-            "settings": asdict(job.settings),
+            "run": self.run,
+            "settings": without_folders(asdict(job.settings)),
             "progress": asdict(progress),
             "digests": job.digests,
             "platform": self.platform,
         }
         cell, model = name_of(type(job.network.cell)), job.network.keywords()
-        checkpoint = Checkpoint(job.kind, cell, model, job.text, training, arrays)
+        state = [name for name in arrays if name not in job.network.parameters]
+        checkpoint = Checkpoint(
+            job.kind, cell, model, job.text, training, arrays, state, self.fingerprint
+        )
         if not self.files_are_ours:
             outputs.last.unlink(missing_ok=True)  # or after a kill, --resume would find the old run
         paths = [outputs.best] * best + [outputs.last] * last
         for path in paths:
-            checkpoint.save(path)
+            checkpoint.save(path, like=[outputs.best, *self.origins])
         if not last:
             outputs.last.unlink(missing_ok=True)
-        self.files_are_ours = True
-        log.info("Saved %s", " and ".join(map(str, paths)))
+        self.files_are_ours, self.seconds_to_save = True, time.monotonic() - began
+        self.start_clock()
+        return paths
+
+
+def announce(paths: list[Path]) -> None:
+    log.info("Saved %s", " and ".join(map(str, paths)))

@@ -1,6 +1,6 @@
 """Everything that decides a run. Each field is also a flag, and is kept in the checkpoint."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from rnnlab.text.readers import FORMATS
 from rnnlab.text.tokenizers import TOKENIZERS, Tokenizer, installed_library
 
 TASK_ONLY = {"attention", "pooling", "word_dropout", "transpose", "target", "valid_target"}
+PATHS = {"data", "target", "valid", "valid_target", "vocabulary", "embeddings", "init_from", "cell"}
 CELL_FLAGS = ("smooth_sigmoid", "relu", "forget_bias")  # short for --cell-options NAME=VALUE
 
 
@@ -43,13 +44,19 @@ class Settings(ModelConfig):
     )
     valid_target: str | None = flag(None, "the same for --valid", metavar="FILE")
     held_out: float = flag(0.05, "the share of the data kept for validation; 0 for none", fraction)
-    format: str | None = flag(None, "of the files, if their names do not tell", choices=FORMATS)
+    format: str | None = flag(None, "by default as a file's name or content tells", choices=FORMATS)
     column: str | None = flag(None, "the column, or JSON key (a.b if nested), that holds the text")
     encoding: str = flag("utf-8", "the encoding of the text files")
-    tokenizer: str = flag("nltk", "how text is split", choices=TOKENIZERS)
-    clean: bool = flag(True, "unescape HTML and straighten apostrophes", bool)
-    keep_case: bool = flag(False, "keep capitals; char and bpe keep the layout too", bool)
-    keep_links: bool = flag(False, "keep the sentences that hold a link", bool)
+    tokenizer: str | None = flag(
+        None, "how text is split; by default as suits the text", choices=TOKENIZERS
+    )
+    clean: bool | None = flag(
+        None, "unescape HTML and straighten apostrophes; by default unless tokenized", bool
+    )
+    keep_case: bool | None = flag(
+        None, "keep capitals, and for char and bpe the layout; by default for char", bool
+    )
+    keep_links: bool | None = flag(None, "keep the sentences that hold a link", bool)
     documents: bool = flag(False, "learn whole comments, poems or paragraphs", bool)
     vocabulary_size: int = flag(2000, "the most words, markers included", count)
     vocabulary: str | None = flag(None, "use just these words, one a line", metavar="FILE")
@@ -62,14 +69,19 @@ class Settings(ModelConfig):
     transpose: int = flag(0, "move each piece by up to this many semitones", whole)
     embedding_range: float | None = flag(None, "start E uniform in plus or minus this", positive)
     embeddings: str | None = flag(None, "start E from word2vec or GloVe vectors", metavar="FILE")
-    init_from: str | None = flag(None, "fine-tune this model, with its vocabulary", metavar="FILE")
+    init_from: str | None = flag(None, "fine-tune this model's weights", metavar="FILE")
 
-    optimizer: str = flag("rmsprop", "the update rule", choices=("rmsprop", "sgd", "adam"))
+    optimizer: str | None = flag(
+        None, "the update rule; by default the model file's", choices=("rmsprop", "sgd", "adam")
+    )
     learning_rate: float = flag(0.005, "the rate at the start", positive)
     decay: float = flag(0.9, "the decay of RMSprop's cache", fraction)
-    clip: float = flag(0.0, "the greatest gradient norm; 0 for none", amount)
-    mean_loss: bool = flag(False, "descend the loss per target, not the batch's sum", bool)
-    weight_decay: float = flag(0.0, "each step shrinks the weights by this times the rate", amount)
+    clip: float | None = flag(None, "the greatest gradient norm; 0 for none", amount)
+    mean_loss: bool | None = flag(None, "descend the loss per target, not the batch's sum", bool)
+    weight_decay: float | None = flag(
+        None, "each step shrinks the matrices by this times the rate", amount
+    )
+    decay_biases: bool | None = flag(None, "shrink the biases and gains too", bool)
     warmup: int = flag(0, "steps over which the rate rises from 0", whole)
     schedule: str = flag(
         "constant", "cosine lowers the rate to 0 over --epochs", choices=("constant", "cosine")
@@ -86,6 +98,7 @@ class Settings(ModelConfig):
     epochs: int = flag(20, "passes over the data", count)
     max_sentences: int | None = flag(None, "stop at this many, counted from the very start", count)
     print_every: int | None = flag(None, "sentences between reports; by default an epoch", count)
+    save_every: float = flag(60.0, "seconds between saves, beside those of reports", positive)
     seed: int = flag(0, "for the weights, the order and dropout", seed_number)
     precision: str = flag(
         "float32",
@@ -99,20 +112,26 @@ class Settings(ModelConfig):
         """Whether the validation loss at the end of an epoch changes the run."""
         return self.rate_cut > 1 or self.patience > 0 or self.average
 
-    def make_tokenizer(self) -> Tokenizer:
-        tokenized = self.tokenizer == "whitespace"  # such text stays as it is
-        layout = self.keep_case and self.tokenizer in ("char", "bpe")
+    def make_tokenizer(self, name: str) -> Tokenizer:
+        tokenized, blog = name == "whitespace", self.preset == "blog"  # such text stays as it is
+        layout = bool(self.keep_case) and name in ("char", "bpe")
+
+        def chosen(choice: bool | None, default: bool) -> bool:
+            return default if choice is None else choice
+
         return Tokenizer(
-            self.tokenizer,
-            clean=self.clean and not tokenized,
-            lowercase=not (self.keep_case or tokenized),
-            drop_links=not (self.keep_links or tokenized),
-            blog_rules=self.preset == "blog",
+            name,
+            clean=chosen(self.clean, not tokenized),
+            lowercase=not chosen(self.keep_case, tokenized or (name == "char" and not blog)),
+            drop_links=not chosen(self.keep_links, tokenized),
+            blog_rules=blog,
             documents=self.documents,
             layout=layout,
             markers=tokenized,
             blank_lines=self.stream and (tokenized or layout) and not self.documents,
-            library=installed_library(self.tokenizer),
+            any_script=not blog,
+            running=self.stream,
+            library=installed_library(name),
         )
 
     @property
@@ -120,65 +139,76 @@ class Settings(ModelConfig):
         named = (*self.data, *self.target, self.valid, self.valid_target)
         return [path for path in named if path and path != "-"]
 
-    def with_whole_paths(self) -> "Settings":
-        """So that a run can be resumed from any folder."""
+    @property
+    def files_read(self) -> list[str | None]:
+        """But for --init-from's, which --overwrite may replace."""
+        return [*self.data_paths, self.vocabulary, self.embeddings, self.cell.rpartition(":")[0]]
 
-        def whole_path(name: str) -> str:
-            return name if name == "-" else str(Path(name).absolute())
+    def with_data_paths(self, change: Callable[[str], str]) -> "Settings":
+        def changed(name: str) -> str:
+            return name if name == "-" else change(name)
 
         return replace(
             self,
-            data=tuple(map(whole_path, self.data)),
-            target=tuple(map(whole_path, self.target)),
-            valid=self.valid and whole_path(self.valid),
-            valid_target=self.valid_target and whole_path(self.valid_target),
+            data=tuple(map(changed, self.data)),
+            target=tuple(map(changed, self.target)),
+            valid=self.valid and changed(self.valid),
+            valid_target=self.valid_target and changed(self.valid_target),
         )
 
-    def model_config(self, cell_type: type) -> ModelConfig:
+    def model_config(self) -> ModelConfig:
         named = {name: getattr(self, name) for name in CELL_FLAGS}
         options = {name: value for name, value in named.items() if value is not None}
-        if self.relu and not hasattr(cell_type, "relu"):
-            raise UserError(f"--relu is for --cell rnn, not {self.cell}.")
         return ModelConfig.of(**options | self.keywords())
 
-    def describing(self, config: ModelConfig) -> "Settings":
-        """With what the model has made of the defaults."""
+    def describing(self, config: ModelConfig, tokenizer: Tokenizer) -> "Settings":
+        """With what the model and the text have made of the defaults."""
         named: dict[str, Any] = {name: config.cell_options.get(name) for name in CELL_FLAGS}
-        return replace(self, **named, **vars(config))
-
-    def check(self) -> None:
-        if self.stream and self.bptt_truncate:
-            raise UserError("--stream truncates by its --window. Leave out --bptt-truncate.")
-        if self.vary_window and not (self.stream or self.init_from):
-            raise UserError("--vary-window is for the windows of --stream. Give that too.")
-        if self.init_from and (self.embeddings or self.embedding_range):
-            raise UserError("--init-from brings its own embedding. Leave out the other.")
-        if self.vocabulary and (self.init_from or self.tokenizer == "bpe"):
-            other = "--init-from" if self.init_from else "--tokenizer bpe"
-            raise UserError(f"{other} brings its own vocabulary. Leave out --vocabulary.")
-        if self.valid_target and not self.valid:
-            raise UserError("--valid-target answers the lines of --valid. Name that file too.")
+        return replace(self, **named, **vars(config), **text_settings(tokenizer))
 
     def resumed(self, given: Mapping[str, Any]) -> "Settings":
         """These settings, with the changes that leave the model and its place in the data."""
         saved = {name: value for name, value in vars(self).items() if name not in MAY_CHANGE}
-        refuse_changes(saved, given, "resume")
-        return replace(self, **{name: given[name] for name in given if name != "cell_options"})
+        if self.optimizer is None:  # the model file's, which is RMSprop unless it was edited
+            saved["optimizer"] = "rmsprop"
+        refuse_changes(without_folders(saved), without_folders(given), "resume")
+        may_change = MAY_CHANGE | {"optimizer"}
+        return replace(self, **{name: given[name] for name in given if name in may_change})
 
 
 MAY_CHANGE = {
     # The tokens that these lead to are compared instead.
     "data", "target", "valid", "valid_target", "format", "column", "encoding",
     "learning_rate", "decay", "clip", "rate_cut", "patience", "epochs", "max_sentences",
+    "save_every", "decay_biases",
     "print_every", "kernels", "precision", "weight_decay", "warmup", "schedule", "average", "stall",
     "cell",  # its file may have moved, so the class is compared as it loads
 }  # fmt: skip
 
 
+def text_settings(tokenizer: Tokenizer) -> dict[str, Any]:
+    return {
+        "tokenizer": tokenizer.name,
+        "clean": tokenizer.clean,
+        "keep_case": not tokenizer.lowercase,
+        "keep_links": not tokenizer.drop_links,
+        "documents": tokenizer.documents,
+    }
+
+
+def without_folders(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """As a checkpoint keeps them, which may be handed on."""
+
+    def bare(paths: Any) -> Any:
+        return Path(paths).name if isinstance(paths, str) else paths and list(map(bare, paths))
+
+    return {name: bare(value) if name in PATHS else value for name, value in settings.items()}
+
+
 def refuse_changes(saved: Mapping[str, Any], given: Mapping[str, Any], action: str) -> None:
     saved = {**saved, **saved.get("cell_options", {})}
     for name, value in {**given, **given.get("cell_options", {})}.items():
-        if name == "cell_options" or (not value and saved.get(name) is None):
+        if name == "cell_options" or (value is False and saved.get(name) is None):
             continue
         if (name in saved or name not in given) and value != saved.get(name):
             raise UserError(

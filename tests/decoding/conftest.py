@@ -2,8 +2,6 @@ import numpy as np
 import pytest
 
 import utils
-from rnnlab.store.checkpoint import LANGUAGE_MODEL, Checkpoint
-from rnnlab.store.language import describe_text
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 
@@ -26,7 +24,5 @@ def make_model():
 def model():
     """It is also m.dat."""
     model = opinionated()
-    network = model.network
-    text, arrays = describe_text(model), network.parameters.arrays()
-    Checkpoint(LANGUAGE_MODEL, "lstm", network.keywords(), text, None, arrays).save("m.dat")
+    utils.save(model, "m.dat")
     return model

@@ -21,7 +21,7 @@ from speech_samples import (
 
 import rescore
 import utils
-from rnnlab.shipped import shipped
+from rnnlab.folders import shipped
 from rnnlab.speech.error_rate import Errors, count_errors
 from rnnlab.text.tokenizers import Tokenizer
 

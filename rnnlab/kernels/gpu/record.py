@@ -7,8 +7,8 @@ from pathlib import Path
 
 from rnnlab import cuda
 from rnnlab.drafts import drafting
+from rnnlab.folders import cached
 from rnnlab.kernels.gpu import device
-from rnnlab.shipped import cached
 
 learnt: dict[str, str] = {}  # in this process, which must not forget where the disk is read-only
 

@@ -1,0 +1,53 @@
+"""A flag is obeyed or refused: these are the ones whose effect depends on another."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rnnlab.config import PLACED_DROPOUTS
+from rnnlab.errors import UserError
+from rnnlab.flags import flag_of
+from rnnlab.training.settings import Settings
+
+
+def refuse_idle_flags(
+    given: Mapping[str, Any], settings: Settings, *, validates: bool | None = None
+) -> None:
+    """`validates` is whether there is a validation set, once the data has been read."""
+    s = settings
+    if validates is None:
+        validates = bool(s.valid or s.held_out)
+    places = [name for name in PLACED_DROPOUTS if name != "layer_dropout" or s.layers != 1]
+    rates = [s.dropout if getattr(s, name) is None else getattr(s, name) for name in places]
+    unvalidated = not validates, "with no validation set: give --valid, or more data to hold out"
+    idle = {
+        "decay": (s.optimizer in ("sgd", "adam"), f"with --optimizer {s.optimizer}"),
+        "decay_biases": (not s.weight_decay, "without --weight-decay"),
+        "stall": (not s.average, "without --average"),
+        "average": unvalidated,
+        "rate_cut": (s.rate_cut > 1 and not validates, unvalidated[1]),
+        "patience": unvalidated,
+        "held_out": (s.valid, "with --valid")
+        if s.valid
+        else (not validates, "on so few documents"),
+        "valid_target": (not s.valid, "without --valid"),
+        "window": (not s.stream, "without --stream"),
+        "vary_window": (not s.stream, "without --stream"),
+        "bptt_truncate": (s.stream, "with --stream, which truncates by its --window"),
+        "layer_dropout": (s.layers == 1, "with one layer"),
+        "locked_dropout": (not any(rates), "without --dropout"),
+        "dropout": (
+            all(getattr(s, name) is not None for name in places),
+            "where each place has a rate of its own",
+        ),
+        "vocabulary_size": (s.vocabulary, "with --vocabulary"),
+        "vocabulary": (
+            s.init_from or s.tokenizer == "bpe",
+            f"with {'--init-from' if s.init_from else '--tokenizer bpe'}, which brings its own",
+        ),
+        "embeddings": (s.init_from, "with --init-from, which brings its own embedding"),
+        "embedding_range": (s.init_from, "with --init-from, which brings its own embedding"),
+    }
+    for name, (is_idle, cause) in idle.items():
+        asks_for_something = given.get(name) or (name == "decay" and name in given)
+        if is_idle and asks_for_something:
+            raise UserError(f"{flag_of(name)} has no effect {cause}.")
