@@ -1,7 +1,7 @@
 # Each target first makes its environment, if it is not there. Pass flags as ARGS="...".
 BIN := .venv/bin
 
-.PHONY: train train-gpu test test-builds test-cuda reproduce
+.PHONY: train train-gpu check lint test test-builds test-cuda reproduce
 
 train: .venv/.installed
 	$(BIN)/python train.py $(ARGS)
@@ -9,11 +9,18 @@ train: .venv/.installed
 train-gpu: .venv-gpu/.installed
 	.venv-gpu/bin/python train.py --device cuda $(ARGS)
 
-test: .venv/.installed-test
+# Lint, types, imports, and the tests that start no training.
+check: lint
+	$(BIN)/pytest -n 2 tests/text tests/graph/test_golden.py tests/test_docs.py $(ARGS)
+
+test: lint
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: .venv/.installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/lint-imports
 
 # The kernels at other vector widths, and under AddressSanitizer.
 test-builds: .venv/.installed-test

@@ -8,8 +8,8 @@ import logging
 from pathlib import Path
 
 from rnnlab import backend, cli
-from rnnlab.drafts import refuse_existing, refuse_to_replace
 from rnnlab.export.formats import export_model, format_of
+from rnnlab.system.atomic import refuse_existing, refuse_to_replace
 
 log = logging.getLogger("rnnlab")
 

@@ -13,13 +13,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rnnlab import backend, cli
-from rnnlab.decoding import BULK, LONGEST_SAMPLE
 from rnnlab.flags import amount, beam_width, count, number, seed_or_random, whole
-from rnnlab.text.files import read_lines
+from rnnlab.inference import BULK, LONGEST_SAMPLE
+from rnnlab.text.formats.files import read_lines
 from rnnlab.text.tokenizers import SentenceTooLong
 
 if TYPE_CHECKING:
-    from rnnlab.decoding.text_model import TextModel
+    from rnnlab.inference.text_model import TextModel
 
 log = logging.getLogger("rnnlab")
 
@@ -130,7 +130,7 @@ def main(argv: list[str] | None = None) -> None:
         args.n = 1 if args.interactive else 10
     backend.start("cpu", compiler=args.n >= BULK, missed=False)
     import utils
-    from rnnlab.store.language import default_model
+    from rnnlab.checkpoint.language import default_model
 
     if args.model is None:
         args.model = default_model()

@@ -1,6 +1,6 @@
 """The tutorial's two-layer GRU language model, and the GRU with one gate."""
 
-from lstm_theano import RecurrentModel
+from lstm_theano import LSTM_Theano
 from rnnlab.backend import Tensor
 from rnnlab.graph.cell import Cell, Math
 
@@ -37,7 +37,7 @@ class SimpleGRUCell(Cell):
         return [(1 - z) * h + z * s]
 
 
-class GRUTheano(RecurrentModel):
+class GRUTheano(LSTM_Theano):
     cell_type: type[Cell] = GRUCell
     default_layers = 2
 

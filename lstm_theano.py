@@ -2,28 +2,34 @@
 
 This is the code that runs: change a line, and training, scoring and sampling all follow it. The
 back end's `fuse` only finds the parts of this graph that it can turn into kernels.
+
+Shapes: T time steps, B sentences, N words, D numbers a word, H units, G gates and S states.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from typing import Any, SupportsFloat
 
 import numpy as np
 
-from rnnlab.backend import T, Tensor, theano
-from rnnlab.checks import whole_number
-from rnnlab.graph.adaptive import AdaptiveSoftmax, Clusters
-from rnnlab.graph.cell import Cell, Math, Weights
-from rnnlab.graph.dropout import NO_DROPOUT, Dropout
-from rnnlab.graph.language_model import LanguageModel
-from rnnlab.graph.narrow import NarrowTop
-from rnnlab.graph.network import FUNCTION_OPTIONS, Network
+from rnnlab.backend import Function, T, Tensor, theano
+from rnnlab.checks import paired_lengths, real_number, whole_number
+from rnnlab.compiler.backend import Backend
+from rnnlab.compiler.choice import choose_backend
+from rnnlab.compiler.functions import FLOATS, FUNCTION_OPTIONS, IDS, Functions
+from rnnlab.compiler.numeric import NumPyFunction
+from rnnlab.compiler.trial import Trial, forget_gate
+from rnnlab.errors import UserError
+from rnnlab.graph.adaptive import AdaptiveSoftmax
+from rnnlab.graph.cell import Cell, Math, Weights, configured
+from rnnlab.graph.config import ModelConfig
+from rnnlab.graph.dropout import NO_DROPOUT, Dropout, activation_penalties
+from rnnlab.graph.optimizers import Gradients, State, UpdateRule, adam, sgd
+from rnnlab.graph.output import OutputLayer
 from rnnlab.graph.parameters import Parameters, Updates
-from rnnlab.graph.projections import projections
-from rnnlab.graph.trial import Trial, forget_gate
-from rnnlab.kernels.backends import choose_backend
-from rnnlab.text.batches import Batch
+from rnnlab.graph.widths import NarrowTop, projections
+from rnnlab.text.batches import Batch, Ids, group_by_length, sentence_batch
 
 
 class LSTMCell(Cell):
@@ -129,126 +135,271 @@ def side_by_side(M: Tensor) -> Tensor:
 
 @dataclass
 class Softmax:
-    """The output layer: p = softmax(V·s + c) at every position."""
+    """The output layer: p = softmax(V·s + c), for the states s (T, B, H) at every position."""
 
-    states: Tensor  # (T, B, H)
     V: Tensor  # (N, H)
     c: Tensor  # (N)
 
-    def logits(self) -> Tensor:
-        return T.dot(self.states, self.V.T) + self.c  # (T, B, N)
+    @classmethod
+    def create(cls, parameters: Parameters, config: ModelConfig, N: int) -> "Softmax":
+        H = config.output_size
+        V = parameters["E"].T if config.tied else parameters.uniform("V", (N, H), H**-0.5)
+        return cls(V, parameters.add("c", np.zeros(N)))
 
-    def losses(self, y: Tensor, mask: Tensor) -> Tensor:
+    def logits(self, s: Tensor) -> Tensor:
+        return T.dot(s, self.V.T) + self.c  # (T, B, N)
+
+    def losses(self, s: Tensor, y: Tensor, mask: Tensor) -> Tensor:
         """−log p[y] in nats, (T, B). Softmax and log are one op, whose gradient is stable."""
-        logits = self.logits().reshape((y.size, -1))
+        logits = self.logits(s).reshape((y.size, -1))
         losses, _ = T.nnet.crossentropy_softmax_1hot(logits, y.flatten())
         return losses.reshape(y.shape) * mask
 
-    def cost(self, y: Tensor, mask: Tensor) -> Tensor:
-        return self.losses(y, mask).sum()
+    def cost(self, s: Tensor, y: Tensor, mask: Tensor) -> Tensor:
+        return self.losses(s, y, mask).sum()
 
 
-def rmsprop(
-    parameters: Parameters, gradients: list[Tensor], rate: Tensor, decay: Tensor
-) -> Updates:
+OUTPUT_LAYERS: dict[str, Callable[[Parameters, ModelConfig, int], OutputLayer]] = {  # --softmax
+    "full": Softmax.create,
+    "adaptive": partial(AdaptiveSoftmax, Softmax),
+}
+
+
+def rmsprop(gradients: Gradients, state: State, rate: Tensor, decay: Tensor) -> Updates:
     """m ← decay·m + (1 − decay)·g²;  θ ← θ − rate·g / √(m + ε)  (Tieleman and Hinton 2012)"""
-    updates: Updates = []
-    for (name, theta), g in zip(parameters.items(), gradients, strict=True):
-        m = parameters.caches["m" + name]
+    updates = []
+    for theta, g in gradients.items():
+        m = state("m", like=theta)
         m_next = decay * m + (1 - decay) * g**2
         updates += [(theta, theta - rate * g / T.sqrt(m_next + 1e-6)), (m, m_next)]
     return updates
 
 
-@dataclass(eq=False)
-class Optimizer:
-    """A step of training as one Theano function: the cost, its gradients and the updates."""
+UPDATE_RULES: dict[str, UpdateRule] = {"rmsprop": rmsprop, "sgd": sgd, "adam": adam}  # --optimizer
 
-    model: Network
-    rule: Callable[..., Updates] = rmsprop
+
+@dataclass(frozen=True)
+class Optimizer:
+    rule: UpdateRule
     clip: float = 0.0  # the greatest norm of all the gradients together; 0 for none
-    mean_loss: bool = False  # descend the loss per target, and not the batch's sum
+    mean_loss: bool = False  # minimize the loss per target, and not the batch's sum
     weight_decay: float = 0.0  # apart from the rule, as in Loshchilov and Hutter (2019)
     decay_biases: bool = False  # and gains, beside the matrices
 
-    def differentiate(
-        self, dropout: Dropout, batch: dict[str, Tensor]
-    ) -> tuple[Tensor, list[Tensor], Updates]:
-        cost, descended, carried = self.model.fused_objective(dropout, batch)
-        weights = list(self.model.parameters.values())
-        return cost, T.grad(descended, weights, disconnected_inputs="ignore"), carried
 
-    def updates(
-        self, gradients: list[Tensor], targets: Tensor, rate: Tensor, decay: Tensor
-    ) -> Updates:
-        scale = 1 / targets if self.mean_loss else 1
-        if self.clip:
-            norm = scale * T.sqrt(sum(T.sqr(g).sum() for g in gradients))
-            scale = scale * self.clip / T.maximum(norm, self.clip)
-        updates = self.rule(self.model.parameters, [scale * g for g in gradients], rate, decay)
-        if self.weight_decay:
-            parameters, shrink = self.model.parameters, rate * self.weight_decay
-            spared = set() if self.decay_biases else parameters.vectors
-            weights = {theta for name, theta in parameters.items() if name not in spared}
-            updates = [(v, new - shrink * v if v in weights else new) for v, new in updates]
-        return self.model.backend.fuse_updates(updates, gradients)
+class LSTM_Theano:
+    """Predicts each next word among N = `word_dim`: an embedding, layers of a cell, a softmax.
 
-    def compile(self) -> Any:
-        batch, dropout = self.model.symbols(), Dropout(self.model.config)
-        rate, decay = T.scalars("rate", "decay")
-        cost, gradients, carried = self.differentiate(dropout, batch)
-        updates = self.updates(gradients, batch["mask"].sum(), rate, decay) + carried
-        inputs = [*batch.values(), dropout.seed, rate, decay]
-        loss = self.model.backend.unfetched(cost)
-        return theano.function(inputs, loss, updates=updates, **FUNCTION_OPTIONS)
+    The other keywords are the fields of `ModelConfig`, and the cell's options.
+    """
 
-    def step(self, batch: Batch, rate: float, decay: float, seed: int = 0) -> SupportsFloat:
-        """Update the weights, and return the batch's loss from before. The seed is for dropout."""
-        return self.model.call(self.compile, *self.model.feed(batch), seed, rate, decay)
+    cell_type: type[Cell] = LSTMCell
+    default_layers = 1
+    optimizer = Optimizer(rmsprop)  # train.py's too, but for what its flags change
+    inputs = {"x": (IDS, 2), "y": (IDS, 2), "mask": (FLOATS, 2)}  # a batch's arrays, each (T, B)
 
-    def gradients(self, **batch: Tensor) -> list[Tensor]:
-        return self.differentiate(NO_DROPOUT, batch)[1]
-
-
-class RecurrentModel(LanguageModel):
-    """Embedding, layers of `cell_type`, softmax. The base class adds the tutorial's methods."""
-
-    default_backend = staticmethod(choose_backend)
+    def __init__(
+        self,
+        word_dim: int,
+        hidden_dim: int = 128,
+        bptt_truncate: int | None = -1,
+        *,
+        layers: int | None = None,
+        seed: int | None = None,
+        backend: Backend | None = None,
+        **keywords: Any,
+    ) -> None:
+        keywords["layers"] = self.default_layers if layers is None else layers
+        config = ModelConfig.of(hidden_dim=hidden_dim, bptt_truncate=bptt_truncate, **keywords)
+        self.word_dim = whole_number("word_dim", word_dim, 1)
+        self.cell, self.config = configured(self.cell_type, config, self.word_dim)
+        self.hidden_dim = self.config.hidden_dim
+        self.bptt_truncate = self.config.bptt_truncate or -1
+        self.parameters = Parameters(seed)
+        self.dtype, self.backend = self.parameters.dtype, backend or choose_backend()
+        self.functions = Functions(self.inputs, self.dtype, self.backend)
+        self.carried: Tensor | None = None  # on running text, the states after the last batch
+        self.add_parameters(self.word_dim, self.config.word_size, self.hidden_dim)
 
     def add_parameters(self, N: int, D: int, H: int) -> None:
         config, parameters = self.config, self.parameters
         self.E = parameters.uniform("E", (D, N), N**-0.5)
+        self.stack: Layers | NarrowTop
         if config.output_size == H:
-            self.stack: Any = Layers(parameters, self.cell, D, H, config.depth)  # U, W, b
+            self.stack = Layers(parameters, self.cell, D, H, config.depth)  # U, W, b
         else:
             wide = Layers(parameters, self.cell, D, H, config.depth - 1)
             self.stack = NarrowTop(wide, Layers(parameters, self.cell, H, D, 1, "top_"))
-        if config.softmax == "adaptive":
-            self.clusters = Clusters(parameters, config, N)
-            return
-        if not config.tied:
-            self.V = parameters.uniform("V", (N, H), H**-0.5)
-        self.c = parameters.add("c", np.zeros(N))
+        if config.softmax not in OUTPUT_LAYERS:
+            raise UserError(f"--softmax is {' or '.join(OUTPUT_LAYERS)}, not {config.softmax!r}.")
+        self.output = OUTPUT_LAYERS[config.softmax](parameters, config, N)  # V, c
 
-    def build(
-        self, x: Tensor, mask: Tensor, start: Tensor | None, dropout: Dropout
-    ) -> tuple[Softmax | AdaptiveSoftmax, Tensor]:
-        words = dropout.words(self.E.T[x], x)  # (T, B, D) from ids (T, B)
-        states, final = self.stack(dropout.inputs(words), mask, start, dropout)  # (T, B, H)
-        states = dropout.outputs(states)
-        if self.config.softmax == "adaptive":
-            return self.clusters(Softmax, states), final
-        V = self.E.T if self.config.tied else self.V
-        return Softmax(states, V, self.c), final
+    def __getattr__(self, name: str) -> Tensor:
+        """Each parameter and cache is an attribute: `model.U`, `model.mU`."""
+        return Parameters.attribute_of(self, name)
 
-    @cached_property
-    def optimizer(self) -> Optimizer:
-        """What `sgd_step` and train.py use, but for what the flags change."""
-        return Optimizer(self, rmsprop)
+    def keywords(self) -> dict[str, Any]:
+        """What makes the same model again."""
+        return {"word_dim": self.word_dim} | self.config.keywords()
+
+    # The graph
+
+    def forward(
+        self, x: Tensor, mask: Tensor, start: Tensor | None = None, dropout: Dropout = NO_DROPOUT
+    ) -> tuple[Tensor, Tensor]:
+        """From ids (T, B): the top states (T, B, H), and the final ones (layers, S, B, H)."""
+        words = dropout.words(self.E.T[x], x)  # (T, B, D)
+        states, final = self.stack(dropout.inputs(words), mask, start, dropout)
+        return dropout.outputs(states), final
+
+    def objective(
+        self, states: Tensor, y: Tensor, mask: Tensor, dropout: Dropout
+    ) -> tuple[Tensor, Tensor]:
+        """The cost that is reported, and the one that is minimized. Each is a sum over targets."""
+        cost = self.output.cost(states, y, mask)
+        return cost, sum(activation_penalties(states, mask, dropout), start=cost)
+
+    def training_graph(self, dropout: Dropout, **batch: Tensor) -> list[Tensor]:
+        """Those two costs for a batch, and on running text the states to carry on.
+
+        With `bptt_truncate=k`, only a sentence's last k positions give any gradient, to V and c
+        too, as in the blog, where the output layer sits inside `scan`.
+        """
+        x, y, mask = batch["x"], batch["y"], batch["mask"]
+        start, k = self.carried, self.bptt_truncate
+        # Not scan's truncate_gradient, which Theano's own rewrites break. Batches are padded on
+        # the left, so the last k rows hold the end of every sentence.
+        if k > 0:
+            before = T.set_subtensor(mask[-k:], 0)
+            states, reached = self.forward(x, before, start, dropout)
+            cost_before = self.output.cost(states, y, before)
+            start = theano.gradient.disconnected_grad(reached)
+            x, y, mask = x[-k:], y[-k:], mask[-k:]
+        states, final = self.forward(x, mask, start, dropout)
+        cost, minimized = self.objective(states, y, mask, dropout)
+        costs = [cost_before + cost if k > 0 else cost, minimized]
+        return costs if self.carried is None else [*costs, final]
+
+    # Training
+
+    def differentiate(
+        self, dropout: Dropout, **batch: Tensor
+    ) -> tuple[Tensor, list[Tensor], Updates]:
+        """The cost, the gradients, and the update of any carried states."""
+        cost, minimized, *final = self.backend.fuse(self.training_graph(dropout, **batch))
+        gradients = T.grad(minimized, list(self.parameters.values()), disconnected_inputs="ignore")
+        return cost, gradients, [(self.carried, states) for states in final]
+
+    def updates(
+        self, gradients: list[Tensor], targets: Tensor, rate: Tensor, decay: Tensor
+    ) -> Updates:
+        optimizer, parameters = self.optimizer, self.parameters
+        scale = 1 / targets if optimizer.mean_loss else 1
+        if optimizer.clip:
+            norm = scale * T.sqrt(sum(T.sqr(g).sum() for g in gradients))
+            scale = scale * optimizer.clip / T.maximum(norm, optimizer.clip)
+        scaled = {theta: scale * g for theta, g in zip(parameters.values(), gradients, strict=True)}
+        following = dict(optimizer.rule(scaled, parameters.state, rate, decay))
+        parameters.adopt(following)
+        if optimizer.weight_decay:
+            shrink = rate * optimizer.weight_decay
+            for name, theta in parameters.items():
+                if theta in following and (
+                    optimizer.decay_biases or name not in parameters.vectors
+                ):
+                    following[theta] -= shrink * theta
+        return self.backend.fuse_updates(list(following.items()), gradients)
+
+    def compile_step(self) -> Function:
+        batch, dropout = self.functions.symbols(), Dropout(self.config)
+        rate, decay = T.scalars("rate", "decay")
+        cost, gradients, carried = self.differentiate(dropout, **batch)
+        updates = self.updates(gradients, batch["mask"].sum(), rate, decay) + carried
+        inputs = [*batch.values(), dropout.seed, rate, decay]
+        return theano.function(
+            inputs, self.backend.deferred(cost), updates=updates, **FUNCTION_OPTIONS
+        )
+
+    def step(self, batch: Batch, rate: float, decay: float, seed: int = 0) -> SupportsFloat:
+        """Update the weights, and return the batch's loss from before. The seed is for dropout."""
+        values = *self.functions.feed(batch), seed, rate, decay
+        return self.functions.call(self.compile_step, *values, key=self.optimizer)
+
+    def train_batch(
+        self, X: Sequence[Ids], Y: Sequence[Ids], learning_rate: float, decay: float = 0.9
+    ) -> float:
+        """One step on the summed loss of several sentences, which it returns."""
+        rate, decay = real_number("learning_rate", learning_rate), real_number("decay", decay, 0, 1)
+        seed = np.random.randint(2**31) if self.config.drops else 0
+        return float(self.step(self.batch(X, Y), rate, decay, seed))
+
+    def sgd_step(self, x: Ids, y: Ids, learning_rate: float, decay: float = 0.9) -> None:
+        self.train_batch([x], [y], learning_rate, decay)
+
+    # Evaluating
+
+    def batch(self, X: Sequence[Ids], Y: Sequence[Ids]) -> Batch:
+        return sentence_batch(X, Y, self.word_dim)
+
+    def zero_state(self, batch_size: int) -> np.ndarray:
+        return np.zeros(self.stack.state_shape(batch_size), self.dtype)
+
+    def loss_graph(self, start: Tensor | None = None, **batch: Tensor) -> list[Tensor]:
+        """Each target's cross-entropy (T, B), which is 0 on padding, and the final states."""
+        states, final = self.forward(batch["x"], batch["mask"], start)
+        return [self.output.losses(states, batch["y"], batch["mask"]), final]
+
+    def losses(self, batch: Batch, start: np.ndarray | None = None) -> list[np.ndarray]:
+        start = self.zero_state(batch["x"].shape[1]) if start is None else start
+        return self.functions.evaluate(self.loss_graph, batch, start=start)
+
+    def word_graph(self, words: Tensor, start: Tensor) -> list[Tensor]:
+        """From words (T, B) with no padding: the next logits (T, B, N), and the final states."""
+        states, final = self.forward(words, T.ones_like(words, self.dtype), start)
+        return [self.output.logits(states), final]
+
+    def in_numpy(self) -> NumPyFunction:
+        """From words (B) and states to logits (B, N) and states, with no compiler."""
+        return self.functions.in_numpy(self.word_graph)
+
+    # The tutorial's methods
+
+    def predict(self, x: Ids) -> np.ndarray:
+        """(T, N): after each word of x, the probability of every word."""
+        return self.functions.evaluate(self._probabilities, self.batch([x], [x]))[0][: len(x)]
+
+    def _probabilities(self, x: Tensor, y: Tensor, mask: Tensor) -> list[Tensor]:
+        return [T.nnet.softmax(self.output.logits(self.forward(x, mask)[0])[:, 0])]
+
+    def predict_class(self, x: Ids) -> np.ndarray:
+        return self.predict(x).argmax(axis=1)
+
+    def ce_error(self, x: Ids, y: Ids) -> float:
+        """The cross-entropy summed over the sentence, in nats."""
+        return self.calculate_total_loss([x], [y])
+
+    def bptt(self, x: Ids, y: Ids) -> list[np.ndarray]:
+        """[dE, dU, dW, db, dV, dc], then any dU_upper and those of the cell's own parameters."""
+        values = self.functions.evaluate(self.gradients, self.batch([x], [y]))
+        gradients = dict(zip(self.parameters, values, strict=True))
+        return [gradients[name] for name in self.parameters.in_tutorial_order()]
+
+    def gradients(self, **batch: Tensor) -> list[Tensor]:
+        return self.differentiate(NO_DROPOUT, **batch)[1]
+
+    def calculate_total_loss(self, X: Sequence[Ids], Y: Sequence[Ids]) -> float:
+        groups = group_by_length(np.array(paired_lengths(X, Y)), batch_size=64)
+        batches = (self.batch([X[n] for n in group], [Y[n] for n in group]) for group in groups)
+        return float(sum(self.losses(batch)[0].sum(dtype=np.float64) for batch in batches))
+
+    def calculate_loss(self, X: Sequence[Ids], Y: Sequence[Ids]) -> float:
+        """The cross-entropy per target token."""
+        if not (targets := sum(paired_lengths(X, Y))):
+            raise UserError("There is no loss per token of no tokens.")
+        return self.calculate_total_loss(X, Y) / targets
 
 
-class LSTM_Theano(RecurrentModel):
-    cell_type: type[Cell] = LSTMCell
+# Variants of the LSTM
 
 
 class PeepholeCell(LSTMCell):

@@ -16,10 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from rnnlab import backend, cli
-from rnnlab.decoding.unknown import penalty_flag
-from rnnlab.device import use_threads
 from rnnlab.errors import UserError
 from rnnlab.flags import flag_of, number
+from rnnlab.inference.unknown import penalty_flag
 from rnnlab.speech.error_rate import Errors, add_up, count_errors, read_references
 from rnnlab.speech.inputs import FORMATS
 from rnnlab.speech.job import MOST_PATHS, NEEDS, Answered, Inputs
@@ -29,8 +28,9 @@ from rnnlab.speech.mix import USUAL_LM_SCALE, USUAL_LSTM_WEIGHT, Weights
 from rnnlab.speech.ngram import NGram
 from rnnlab.speech.rescorer import Rescorer
 from rnnlab.speech.search import NO_PRUNING, Answer, Pruning
-from rnnlab.text.files import check_encoding, files_in
-from rnnlab.text.workers import usable_cores
+from rnnlab.system.threads import use_threads
+from rnnlab.system.workers import usable_cores
+from rnnlab.text.formats.files import check_encoding, files_in
 
 log = logging.getLogger("rnnlab")
 

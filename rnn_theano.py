@@ -1,6 +1,6 @@
 """The plain recurrent language model."""
 
-from lstm_theano import RecurrentModel
+from lstm_theano import LSTM_Theano
 from rnnlab.backend import Tensor
 from rnnlab.graph.cell import Cell, Math
 
@@ -16,5 +16,5 @@ class RNNCell(Cell):
         return [math.relu(a) if self.relu else math.tanh(a)]
 
 
-class RNNTheano(RecurrentModel):
+class RNNTheano(LSTM_Theano):
     cell_type = RNNCell

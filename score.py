@@ -12,18 +12,19 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from rnnlab import cli
-from rnnlab.decoding.options import ScoringOptions, add_scoring_flags, given_options
-from rnnlab.decoding.picture import picture_file
-from rnnlab.device import start_device
-from rnnlab.drafts import refuse_existing, refuse_to_replace
+from rnnlab.cli.device import start_device
 from rnnlab.errors import UserError
-from rnnlab.text.readers import FORMATS, format_of
-from rnnlab.text.streaming import records_as_they_come
+from rnnlab.flags import add_flags, given_flags
+from rnnlab.inference.options import ScoringOptions
+from rnnlab.inference.picture import picture_file
+from rnnlab.system.atomic import refuse_existing, refuse_to_replace
+from rnnlab.text.formats.readers import FORMATS, format_of
+from rnnlab.text.formats.streaming import records_as_they_come
 from rnnlab.text.tokenizers import SentenceTooLong
 
 if TYPE_CHECKING:
-    from rnnlab.decoding.scoring import Score, TypedWord
-    from rnnlab.decoding.text_model import TextModel
+    from rnnlab.inference.scoring import Score, TypedWord
+    from rnnlab.inference.text_model import TextModel
 
 log = logging.getLogger("rnnlab")
 
@@ -42,7 +43,7 @@ def make_parser() -> cli.Parser:
     add("--ids", action="store_true", help="each line starts with an id, as in an n-best list")
     add("--plot", metavar="FILE.png", help="draw the first line, with its surprise and gates")
     add("--overwrite", action="store_true", help="replace that picture if it exists")
-    add_scoring_flags(parser)
+    add_flags(add, ScoringOptions())
     cli.add_cell_flag(parser)
     cli.add_vocabulary_flags(parser)
     cli.add_device_flags(parser)
@@ -76,7 +77,7 @@ def scored_lines(
             line = record.document(indents=tokenizer.layout, breaks=tokenizer.line_breaks)
             name, text = [*line.split(None, 1), "", ""][:2] if args.ids else (None, line)
             try:
-                tokenized.append((text, model.split(text, blanks=bool(name))))
+                tokenized.append((text, model.split(text)))
             except SentenceTooLong as error:
                 raise UserError(f"{args.file}, line {record.line}: {error}") from None
             ids.append(name)
@@ -106,7 +107,7 @@ def as_text(name: str | None, score: "Score", words: "list[TypedWord] | None") -
 
 
 def report_perplexity(totals: Counter[str], in_pieces: bool) -> None:
-    from rnnlab.decoding.scoring import perplexity
+    from rnnlab.inference.scoring import perplexity
 
     loss, tokens, known = -totals["logprob"], totals["tokens"], totals["tokens"] - totals["unknown"]
     log.info(
@@ -127,7 +128,7 @@ def report_perplexity(totals: Counter[str], in_pieces: bool) -> None:
 def main(argv: list[str] | None = None) -> None:
     parser = make_parser()
     args = parser.parse_intermixed_args(argv)
-    options = given_options(args)
+    options = ScoringOptions.checked(**given_flags(args, ScoringOptions))
     if args.ids:
         parser.refuse_idle(args, ["format", "column"], "with --ids, which reads lines")
     if undrawn := None if args.plot is None else picture_file(args.plot):
@@ -137,7 +138,7 @@ def main(argv: list[str] | None = None) -> None:
         parser.refuse_idle(args, ["overwrite"], "without --plot")
     start_device(args.device, args.threads)
     import utils
-    from rnnlab.decoding.scoring import by_typed_word
+    from rnnlab.inference.scoring import by_typed_word
 
     model = utils.load(args.model, args.vocabulary, encoding=args.encoding, cell=args.cell)
     totals: Counter[str] = Counter()
@@ -147,8 +148,9 @@ def main(argv: list[str] | None = None) -> None:
         if undrawn and score.tokens > 1:
             model.plot(score, undrawn)
             undrawn = None
-        totals.update({figure: getattr(score, figure) for figure in FIGURES})
-        totals.update(lines=score.tokens > 0, words=len(score.text.split()) + len(score.sentences))
+        if score.is_counted:
+            totals.update({figure: getattr(score, figure) for figure in FIGURES})
+            totals.update(lines=1, words=len(score.text.split()) + len(score.sentences))
     if undrawn:
         raise UserError(f"There were no words to draw, so {undrawn} was not written.")
     if totals["tokens"]:

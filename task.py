@@ -16,20 +16,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rnnlab import backend, cli
-from rnnlab.device import start_device
-from rnnlab.drafts import refuse_existing, refuse_to_replace
+from rnnlab.checkpoint.format import Checkpoint
+from rnnlab.cli.device import start_device
+from rnnlab.cli.launch import launch
+from rnnlab.cli.planning import add_training_flags, given_settings, make_plan
+from rnnlab.cli.recipes import RECIPES
 from rnnlab.errors import UserError
 from rnnlab.flags import amount, beam_width, number, seed_or_random
-from rnnlab.store.checkpoint import Checkpoint
-from rnnlab.tasks.recipes import RECIPES
+from rnnlab.system.atomic import refuse_existing, refuse_to_replace
+from rnnlab.text.formats.streaming import lines_as_they_come
 from rnnlab.text.music import MAX_STEPS, name_step, read_steps
-from rnnlab.text.streaming import lines_as_they_come
 from rnnlab.text.tokenizers import TOKENIZERS
-from rnnlab.training.launch import launch
-from rnnlab.training.plan import Plan, add_training_flags, given_settings, make_plan
+from rnnlab.training.plan import Plan
 
 if TYPE_CHECKING:
-    from rnnlab.graph.backend import Backend
+    from rnnlab.compiler.backend import Backend
     from rnnlab.training.job import Job
 
 log = logging.getLogger("rnnlab")
@@ -102,9 +103,7 @@ def train(args: argparse.Namespace) -> None:
         return task_job(plan, TASKS[args.task], chosen)
 
     recipe = RECIPES[args.task]
-    launch(
-        args, partial(make_plan, args, given_settings(args), args.task, recipe.settings), make_job
-    )
+    launch(args, partial(make_plan, args, given_settings(args), args.task, recipe.plan), make_job)
 
 
 def load(args: argparse.Namespace) -> Any:

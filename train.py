@@ -13,32 +13,33 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rnnlab import cli
-from rnnlab.store.checkpoint import LANGUAGE_MODEL
-from rnnlab.store.claim import Claim
-from rnnlab.training.launch import launch
-from rnnlab.training.plan import Plan, add_training_flags, given_settings, make_plan
-from rnnlab.training.presets import PRESETS, from_environment, language_settings
+from rnnlab.checkpoint.format import LANGUAGE_MODEL
+from rnnlab.checkpoint.lock import OutputLock
+from rnnlab.cli.launch import launch
+from rnnlab.cli.planning import add_training_flags, given_settings, make_plan
+from rnnlab.cli.presets import PRESETS, from_environment, language_plan
+from rnnlab.training.plan import Plan
 from rnnlab.training.settings import TASK_ONLY, Settings
 
 if TYPE_CHECKING:
-    from rnnlab.graph.backend import Backend
+    from rnnlab.compiler.backend import Backend
     from rnnlab.training.job import Job
 
 
 def make_parser() -> cli.Parser:
     parser = cli.Parser(description=__doc__)
-    add_training_flags(parser, Settings(), PRESETS, without=TASK_ONLY)
+    add_training_flags(parser, Settings.of({}), PRESETS, without=TASK_ONLY)
     cli.add_device_flags(parser)
     return parser
 
 
-def plan_run(args: argparse.Namespace, claim: Claim) -> Plan:
+def plan_run(args: argparse.Namespace, lock: OutputLock) -> Plan:
     given = given_settings(args)
     if not args.resume:
         given |= from_environment(given)
         if not args.output and (name := os.getenv("MODEL_OUTPUT_FILE")):
             args.output = Path(name)
-    return make_plan(args, given, LANGUAGE_MODEL, language_settings, claim)
+    return make_plan(args, given, LANGUAGE_MODEL, language_plan, lock)
 
 
 def make_job(plan: Plan, backend: "Backend") -> "Job":

@@ -9,20 +9,19 @@ import numpy as np
 from gru_theano import GRUTheano as GRUTheano
 from lstm_theano import LSTM_Theano as LSTM_Theano
 from rnnlab import checks
-from rnnlab.decoding.sampling import Rules, Sampler, sample
-from rnnlab.decoding.text_model import TextModel
+from rnnlab.checkpoint import language as files
+from rnnlab.checkpoint.cells import MODELS as MODELS
+from rnnlab.checkpoint.cells import CellChoice
 from rnnlab.errors import UserError
-from rnnlab.graph.gradient_check import gradient_errors
-from rnnlab.graph.language_model import Ids, LanguageModel
-from rnnlab.store import language as files
-from rnnlab.store.cells import MODELS as MODELS
-from rnnlab.store.cells import CellChoice
-from rnnlab.terminal import visible
-from rnnlab.text.batches import group_by_length
+from rnnlab.inference.sampling import Rules, Sampler, sample
+from rnnlab.inference.text_model import TextModel
+from rnnlab.system.terminal import visible
+from rnnlab.text.batches import Ids, group_by_length
 from rnnlab.text.corpus import read_corpus
-from rnnlab.text.readers import BY_NAME
+from rnnlab.text.formats.readers import BY_NAME
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import END, MASK, START, UNKNOWN, Vocabulary
+from rnnlab.training.gradient_check import gradient_errors
 
 SENTENCE_START_TOKEN, SENTENCE_END_TOKEN, UNKNOWN_TOKEN = START, END, UNKNOWN
 
@@ -72,17 +71,17 @@ def load_data(
 
 
 def train_with_sgd(
-    model: LanguageModel,
+    model: LSTM_Theano,
     X: Sequence[Ids],
     y: Sequence[Ids],
     learning_rate: float = 0.001,
     nepoch: int = 20,
     decay: float = 0.9,
     callback_every: int = 10000,
-    callback: Callable[[LanguageModel, int], object] | None = None,
+    callback: Callable[[LSTM_Theano, int], object] | None = None,
     *,
     batch_size: int = 1,
-) -> LanguageModel:
+) -> LSTM_Theano:
     """RMSprop on shuffled sentences. `np.random.seed` makes it repeatable.
 
     `callback(model, sentences_seen)` is called at each multiple of `callback_every` sentences.
@@ -109,20 +108,20 @@ def train_with_sgd(
     return model
 
 
-def save_model_parameters_theano(model: LanguageModel, outfile: str | Path) -> None:
+def save_model_parameters_theano(model: LSTM_Theano, outfile: str | Path) -> None:
     """Save the weights and caches under exactly this name. The file has no vocabulary."""
     files.save_network(_network(model), outfile, None, caches=True)
 
 
 def load_model_parameters_theano(
-    path: str | Path, modelClass: type[LanguageModel] | None = None
-) -> LanguageModel:
+    path: str | Path, modelClass: type[LSTM_Theano] | None = None
+) -> LSTM_Theano:
     """The model in any checkpoint of ours, or in one of the tutorial's own .npz files."""
     return files.restore_network(files.read_checkpoint(path), path, modelClass)
 
 
 def generate_sentence(
-    model: LanguageModel,
+    model: LSTM_Theano,
     index_to_word: Sequence[str],
     word_to_index: Mapping[str, int],
     min_length: int = 5,
@@ -134,7 +133,7 @@ def generate_sentence(
 
 
 def generate_sentences(
-    model: LanguageModel, n: int, index_to_word: Sequence[str], word_to_index: Mapping[str, int]
+    model: LSTM_Theano, n: int, index_to_word: Sequence[str], word_to_index: Mapping[str, int]
 ) -> None:
     """Print n sentences of at least three words. One that runs past 100 is cut there."""
     for ids in _draw_sentences(model, checks.whole_number("n", n), word_to_index, min_words=3):
@@ -151,7 +150,7 @@ def print_sentence(ids: Ids, index_to_word: Sequence[str]) -> None:
 
 
 def gradient_check_theano(
-    model: LanguageModel, x: Ids, y: Ids, h: float = 0.001, error_threshold: float = 0.01
+    model: LSTM_Theano, x: Ids, y: Ids, h: float = 0.001, error_threshold: float = 0.01
 ) -> bool:
     """Compare `bptt` with finite differences, entry by entry. Print and return the verdict."""
     error_threshold = checks.real_number("error_threshold", error_threshold)
@@ -169,7 +168,7 @@ def gradient_check_theano(
 
 
 def _draw_sentences(
-    model: LanguageModel, n: int, word_to_index: Mapping[str, int], min_words: int
+    model: LSTM_Theano, n: int, word_to_index: Mapping[str, int], min_words: int
 ) -> list[list[int]]:
     N = _network(model).word_dim
     checks.instance("word_to_index", word_to_index, Mapping, "a dict")
@@ -182,8 +181,8 @@ def _draw_sentences(
     return [[start, *ids] for ids in sample(model, [start], n, rules, Sampler(), _fresh_rng())]
 
 
-def _network(model: LanguageModel) -> LanguageModel:
-    checks.instance("model", model, LanguageModel, "a network, such as `load(...).network`")
+def _network(model: LSTM_Theano) -> LSTM_Theano:
+    checks.instance("model", model, LSTM_Theano, "a network, such as `load(...).network`")
     return model
 
 

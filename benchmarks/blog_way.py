@@ -50,7 +50,7 @@ def all_inside_scan(words: int) -> Any:
     cost = T.nnet.categorical_crossentropy(outputs, y).sum()
     updates = []
     for theta, g in zip(parameters, T.grad(cost, parameters), strict=True):
-        m = model.parameters.caches["m" + theta.name]
+        m = model.parameters.state("m", like=theta)
         m_next = 0.9 * m + 0.1 * g**2
         updates += [(m, m_next), (theta, theta - 0.001 * g / T.sqrt(m_next + 1e-6))]
     return theano.function([x, y], [], updates=updates, allow_input_downcast=True)

@@ -15,17 +15,17 @@ from ngrams import KneserNey, unigram_perplexity
 
 import train
 import utils
+from lstm_theano import LSTM_Theano
 from rnnlab import cli
-from rnnlab.graph.language_model import LanguageModel
 from rnnlab.text.batches import group_by_length
 from rnnlab.text.sentences import Sentences
 from rnnlab.training.language_data import read_data
-from rnnlab.training.settings import Settings
+from rnnlab.training.settings import DataSettings
 
 ORDER = 5
 
 
-def tokens_per_second(model: LanguageModel, sentences: Sentences) -> float:
+def tokens_per_second(model: LSTM_Theano, sentences: Sentences) -> float:
     groups = group_by_length(sentences.lengths - 1, 32, np.random.default_rng(0))[:60]
     batches = [[sentences[n] for n in group] for group in groups]
     seconds = []
@@ -51,7 +51,7 @@ def main() -> None:
         with contextlib.redirect_stdout(sys.stderr):
             train.main([*flags, "--resume" if path.exists() else "--output", str(path)])
 
-    settings = Settings(data=(args.data,))
+    settings = DataSettings(data=(args.data,))
     vocabulary = utils.load(paths["lstm"]).vocabulary
     corpora = read_data(settings, utils.load(paths["lstm"]).tokenizer)
     training, held_out = (corpus.encode(vocabulary) for corpus in corpora if corpus)

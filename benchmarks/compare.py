@@ -4,9 +4,9 @@ from common import print_header, print_row
 
 import utils
 from rnnlab import cli
-from rnnlab.decoding.scoring import perplexity
-from rnnlab.device import start_device
+from rnnlab.cli.device import start_device
 from rnnlab.errors import UserError
+from rnnlab.inference.scoring import perplexity
 from rnnlab.text.corpus import read_corpus
 
 

@@ -11,10 +11,9 @@ import numpy as np
 from common import new_axes, print_header, print_row
 
 import utils
-from lstm_theano import Optimizer
+from lstm_theano import LSTM_Theano, Optimizer
 from rnnlab import cli
-from rnnlab.device import start_device
-from rnnlab.graph.language_model import LanguageModel
+from rnnlab.cli.device import start_device
 from rnnlab.graph.optimizers import adam
 
 NOUNS = ["cat", "cats", "dog", "dogs", "hen", "hens", "owl", "owls"]  # the odd places are plural
@@ -34,17 +33,17 @@ def sentences(count: int, gap: int, rng: np.random.Generator) -> np.ndarray:
     return ids
 
 
-def accuracies(model: LanguageModel, steps: int, rng: np.random.Generator) -> Iterator[float]:
+def accuracies(model: LSTM_Theano, steps: int, rng: np.random.Generator) -> Iterator[float]:
     """At each gap, after `steps` batches with gaps of up to that length."""
-    optimizer = Optimizer(model, adam, clip=1.0, mean_loss=True)
+    model.optimizer = Optimizer(adam, clip=1.0, mean_loss=True)
     for longest in GAPS:
         for gap in rng.integers(1, longest + 1, steps):
             ids = sentences(BATCH, gap, rng)
-            optimizer.step(model.batch(list(ids[:, :-1]), list(ids[:, 1:])), rate=0.005, decay=0.0)
+            model.step(model.batch(list(ids[:, :-1]), list(ids[:, 1:])), rate=0.005, decay=0.0)
         yield accuracy(model, longest, rng)
 
 
-def accuracy(model: LanguageModel, gap: int, rng: np.random.Generator) -> float:
+def accuracy(model: LSTM_Theano, gap: int, rng: np.random.Generator) -> float:
     ids = sentences(QUESTIONS, gap, rng)[:, :-2]
     wrong = ids.copy()
     wrong[:, -1] = WORDS.index("is") + WORDS.index("are") - ids[:, -1]

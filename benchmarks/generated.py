@@ -1,13 +1,12 @@
-"""What generated kernels cost: each cell beside the stock LSTM, and keeping beside recomputing."""
+"""What generated kernels cost: each cell beside the stock LSTM."""
 
 from common import print_header, print_row
 from racing import in_turn, lead, speed, training
 from speed import CASES
 
 from rnnlab import cli
-from rnnlab.device import start_device
-from rnnlab.kernels.cpu.backend import CpuBackend
-from rnnlab.store.cells import MODELS, model_class
+from rnnlab.checkpoint.cells import MODELS, model_class
+from rnnlab.cli.device import start_device
 from rnnlab.text.corpus import read_corpus
 from rnnlab.text.tokenizers import Tokenizer
 
@@ -23,16 +22,11 @@ def main() -> None:
     _, threads = start_device("cpu", None)
     case, cells = CASES[0], [*MODELS, *args.cells]
     batches, tokens = case.batches(read_corpus([args.data], Tokenizer()))
-    models = {
-        (cell, keep): model_class(cell)(case.N, case.H, layers=1, seed=0, backend=CpuBackend(keep))
-        for cell in cells
-        for keep in (True, False)
-    }
+    models = {cell: model_class(cell)(case.N, case.H, layers=1, seed=0) for cell in cells}
     seconds = in_turn({key: training(m, batches, threads) for key, m in models.items()}, ROUNDS)
-    print_header("cell", "tokens/s", "beside lstm", "recomputing, beside keeping")
+    print_header("cell", "tokens/s", "beside lstm")
     for cell in cells:
-        kept, again = seconds[cell, True], seconds[cell, False]
-        print_row(cell, speed(tokens, kept), lead(kept, seconds["lstm", True]), lead(again, kept))
+        print_row(cell, speed(tokens, seconds[cell]), lead(seconds[cell], seconds["lstm"]))
 
 
 if __name__ == "__main__":

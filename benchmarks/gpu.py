@@ -16,14 +16,15 @@ import gpu_checks
 import numpy as np
 from common import ROOT, TORCH_SPEED, Sentences, print_header, print_row, timer
 
-from rnnlab import backend, cli, cuda
-from rnnlab.device import start_device
+from rnnlab import backend, cli
+from rnnlab.cli.device import start_device
 from rnnlab.errors import UserError
-from rnnlab.folders import shipped
+from rnnlab.system import cuda
+from rnnlab.system.folders import shipped
 from rnnlab.text.batches import group_by_length
 
 if TYPE_CHECKING:
-    from rnnlab.graph.backend import Backend
+    from rnnlab.compiler.backend import Backend
 
 SIZES = [(2000, 128), (10000, 650)]  # N, H
 BATCH_SIZES = [32, 256]
@@ -36,10 +37,10 @@ def check_cells() -> bool:
     print_header("cell", "losses", "gradients", "weights", "ops on the host", "result")
     expected, passed = gpu_checks.cpu_results(list(gpu_checks.CELLS)), True
     for name, case in gpu_checks.CELLS.items():
-        optimizer, batches = case.make()
-        found = gpu_checks.results(optimizer, batches)
+        model, batches = case.make()
+        found = gpu_checks.results(model, batches)
         errors = gpu_checks.differences(found, expected[name]).values()
-        on_host = gpu_checks.host_work(optimizer.model.prepared(optimizer.compile))
+        on_host = gpu_checks.host_work(gpu_checks.compiled_step(model))
         good = all(error < gpu_checks.TOLERANCE for error in errors) and not on_host
         print_row(name, *(f"{e:.1e}" for e in errors), len(on_host), "ok" if good else "FAILED")
         passed &= good
@@ -87,7 +88,7 @@ def our_speed(N: int, H: int, batches: list[Sentences], chosen: "Backend") -> fl
         began = time.perf_counter()
         for batch in batches:
             padded = model.batch([s[:-1] for s in batch], [s[1:] for s in batch])
-            loss = model.optimizer.step(padded, 0.001, 0.9)
+            loss = model.step(padded, 0.001, 0.9)
         float(loss)  # waits for the card
         return time.perf_counter() - began
 
@@ -100,8 +101,8 @@ def count_targets(batches: list[Sentences]) -> int:
 
 
 def compare_speed(N: int, H: int, batch_size: int, torch_python: str | None, device: str) -> None:
-    from rnnlab.kernels.gpu.backend import GpuBackend
-    from rnnlab.kernels.gpu.loops import WAYS, WIDEST_IN_ONE_KERNEL
+    from rnnlab.compiler.gpu.backend import GpuBackend
+    from rnnlab.compiler.gpu.loops import WAYS, WIDEST_IN_ONE_KERNEL
 
     batches = made_up_batches(N, batch_size)
     ways = {way: GpuBackend(loop=way) for way in WAYS} | {"default": GpuBackend()}
@@ -137,7 +138,7 @@ def find_torch(named: str | None) -> str | None:
 def main() -> None:
     parser = cli.Parser(description=__doc__)
     add = parser.add_argument
-    add("--device", type=cli.device, help="default: as THEANO_FLAGS says, else cuda")
+    add("--device", type=cli.device_name, help="default: as THEANO_FLAGS says, else cuda")
     add("--torch-python", help="a Python that has PyTorch (default: look on PATH)")
     add("--quick", action="store_true", help="time only a tiny model, to try this script")
     args, began = parser.parse_args(), time.perf_counter()

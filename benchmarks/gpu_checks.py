@@ -15,13 +15,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from common import ROOT, Sentences
 
-from rnnlab import backend, flags
+from rnnlab import backend
 from rnnlab.text.batches import Batch
-from rnnlab.training.settings import Settings
+from rnnlab.training.settings import DataSettings
 
 if TYPE_CHECKING:
-    from lstm_theano import Optimizer
-    from rnnlab.graph.network import Network
+    from lstm_theano import LSTM_Theano
 
 N, H, STEPS, TOLERANCE = 50, 12, 20, 1e-4
 RATE, DECAY = 0.002, 0.9
@@ -40,9 +39,8 @@ class Case:
     task: str | None = None
     more_examples: int = 0
 
-    def make(self) -> tuple["Optimizer", list[Batch]]:
-        from lstm_theano import Optimizer
-        from rnnlab.training.job import RULES
+    def make(self) -> tuple["LSTM_Theano", list[Batch]]:
+        from lstm_theano import UPDATE_RULES, Optimizer
 
         rng = np.random.default_rng(0)
         groups: list[Sentences] = [
@@ -59,27 +57,32 @@ class Case:
             {name: rng.uniform(-bounds[name], bounds[name], a.shape) for name, a in weights.items()}
         )
         options = dict(self.optimizer)
-        return Optimizer(network, RULES[options.pop("rule", "rmsprop")], **options), batches
+        network.optimizer = Optimizer(UPDATE_RULES[options.pop("rule", "rmsprop")], **options)
+        return network, batches
 
-    def language_model(self, groups: list[Sentences]) -> tuple["Network", list[Batch]]:
-        from rnnlab.store.cells import model_class
+    def language_model(self, groups: list[Sentences]) -> tuple["LSTM_Theano", list[Batch]]:
+        from rnnlab.checkpoint.cells import model_class
 
         model = model_class(self.cell)(N, H, **self.model)
         return model, [model.batch([s[:-1] for s in g], [s[1:] for s in g]) for g in groups]
 
-    def task_network(self, groups: list[Sentences]) -> tuple["Network", list[Batch]]:
-        from rnnlab.config import ModelConfig
-        from rnnlab.graph.network import Blueprint
-        from rnnlab.kernels.backends import choose_backend
-        from rnnlab.store.cells import model_class
+    def task_network(self, groups: list[Sentences]) -> tuple["LSTM_Theano", list[Batch]]:
+        from rnnlab.checkpoint.cells import model_class
+        from rnnlab.compiler.choice import choose_backend
+        from rnnlab.graph.config import ModelConfig
+        from rnnlab.tasks.network import NetworkSpec
         from rnnlab.tasks.table import TASKS
 
         assert self.task
         kind = TASKS[self.task]
         examples = [[made_up_example(self.task, ids) for ids in group] for group in groups]
-        text: dict[str, Any] = {"tokenizer": {}} | kind.describe(sum(examples, []), [], Settings())
+        text: dict[str, Any] = {"tokenizer": {}} | kind.describe(
+            sum(examples, []), [], DataSettings()
+        )
         config = ModelConfig.of(hidden_dim=H, **self.model)
-        task = kind(Blueprint(model_class(self.cell).cell_type, config, 0, choose_backend()), text)
+        task = kind(
+            NetworkSpec(model_class(self.cell).cell_type, config, 0, choose_backend()), text
+        )
         return task.network, [task.batch(list(map(task.encode, group))) for group in examples]
 
 
@@ -93,7 +96,8 @@ def made_up_example(task: str, ids: np.ndarray) -> Any:
     }[task]
 
 
-CELLS = {cell: Case(cell) for cell in flags.CELLS}
+STOCK = ("lstm", "gru", "rnn", "peephole", "simple-gru", "layer-norm", "mogrifier")
+CELLS = {cell: Case(cell) for cell in STOCK}
 CASES = CELLS | {
     "tied-adam": Case(
         "lstm",
@@ -121,12 +125,13 @@ CASES = CELLS | {
 }
 
 
-def results(optimizer: "Optimizer", batches: list[Batch]) -> Results:
+def results(model: "LSTM_Theano", batches: list[Batch]) -> Results:
     """The first gradients, each step's loss and the last weights."""
-    model = optimizer.model
-    gradients = zip(model.parameters, model.evaluate(optimizer.gradients, batches[0]), strict=True)
+    gradients = zip(
+        model.parameters, model.functions.evaluate(model.gradients, batches[0]), strict=True
+    )
     found = {f"gradients/{name}": np.asarray(gradient) for name, gradient in gradients}
-    losses = [float(optimizer.step(batch, RATE, DECAY)) / batch["mask"].sum() for batch in batches]
+    losses = [float(model.step(batch, RATE, DECAY)) / batch["mask"].sum() for batch in batches]
     found["losses/"] = np.array(losses)
     return found | {f"weights/{k}": a for k, a in model.parameters.arrays(caches=False).items()}
 
@@ -162,10 +167,14 @@ def all_nodes(function: Any) -> Iterator[Any]:
             yield from all_nodes(node.op.fn)
 
 
+def compiled_step(model: "LSTM_Theano") -> Any:
+    return model.functions.cached(model.compile_step, key=model.optimizer)
+
+
 def host_work(function: Any) -> list[str]:
     """The ops of a compiled step that do more on the host than to cut and send up the batch, to
     fetch the loss, and to work out sizes and rates."""
-    from rnnlab.kernels.gpu.kernel import GpuKernel
+    from rnnlab.compiler.gpu.kernel import GpuKernel
 
     theano, graph = backend.theano, function.maker.fgraph
     cutting = theano.tensor.Subtensor, theano.tensor.IncSubtensor, theano.tensor.Reshape

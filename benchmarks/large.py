@@ -10,8 +10,8 @@ from speed import CASES, LARGE, Case, make_parser
 
 import utils
 from rnnlab import cli
-from rnnlab.device import start_device
-from rnnlab.kernels.backends import choose_backend
+from rnnlab.cli.device import start_device
+from rnnlab.compiler.choice import choose_backend
 from rnnlab.text.corpus import Corpus, read_corpus
 from rnnlab.text.cutoffs import in_order_of_count
 from rnnlab.text.tokenizers import Tokenizer

@@ -4,23 +4,21 @@ With --columns 1, --cache or --dynamic it is one running text, as in the papers 
 Several checkpoints of one run are scored as one model, which has the mean of their weights.
 """
 
-from dataclasses import replace
-
 import common  # noqa: F401 (for the path)
 import numpy as np
 
 import utils
+from lstm_theano import LSTM_Theano
 from rnnlab import cli
-from rnnlab.decoding.options import add_scoring_flags, given_options
-from rnnlab.decoding.scoring import WINDOW, perplexity
-from rnnlab.device import start_device
-from rnnlab.flags import count
-from rnnlab.graph.language_model import LanguageModel
+from rnnlab.cli.device import start_device
+from rnnlab.flags import add_flags, count, given_flags
+from rnnlab.inference.options import ScoringOptions
+from rnnlab.inference.scoring import WINDOW, perplexity
 from rnnlab.text.batches import windows
 from rnnlab.text.corpus import read_corpus
 
 
-def loss_in_columns(model: LanguageModel, text: np.ndarray, columns: int) -> float:
+def loss_in_columns(model: LSTM_Theano, text: np.ndarray, columns: int) -> float:
     """Each column starts from the zero state."""
     total, count, states = 0.0, 0, None
     for batch in windows(text, columns, WINDOW):
@@ -35,9 +33,9 @@ def main() -> None:
     parser.add_argument("text", help="such as ptb.test.txt")
     parser.add_argument("models", nargs="+")
     parser.add_argument("--columns", type=count, default=10)
-    add_scoring_flags(parser, without=["stream", "unknown_penalty"])
+    add_flags(parser.add_argument, ScoringOptions(), without=["stream", "unknown_penalty"])
     args = parser.parse_args()
-    options = replace(given_options(args), stream=True)
+    options = ScoringOptions.checked(**given_flags(args, ScoringOptions), stream=True)
     start_device("cpu", None)
     model, *_ = models = [utils.load(path) for path in args.models]
     weights = [each.network.parameters.arrays(caches=False) for each in models]

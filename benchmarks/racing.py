@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from common import ROOT, Sentences
 
-from rnnlab.device import use_threads
+from rnnlab.system.threads import use_threads
 from rnnlab.text.batches import group_by_length
 from rnnlab.text.sentences import Sentences as Encoded
 

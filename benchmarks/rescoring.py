@@ -14,7 +14,7 @@ from rnnlab.speech.lattice import FIRST, LAST, Lattice, Source
 from rnnlab.speech.mix import Weights
 from rnnlab.speech.ngram import NGram
 from rnnlab.speech.rescorer import Rescorer
-from rnnlab.text.files import files_in
+from rnnlab.text.formats.files import files_in
 
 UTTERANCES = 4
 

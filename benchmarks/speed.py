@@ -9,7 +9,7 @@ from racing import at_peak, in_turn, lead, peak, real_batches, speed, training
 
 import utils
 from rnnlab import cli
-from rnnlab.device import start_device
+from rnnlab.cli.device import start_device
 from rnnlab.text.corpus import Corpus, read_corpus
 from rnnlab.text.tokenizers import Tokenizer
 

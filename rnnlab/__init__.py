@@ -1,1 +1,3 @@
-"""All that does not depend on which recurrent cell is used."""
+"""All that the model file and the commands of lstm-theano use."""
+
+__version__ = "2.0.0"

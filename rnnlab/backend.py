@@ -5,52 +5,40 @@
 """
 
 import configparser
-import ctypes
 import importlib
 import logging
 import os
-import platform
 import re
 import shlex
-import subprocess
 import sys
-import sysconfig
-import tempfile
 import warnings
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from rnnlab import cuda
 from rnnlab.errors import UserError
-from rnnlab.folders import is_writable, scratch_folder
-from rnnlab.launcher import mpi_hidden
+from rnnlab.system import cuda
+from rnnlab.system.launcher import mpi_hidden
+from rnnlab.system.toolchain import compiler_works, link_blas, processor, writable_compile_folder
 
 Tensor: TypeAlias = Any  # a symbolic or shared variable; Theano has no type annotations
+Function: TypeAlias = Any  # what `theano.function` gives
+Node: TypeAlias = Any  # one use of an op in a graph
 theano: Any
 T: Any
 
 log = logging.getLogger(__name__)
 
-DEVICES = r"cpu|(cuda|gpu)\d*|opencl\d+:\d+"
-BLAS_ROUTINES = [
-    kind + name + "_" for kind in "sd" for name in ("gemm", "gemv", "ger", "dot", "axpy")
-]
+DEVICES = r"cpu|(cuda|gpu)\d*"
 SLOW_AND_UNUSED = ("scipy.stats", "scipy.signal")  # half the time that Theano's import takes
-CPU_INFO = "/proc/cpuinfo"
 FLAGS_THAT_WE_SET = [
     *("floatX", "device", "mode", "cxx", "base_compiledir", "compiledir_format", "compile.wait"),
     *("print_active_device", "dnn.enabled", "blas.ldflags", "gcc.cxxflags"),
 ]
-COMPILER_ADVICE = (
-    "Install g++ and Python's headers (Debian: apt install g++ python3-dev; "
-    "macOS: xcode-select --install)."
-)
 
 
 def __getattr__(name: str) -> Any:
@@ -132,74 +120,6 @@ def users_flags() -> dict[str, str]:
 
 
 LEFT_TO_THEANO = "<as in .theanorc>"
-
-
-def processor() -> str:
-    """Code is compiled for the processor at hand, and a cluster's nodes may share one home."""
-    features = ""
-    with suppress(OSError), Path(CPU_INFO).open(encoding="ascii") as lines:
-        features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
-    return f"{platform.machine()}-{zlib.crc32(features.encode()):08x}"
-
-
-def writable_compile_folder() -> dict[str, str]:
-    usual = Path(os.path.expanduser("~/.theano"))  # noqa: PTH111 (pathlib's fails with no home)
-    is_usable = usual.is_absolute() and is_writable(usual)
-    return {} if is_usable else {"base_compiledir": str(scratch_folder() / "theano")}
-
-
-def compiler_works(flags: dict[str, str], missed: bool = True) -> bool:
-    """Try the compiler on one line, so that a fault gives advice and not a page of C++."""
-    cxx = flags.get("cxx", "g++")
-    include = sysconfig.get_path("include")
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            subprocess.run(
-                [
-                    cxx,
-                    "-x",
-                    "c++",
-                    "-",
-                    "-shared",
-                    "-fPIC",
-                    f"-I{include}",
-                    "-o",
-                    f"{folder}/probe",
-                ],
-                input=b"#include <pyconfig.h>\n#include <cstddef>\n",
-                capture_output=True,
-                check=True,
-            )
-    except (OSError, subprocess.CalledProcessError):
-        cause = (
-            f"The C++ compiler ({cxx}) is missing or broken" if cxx else "No C++ compiler is set"
-        )
-        if flags["device"] != "cpu":
-            raise UserError(f"{cause}, and a GPU needs one. {COMPILER_ADVICE}") from None
-        if missed:
-            log.warning(
-                "%s, so Theano runs in Python, many times slower. %s", cause, COMPILER_ADVICE
-            )
-        return False
-    return True
-
-
-def link_blas(flags: dict[str, str]) -> None:
-    """Let Theano's C code call the BLAS that SciPy has loaded.
-
-    Theano's own search crashes on NumPy's wheels. Making the symbols global needs no path
-    (in which a space would break the link) and starts no further thread pool.
-    """
-    options = ["-g0"]
-    if "blas.ldflags" not in flags:
-        from scipy.linalg import cython_blas
-
-        blas = ctypes.CDLL(cython_blas.__file__, ctypes.RTLD_GLOBAL)
-        if hasattr(blas, "scipy_sgemm_"):
-            options += [f"-D{name}=scipy_{name}" for name in BLAS_ROUTINES]
-        found = hasattr(blas, "scipy_sgemm_") or hasattr(blas, "sgemm_")
-        flags["blas.ldflags"] = "-lm" if found else ""  # anything but empty means "there is a BLAS"
-    flags["gcc.cxxflags"] = " ".join([*options, flags.get("gcc.cxxflags", "")]).strip()
 
 
 def import_with(flags: dict[str, str]) -> Any:

@@ -2,28 +2,55 @@
 
 import json
 import math
-import re
-from argparse import ArgumentTypeError
-from collections.abc import Callable
-from dataclasses import field
-from typing import Any
+from argparse import SUPPRESS, ArgumentTypeError, BooleanOptionalAction, Namespace
+from collections.abc import Callable, Collection
+from dataclasses import field, fields
+from typing import Any, TypeVar
 
-CELLS = ("lstm", "gru", "rnn", "peephole", "simple-gru", "layer-norm", "mogrifier")
+Number = TypeVar("Number", int, float)
 
 
-def flag(default: Any, help: str, type: Any = str, **options: Any) -> Any:
+def flag(default: object, help: str, type: Callable[[str], object] = str, **options: object) -> Any:
     metadata = {"help": help, "type": type, **options}
     if default == {}:
         return field(default_factory=dict, metadata=metadata)
     return field(default=default, metadata=metadata)
 
 
+def add_flags(add: Callable[..., object], defaults: Any, without: Collection[str] = ()) -> None:
+    """One for each field of a dataclass. Those not given stay out of the parsed arguments."""
+    for each in fields(defaults):
+        if not each.metadata or each.name in without:
+            continue
+        options, default = dict(each.metadata), getattr(defaults, each.name)
+        if default not in (None, (), {}):
+            options["help"] = (
+                options["help"].partition("; by default")[0] + f" (default: {default})"
+            )
+        if options["type"] is bool:
+            options = {"help": options["help"], "action": BooleanOptionalAction}
+        elif "choices" not in options:
+            kind = str(each.type)
+            options.setdefault(
+                "metavar", "NAME" if "str" in kind else "N" if "int" in kind else "X"
+            )
+        add(flag_of(each.name), default=SUPPRESS, **options)
+
+
+def given_flags(args: Namespace, *kinds: Any) -> dict[str, Any]:
+    """The fields of these dataclasses that the command line has set."""
+    names = (each.name for kind in kinds for each in fields(kind))
+    return {name: getattr(args, name) for name in names if name in args}
+
+
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def number(kind: type, test: Callable[[Any], bool], wanted: str) -> Callable[[str], Any]:
-    def parse(text: str) -> Any:
+def number(
+    kind: type[Number], test: Callable[[Number], bool], wanted: str
+) -> Callable[[str], Number]:
+    def parse(text: str) -> Number:
         try:
             if math.isfinite(value := kind(text)) and test(value):
                 return value
@@ -49,13 +76,7 @@ def seed_or_random(text: str) -> int | None:
     return None if text == "random" else seed_number(text)
 
 
-def cell_name(text: str) -> str:
-    if text not in CELLS and not re.fullmatch(r".+\.py:\w+", text):
-        raise ArgumentTypeError(f"{text!r} is not {', '.join(CELLS)} or FILE.py:CLASS")
-    return text
-
-
-def assignment(text: str) -> tuple[str, Any]:
+def assignment(text: str) -> tuple[str, object]:
     """("leak", 0.1) from "leak=0.1". A value that is no number, true or false is a string."""
     name, equals, value = text.partition("=")
     if not (name and equals):

@@ -1,9 +1,13 @@
-"""Graphs run in Theano's Python mode. Only the kernels, and a few whole runs, are compiled."""
+"""Graphs run in Theano's Python mode. Only the kernels, and a few whole runs, are compiled.
+
+Outside `compiler/` the kernels are not optimized, which takes a third of the time to compile.
+"""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import hypothesis
 import pytest
@@ -11,8 +15,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 USERS_FLAGS = os.getenv("THEANO_FLAGS", "")
 
-if not any(name in USERS_FLAGS for name in ("cuda", "gpu", "opencl")):
-    os.environ["THEANO_FLAGS"] = f"mode=FAST_COMPILE,{USERS_FLAGS}".rstrip(",")
+if not any(name in USERS_FLAGS for name in ("cuda", "gpu")):
+    os.environ["THEANO_FLAGS"] = f"mode=FAST_COMPILE,gcc.cxxflags=-O0,{USERS_FLAGS}".rstrip(",")
 os.environ["LSTM_THEANO_DATA_URL"] = "http://127.0.0.1:9/comments.csv"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests themselves run side by side
 for variable in ("LEARNING_RATE", "VOCABULARY_SIZE", "EMBEDDING_DIM", "HIDDEN_DIM", "NEPOCH",
@@ -28,6 +32,14 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LSTM_THEANO_CACHE", str(tmp_path / ".cache"))
     monkeypatch.setenv("LSTM_THEANO_KERNELS", "1")
+
+
+@pytest.fixture(autouse=True)
+def quick_loss_curve(request, monkeypatch):
+    """Drawing one takes longer than a small run's epoch."""
+    if not request.node.get_closest_marker("draws"):
+        blank = SimpleNamespace(savefig=lambda file, format: None)
+        monkeypatch.setattr("rnnlab.checkpoint.outputs.loss_curve", lambda history: blank)
 
 
 @pytest.fixture
@@ -108,3 +120,25 @@ def comments(tmp_path):
     path = tmp_path / "comments.txt"
     path.write_text("\n".join([*lines, "I love you.", "I love you so much!", "I love it."]))
     return path
+
+
+@pytest.fixture
+def tiny(comments):
+    """The flags of a run of 15 steps an epoch."""
+    return "--data", comments, "--hidden-dim", 6, "--batch-size", 4, "--epochs", 2
+
+
+@pytest.fixture
+def after_step(monkeypatch):
+    """`after_step[n] = action` has the next run that takes n steps call `action(trainer)` then."""
+    from rnnlab.training.loop import Trainer
+
+    actions, step = {}, Trainer.step
+
+    def step_and_act(trainer, group):
+        step(trainer, group)
+        if action := actions.pop(trainer.progress.steps, None):
+            action(trainer)
+
+    monkeypatch.setattr(Trainer, "step", step_and_act)
+    return actions

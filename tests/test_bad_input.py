@@ -103,7 +103,7 @@ def test_training_that_turns_nan_does_not_return_a_model():
 
 
 def test_a_quick_round_of_damaged_files(spawn):
-    child = spawn("benchmarks/fuzz.py", "--cases", 1000)
+    child = spawn("tests/stress/fuzz.py", "--cases", 1000)
     out, err = child.communicate(timeout=300)
     assert child.returncode == 0, err
     *counts, faults = (int(cell.replace(",", "")) for cell in out.split("|")[-5:-1])

@@ -47,7 +47,8 @@ def test_every_flag_in_the_manual_exists(capsys):
         with pytest.raises(SystemExit):
             module.main([*words, "--help"])
     known = capsys.readouterr().out + "".join(
-        path.read_text("utf-8") for path in ROOT.glob("benchmarks/*.py")
+        path.read_text("utf-8")
+        for path in [*ROOT.glob("benchmarks/*.py"), *ROOT.glob("tests/stress/*.py")]
     )
     manual = "".join(page.read_text("utf-8") for page in PAGES)
     flag = r"(?<![\w-])--[a-z][a-z-]*"

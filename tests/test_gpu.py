@@ -13,7 +13,7 @@ import pytest
 from scipy.special import log_softmax
 
 from rnnlab import backend
-from rnnlab.config import ModelConfig
+from rnnlab.graph.config import ModelConfig
 
 ROOT = Path(__file__).parent.parent
 sys.path.append(str(ROOT / "benchmarks"))
@@ -31,17 +31,17 @@ def gpu():
 
 @pytest.mark.parametrize("name", gpu_checks.CASES)
 def test_training_gives_the_cpus_numbers_each_way_and_in_either_order(name, monkeypatch):
-    optimizer, batches = gpu_checks.CASES[name].make()
-    model, expected = optimizer.model, gpu_checks.cpu_results([name])[name]
+    model, batches = gpu_checks.CASES[name].make()
+    expected = gpu_checks.cpu_results([name])[name]
     start = model.parameters.arrays(caches=False)
     orders = "01" if "EMULATOR_FOLDER" in os.environ else "0"
     for model.backend.loop, order in product(["kernel", "graph"], orders):
         monkeypatch.setenv("EMULATOR_REVERSE", order)
         zeros = {key: np.zeros_like(a) for key, a in model.parameters.arrays().items()}
         model.parameters.assign(zeros | start)
-        errors = gpu_checks.differences(gpu_checks.results(optimizer, batches), expected)
+        errors = gpu_checks.differences(gpu_checks.results(model, batches), expected)
         assert all(error < gpu_checks.TOLERANCE for error in errors.values()), errors
-    assert "fused kernels" in model.backend.way(name)
+    assert "fused kernels" in model.backend.describe(name)
 
 
 @pytest.mark.parametrize(("H", "B"), [(1, 1), (100, 3), (256, 65), (300, 2)])
@@ -51,7 +51,7 @@ def test_each_way_agrees_with_the_others_and_with_numpy_at_any_size(H, B):
     model, rng, found = utils.LSTM_Theano(9, H, seed=0), np.random.default_rng(0), []
     X = list(rng.integers(9, size=(B, 3)))
     for model.backend.loop in ("calls", "kernel"):
-        found.append(model.evaluate(model.optimizer.gradients, model.batch(X, X)))
+        found.append(model.functions.evaluate(model.gradients, model.batch(X, X)))
         losses, _ = model.losses(model.batch(X, X))
         advance, states = model.in_numpy(), model.zero_state(B)
         for words, wanted in zip(np.transpose(X), losses, strict=True):
@@ -62,39 +62,39 @@ def test_each_way_agrees_with_the_others_and_with_numpy_at_any_size(H, B):
 
 
 def test_logits_in_several_blocks_give_what_one_block_gives(monkeypatch):
-    from rnnlab.kernels.gpu import words
+    from rnnlab.compiler.gpu import words
 
-    optimizer, batches = gpu_checks.CASES["lstm"].make()
+    model, batches = gpu_checks.CASES["lstm"].make()
     found = []
     for most in (words.MOST_LOGITS, 4 * gpu_checks.N):
         monkeypatch.setattr(words, "MOST_LOGITS", most)
-        found.append(optimizer.model.evaluate(optimizer.gradients, batches[0]))
+        found.append(model.functions.evaluate(model.gradients, batches[0]))
     for one, other in zip(*found, strict=True):
         np.testing.assert_allclose(one, other, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["lstm", "gru"])
 def test_plain_scan_agrees_too_and_leaves_nothing_on_the_host(name, plain):
-    optimizer, batches = gpu_checks.CASES[name].make()
-    ours = gpu_checks.results(optimizer, batches)
+    model, batches = gpu_checks.CASES[name].make()
+    ours = gpu_checks.results(model, batches)
     errors = gpu_checks.differences(ours, gpu_checks.cpu_results([name])[name])
     assert all(error < gpu_checks.TOLERANCE for error in errors.values()), errors
-    assert gpu_checks.host_work(optimizer.model.prepared(optimizer.compile)) == []
+    assert gpu_checks.host_work(gpu_checks.compiled_step(model)) == []
 
 
 @pytest.mark.parametrize("name", gpu_checks.CASES)
 def test_a_step_with_dropout_leaves_nothing_on_the_host(name):
     case = gpu_checks.CASES[name]
-    optimizer, batches = replace(case, model=case.model | {"dropout": 0.3}).make()
-    optimizer.step(batches[0], 0.01, 0.9)
-    assert gpu_checks.host_work(optimizer.model.prepared(optimizer.compile)) == []
+    model, batches = replace(case, model=case.model | {"dropout": 0.3}).make()
+    model.step(batches[0], 0.01, 0.9)
+    assert gpu_checks.host_work(gpu_checks.compiled_step(model)) == []
 
 
 def test_a_carried_state_leaves_nothing_on_the_host():
-    optimizer, batches = gpu_checks.CASES["lstm"].make()
-    optimizer.model.carry_state(batches[0]["x"].shape[1])
-    optimizer.step(batches[0], 0.01, 0.9)
-    assert gpu_checks.host_work(optimizer.model.prepared(optimizer.compile)) == []
+    model, batches = gpu_checks.CASES["lstm"].make()
+    model.carried = model.parameters.cache("carried", model.zero_state(5).shape)
+    model.step(batches[0], 0.01, 0.9)
+    assert gpu_checks.host_work(gpu_checks.compiled_step(model)) == []
 
 
 def test_work_on_the_host_is_noticed():
@@ -104,8 +104,8 @@ def test_work_on_the_host_is_noticed():
 
 
 def test_dropout_keeps_its_share_and_follows_the_seed():
+    from rnnlab.compiler.choice import choose_backend
     from rnnlab.graph.dropout import Dropout
-    from rnnlab.kernels.backends import choose_backend
 
     x, dropout = backend.T.matrix(), Dropout(ModelConfig(dropout=0.25))
     draw = backend.theano.function(

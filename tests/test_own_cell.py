@@ -15,9 +15,9 @@ import task
 import train
 import utils
 from lstm_theano import LSTM_Theano, LSTMCell
+from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint
+from rnnlab.compiler.backend import Backend
 from rnnlab.errors import UserError
-from rnnlab.graph.backend import Backend
-from rnnlab.store.checkpoint import LANGUAGE_MODEL, Checkpoint
 
 ROOT = Path(__file__).parent.parent
 X, Y = [0, 3, 1, 4, 2, 5], [3, 1, 4, 2, 5, 0]
@@ -52,7 +52,7 @@ def test_training_scoring_and_sampling_all_obey_an_edited_gate():
     assert model.ce_error(X, Y) == blind and sampled_loss(model) == blind
     before = model.W.get_value()
     assert model.train_batch([X], [Y], 0.1) == blind and (model.W.get_value() == before).all()
-    assert "fused kernels" in model.backend.way("Shut")
+    assert "fused kernels" in model.backend.describe("Shut")
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_a_cell_may_be_a_dataclass_or_change_a_default():
         leak: float = 0.1
         smooth_sigmoid = True
 
-    model = type("Model", (LSTM_Theano,), {"cell_type": Mine})(6, 3, leak=1, relu=True)
+    model = type("Model", (LSTM_Theano,), {"cell_type": Mine})(6, 3, leak=1)
     assert model.cell.options == {"leak": 1.0, "smooth_sigmoid": True, "forget_bias": 0.0}
 
 
@@ -145,10 +145,10 @@ def manuals_cell():
 
 
 def test_the_manuals_cell_passes_the_gradient_check(manuals_cell, float64):
-    from rnnlab.store.cells import model_class
+    from rnnlab.checkpoint.cells import model_class
 
     model = model_class(manuals_cell[1])(6, 3, layers=2, seed=0)
-    assert model.parameter_names == [*"EUWbVc", "memory"]
+    assert model.parameters.in_tutorial_order() == [*"EUWbVc", "memory"]
     assert utils.gradient_check_theano(model, X, Y, h=1e-5, error_threshold=1e-3)
 
 
@@ -224,7 +224,7 @@ def test_a_checkpoints_settings_cannot_name_code_to_run(command, comments, manua
     [
         (["--cell", "lsmt"], "FILE.py:CLASS"),
         (["--cell", "absent.py:Mine"], "no file absent.py"),
-        (["--cell", "leaky.py:Other"], "no class Other"),
+        (["--cell", "leaky.py:Other"], "defines no Other"),
         (["--cell", "leaky.py:np"], "not a cell"),
         (["--cell", "leaky.py:Cell"], "lacks gates and step"),
         (["--cell", "broken.py:Mine"], "broken.py, line 2: NameError"),

@@ -5,12 +5,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rnnlab.drafts import replacing
 from rnnlab.errors import UserError
 from rnnlab.export.vectors import vector_lines
+from rnnlab.system.atomic import replacing
 
 if TYPE_CHECKING:
-    from rnnlab.decoding.text_model import TextModel
+    from rnnlab.inference.text_model import TextModel
 
 
 def format_of(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""A language model as ONNX: the graph that `build` gives, with the vocabulary beside it."""
+"""A language model as ONNX: the graph that `forward` gives, with the vocabulary beside it."""
 
 import json
 from dataclasses import asdict
@@ -6,13 +6,12 @@ from dataclasses import asdict
 import onnx
 from onnx import helper
 
+from lstm_theano import LSTM_Theano
 from rnnlab.backend import T, theano
-from rnnlab.decoding.text_model import TextModel
 from rnnlab.errors import UserError
 from rnnlab.export.builder import FLOAT, INT, OPSET, Builder, Value
 from rnnlab.export.translation import translate
-from rnnlab.graph.dropout import NO_DROPOUT
-from rnnlab.graph.language_model import LanguageModel
+from rnnlab.inference.text_model import TextModel
 
 MOST_BYTES = 2_000_000_000  # a protocol buffer holds 2³¹, and the graph and the words need room
 
@@ -39,7 +38,7 @@ def onnx_model(model: TextModel) -> onnx.ModelProto:
     return result
 
 
-def onnx_graph(network: LanguageModel) -> onnx.GraphProto:
+def onnx_graph(network: LSTM_Theano) -> onnx.GraphProto:
     layers, S, _, H = network.zero_state(1).shape
     words = Value("words", INT, ["T", "B"])
     state = Value("state", FLOAT, [layers, S, "B", H])
@@ -48,9 +47,9 @@ def onnx_graph(network: LanguageModel) -> onnx.GraphProto:
 
     with theano.change_flags(floatX=network.dtype):
         x, start = T.imatrix("words"), T.tensor4("state")
-        next_word, final = network.build(x, T.ones_like(x, network.dtype), start, NO_DROPOUT)
+        outputs = network.word_graph(x, start)
         g = Builder()
-        logits, reached = translate(g, {x: words, start: state}, [next_word.logits(), final])
+        logits, reached = translate(g, {x: words, start: state}, outputs)
     g.here("LogSoftmax", [logits], [log_probabilities])
     g.here("Identity", [reached], [next_state])
     return g.graph(type(network.cell).__name__, [words, state], [log_probabilities, next_state])

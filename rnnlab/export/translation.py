@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from rnnlab.backend import T, Tensor, theano
+from rnnlab.compiler.rewriting import match
 from rnnlab.errors import UserError
 from rnnlab.export.builder import FLOAT, SMALL, Builder, Untranslatable, Value
 from rnnlab.export.operations import OPERATIONS
-from rnnlab.graph.rewriting import match
 
 VIEWS = (T.DimShuffle, T.Subtensor, T.Reshape, T.Rebroadcast)
 

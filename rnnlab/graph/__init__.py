@@ -1,1 +1,1 @@
-"""Symbolic graphs: the recurrent layer, the output layer, the optimizers and the models."""
+"""Plain Theano that the model file uses."""

@@ -10,14 +10,13 @@ side by side from id 2 on, and the head has the ids at both ends.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from rnnlab.backend import T, Tensor
-from rnnlab.config import ModelConfig
+from rnnlab.graph.config import ModelConfig
+from rnnlab.graph.output import OutputLayer
 from rnnlab.graph.parameters import Parameters
 
 MARKERS = 2  # the mask and the unknown word
@@ -25,79 +24,74 @@ NARROWING = 4  # each tail has this many times fewer units than the one before
 FEWEST_UNITS = 8
 
 
-@dataclass
 class AdaptiveSoftmax:
-    """An output layer made of plain ones, so that a tail's kernel sees only its own targets."""
+    """Made of plain softmaxes, so that a tail's kernel sees only its own targets.
 
-    states: Tensor  # (T, B, H)
-    head: Any  # over the markers, the tails and the common words, in that order
-    tails: list[Any]
-    ids: list[range]  # of each tail
+    The head chooses among the markers, the tails and the common words, in that order. Tied tails
+    are E's columns, at their full width.
+    """
 
-    def logits(self) -> Tensor:
-        """(T, B, N). These are log-probabilities already."""
-        head, K = log_softmax(self.head), len(self.tails)
+    def __init__(
+        self,
+        softmax: Callable[[Tensor, Tensor], OutputLayer],
+        parameters: Parameters,
+        config: ModelConfig,
+        N: int,
+    ) -> None:
+        cutoffs, H, E = config.cutoffs or [], config.output_size, parameters["E"]
+        edges = [MARKERS + N - cutoff for cutoff in (N, *reversed(cutoffs))]
+        self.ids = [range(*pair) for pair in pairwise(edges)]  # of each tail, from the rarest up
+
+        choices = cutoffs[0] + len(cutoffs)
+        V = parameters.uniform("V", (len(cutoffs) if config.tied else choices, H), H**-0.5)
+        if config.tied:
+            V = T.concatenate([E[:, :MARKERS], V.T, E[:, edges[-1] :]], axis=1).T
+        self.head = softmax(V, parameters.add("c", np.zeros(choices)))
+        self.tails: list[tuple[Tensor | None, OutputLayer]] = []  # each with its projection
+        units = H
+        for k, ids in enumerate(reversed(self.ids), 1):
+            if config.tied:
+                P, V = None, E[:, ids.start : ids.stop].T
+            else:
+                units = max(units // NARROWING, min(H, FEWEST_UNITS))
+                P = parameters.uniform(f"tail{k}_P", (units, H), H**-0.5)
+                V = parameters.uniform(f"tail{k}_V", (len(ids), units), units**-0.5)
+            self.tails.insert(0, (P, softmax(V, parameters.add(f"tail{k}_c", np.zeros(len(ids))))))
+
+    def logits(self, s: Tensor) -> Tensor:
+        """These are log-probabilities already."""
+        head, K = log_softmax(self.head.logits(s)), len(self.tails)
         tails = [
-            T.shape_padright(head[:, MARKERS + k]) + log_softmax(tail)
-            for k, tail in enumerate(self.tails)
+            T.shape_padright(head[:, MARKERS + k]) + log_softmax(tail.logits(projected(s, P)))
+            for k, (P, tail) in enumerate(self.tails)
         ]
         rows = T.concatenate([head[:, :MARKERS], *tails, head[:, MARKERS + K :]], axis=1)
-        return rows.reshape((self.states.shape[0], self.states.shape[1], rows.shape[1]))
+        return rows.reshape((s.shape[0], s.shape[1], rows.shape[1]))
 
-    def losses(self, y: Tensor, mask: Tensor) -> Tensor:
-        return sum(layer.losses(*targets) for layer, *targets in self.choices(y, mask))
+    def losses(self, s: Tensor, y: Tensor, mask: Tensor) -> Tensor:
+        return sum(layer.losses(*inputs) for layer, *inputs in self.choices(s, y, mask))
 
-    def cost(self, y: Tensor, mask: Tensor) -> Tensor:
-        return sum(layer.cost(*targets) for layer, *targets in self.choices(y, mask))
+    def cost(self, s: Tensor, y: Tensor, mask: Tensor) -> Tensor:
+        return sum(layer.cost(*inputs) for layer, *inputs in self.choices(s, y, mask))
 
-    def choices(self, y: Tensor, mask: Tensor) -> list[tuple[Any, Tensor, Tensor]]:
-        """Each softmax, with its targets and their mask."""
+    def choices(
+        self, s: Tensor, y: Tensor, mask: Tensor
+    ) -> list[tuple[OutputLayer, Tensor, Tensor, Tensor]]:
+        """Each softmax, with its states, its targets and their mask."""
         in_tails = sum(map(len, self.ids))
         in_head = T.switch(y < MARKERS, y, y - in_tails + len(self.tails))
         choices = []
-        for k, (tail, ids) in enumerate(zip(self.tails, self.ids, strict=True)):
+        for k, ((P, tail), ids) in enumerate(zip(self.tails, self.ids, strict=True)):
             inside = (y >= ids.start) & (y < ids.stop)
             in_head = T.switch(inside, MARKERS + k, in_head)
-            choices.append((tail, (y - ids.start) * inside, mask * inside))
-        return [(self.head, in_head, mask), *choices]
+            choices.append((tail, projected(s, P), (y - ids.start) * inside, mask * inside))
+        return [(self.head, s, in_head, mask), *choices]
 
 
-def log_softmax(layer: Any) -> Tensor:
-    """(T·B, its words)"""
-    logits = layer.logits()
+def projected(s: Tensor, P: Tensor | None) -> Tensor:
+    return s if P is None else T.dot(s, P.T)
+
+
+def log_softmax(logits: Tensor) -> Tensor:
+    """(T·B, words)"""
     return T.nnet.logsoftmax(logits.reshape((-1, logits.shape[2])))
-
-
-class Clusters:
-    """The weights of the head and the tails. Tied tails are E's columns, at their full width."""
-
-    def __init__(self, parameters: Parameters, config: ModelConfig, N: int) -> None:
-        self.parameters, self.tied = parameters, config.tied
-        cutoffs, H = config.cutoffs or [], config.output_size
-        edges = [MARKERS + N - cutoff for cutoff in (N, *reversed(cutoffs))]
-        self.ids = [range(*pair) for pair in pairwise(edges)]
-        self.names = [f"tail{k}_" for k in range(len(cutoffs), 0, -1)]  # tail1 is the commonest
-
-        choices = cutoffs[0] + len(cutoffs)
-        parameters.uniform("V", (len(cutoffs) if self.tied else choices, H), H**-0.5)
-        parameters.add("c", np.zeros(choices))
-        units = H
-        for name, ids in zip(self.names[::-1], self.ids[::-1], strict=True):
-            if not self.tied:
-                units = max(units // NARROWING, min(H, FEWEST_UNITS))
-                parameters.uniform(name + "P", (units, H), H**-0.5)
-                parameters.uniform(name + "V", (len(ids), units), units**-0.5)
-            parameters.add(name + "c", np.zeros(len(ids)))
-
-    def __call__(self, softmax: Callable[..., Any], states: Tensor) -> AdaptiveSoftmax:
-        weights, tails = self.parameters, []
-        E, V = weights["E"], weights["V"]
-        for name, ids in zip(self.names, self.ids, strict=True):
-            if self.tied:
-                tail = states, E[:, ids.start : ids.stop].T
-            else:
-                tail = T.dot(states, weights[name + "P"].T), weights[name + "V"]
-            tails.append(softmax(*tail, weights[name + "c"]))
-        if self.tied:
-            V = T.concatenate([E[:, :MARKERS], V.T, E[:, self.ids[-1].stop :]], axis=1).T
-        return AdaptiveSoftmax(states, softmax(states, V, weights["c"]), tails, self.ids)

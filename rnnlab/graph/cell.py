@@ -1,14 +1,15 @@
 """A cell is one step's equations, with the parameters and options that they need."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from inspect import get_annotations
 from typing import Any, ClassVar
 
 import numpy as np
 
 from rnnlab.backend import T, Tensor
-from rnnlab.config import FIELDS
 from rnnlab.errors import UserError
+from rnnlab.graph.config import FIELDS, ModelConfig
 
 Weights = dict[str, np.ndarray]
 
@@ -55,8 +56,8 @@ class Cell:
 
     smooth_sigmoid: bool = False
 
-    def __init__(self, smooth_sigmoid: Any = None, relu: Any = None, **options: Any) -> None:
-        self.configure(options | {"smooth_sigmoid": smooth_sigmoid, "relu": relu})
+    def __init__(self, **options: object) -> None:
+        self.configure(options)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -64,12 +65,12 @@ class Cell:
         values = {name: getattr(self, name, None) for name in names if name not in NOT_OPTIONS}
         return {name: v for name, v in values.items() if isinstance(v, int | float | str)}
 
-    def configure(self, options: dict[str, Any]) -> None:
+    def configure(self, options: Mapping[str, object]) -> None:
         known, title = self.options, type(self).__name__
         if taken := known.keys() & MODELS_KEYWORDS:
             raise UserError(f"The model has an option {min(taken)}. Give {title}'s another name.")
         for name, value in options.items():
-            if value is None or (name == "relu" and name not in known):  # any model takes `relu`
+            if value is None:
                 continue
             if name not in known:
                 raise UserError(f"{title} has no option {name}. It has {', '.join(known)}.")
@@ -96,7 +97,16 @@ class Cell:
         return math.logistic(a) if self.smooth_sigmoid else math.clip(0.2 * a + 0.5, 0, 1)
 
 
-def is_like(value: Any, default: Any) -> bool:
+def configured(kind: type[Cell], config: ModelConfig, words: int) -> tuple[Cell, ModelConfig]:
+    """A cell with the options of `config`, and that with all its defaults filled in."""
+    cell = kind()
+    cell.configure(config.cell_options)
+    config = replace(config.settled(words), cell_options=cell.options)
+    config.require_room(cell.gates, words)
+    return cell, config
+
+
+def is_like(value: object, default: Any) -> bool:
     if isinstance(value, str) or isinstance(default, str):
         return isinstance(value, str) and isinstance(default, str)
     is_number = isinstance(value, int | float | np.number | np.bool_) and np.isfinite(value)

@@ -1,4 +1,4 @@
-"""Dropout in all its places, with masks from NumPy: Theano's own generator is twice as slow."""
+"""The regularizers. Dropout's masks come from NumPy: Theano's own generator is twice as slow."""
 
 from itertools import count
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rnnlab.backend import T, Tensor, theano
-from rnnlab.config import ModelConfig
+from rnnlab.graph.config import ModelConfig
 
 
 class KeepMask(theano.Op):
@@ -89,3 +89,23 @@ class Dropout:
 
 
 NO_DROPOUT = Dropout(ModelConfig())
+
+
+def activation_penalties(dropped: Tensor, mask: Tensor, dropout: Dropout) -> list[Tensor]:
+    """AR = α·mean(dropout(sₜ)²) and TAR = β·mean((sₜ − sₜ₋₁)²), summed over the targets.
+
+    These penalties on the top layer's outputs are from Merity, McCann and Socher (2017).
+    """
+    alpha, beta = dropout.config.activation_penalty, dropout.config.temporal_penalty
+    s: Tensor = dropout.undropped.get(dropped, dropped)  # (T, B, H)
+    penalties = []
+    if alpha:
+        penalties.append(alpha * mean_squares(dropped, mask))
+    if beta:
+        penalties.append(beta * mean_squares(s[1:] - s[:-1], mask[1:] * mask[:-1]))
+    return penalties
+
+
+def mean_squares(values: Tensor, mask: Tensor) -> Tensor:
+    units = values.shape[2].astype(values.dtype)
+    return (T.sqr(values) * T.shape_padright(mask / units)).sum()

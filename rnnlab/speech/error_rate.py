@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rnnlab.errors import UserError
 from rnnlab.speech.lattice import Source, plain
 from rnnlab.speech.other_formats import TELLING_LINES, refuse_other_formats
-from rnnlab.text.files import read_lines
+from rnnlab.text.formats.files import read_lines
 
 
 class Errors(NamedTuple):

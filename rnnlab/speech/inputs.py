@@ -10,7 +10,7 @@ from rnnlab.errors import UserError
 from rnnlab.speech import kaldi, lists, ranks, slf
 from rnnlab.speech.lattice import Lattice, Source
 from rnnlab.speech.other_formats import TELLING_LINES, refuse_other_formats, refuse_unless_a_list
-from rnnlab.text.files import open_bytes, read_lines, suffix_of
+from rnnlab.text.formats.files import open_bytes, read_lines, suffix_of
 
 FORMATS = {"htk": slf, "kaldi": kaldi, "n-best": lists}
 HTK_LINE = re.compile(r"(VERSION|UTTERANCE|N|NODES|I|J)=")

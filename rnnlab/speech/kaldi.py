@@ -12,7 +12,7 @@ from itertools import chain
 
 from rnnlab.errors import UserError
 from rnnlab.speech.lattice import FIRST, LAST, SENTENCE_END, Block, Lattice, Link, Source, id_of
-from rnnlab.text.files import Lines, read_lines
+from rnnlab.text.formats.files import Lines, read_lines
 
 NO_COST = "0,0"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from rnnlab.speech.lattice import FIRST, LAST, SENTENCE_END, Block, Lattice, Link, Source, id_of
-from rnnlab.text.files import Lines
+from rnnlab.text.formats.files import Lines
 
 NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|-inf", re.IGNORECASE)
 QUOTED = re.compile(r'"([^"]|"")*"')  # as a spreadsheet saves a cell

@@ -13,7 +13,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rnnlab.decoding.unknown import UNCOUNTED_WORDS
+from rnnlab.inference.unknown import UNCOUNTED_WORDS
 from rnnlab.speech.lattice import Lattice
 
 USUAL_LM_SCALE, USUAL_LSTM_WEIGHT = 10.0, 0.5

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rnnlab.errors import UserError
-from rnnlab.text.files import open_bytes
+from rnnlab.text.formats.files import open_bytes
 
 LN_10 = math.log(10)
 LEAST_LOG10 = -1000.0  # in place of a file's -inf, which could not be taken out of a graph cost

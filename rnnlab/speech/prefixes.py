@@ -11,7 +11,7 @@ from rnnlab.speech.spelling import Speller
 from rnnlab.text.subwords import SPACE
 
 if TYPE_CHECKING:
-    from rnnlab.decoding.text_model import TextModel
+    from rnnlab.inference.text_model import TextModel
 
 LOGITS_AT_ONCE = 2_000_000
 SAMPLES, SAMPLE_LENGTH = 32, 12

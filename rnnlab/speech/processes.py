@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rnnlab.device import use_threads
 from rnnlab.speech.rescorer import LATTICES_AT_ONCE
-from rnnlab.text.workers import Result, parallel_map
+from rnnlab.system.threads import use_threads
+from rnnlab.system.workers import Result, parallel_map
 
 Work = Callable[[Sequence[str]], Iterable[Result]]
 

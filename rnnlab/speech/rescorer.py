@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from rnnlab.decoding import unknown
 from rnnlab.errors import UserError
+from rnnlab.inference import unknown
 from rnnlab.speech.histories import Histories, Pausing
 from rnnlab.speech.lattice import UNKNOWN_WORDS, Lattice
 from rnnlab.speech.mix import Mix, Weights
@@ -14,7 +14,7 @@ from rnnlab.speech.prefixes import Network
 from rnnlab.speech.search import NO_PRUNING, Answer, Pruning, Search
 
 if TYPE_CHECKING:
-    from rnnlab.decoding.text_model import TextModel
+    from rnnlab.inference.text_model import TextModel
 
 LATTICES_AT_ONCE, LINKS_AT_ONCE = 64, 200_000
 TELLING_WORDS = 6  # of fewer, most may be rare ones by chance

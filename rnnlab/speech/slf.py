@@ -7,7 +7,7 @@ import reprlib
 from collections.abc import Iterator
 
 from rnnlab.speech.lattice import FIRST, LAST, SENTENCE_END, Block, Lattice, Link, Source
-from rnnlab.text.files import COMPRESSED, Lines
+from rnnlab.text.formats.files import COMPRESSED, Lines
 
 SHORT_NAMES = {
     "UTTERANCE": "U",

@@ -9,18 +9,18 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from rnnlab.config import ModelConfig
+from rnnlab.checkpoint.cells import CellChoice
+from rnnlab.checkpoint.equations import check_cell, load_weights, saved_model_class
+from rnnlab.checkpoint.format import Checkpoint, Json, unpacking
+from rnnlab.compiler.backend import Backend
+from rnnlab.compiler.choice import choose_backend
 from rnnlab.errors import UserError
-from rnnlab.graph.backend import Backend
-from rnnlab.graph.network import Blueprint, Network
-from rnnlab.kernels.backends import choose_backend
-from rnnlab.store.cells import CellChoice
-from rnnlab.store.checkpoint import Checkpoint, unpacking
-from rnnlab.store.equations import check_cell, load_weights, saved_model_class
+from rnnlab.graph.config import ModelConfig
+from rnnlab.tasks.network import NetworkSpec, TaskNetwork
 from rnnlab.text.batches import Batch, group_by_length
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import Vocabulary
-from rnnlab.training.settings import Settings
+from rnnlab.training.settings import DataSettings
 
 Example = Any  # as read from a file: lists of tokens, tags or pitches, which JSON can hold
 Self = TypeVar("Self", bound="Task")
@@ -45,11 +45,10 @@ class Task(ABC):
     kind: ClassVar[str]
     verbatim: ClassVar[bool] = False  # its words keep their case, and none is a marker
     stops_on: str | None = None  # a figure of `evaluate` to raise; else the loss counts
-    logs: ClassVar[tuple[str, ...]] = ()  # the figures that each report records beside it
     guessing_loss: ClassVar[float | None] = None  # where a target is not one softmax's answer
-    network: Network
+    network: TaskNetwork
 
-    def __init__(self, blueprint: Blueprint, text: dict[str, Any]) -> None:
+    def __init__(self, spec: NetworkSpec, text: Json) -> None:
         self.text, self.tokenizer = text, Tokenizer(**text["tokenizer"])
 
     @classmethod
@@ -64,8 +63,8 @@ class Task(ABC):
         check_cell(checkpoint, path, model)
         with unpacking(path):
             config = ModelConfig.of(**checkpoint.model)
-            blueprint = Blueprint(model.cell_type, config, 0, backend or choose_backend())
-            task = cls(blueprint, checkpoint.text or {})
+            spec = NetworkSpec(model.cell_type, config, 0, backend or choose_backend())
+            task = cls(spec, checkpoint.text or {})
             batches = task.fixed_batches()
         load_weights(checkpoint, path, task.network, batches)
         task.tokenizer.check_library(path)
@@ -94,8 +93,8 @@ class Task(ABC):
     @classmethod
     @abstractmethod
     def describe(
-        cls, train: Sequence[Example], valid: Sequence[Example], settings: Settings
-    ) -> dict[str, Any]:
+        cls, train: Sequence[Example], valid: Sequence[Example], settings: DataSettings
+    ) -> Json:
         """The vocabularies and labels of a new model."""
 
     @abstractmethod
@@ -117,16 +116,16 @@ class Task(ABC):
         """For a fingerprint."""
         return [self.batch([self.encode(self.made_up(length))]) for length in range(2, 7)]
 
-    def vary(self, batch: Batch, settings: Settings, rng: np.random.Generator) -> Batch:
+    def vary(self, batch: Batch, settings: DataSettings, rng: np.random.Generator) -> Batch:
         """A batch as training sees it: with some words unknown, so that it learns to do without."""
         hidden = rng.random(batch["x"].shape) < settings.word_dropout
         return batch | {"x": np.where(hidden, np.int32(UNKNOWN_ID), batch["x"])}
 
     @abstractmethod
-    def evaluate(self, examples: Sequence[Example]) -> dict[str, Any]:
+    def evaluate(self, examples: Sequence[Example]) -> Json:
         """The figures that `task.py ... eval` prints."""
 
-    def worth_reading(self, figures: dict[str, Any]) -> dict[str, Any]:
+    def worth_reading(self, figures: Json) -> Json:
         """Those that it prints without --json."""
         return figures
 
@@ -150,7 +149,7 @@ class Task(ABC):
 UNKNOWN_ID = 1  # in every vocabulary that `commonest` makes, where 0 pads
 
 
-def commonest(sentences: Iterable[Iterable[str]], size: int, fewest: int = 1) -> dict[str, Any]:
+def commonest(sentences: Iterable[Iterable[str]], size: int, fewest: int = 1) -> Json:
     """A vocabulary, as JSON, of the words that are seen at least `fewest` times."""
     counts = Counter(word for sentence in sentences for word in sentence)
     kept = {word: count for word, count in counts.items() if count >= fewest}

@@ -2,58 +2,51 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from lstm_theano import Layers, Softmax
 from rnnlab.backend import T, Tensor
-from rnnlab.decoding.beam import log_softmax
+from rnnlab.checkpoint.format import Json
+from rnnlab.compiler.functions import FLOATS, IDS
 from rnnlab.errors import UserError
-from rnnlab.graph.dropout import NO_DROPOUT, Dropout
-from rnnlab.graph.network import FLOATS, IDS, Blueprint, Network
+from rnnlab.graph.dropout import Dropout
+from rnnlab.inference.beam import log_softmax
 from rnnlab.tasks.base import Example, Reading, Task, commonest
-from rnnlab.tasks.layers import EMBEDDING_RANGE, Dense
+from rnnlab.tasks.layers import EMBEDDING_RANGE
+from rnnlab.tasks.network import Labeller, NetworkSpec
 from rnnlab.text.batches import Batch, pad, pad_mask
-from rnnlab.text.readers import plain_label, read_labelled
+from rnnlab.text.formats.readers import plain_label, read_labelled
 from rnnlab.text.vocabulary import Vocabulary
-from rnnlab.training.settings import Settings
+from rnnlab.training.settings import DataSettings
 
 log = logging.getLogger(__name__)
 
 Encoded = tuple[list[int], int]
 
 
-class ClassifierNetwork(Network):
+class ClassifierNetwork(Labeller):
     """The label is read from the last state, or from the mean of all the states."""
 
     inputs = {"x": (IDS, 2), "x_mask": (FLOATS, 2), "y": (IDS, 2), "mask": (FLOATS, 2)}
 
-    def __init__(self, blueprint: Blueprint, words: int, labels: int) -> None:
-        super().__init__(blueprint)
+    def __init__(self, spec: NetworkSpec, words: int, labels: int) -> None:
+        super().__init__(spec)
         D, H = self.config.word_size, self.config.hidden_dim
         self.parameters.uniform("E", (D, words), EMBEDDING_RANGE)
         self.stack = Layers(self.parameters, self.cell, D, H, self.config.depth)
-        self.output = Dense(self.parameters, H, labels)
+        self.output = Softmax.create(self.parameters, self.config, labels)
 
-    def build(self, dropout: Dropout, x: Tensor, x_mask: Tensor, **_: Tensor) -> Softmax:
+    def features(self, dropout: Dropout, **batch: Tensor) -> Tensor:
+        x, x_mask = batch["x"], batch["x_mask"]
         states, final = self.stack(dropout(self.E.T[x]), x_mask, None, dropout)  # (T, B, H)
         if self.config.pooling == "mean":
             summary = (states * T.shape_padright(x_mask / x_mask.sum(axis=0))).sum(axis=0)
         else:
             summary = final[-1, 0]  # (B, H)
         summary = T.unbroadcast(T.shape_padleft(summary), 0)  # a single position
-        return Softmax(dropout(summary), self.output.V, self.output.c)
-
-    def cost(self, dropout: Dropout, **batch: Tensor) -> Tensor:
-        return self.build(dropout, **batch).cost(batch["y"], batch["mask"])
-
-    def logits(self, batch: Batch) -> np.ndarray:
-        """(B, labels)"""
-        return self.evaluate(self._logits, batch)[0]
-
-    def _logits(self, **batch: Tensor) -> list[Tensor]:
-        return [self.build(NO_DROPOUT, **batch).logits()[0]]
+        return dropout(summary)
 
 
 def refuse_respellings(labels: Sequence[str], known: Sequence[str]) -> None:
@@ -71,11 +64,11 @@ class Classifier(Task):
     kind, stops_on = "classify", "accuracy"
     network: ClassifierNetwork
 
-    def __init__(self, blueprint: Blueprint, text: dict[str, Any]) -> None:
-        super().__init__(blueprint, text)
+    def __init__(self, spec: NetworkSpec, text: Json) -> None:
+        super().__init__(spec, text)
         self.words = Vocabulary.from_json(text["words"])
         self.labels: list[str] = text["labels"]
-        self.network = ClassifierNetwork(blueprint, len(self.words), len(self.labels))
+        self.network = ClassifierNetwork(spec, len(self.words), len(self.labels))
 
     @classmethod
     def read(cls, path: str, reading: Reading) -> list[Example]:
@@ -84,8 +77,8 @@ class Classifier(Task):
 
     @classmethod
     def describe(
-        cls, train: Sequence[Example], valid: Sequence[Example], settings: Settings
-    ) -> dict[str, Any]:
+        cls, train: Sequence[Example], valid: Sequence[Example], settings: DataSettings
+    ) -> Json:
         labels = sorted({label for _, label in (*train, *valid)})
         refuse_respellings(labels, labels)
         if len(labels) < 2:
@@ -117,10 +110,11 @@ class Classifier(Task):
     def classify(self, texts: Sequence[Sequence[str]]) -> list[tuple[str, float]]:
         """The likeliest label of each, and its probability."""
         encoded = [self.encode((words, self.labels[0])) for words in texts]
-        rows = self.apply(encoded, lambda batch: np.exp(log_softmax(self.network.logits(batch))))
+        logits = partial(self.network.functions.evaluate, self.network.logits_graph)
+        rows = self.apply(encoded, lambda batch: np.exp(log_softmax(logits(batch)[0][0])))
         return [(self.labels[row.argmax()], float(row.max())) for row in rows]
 
-    def evaluate(self, examples: Sequence[Example]) -> dict[str, Any]:
+    def evaluate(self, examples: Sequence[Example]) -> Json:
         texts, labels = zip(*examples, strict=True)
         if new := sorted(set(labels) - set(self.labels)):
             refuse_respellings(new, self.labels)

@@ -2,49 +2,50 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from lstm_theano import Layers
 from rnnlab.backend import T, Tensor
+from rnnlab.checkpoint.format import Json
+from rnnlab.compiler.functions import FLOATS
+from rnnlab.compiler.numeric import NumPyFunction, one_step
 from rnnlab.errors import UserError
 from rnnlab.graph.dropout import Dropout
-from rnnlab.graph.network import FLOATS, Blueprint, Network
-from rnnlab.graph.numeric import NumPyFunction, one_step
 from rnnlab.tasks.base import Example, Reading, Task
 from rnnlab.tasks.layers import Dense
+from rnnlab.tasks.network import NetworkSpec, TaskNetwork
 from rnnlab.text.batches import Batch, pad, pad_mask
 from rnnlab.text.music import KEYS, LOWEST, Piece, read_json, read_pieces
-from rnnlab.training.settings import Settings
+from rnnlab.training.settings import DataSettings
 
 
-class ComposerNetwork(Network):
+class ComposerNetwork(TaskNetwork):
     """Each of the 88 keys sounds with probability σ(V·s + c), apart from the others."""
 
     inputs = {"x": (FLOATS, 3), "y": (FLOATS, 3), "mask": (FLOATS, 2)}
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        super().__init__(blueprint)
+    def __init__(self, spec: NetworkSpec) -> None:
+        super().__init__(spec)
         self.stack = Layers(
             self.parameters, self.cell, KEYS, self.config.hidden_dim, self.config.depth
         )
-        self.output = Dense(self.parameters, self.config.hidden_dim, KEYS)
-        self.output.c.set_value(np.full(KEYS, -3, self.dtype))  # few keys sound at once
+        self.keys = Dense(self.parameters, self.config.hidden_dim, KEYS)
+        self.keys.c.set_value(np.full(KEYS, -3, self.dtype))  # few keys sound at once
 
     def cost(self, dropout: Dropout, **batch: Tensor) -> Tensor:
         x, y, mask = batch["x"], batch["y"], batch["mask"]
         states, _ = self.stack(x, mask, None, dropout)  # (T, B, H)
-        a = self.output(dropout(states))  # (T, B, 88)
+        a = self.keys(dropout(states))  # (T, B, 88)
         losses = T.nnet.softplus(a) - y * a  # −y·log σ(a) − (1 − y)·log(1 − σ(a))
         return (losses * T.shape_padright(mask)).sum()
 
-    def in_numpy(self) -> NumPyFunction:
+    def key_by_key(self) -> NumPyFunction:
         """From the keys that sound (B, 88) and the states: the next logits, and the next states."""
         keys, start = T.matrix("keys", self.dtype), T.tensor4("start", self.dtype)
         x = T.unbroadcast(T.shape_padleft(keys), 0)
         states, final = self.stack(x, T.ones_like(x[:, :, 0]), start)
-        return NumPyFunction([keys, start], one_step([self.output(states)[0], final]))
+        return NumPyFunction([keys, start], one_step([self.keys(states)[0], final]))
 
 
 class Composer(Task):
@@ -54,9 +55,9 @@ class Composer(Task):
     guessing_loss = KEYS * float(np.log(2))
     network: ComposerNetwork
 
-    def __init__(self, blueprint: Blueprint, text: dict[str, Any]) -> None:
-        super().__init__(blueprint, text)
-        self.network = ComposerNetwork(blueprint)
+    def __init__(self, spec: NetworkSpec, text: Json) -> None:
+        super().__init__(spec, text)
+        self.network = ComposerNetwork(spec)
 
     @classmethod
     def read(cls, path: str, reading: Reading) -> list[Example]:
@@ -77,8 +78,8 @@ class Composer(Task):
 
     @classmethod
     def describe(
-        cls, train: Sequence[Example], valid: Sequence[Example], settings: Settings
-    ) -> dict[str, Any]:
+        cls, train: Sequence[Example], valid: Sequence[Example], settings: DataSettings
+    ) -> Json:
         return {}
 
     def made_up(self, length: int) -> Piece:
@@ -99,7 +100,7 @@ class Composer(Task):
         x = np.concatenate([np.zeros_like(y[:1]), y[:-1]])  # the first step follows silence
         return {"x": x, "y": y, "mask": pad_mask([len(roll) for roll in encoded])}
 
-    def vary(self, batch: Batch, settings: Settings, rng: np.random.Generator) -> Batch:
+    def vary(self, batch: Batch, settings: DataSettings, rng: np.random.Generator) -> Batch:
         """Move each piece to another key, as far as the piano allows, and hide some notes."""
         x, y = batch["x"], batch["y"]
         for n in range(y.shape[1]):
@@ -111,13 +112,13 @@ class Composer(Task):
                 x[:, n], y[:, n] = (np.roll(roll[:, n], shift, axis=1) for roll in (x, y))
         return batch | {"x": x * (rng.random(x.shape, np.float32) >= settings.word_dropout)}
 
-    def evaluate(self, examples: Sequence[Example]) -> dict[str, Any]:
+    def evaluate(self, examples: Sequence[Example]) -> Json:
         rolls = [self.encode(piece) for piece in examples]
         return {"nll": self.loss(rolls), "pieces": len(rolls), "steps": sum(map(len, rolls))}
 
     def compose(self, opening: Piece, steps: int, temperature: float, seed: int) -> Piece:
         """The opening, and `steps` more."""
-        advance = self.network.in_numpy()
+        advance = self.network.key_by_key()
         states = np.zeros(self.network.stack.state_shape(1), self.network.dtype)
         piece, rng = list(opening), np.random.default_rng(seed)
         for position in range(len(opening) + steps):

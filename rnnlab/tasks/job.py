@@ -13,21 +13,21 @@ from typing import Any
 
 import numpy as np
 
+from rnnlab.checkpoint.cells import model_class
+from rnnlab.checkpoint.outputs import Record
+from rnnlab.compiler.backend import Backend
 from rnnlab.errors import UserError
-from rnnlab.graph.backend import Backend
-from rnnlab.graph.network import Blueprint
-from rnnlab.store.cells import model_class
-from rnnlab.store.outputs import Record
 from rnnlab.tasks.base import Example, Reading, Task
+from rnnlab.tasks.network import NetworkSpec
 from rnnlab.text.batches import Batch, group_by_length
 from rnnlab.text.choice import is_list
 from rnnlab.text.corpus import FEWEST_DOCUMENTS_TO_SPLIT
-from rnnlab.text.files import files_in
+from rnnlab.text.formats.files import files_in
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.training.cell_options import refuse_idle_options
 from rnnlab.training.job import Job, Report
 from rnnlab.training.plan import Plan
-from rnnlab.training.settings import Settings
+from rnnlab.training.settings import DataSettings
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +37,10 @@ LOSS_EXAMPLES = 64
 
 class TaskJob(Job):
     def __init__(
-        self, task: Task, settings: Settings, train: list[Example], valid: list[Example]
+        self, task: Task, settings: DataSettings, train: list[Example], valid: list[Example]
     ) -> None:
         self.task, self.kind, self.network, self.text = task, task.kind, task.network, task.text
-        self.settings, self.valid = settings.describing(task.network.config, task.tokenizer), valid
+        self.settings, self.tokenizer, self.valid = settings, task.tokenizer, valid
         self.digests = {"training": digest(train)} | (
             {"validation": digest(valid)} if valid else {}
         )
@@ -63,15 +63,13 @@ class TaskJob(Job):
     def guessing_loss(self) -> float:
         return self.task.guessing_loss or super().guessing_loss()
 
-    def report(self, record: Record) -> Report:
+    def report(self, record: Record, seed: int) -> Report:
         line, error = f"Epoch {record['epoch']}: loss {record['loss']:.4f}", None
         if self.valid:
             error = record["valid_loss"] = self.task.loss(list(map(self.task.encode, self.valid)))
             line += f", validation loss {error:.4f}"
             if name := self.task.stops_on:
-                figures = self.task.evaluate(self.valid)
-                record |= {f"valid_{key}": figures[key] for key in (name, *self.task.logs)}
-                figure = figures[name]
+                figure = record[f"valid_{name}"] = self.task.evaluate(self.valid)[name]
                 line += f", {name} {figure:.4f}"
                 error = 1e-6 * error - figure  # the loss breaks ties, as while F1 is still 0
         # The record's loss is a mean over past steps, which may since have been ruined or mended.
@@ -80,7 +78,7 @@ class TaskJob(Job):
 
 
 def task_job(plan: Plan, kind: type[Task], backend: Backend) -> TaskJob:
-    settings, task = plan.settings, None
+    settings, model, task = plan.settings.data, plan.settings.model, None
     if plan.resumed:
         task = kind.restore(plan.resumed, plan.source, plan.given_cell, backend)
     tokenizer = task.tokenizer if task else new_tokenizer(kind, settings, settings.tokenizer)
@@ -93,11 +91,11 @@ def task_job(plan: Plan, kind: type[Task], backend: Backend) -> TaskJob:
         train, valid = read_data(kind, settings, tokenizer, "held_out" in plan.given)
     log.info("%s examples to train on, %s to validate on.", f"{len(train):,}", f"{len(valid):,}")
     if task is None:
-        cell_type = model_class(settings.cell).cell_type
-        refuse_idle_options(cell_type, plan.given, settings)
-        blueprint = Blueprint(cell_type, settings.model_config(), settings.seed, backend)
+        cell_type = model_class(model.cell).cell_type
+        refuse_idle_options(cell_type, plan.given, model)
+        spec = NetworkSpec(cell_type, model.config(), plan.settings.run.seed, backend)
         text = {"tokenizer": asdict(tokenizer)} | kind.describe(train, valid, settings)
-        task = kind(blueprint, text)
+        task = kind(spec, text)
     return TaskJob(task, settings, train, valid)
 
 
@@ -107,7 +105,7 @@ def is_all_lists(kind: type[Task], examples: list[Example]) -> bool:
     return bool(sides) and all(is_list(side) and len(set(side)) > len(side) / 4 for side in sides)
 
 
-def new_tokenizer(kind: type[Task], settings: Settings, name: str | None) -> Tokenizer:
+def new_tokenizer(kind: type[Task], settings: DataSettings, name: str | None) -> Tokenizer:
     tokenizer = replace(settings.make_tokenizer(name or "nltk"), drop_links=False)
     return replace(tokenizer, lowercase=False, markers=False) if kind.verbatim else tokenizer
 
@@ -129,7 +127,7 @@ def read_files(
 
 
 def read_data(
-    kind: type[Task], settings: Settings, tokenizer: Tokenizer, share_is_given: bool
+    kind: type[Task], settings: DataSettings, tokenizer: Tokenizer, share_is_given: bool
 ) -> tuple[list[Example], list[Example]]:
     reading = Reading(tokenizer, settings.encoding, settings.column)
     training, validation = (replace(reading, split=split) for split in ("train", "valid"))

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import mido
 
-from rnnlab.drafts import replacing
-from rnnlab.figures import new_figure
+from rnnlab.system.atomic import replacing
+from rnnlab.system.figures import new_figure
 from rnnlab.text.music import Piece, name_pitch
 
 TICKS = 480  # in a step, which is a quarter note

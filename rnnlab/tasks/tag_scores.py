@@ -1,4 +1,4 @@
-"""How well tags agree: by whole entity as conlleval counts them, by word, and by token F1."""
+"""How well tags agree: by whole entity as conlleval counts them, and by word."""
 
 import re
 from collections import defaultdict
@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 OUTSIDE = "O"
-PERSON = {"per", "pers", "person"}
 UNTYPED = "_"  # the one type of bare B and I, as seqeval names it
 
 # The ways to write a tag's place in its entity, each tried on the whole tag set.
@@ -79,7 +78,7 @@ def tag_scores(
     words = set(_placed(true))
     figures["accuracy"] = len(words & set(_placed(guessed))) / max(1, len(words))
     figures["words"] = len(words)
-    return figures | _by_token(true, guessed, known, scheme) | {"entities": _by_type(wanted, found)}
+    return figures | {"entities": _by_type(wanted, found)}
 
 
 def _placed(sentences: Tags) -> Iterator[tuple[int, int, str]]:
@@ -88,21 +87,6 @@ def _placed(sentences: Tags) -> Iterator[tuple[int, int, str]]:
 
 def _spans(sentences: Tags, scheme: Scheme) -> set[tuple[str, int, int, int]]:
     return {(*entity, n) for n, tags in enumerate(sentences) for entity in entities(tags, scheme)}
-
-
-def _by_token(true: Tags, guessed: Tags, known: Collection[str], scheme: Scheme) -> dict[str, Any]:
-    """For persons if a known tag means one, else for all tags but O."""
-    types = {tag: tag if kind == UNTYPED else kind for tag, (_, kind) in scheme.items()}
-    persons = {types[tag] for tag in known if types[tag].lower() in PERSON}
-
-    def tokens(sentences: Tags) -> set[tuple[int, int, str]]:
-        found = ((n, t, types[tag]) for n, t, tag in _placed(sentences))
-        if persons:
-            return {(n, t, "") for n, t, kind in found if kind.lower() in PERSON}
-        return {token for token in found if token[2] != OUTSIDE}
-
-    scope = ", ".join(sorted(persons)) or "all tags but O"
-    return agreement(tokens(true), tokens(guessed)) | {"of": scope}
 
 
 def _by_type(wanted: Set[Any], found: Set[Any]) -> dict[str, dict[str, float]]:

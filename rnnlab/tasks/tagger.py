@@ -1,24 +1,25 @@
 """Many to many: a tag for each word, from the words on both sides of it."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
 from lstm_theano import Softmax
 from rnnlab.backend import T, Tensor
-from rnnlab.graph.dropout import NO_DROPOUT, Dropout
-from rnnlab.graph.network import FLOATS, IDS, Blueprint, Network
+from rnnlab.checkpoint.format import Json
+from rnnlab.compiler.functions import FLOATS, IDS
+from rnnlab.graph.dropout import Dropout
 from rnnlab.tasks.base import Example, Reading, Task, commonest
 from rnnlab.tasks.layers import EMBEDDING_RANGE, Bidirectional, Dense
+from rnnlab.tasks.network import Labeller, NetworkSpec
 from rnnlab.tasks.tag_scores import OUTSIDE, headline, tag_scores
 from rnnlab.text.annotated import read_conll
 from rnnlab.text.batches import Batch, pad, pad_mask
 from rnnlab.text.joining import QUOTES
 from rnnlab.text.vocabulary import Vocabulary
-from rnnlab.training.settings import Settings
+from rnnlab.training.settings import DataSettings
 
 PIECES = 16  # the most for one word
 
@@ -41,56 +42,44 @@ def shares(pieces: np.ndarray) -> np.ndarray:
     return real / np.sqrt(real.sum(axis=2, keepdims=True).clip(1))
 
 
-class TaggerNetwork(Network):
+class TaggerNetwork(Labeller):
     inputs = {"x": (IDS, 2), "case": (IDS, 2), "pieces": (IDS, 3), "shares": (FLOATS, 3),
               "y": (IDS, 2), "mask": (FLOATS, 2)}  # fmt: skip
 
-    def __init__(self, blueprint: Blueprint, words: int, pieces: int, tags: int) -> None:
-        super().__init__(blueprint)
+    def __init__(self, spec: NetworkSpec, words: int, pieces: int, tags: int) -> None:
+        super().__init__(spec)
         D, H = self.config.word_size, self.config.hidden_dim
         self.parameters.uniform("E", (D, words), EMBEDDING_RANGE)
         self.parameters.uniform("E_spelling", (D, pieces), EMBEDDING_RANGE)
         self.both_ways = Bidirectional(self.parameters, self.cell, 3 * D, H, self.config.depth)
-        self.output = Dense(self.parameters, 2 * H, tags)
+        dense = Dense(self.parameters, 2 * H, tags)
+        self.output = Softmax(dense.V, dense.c)
 
-    def build(
-        self, dropout: Dropout, x: Tensor, case: Tensor, pieces: Tensor, shares: Tensor,
-        mask: Tensor, **_: Tensor,
-    ) -> Softmax:  # fmt: skip
+    def features(self, dropout: Dropout, **inputs: Tensor) -> Tensor:
+        x, case, pieces, shares, _, mask = (inputs[name] for name in self.inputs)
         steps, batch, count = pieces.shape
         vectors = self.E_spelling.T[pieces.reshape((steps * batch, count))]  # (T·B, K, D)
         spelt = (vectors.reshape((steps, batch, count, -1)) * T.shape_padright(shares)).sum(axis=2)
         words = T.concatenate([self.E.T[x], self.E_spelling.T[case], spelt], axis=2)
         states, _ = self.both_ways(words, mask, dropout)  # (T, B, 2H)
-        return Softmax(dropout(states), self.output.V, self.output.c)
-
-    def cost(self, dropout: Dropout, **batch: Tensor) -> Tensor:
-        return self.build(dropout, **batch).cost(batch["y"], batch["mask"])
-
-    def logits(self, batch: Batch) -> np.ndarray:
-        """(T, B, tags)"""
-        return self.evaluate(self._logits, batch)[0]
-
-    def _logits(self, **batch: Tensor) -> list[Tensor]:
-        return [self.build(NO_DROPOUT, **batch).logits()]
+        return dropout(states)
 
 
 class Tagger(Task):
     """An example is (words, tags)."""
 
-    kind, verbatim, logs = "tag", True, ("f1",)
+    kind, verbatim = "tag", True
     network: TaggerNetwork
     conll = False  # whether `answer` writes columns
 
-    def __init__(self, blueprint: Blueprint, text: dict[str, Any]) -> None:
-        super().__init__(blueprint, text)
+    def __init__(self, spec: NetworkSpec, text: Json) -> None:
+        super().__init__(spec, text)
         self.words, self.pieces = (Vocabulary.from_json(text[key]) for key in ("words", "spelling"))
         self.tags: list[str] = text["tags"]
-        self.headline = text.get("headline")
-        self.stops_on = self.headline or "f1"  # a run of format version 1 goes on as it began
+        self.stops_on = text["headline"]
         self.tag_ids = {tag: n for n, tag in enumerate(self.tags)}
         sizes = len(self.words), len(self.pieces), len(self.tags)
-        self.network = TaggerNetwork(blueprint, *sizes)
+        self.network = TaggerNetwork(spec, *sizes)
         self.features = lru_cache(100_000)(self._features)
 
     @classmethod
@@ -99,8 +88,8 @@ class Tagger(Task):
 
     @classmethod
     def describe(
-        cls, train: Sequence[Example], valid: Sequence[Example], settings: Settings
-    ) -> dict[str, Any]:
+        cls, train: Sequence[Example], valid: Sequence[Example], settings: DataSettings
+    ) -> Json:
         words = [word for sentence, _ in train for word in sentence]
         return {
             "words": commonest([map(str.lower, words)], settings.vocabulary_size, fewest=2),
@@ -135,27 +124,28 @@ class Tagger(Task):
             "mask": pad_mask([len(rows) for rows in encoded]),
         }  # fmt: skip
 
-    def vary(self, batch: Batch, settings: Settings, rng: np.random.Generator) -> Batch:
+    def vary(self, batch: Batch, settings: DataSettings, rng: np.random.Generator) -> Batch:
         """Pieces are hidden too, or they would spell out the very words that are."""
         shown = rng.random(batch["shares"].shape) >= settings.word_dropout
         return super().vary(batch, settings, rng) | {"shares": shares(batch["pieces"] * shown)}
 
     def tag(self, sentences: Sequence[Sequence[str]]) -> list[list[str]]:
         encoded = [self.encode((words, self.tags[:1] * len(words))) for words in sentences]
-        best = self.apply(encoded, lambda batch: self.network.logits(batch).argmax(axis=2).T)
+        logits = partial(self.network.functions.evaluate, self.network.logits_graph)
+        best = self.apply(encoded, lambda batch: logits(batch)[0].argmax(axis=2).T)
         return [
             [self.tags[n] for n in ids[: len(words)]]
             for ids, words in zip(best, sentences, strict=True)
         ]
 
-    def evaluate(self, examples: Sequence[Example]) -> dict[str, Any]:
+    def evaluate(self, examples: Sequence[Example]) -> Json:
         sentences, true = zip(*examples, strict=True)
-        return tag_scores(true, self.tag(sentences), self.tags, self.headline)
+        return tag_scores(true, self.tag(sentences), self.tags, self.stops_on)
 
-    def worth_reading(self, figures: dict[str, Any]) -> dict[str, Any]:
+    def worth_reading(self, figures: Json) -> Json:
         """Parts of speech make no entities."""
-        hidden = () if "entity_f1" in figures else ("f1", "precision", "recall", "of", "entities")
-        return {name: value for name, value in figures.items() if name not in hidden}
+        is_hidden = {"entities": "entity_f1" not in figures}
+        return {name: value for name, value in figures.items() if not is_hidden.get(name)}
 
     def answer(self, sentences: Sequence[list[str]]) -> list[str]:
         """Each as "Ada/B-PER wrote it", or as CoNLL's columns with a blank line to follow."""

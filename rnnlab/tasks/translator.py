@@ -2,30 +2,31 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from lstm_theano import Layers, Softmax
-from rnnlab.backend import T, Tensor
-from rnnlab.decoding.beam import beam_search
-from rnnlab.decoding.sampling import Rules
+from rnnlab.backend import Function, T, Tensor
+from rnnlab.checkpoint.format import Json
+from rnnlab.compiler.functions import FLOATS, IDS
 from rnnlab.errors import UserError
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout
-from rnnlab.graph.network import FLOATS, IDS, Blueprint, Network
+from rnnlab.inference.beam import beam_search
+from rnnlab.inference.sampling import Rules
 from rnnlab.tasks.base import Example, Reading, Task, commonest
 from rnnlab.tasks.layers import EMBEDDING_RANGE, Bidirectional, Dense, attend
+from rnnlab.tasks.network import NetworkSpec, TaskNetwork
 from rnnlab.text.annotated import read_aligned, read_pairs
 from rnnlab.text.batches import Batch, pad, pad_mask
 from rnnlab.text.vocabulary import Vocabulary
-from rnnlab.training.settings import Settings
+from rnnlab.training.settings import DataSettings
 
 MAX_TOKENS = 1_000  # on either side: attention weighs every pair of positions
 
 Encoded = tuple[list[int], list[int]]
 
 
-class TranslatorNetwork(Network):
+class TranslatorNetwork(TaskNetwork):
     """The decoder starts from the encoder's final states. Its embedding is its output layer too.
 
     Attention feeds the output alone, and not the next step, so it stays outside the loop.
@@ -34,8 +35,8 @@ class TranslatorNetwork(Network):
     inputs = {"x": (IDS, 2), "x_mask": (FLOATS, 2), "before": (IDS, 2), "y": (IDS, 2),
               "mask": (FLOATS, 2)}  # fmt: skip
 
-    def __init__(self, blueprint: Blueprint, sources: int, targets: int) -> None:
-        super().__init__(blueprint)
+    def __init__(self, spec: NetworkSpec, sources: int, targets: int) -> None:
+        super().__init__(spec)
         D, H, parameters = self.config.word_size, self.config.hidden_dim, self.parameters
         parameters.uniform("E_source", (D, sources), EMBEDDING_RANGE)
         parameters.uniform("E", (D, targets), EMBEDDING_RANGE)
@@ -65,11 +66,11 @@ class TranslatorNetwork(Network):
         memory, start = self.encode(dropout, **batch)
         mask = batch["mask"]
         outputs, _ = self.decode(dropout, batch["before"], mask, memory, start, batch["x_mask"])
-        return Softmax(outputs, self.E.T, self.c).cost(batch["y"], mask)
+        return Softmax(self.E.T, self.c).cost(outputs, batch["y"], mask)
 
     def read(self, batch: Batch) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each source, its memory (J, 1, ·) and the decoder's states (layers, S, 1, H)."""
-        memory, start = self.evaluate(self._encode, batch)
+        memory, start = self.functions.evaluate(self._encode, batch)
         for n, length in enumerate(batch["x_mask"].sum(axis=0).astype(int)):
             yield memory[:length, [n]], start[:, :, [n]]
 
@@ -80,14 +81,16 @@ class TranslatorNetwork(Network):
         self, memory: np.ndarray, words: np.ndarray, states: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """One step for B guesses at one source: logits (B, N) and the next states."""
-        return self.call(self._compile_advance, words[None], memory.repeat(len(words), 1), states)
+        return self.functions.call(
+            self._compile_advance, words[None], memory.repeat(len(words), 1), states
+        )
 
-    def _compile_advance(self) -> Any:
+    def _compile_advance(self) -> Function:
         before, memory, start = T.imatrix(), T.tensor3(), T.tensor4()
         mask, x_mask = T.ones(before.shape), T.ones((memory.shape[0], memory.shape[1]))
         outputs, final = self.decode(NO_DROPOUT, before, mask, memory, start, x_mask)
         logits = T.dot(outputs[0], self.E) + self.c
-        return self.function([before, memory, start], [logits, final])
+        return self.functions.compile([before, memory, start], [logits, final])
 
 
 class Translator(Task):
@@ -97,10 +100,10 @@ class Translator(Task):
     network: TranslatorNetwork
     beam = 5
 
-    def __init__(self, blueprint: Blueprint, text: dict[str, Any]) -> None:
-        super().__init__(blueprint, text)
+    def __init__(self, spec: NetworkSpec, text: Json) -> None:
+        super().__init__(spec, text)
         self.source, self.target = (Vocabulary.from_json(text[key]) for key in ("source", "target"))
-        self.network = TranslatorNetwork(blueprint, len(self.source), len(self.target))
+        self.network = TranslatorNetwork(spec, len(self.source), len(self.target))
 
     @classmethod
     def read(cls, path: str, reading: Reading) -> list[Example]:
@@ -120,8 +123,8 @@ class Translator(Task):
 
     @classmethod
     def describe(
-        cls, train: Sequence[Example], valid: Sequence[Example], settings: Settings
-    ) -> dict[str, Any]:
+        cls, train: Sequence[Example], valid: Sequence[Example], settings: DataSettings
+    ) -> Json:
         sources, targets = zip(*train, strict=True)
         return {
             "source": commonest(sources, settings.vocabulary_size),
@@ -169,7 +172,7 @@ class Translator(Task):
 
         return self.apply([self.encode((source, [])) for source in sources], search)
 
-    def evaluate(self, examples: Sequence[Example]) -> dict[str, Any]:
+    def evaluate(self, examples: Sequence[Example]) -> Json:
         from sacrebleu.metrics import BLEU
 
         sources, targets = zip(*examples, strict=True)

@@ -1,1 +1,1 @@
-"""Readers, tokenizers, the vocabulary and batches. Nothing here imports Theano."""
+"""From files to ids: tokenizers, the vocabulary and batches, with no Theano."""

@@ -7,9 +7,15 @@ from itertools import chain
 from pathlib import Path
 
 from rnnlab.errors import UserError
-from rnnlab.text.files import Lines, read_lines
-from rnnlab.text.source import Source
-from rnnlab.text.tables import DELIMITERS, HEADER_LINES, read_tab_rows, read_table, sample_rows
+from rnnlab.text.formats.files import Lines, read_lines
+from rnnlab.text.formats.source import Source
+from rnnlab.text.formats.tables import (
+    DELIMITERS,
+    HEADER_LINES,
+    read_tab_rows,
+    read_table,
+    sample_rows,
+)
 from rnnlab.text.tokenizers import MAX_SENTENCE_TOKENS
 
 log = logging.getLogger(__name__)

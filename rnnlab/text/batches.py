@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from rnnlab.checks import paired_lengths
 from rnnlab.errors import UserError
 
 Batch = dict[str, np.ndarray]
+Ids = Sequence[int] | np.ndarray
 
 TOKENS_PER_ROW = 64  # a batch of B holds at most 64·B positions, or else a single sentence
 
@@ -33,6 +35,14 @@ def group_by_length(
     if rng is None:
         return sorted(groups, key=lambda group: -len(group) * lengths[group[-1]])
     return [groups[n] for n in rng.permutation(len(groups))]
+
+
+def sentence_batch(X: Sequence[Ids], Y: Sequence[Ids], words: int) -> Batch:
+    """Padded on the left. The mask comes from the lengths, since id 0 can be a word."""
+    if not (lengths := paired_lengths(X, Y)):
+        raise UserError("A batch needs at least one sentence.")
+    x, y = (pad(ids, left=True, below=words) for ids in (X, Y))
+    return {"x": x, "y": y, "mask": pad_mask(lengths, left=True)}
 
 
 def pad_mask(lengths: Sequence[int], *, left: bool = False) -> np.ndarray:

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from rnnlab.errors import UserError
+from rnnlab.system.workers import parallel_map, usable_cores
 from rnnlab.text import subwords, token_cache
-from rnnlab.text.readers import read_records
+from rnnlab.text.formats.readers import read_records
 from rnnlab.text.sentences import Sentences
 from rnnlab.text.spool import Chunk, Spool
 from rnnlab.text.tokenizers import (
@@ -24,7 +25,6 @@ from rnnlab.text.tokenizers import (
     installed_library,
 )
 from rnnlab.text.vocabulary import UNKNOWN, Vocabulary
-from rnnlab.text.workers import parallel_map, usable_cores
 
 __all__ = ["Corpus", "Sentences", "read_corpus"]
 

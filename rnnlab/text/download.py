@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 from typing import BinaryIO
 
-from rnnlab.drafts import drafting
 from rnnlab.errors import UserError
+from rnnlab.system.atomic import atomic_write
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ def _is_the_original(file: BinaryIO) -> bool:
 def _download(url: str, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     log.info("Downloading the blog's Reddit comments (about 8 MB) to %s", target)
-    with drafting(target) as file:
+    with atomic_write(target) as file:
         _Transfer(url, file).finish()
         if not _is_the_original(file):
             raise OSError("the server sent something else (the checksum differs)")

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from rnnlab.errors import UserError
-from rnnlab.text.files import check_encoding, open_bytes, read_lines, wrong_encoding
+from rnnlab.text.formats.files import check_encoding, open_bytes, read_lines, wrong_encoding
 from rnnlab.text.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)

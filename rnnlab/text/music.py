@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rnnlab.errors import UserError
-from rnnlab.text.files import read_lines, read_parts
+from rnnlab.text.formats.files import read_lines, read_parts
 
 LOWEST, KEYS = 21, 88  # a piano's
 MAX_STEPS = 10_000

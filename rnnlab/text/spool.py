@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from rnnlab.text.readers import Record
+from rnnlab.text.formats.readers import Record
 from rnnlab.text.tokenizers import Tokenizer
 
 CHUNK_CHARACTERS = 100_000  # one job for a worker

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rnnlab.archive import Archive, write_archive
-from rnnlab.folders import cached
+from rnnlab.system.archive import Archive, write_archive
+from rnnlab.system.folders import cached
 from rnnlab.text.sentences import Sentences
 from rnnlab.text.tokenizers import Tokenizer
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rnnlab.errors import UserError
-from rnnlab.text.files import read_lines
+from rnnlab.text.formats.files import read_lines
 
 MASK = "<MASK/>"
 UNKNOWN = "UNKNOWN_TOKEN"

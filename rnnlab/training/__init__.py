@@ -1,1 +1,1 @@
-"""Settings, the one training loop, and the one checkpoint format."""
+"""The loop, and what it calls at a step, a report and an epoch."""

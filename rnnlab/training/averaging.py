@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rnnlab.backend import T, Tensor, theano
-from rnnlab.graph.network import FUNCTION_OPTIONS, Network
+from lstm_theano import LSTM_Theano
+from rnnlab.backend import Function, T, Tensor, theano
+from rnnlab.compiler.functions import FUNCTION_OPTIONS
 
 LIVE = "live_"
 
@@ -16,18 +17,18 @@ class Average:
     For a report or a checkpoint the two change places, which is how a resumed run finds them.
     """
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: LSTM_Theano) -> None:
         self.network, self.parameters = network, network.parameters
         self.exchange()
 
     def add(self, count: int) -> None:
         """Take in the present weights, as the last of `count`."""
-        self.network.call(self.compile, 1 / count)
+        self.network.functions.call(self.compile, 1 / count)
 
-    def compile(self) -> Any:
+    def compile(self) -> Function:
         share, updates = T.scalar("share"), []
         for name, theta in self.parameters.items():
-            mean = self.parameters.cache(LIVE + name, in_place(theta).shape)
+            mean = self.parameters.cache(LIVE + name, self.parameters.shapes[name])
             updates.append((mean, mean + share * (theta - mean)))
         return theano.function([share], updates=updates, **FUNCTION_OPTIONS)
 

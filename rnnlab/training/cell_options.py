@@ -1,20 +1,21 @@
 """The flags that stand for a cell's options are refused where the cell makes nothing of them."""
 
 from collections.abc import Mapping
-from typing import Any
 
+from rnnlab.compiler.trial import has_effect
 from rnnlab.errors import UserError
 from rnnlab.flags import flag_of
 from rnnlab.graph.cell import Cell
-from rnnlab.graph.trial import has_effect
-from rnnlab.training.settings import CELL_FLAGS, Settings
+from rnnlab.training.settings import CELL_FLAGS, ModelSettings
 
 
-def refuse_idle_options(kind: type[Cell], given: Mapping[str, Any], settings: Settings) -> None:
+def refuse_idle_options(
+    kind: type[Cell], given: Mapping[str, object], settings: ModelSettings
+) -> None:
     if settings.relu and not hasattr(kind, "relu"):
         raise UserError(f"--relu is for --cell rnn, not {settings.cell}.")
     cell = kind()
-    cell.configure(settings.model_config().cell_options)
+    cell.configure(settings.config().cell_options)
     for name in CELL_FLAGS:
         if name in given and settings.cell_options.get(name, given[name]) != given[name]:
             raise UserError(f"{flag_of(name)} and --cell-options disagree. Leave one out.")

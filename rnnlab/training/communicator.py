@@ -1,15 +1,11 @@
 """The processes that train one model. This is the one that runs alone; `mpi.py` has MPI's."""
 
 from collections.abc import Callable
-from types import TracebackType
-from typing import TYPE_CHECKING, Any, TypeVar
-
-import numpy as np
-
-from rnnlab.launcher import find_launcher
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
-    from lstm_theano import Optimizer
+    from lstm_theano import LSTM_Theano
+    from rnnlab.training.steppers import Stepper
 
 Value = TypeVar("Value")
 
@@ -22,7 +18,7 @@ class Communicator:
     def __enter__(self) -> "Communicator":
         return self
 
-    def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         pass
 
     @property
@@ -30,7 +26,7 @@ class Communicator:
         """This process's sentences, among those of a step."""
         return slice(self.rank, None, self.size)
 
-    def require_same(self, flags: dict[str, Any]) -> None:
+    def require_same(self, flags: dict[str, object]) -> None:
         """Refuse processes that were given different flags."""
 
     def lead(self, work: Callable[[], Value]) -> Value:
@@ -44,18 +40,7 @@ class Communicator:
     def any(self, flag: bool) -> bool:
         return flag
 
-    def shared(self, optimizer: "Optimizer") -> Any:
-        """The optimizer that descends the gradient of all the processes together."""
-        return optimizer
+    def stepper(self, model: "LSTM_Theano") -> "Stepper":
+        from rnnlab.training.steppers import Stepper  # Theano, now that it has its device
 
-    def arrays(self, optimizer: Any) -> dict[str, np.ndarray]:
-        """For a checkpoint, from what `shared` gave. All the processes must ask together."""
-        return optimizer.model.parameters.arrays()
-
-
-def connect() -> Communicator:
-    if not (launcher := find_launcher()):
-        return Communicator()
-    from rnnlab.training.mpi import MPICommunicator
-
-    return MPICommunicator(launcher)
+        return Stepper(model)

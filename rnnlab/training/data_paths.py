@@ -5,25 +5,25 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from rnnlab.folders import cached
-from rnnlab.training.settings import Settings
+from rnnlab.system.folders import cached
+from rnnlab.training.settings import DataSettings
 
 
-def remember_data(settings: Settings) -> str:
+def remember_data(settings: DataSettings) -> str:
     """Returns the key for the checkpoint to keep."""
     run = secrets.token_hex(8)
     with suppress(OSError):  # then a resumed run looks for the files by name
         note = cached(f"runs/{run}.json")
         note.parent.mkdir(0o700, parents=True, exist_ok=True)
-        note.write_text(json.dumps(settings.data_paths))
+        note.write_text(json.dumps(settings.paths))
     return run
 
 
-def find_data(saved: Settings, run: str, checkpoint: Path) -> Settings:
+def find_data(saved: DataSettings, run: object, checkpoint: Path) -> DataSettings:
     """Where the files were, or else by name in the usual places. A digest confirms them."""
     remembered: list[Path] = []
     with suppress(OSError, ValueError):
-        if run.isalnum():
+        if str(run).isalnum():
             remembered = list(map(Path, json.loads(cached(f"runs/{run}.json").read_text())))
 
     def find(name: str) -> str:
@@ -32,4 +32,4 @@ def find_data(saved: Settings, run: str, checkpoint: Path) -> Settings:
         places = [*known, Path(name), Path("data", name), checkpoint.parent / name]
         return str(next((path for path in places if path.exists()), places[0]))
 
-    return saved.with_data_paths(find)
+    return saved.with_paths(find)

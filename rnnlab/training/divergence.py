@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from rnnlab.training.progress import Progress
 
-STRETCH = 50  # steps, whose mean loss is judged
-MOST_BAD_STRETCHES = 20  # in a row
+INTERVAL = 50  # steps, whose mean loss is judged
+MOST_BAD_INTERVALS = 20  # in a row
 MARGIN = 1.0  # nats per target, by which a loss may be worse than an untrained model's
 
 NOT_FINITE = "The loss became NaN or infinite"
 
 
 @dataclass
-class Watch:
+class DivergenceMonitor:
     """Its state is in `progress`, so that a resumed run is judged as one that never stopped."""
 
     progress: Progress
@@ -40,7 +40,7 @@ class Watch:
             return progress.bad_stretches > 0
         return self.is_bad(progress.stretch_loss / progress.stretch_tokens)
 
-    def end_stretch(self) -> None:
+    def end_interval(self) -> None:
         progress = self.progress
         progress.bad_stretches = progress.bad_stretches + 1 if self.in_spike else 0
         progress.stretch_loss, progress.stretch_tokens = 0.0, 0
@@ -49,10 +49,10 @@ class Watch:
         """Why the run must end, if it must."""
         if not math.isfinite(self.progress.loss_since_report):
             return NOT_FINITE
-        if self.progress.bad_stretches >= MOST_BAD_STRETCHES:
+        if self.progress.bad_stretches >= MOST_BAD_INTERVALS:
             return (
                 "Training diverged: the loss had been far above an untrained model's "
-                f"{self.untrained_loss:.2f} for {STRETCH * MOST_BAD_STRETCHES:,} steps"
+                f"{self.untrained_loss:.2f} for {INTERVAL * MOST_BAD_INTERVALS:,} steps"
             )
         return None
 

@@ -1,26 +1,25 @@
 """A flag is obeyed or refused: these are the ones whose effect depends on another."""
 
 from collections.abc import Mapping
-from typing import Any
+from types import SimpleNamespace
 
-from rnnlab.config import PLACED_DROPOUTS
 from rnnlab.errors import UserError
 from rnnlab.flags import flag_of
+from rnnlab.graph.config import PLACED_DROPOUTS
 from rnnlab.training.settings import Settings
 
 
 def refuse_idle_flags(
-    given: Mapping[str, Any], settings: Settings, *, validates: bool | None = None
+    given: Mapping[str, object], settings: Settings, *, validates: bool | None = None
 ) -> None:
     """`validates` is whether there is a validation set, once the data has been read."""
-    s = settings
+    s = SimpleNamespace(**settings.choices())
     if validates is None:
         validates = bool(s.valid or s.held_out)
     places = [name for name in PLACED_DROPOUTS if name != "layer_dropout" or s.layers != 1]
     rates = [s.dropout if getattr(s, name) is None else getattr(s, name) for name in places]
     unvalidated = not validates, "with no validation set: give --valid, or more data to hold out"
     idle = {
-        "decay": (s.optimizer in ("sgd", "adam"), f"with --optimizer {s.optimizer}"),
         "decay_biases": (not s.weight_decay, "without --weight-decay"),
         "stall": (not s.average, "without --average"),
         "average": unvalidated,
@@ -48,6 +47,5 @@ def refuse_idle_flags(
         "embedding_range": (s.init_from, "with --init-from, which brings its own embedding"),
     }
     for name, (is_idle, cause) in idle.items():
-        asks_for_something = given.get(name) or (name == "decay" and name in given)
-        if is_idle and asks_for_something:
+        if is_idle and given.get(name):
             raise UserError(f"{flag_of(name)} has no effect {cause}.")

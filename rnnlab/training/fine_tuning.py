@@ -1,26 +1,24 @@
 """The model of --init-from: its weights, under today's equations and with the new text's words."""
 
 import logging
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy.special import logit, softmax
 
-from rnnlab.config import FIELDS, FOR_TRAINING
-from rnnlab.decoding.text_model import TextModel
+from lstm_theano import LSTM_Theano
+from rnnlab.checkpoint import language as files
+from rnnlab.checkpoint.equations import saved_model_class
+from rnnlab.checkpoint.format import Checkpoint, unpacking
+from rnnlab.compiler.backend import Backend
 from rnnlab.errors import UserError
 from rnnlab.flags import flag_of
-from rnnlab.graph.backend import Backend
-from rnnlab.graph.language_model import LanguageModel
-from rnnlab.store import language as files
-from rnnlab.store.checkpoint import Checkpoint, unpacking
-from rnnlab.store.equations import saved_model_class
+from rnnlab.graph.config import FIELDS, FOR_TRAINING
+from rnnlab.inference.text_model import TextModel
 from rnnlab.text.corpus import Corpus
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 from rnnlab.training.effects import refuse_idle_flags
-from rnnlab.training.presets import PRESETS
+from rnnlab.training.plan import Plan
 from rnnlab.training.settings import Settings, refuse_changes, text_settings
 
 log = logging.getLogger(__name__)
@@ -28,47 +26,43 @@ log = logging.getLogger(__name__)
 FIRST_TOKENS = 500  # of the new text: they show how often the model expects an unknown word
 
 
-def model_to_tune(
-    settings: Settings, given: Mapping[str, Any], backend: Backend
-) -> tuple[TextModel, Settings]:
+def model_to_tune(plan: Plan, backend: Backend) -> tuple[TextModel, Settings]:
     """Its shape and its tokenizer become the run's."""
-    path = str(settings.init_from)
+    settings, given, path = plan.settings, plan.given, str(plan.settings.model.init_from)
     checkpoint = files.read_checkpoint(path)
-    network = network_to_tune(checkpoint, settings, given, backend)
+    network = network_to_tune(checkpoint, plan, backend)
     model = files.restore_text_model(checkpoint, path, network)
     keep_links = given.get("keep_links", not model.tokenizer.drop_links)
     documents = given.get("documents", model.tokenizer.documents)
     model.tokenizer = replace(model.tokenizer, drop_links=not keep_links, documents=documents)
 
-    fixed: dict[str, Any] = vars(network.config) | text_settings(model.tokenizer)
+    fixed = vars(network.config) | text_settings(model.tokenizer)
     fixed |= {"cell": given.get("cell", checkpoint.cell), "stream": model.stream}
     if model.tokenizer.pieces or given.get("vocabulary_size", np.inf) < network.word_dim:
         fixed["vocabulary_size"] = network.word_dim
     refuse_changes(fixed, given, "fine-tune")
-    if settings.preset != (checkpoint.training or {}).get("settings", {}).get("preset"):
+    if settings.run.preset != (checkpoint.training or {}).get("settings", {}).get("preset"):
         has = fixed | network.config.cell_options
-        for name, value in PRESETS.get(settings.preset or "", {}).items():
+        for name, value in plan.preset.items():
             if name not in (*given, *FOR_TRAINING) and has.get(name, value) != value:
                 raise UserError(
-                    f"--preset {settings.preset} is for a model with {flag_of(name)} {value}, and "
-                    f"{path} has {has[name]}. Leave it out, and give those flags that you want."
+                    f"--preset {settings.run.preset} is for a model with {flag_of(name)} {value}, "
+                    f"and {path} has {has[name]}. Leave it out, and give the flags that you want."
                 )
-    settings = replace(settings, **fixed)
+    settings = settings.changed(fixed)
     refuse_idle_flags(given, settings)
     return model, settings
 
 
-def network_to_tune(
-    checkpoint: Checkpoint, settings: Settings, given: Mapping[str, Any], backend: Backend
-) -> LanguageModel:
+def network_to_tune(checkpoint: Checkpoint, plan: Plan, backend: Backend) -> LSTM_Theano:
     """No fingerprint is checked, since this is the way to try old weights under new equations."""
-    path = str(settings.init_from)
-    kind = saved_model_class(checkpoint, given.get("cell"), path)
+    settings, path = plan.settings.model, str(plan.settings.model.init_from)
+    kind = saved_model_class(checkpoint, plan.given_cell, path)
     known = {"word_dim", *(field.name for field in FIELDS), *kind.cell_type().options}
     keywords = settings.cell_options | {k: v for k, v in checkpoint.model.items() if k in known}
     keywords |= {name: getattr(settings, name) for name in FOR_TRAINING}
     with unpacking(path):
-        network = kind(**keywords, seed=settings.seed, backend=backend)
+        network = kind(**keywords, seed=plan.settings.run.seed, backend=backend)
         weights, fresh = checkpoint.weights, network.parameters.arrays(caches=False)
         network.parameters.assign({name: weights.get(name, fresh[name]) for name in fresh})
     if new := fresh.keys() - weights.keys():
@@ -78,15 +72,15 @@ def network_to_tune(
     return network
 
 
-def with_new_words(model: TextModel, text: Corpus, settings: Settings, capped: bool) -> TextModel:
-    """With those of the text's commonest words that it lacks. If `capped`, the size is a total.
+def with_new_words(model: TextModel, text: Corpus, size: int, is_total: bool) -> TextModel:
+    """With those of the text's `size` commonest words that it lacks, or up to that total.
 
     Each starts as the unknown word was, with its part of that word's probability.
     """
     old, network, lacking = model.vocabulary, model.network, text.lacking(model.vocabulary)
-    commonest = text.vocabulary(settings.vocabulary_size).words[::-1]
+    commonest = text.vocabulary(size).words[::-1]
     new = [word for word in commonest if word in lacking and word not in MARKERS]
-    new = new[: settings.vocabulary_size - len(old)] if capped else new
+    new = new[: size - len(old)] if is_total else new
     if not new:
         return model
     log.info("%s new words join the model's %s.", f"{len(new):,}", f"{len(old):,}")

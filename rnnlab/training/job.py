@@ -3,22 +3,16 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lstm_theano import Optimizer, rmsprop
-from rnnlab.graph.language_model import LanguageModel
-from rnnlab.graph.network import Network
-from rnnlab.graph.optimizers import adam, sgd
-from rnnlab.store.outputs import Record
+from lstm_theano import LSTM_Theano
+from rnnlab.checkpoint.cells import name_of
+from rnnlab.checkpoint.outputs import Record
 from rnnlab.text.batches import Batch, group_by_length
-from rnnlab.training.settings import Settings
-
-RULES = {"rmsprop": rmsprop, "sgd": sgd, "adam": adam}
-OPTIMIZERS_SETTINGS = ("clip", "mean_loss", "weight_decay", "decay_biases")
+from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.training.settings import DataSettings
 
 
 class Report(NamedTuple):
@@ -31,8 +25,9 @@ class Job(ABC):
     """A group is one step's worth of the data: by default, the indices of its sentences."""
 
     kind: str
-    network: Network
-    settings: Settings
+    network: LSTM_Theano
+    tokenizer: Tokenizer
+    settings: DataSettings
     text: dict[str, Any]  # what the checkpoint needs to read and write text
     digests: dict[str, str]  # of the "training" and any "validation" data
     targets: np.ndarray  # how many each training sentence has
@@ -40,15 +35,6 @@ class Job(ABC):
     @property
     def validates(self) -> bool:
         return "validation" in self.digests
-
-    @cached_property
-    def optimizer(self) -> Optimizer:
-        """The model's own, but for what the settings change."""
-        is_language_model = isinstance(self.network, LanguageModel)
-        own = self.network.optimizer if is_language_model else Optimizer(self.network)
-        chosen = {name: getattr(self.settings, name) for name in OPTIMIZERS_SETTINGS}
-        chosen["rule"] = RULES.get(self.settings.optimizer or "")
-        return replace(own, **{name: value for name, value in chosen.items() if value is not None})
 
     @abstractmethod
     def fixed_batches(self) -> list[Batch]:
@@ -61,7 +47,7 @@ class Job(ABC):
     @property
     def cell_title(self) -> str:
         """For a file's name."""
-        return self.settings.cell.rpartition(":")[2].upper()
+        return name_of(type(self.network.cell)).rpartition(":")[2].upper()
 
     def groups(self, rng: np.random.Generator) -> Sequence[Any]:
         """One epoch's groups, in order."""
@@ -89,5 +75,5 @@ class Job(ABC):
         return math.log(self.network.c.get_value().size)
 
     @abstractmethod
-    def report(self, record: Record) -> Report:
-        """Measure the model, and add the figures to the record."""
+    def report(self, record: Record, seed: int) -> Report:
+        """Measure the model, and add the figures to the record. The seed is for samples."""

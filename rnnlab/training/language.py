@@ -3,35 +3,30 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 import numpy as np
 
-from rnnlab.config import ModelConfig
-from rnnlab.decoding.scoring import count_words, perplexity, running_loss
-from rnnlab.decoding.text_model import LONGEST_DOCUMENT, LONGEST_SENTENCE, TextModel
-from rnnlab.decoding.unknown import unknown_penalty
+from rnnlab.checkpoint import language as files
+from rnnlab.checkpoint.fingerprint import fixed_sentences
+from rnnlab.checkpoint.format import LANGUAGE_MODEL
+from rnnlab.checkpoint.outputs import Record
+from rnnlab.compiler.backend import Backend
 from rnnlab.errors import UserError
-from rnnlab.graph.backend import Backend
-from rnnlab.graph.language_model import LanguageModel
-from rnnlab.store import language as files
-from rnnlab.store.cells import Model, model_class
-from rnnlab.store.checkpoint import LANGUAGE_MODEL
-from rnnlab.store.outputs import Record
+from rnnlab.inference.scoring import count_words, perplexity, running_loss
+from rnnlab.inference.text_model import LONGEST_DOCUMENT, LONGEST_SENTENCE, TextModel
+from rnnlab.inference.unknown import unknown_penalty
 from rnnlab.text.batches import Batch, windows
 from rnnlab.text.corpus import Corpus
-from rnnlab.text.cutoffs import in_order_of_count
-from rnnlab.text.embeddings import read_embeddings
 from rnnlab.text.sentences import Sentences
 from rnnlab.text.vocabulary import UNKNOWN, Vocabulary
-from rnnlab.training.cell_options import refuse_idle_options
 from rnnlab.training.fine_tuning import model_to_tune, with_new_words
 from rnnlab.training.job import Job, Report
-from rnnlab.training.language_data import new_data, read_data
+from rnnlab.training.language_data import read_data
+from rnnlab.training.new_model import new_model
 from rnnlab.training.plan import Plan
-from rnnlab.training.settings import Settings
+from rnnlab.training.settings import DataSettings
 
 log = logging.getLogger(__name__)
 
@@ -43,13 +38,12 @@ class SentenceJob(Job):
     """Each sentence starts from the zero state, as in the blog."""
 
     kind = LANGUAGE_MODEL
-    network: LanguageModel
 
     def __init__(
-        self, model: TextModel, settings: Settings, train: Corpus, valid: Corpus | None
+        self, model: TextModel, settings: DataSettings, train: Corpus, valid: Corpus | None
     ) -> None:
         self.model, self.network = model, model.network
-        self.settings = settings.describing(model.network.config, model.tokenizer)
+        self.settings, self.tokenizer = settings, model.tokenizer
         self.digests = {"training": train.digest} | ({"validation": valid.digest} if valid else {})
         self.train = train.encode(model.vocabulary)
         self.valid = valid.encode(model.vocabulary) if valid else None
@@ -64,10 +58,11 @@ class SentenceJob(Job):
             self.valid_penalty = penalty * lacking / float((self.valid.lengths - 1).sum())
 
     def fixed_batches(self) -> list[Batch]:
-        return self.network.fixed_batches()
+        return fixed_sentences(self.network)
 
     def name(self) -> str:
-        sizes = f"{self.network.word_dim}-{self.settings.embedding_dim}-{self.settings.hidden_dim}"
+        config = self.network.config
+        sizes = f"{self.network.word_dim}-{config.embedding_dim}-{config.hidden_dim}"
         return f"{self.cell_title}-{datetime.now():%Y-%m-%d-%H-%M}-{sizes}"
 
     def batch(self, group: Any, seed: int) -> Batch:
@@ -84,7 +79,7 @@ class SentenceJob(Job):
         """As score.py would have it."""
         return self.loss(sentences)
 
-    def report(self, record: Record) -> Report:
+    def report(self, record: Record, seed: int) -> Report:
         record["loss"] = self.loss(self.train.select(range(min(LOSS_SENTENCES, len(self.train)))))
         lines = [
             f"\n{record['time']} ({record['sentences']})",
@@ -102,7 +97,7 @@ class SentenceJob(Job):
                 record["valid_word_perplexity"] = by_word
                 lines[-1] += f", by the word: {shown(by_word)}"
         if np.isfinite(record["loss"]):
-            lines.append(self.samples(self.settings.seed + record["steps"]))
+            lines.append(self.samples(seed))
         return Report(lines, record["loss"], record.get("valid_loss"))
 
     def tokens_per_word(self, sentences: Sentences) -> float:
@@ -125,12 +120,13 @@ class StreamJob(SentenceJob):
     """The sentences run on as one text. A group is a window, which starts where the last ended."""
 
     def __init__(
-        self, model: TextModel, settings: Settings, train: Corpus, valid: Corpus | None
+        self, model: TextModel, settings: DataSettings, train: Corpus, valid: Corpus | None
     ) -> None:
         super().__init__(model, settings, train, valid)
         self.ids = self.running_text(self.train)
         self.columns = min(settings.batch_size, len(self.ids) // 2)
-        self.network.carry_state(self.columns)
+        shape = self.network.stack.state_shape(self.columns)
+        self.carried = self.network.carried = self.network.parameters.cache("carried", shape)
 
     def running_text(self, sentences: Sentences) -> np.ndarray:
         return sentences.ids[sentences.ids != self.model.vocabulary.start]
@@ -141,7 +137,7 @@ class StreamJob(SentenceJob):
 
     def rate_factor(self, group: Batch) -> float:
         """Or else the mean loss would give a short window's words more weight."""
-        if self.settings.vary_window and self.optimizer.mean_loss:
+        if self.settings.vary_window and self.network.optimizer.mean_loss:
             return len(group["y"]) / self.settings.window
         return 1.0
 
@@ -156,7 +152,7 @@ class StreamJob(SentenceJob):
         return group
 
     def begin_epoch(self) -> None:
-        self.network.forget_state()
+        self.carried.set_value(np.zeros_like(self.carried.get_value()))
 
     def loss(self, sentences: Sentences) -> float:
         return running_loss(self.network, self.running_text(sentences))
@@ -178,77 +174,30 @@ def shown(perplexity: float) -> str:
 
 
 def language_job(plan: Plan, backend: Backend) -> SentenceJob:
-    settings, model = plan.settings, None
     if plan.resumed:
         network = files.restore_network(plan.resumed, plan.source, plan.given_cell, backend)
         model = files.restore_text_model(plan.resumed, plan.source, network)
-    elif settings.init_from:
-        model, settings = model_to_tune(settings, plan.given, backend)
+        train, valid = read_data(plan.settings.data, model.tokenizer)
+    elif plan.settings.model.init_from:
+        model, plan.settings = model_to_tune(plan, backend)
+        train, valid = read_data(plan.settings.data, model.tokenizer)
+        size, is_total = plan.settings.data.vocabulary_size, "vocabulary_size" in plan.given
+        model = with_new_words(model, train, size, is_total)
     else:
-        kind = model_class(settings.cell)
-        refuse_idle_options(kind.cell_type, plan.given, settings)
-        config = settings.model_config()
-
-    if model:
-        train, valid = read_data(settings, model.tokenizer)
-        if not plan.resumed:
-            model = with_new_words(model, train, settings, "vocabulary_size" in plan.given)
-    else:
-        train, valid, tokenizer, vocabulary = new_data(settings)
-        if config.softmax == "adaptive":
-            vocabulary, cutoffs = in_order_of_count(vocabulary, train.encode(vocabulary).ids)
-            config = replace(config, cutoffs=config.cutoffs or cutoffs)
-        network = new_network(kind, config, settings, vocabulary, backend)
-        model = TextModel(network, vocabulary, tokenizer, settings.stream)
-
+        model, train, valid = new_model(plan, backend)
     if not plan.resumed and (share := unknown_share(train, model.vocabulary)) > NEARLY_ALL:
         raise UserError(
             f"{share:.0%} of the words are unknown, so there is little to learn. "
             "Give a larger --vocabulary-size, another --vocabulary, or another --tokenizer."
         )
-    job = (StreamJob if settings.stream else SentenceJob)(model, settings, train, valid)
-    unknown = np.count_nonzero(job.train.ids == model.vocabulary.unknown) / job.targets.sum()
+
+    job = (StreamJob if model.stream else SentenceJob)(model, plan.settings.data, train, valid)
+    tokens = job.targets.sum()
+    unknown = np.count_nonzero(job.train.ids == model.vocabulary.unknown) / tokens
     log.info(
-        "%s sentences (%s tokens) to train on, %s held out. "
-        "Vocabulary: %s words, with %.1f%% of tokens unknown.",
-        *(
-            f"{n:,}"
-            for n in (len(train), job.targets.sum(), len(valid or ()), len(model.vocabulary))
-        ),
-        100 * unknown,
+        f"{len(train):,} sentences ({tokens:,} tokens) to train on, {len(valid or ()):,} held out. "
+        f"Vocabulary: {len(model.vocabulary):,} words, with {unknown:.1%} of tokens unknown."
     )
-    if cutoffs := model.network.config.cutoffs or []:
+    if cutoffs := model.network.config.cutoffs:
         log.info("The adaptive softmax has --cutoffs %s.", " ".join(map(str, cutoffs)))
     return job
-
-
-def new_network(
-    kind: Model, config: ModelConfig, settings: Settings, vocabulary: Vocabulary, backend: Backend
-) -> LanguageModel:
-    if settings.embeddings:
-        ids, vectors = read_embeddings(settings.embeddings, vocabulary, encoding=settings.encoding)
-        if settings.embedding_dim not in (None, vectors.shape[1]):
-            raise UserError(
-                f"{settings.embeddings} has vectors of size {vectors.shape[1]}, "
-                f"not {settings.embedding_dim}. Leave out --embedding-dim."
-            )
-        config = replace(config, embedding_dim=vectors.shape[1])
-
-    network = kind(len(vocabulary), **config.keywords(), seed=settings.seed, backend=backend)
-    E = network.E.get_value()
-    if settings.embedding_range:
-        N = len(vocabulary)  # the stock model's own draw, stretched, whatever this one's was
-        E[...] = np.random.RandomState(settings.seed).uniform(-(N**-0.5), N**-0.5, E.shape)
-        E *= settings.embedding_range * N**0.5
-    if settings.embeddings:
-        E[:, ids] = vectors.T
-        words = sum(word in vocabulary for word in vocabulary.words)
-        log.info(
-            "%s covers %d of the %d words (%.1f%%).",
-            settings.embeddings,
-            len(ids),
-            words,
-            100 * len(ids) / words,
-        )
-    network.E.set_value(E, borrow=True)
-    return network

@@ -6,17 +6,17 @@ from dataclasses import replace
 from rnnlab.text import subwords
 from rnnlab.text.choice import choose_tokenizer
 from rnnlab.text.corpus import Corpus, tokenized
+from rnnlab.text.formats.readers import read_records
 from rnnlab.text.joining import learn_spacing
-from rnnlab.text.readers import read_records
 from rnnlab.text.spool import Spool
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
-from rnnlab.training.settings import Settings
+from rnnlab.training.settings import DataSettings
 
 MOST_HELD_OUT = 2_000  # sentences
 
 
-def spooled(paths: Sequence[str], settings: Settings) -> Spool:
+def spooled(paths: Sequence[str], settings: DataSettings) -> Spool:
     records = read_records(
         paths,
         format=settings.format,
@@ -27,13 +27,13 @@ def spooled(paths: Sequence[str], settings: Settings) -> Spool:
     return Spool(records)
 
 
-def read_data(settings: Settings, tokenizer: Tokenizer) -> tuple[Corpus, Corpus | None]:
+def read_data(settings: DataSettings, tokenizer: Tokenizer) -> tuple[Corpus, Corpus | None]:
     with spooled(settings.data, settings) as spool:
         return training_and_validation(spool, settings, tokenizer)
 
 
 def training_and_validation(
-    spool: Spool, settings: Settings, tokenizer: Tokenizer
+    spool: Spool, settings: DataSettings, tokenizer: Tokenizer
 ) -> tuple[Corpus, Corpus | None]:
     corpus = tokenized(spool, tokenizer, ", ".join(settings.data))
     if not settings.valid:
@@ -42,7 +42,7 @@ def training_and_validation(
         return corpus, tokenized(valid, tokenizer, settings.valid)
 
 
-def new_data(settings: Settings) -> tuple[Corpus, Corpus | None, Tokenizer, Vocabulary]:
+def new_data(settings: DataSettings) -> tuple[Corpus, Corpus | None, Tokenizer, Vocabulary]:
     """For a new model, whose words or pieces come from the training part alone."""
     listed = None
     if settings.vocabulary:  # first, as the text may take minutes

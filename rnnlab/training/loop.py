@@ -9,15 +9,16 @@ from typing import Any, NamedTuple, NoReturn, SupportsFloat
 import numpy as np
 
 from rnnlab.errors import Interrupted, UserError
+from rnnlab.system.signals import StopSignals
 from rnnlab.training.averaging import Average
-from rnnlab.training.board import Board
 from rnnlab.training.communicator import Communicator
-from rnnlab.training.display import Display
-from rnnlab.training.divergence import NOT_FINITE, STRETCH, Watch
+from rnnlab.training.divergence import INTERVAL, NOT_FINITE, DivergenceMonitor
 from rnnlab.training.job import Job
 from rnnlab.training.progress import Progress
+from rnnlab.training.progress_bar import ProgressBar
 from rnnlab.training.saving import Arrays, Saver
-from rnnlab.training.signals import StopSignals
+from rnnlab.training.settings import OptimizationSettings, RunSettings
+from rnnlab.training.tensorboard import TensorBoardLog
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ MOST_BETWEEN_REPORTS = 100_000  # sentences, where reports are left to the ends 
 
 class StepLoss(NamedTuple):
     step: int
-    loss: SupportsFloat  # on a GPU, `float` waits for the card
+    loss: SupportsFloat  # on a GPU, `float` waits for the GPU
     tokens: int
 
 
@@ -34,32 +35,33 @@ class Trainer:
     def __init__(
         self,
         job: Job,
+        settings: OptimizationSettings,
+        run: RunSettings,
         progress: Progress,
         saver: Saver,
         world: Communicator,
         signals: StopSignals,
-        board: Board | None = None,
+        board: TensorBoardLog | None = None,
     ) -> None:
-        self.job, self.settings, self.progress = job, job.settings, progress
-        self.saver, self.world, self.signals = saver, world, signals
-        self.optimizer: Any = world.shared(job.optimizer)
-        self.average, self.board = Average(job.network), board
-        if not job.settings.average:
+        self.job, self.settings, self.progress = job, settings, progress
+        self.seed, self.print_every = run.seed, run.print_every
+        self.saver, self.world, self.signals, self.board = saver, world, signals, board
+        self.stepper, self.average = world.stepper(job.network), Average(job.network)
+        if not settings.average:
             self.average.forget()
             progress.averaged_since = None
-        self.watch = Watch(progress, job.guessing_loss())
+        self.monitor = DivergenceMonitor(progress, job.guessing_loss())
         self.unread: list[StepLoss] = []
         self.reported_loss = 0.0
         self.output_failure: OSError | None = None
 
     def run(self) -> None:
-        network = self.job.network
-        network.prepared(self.optimizer.compile)
-        log.info("%s", network.backend.way(type(network.cell).__name__))
+        self.stepper.compile()
+        log.info("%s", self.job.network.backend.describe(type(self.job.network.cell).__name__))
         total = min(
             self.settings.epochs * len(self.job.targets), self.settings.max_sentences or math.inf
         )
-        self.display = Display(self.progress.sentences, int(total), silent=self.world.rank > 0)
+        self.display = ProgressBar(self.progress.sentences, int(total), silent=self.world.rank > 0)
         self.signals.deferred = True
         self.saver.start_clock()
         with self.display.bar:
@@ -83,10 +85,10 @@ class Trainer:
             self.step(self.groups[self.progress.batch])
         if not self.progress.is_reported:
             self.report()
-        self.fail_on(self.watch.verdict_at_end(self.reported_loss))
+        self.fail_on(self.monitor.verdict_at_end(self.reported_loss))
 
     def shuffle(self) -> None:
-        rng = np.random.default_rng([self.settings.seed, self.progress.epoch])
+        rng = np.random.default_rng([self.seed, self.progress.epoch])
         self.groups = self.job.groups(rng)
 
     @property
@@ -97,11 +99,11 @@ class Trainer:
         began, progress = time.perf_counter(), self.progress
         if progress.batch == 0:
             self.job.begin_epoch()
-        seed = (self.settings.seed << 31) ^ (progress.steps * self.world.size + self.world.rank)
+        seed = (self.seed << 31) ^ (progress.steps * self.world.size + self.world.rank)
         mine = self.job.share(group, self.world.part)
         batch = None if mine is None else self.job.batch(mine, seed)
         rate = self.rate * self.job.rate_factor(group)
-        loss = self.optimizer.step(batch, rate, self.settings.decay, seed)
+        loss = self.stepper.step(batch, rate, self.settings.decay, seed)
         if progress.averaged_since is not None:
             self.average.add(progress.steps + 1 - progress.averaged_since)
 
@@ -116,20 +118,20 @@ class Trainer:
         if self.display.is_due():
             self.read_losses()
             self.display.show(progress.epoch)
-        if progress.steps % STRETCH == 0:
+        if progress.steps % INTERVAL == 0:
             self.read_losses()
             if self.board:
                 mean_loss = progress.stretch_loss / progress.stretch_tokens
-                self.board.stretch(progress.steps, mean_loss, self.rate, self.display.speed)
-            self.watch.end_stretch()
-            self.fail_on(self.watch.verdict())
+                self.board.interval(progress.steps, mean_loss, self.rate, self.display.speed)
+            self.monitor.end_interval()
+            self.fail_on(self.monitor.verdict())
 
     def read_losses(self) -> None:
         began = time.perf_counter()
         for step, unread, tokens in self.unread:
             loss = float(unread)
             self.progress.loss_since_report += loss
-            self.watch.note(step, loss, tokens)
+            self.monitor.note(step, loss, tokens)
             self.display.note_loss(loss / tokens)
         self.unread.clear()
         self.count_time(began)
@@ -142,13 +144,13 @@ class Trainer:
     def report_is_due(self) -> bool:
         progress = self.progress
         reported = progress.at_last_report("sentences")
-        if every := self.settings.print_every:
+        if every := self.print_every:
             return progress.sentences // every > reported // every
         return progress.sentences - reported >= MOST_BETWEEN_REPORTS
 
     def end_epoch(self) -> None:
-        steers = self.job.validates and self.settings.is_steered
-        if steers or not self.settings.print_every or self.report_is_due():
+        is_judged = self.job.validates and self.settings.needs_validation
+        if is_judged or not self.print_every or self.report_is_due():
             self.report(ends_epoch=True)
         else:
             self.progress.next_epoch()
@@ -174,7 +176,7 @@ class Trainer:
     def measure_and_save(self, arrays: Arrays, ends_epoch: bool) -> float:
         """Returns the training loss of the present weights, which are saved only if it is good."""
         progress, record = self.progress, self.progress.new_record(self.rate)
-        report = self.job.report(record)
+        report = self.job.report(record, self.seed + progress.steps)
         figures = [report.loss, *(value for value in record.values() if isinstance(value, float))]
         if not all(map(math.isfinite, figures)):
             self.fail(NOT_FINITE)
@@ -187,15 +189,15 @@ class Trainer:
         progress.history.append(record)
         progress.loss_since_report = 0.0
         if ends_epoch:
-            self.steer(report.error)
+            self.judge_epoch(report.error)
             progress.next_epoch()
-        if self.watch.is_bad(report.loss):
+        if self.monitor.is_bad(report.loss):
             log.warning("Not saved: the loss is far above an untrained model's.")
         else:
             self.saver.at_report(progress, arrays, report.error)
         return report.loss
 
-    def steer(self, error: float | None) -> None:
+    def judge_epoch(self, error: float | None) -> None:
         """Only the ends of epochs count, so that stopping and resuming changes nothing."""
         progress, best = self.progress, self.progress.best_epoch_error
         gain = math.inf if error is None or best is None else best - error
@@ -217,9 +219,9 @@ class Trainer:
     def checked_arrays(self) -> Arrays:
         """What a checkpoint would hold now. This brings `progress` up to date too."""
         self.read_losses()
-        arrays = self.world.arrays(self.optimizer)
+        arrays = self.stepper.arrays()
         finite = all(np.isfinite(array).all() for array in arrays.values())
-        self.fail_on(self.watch.verdict() if finite else NOT_FINITE)
+        self.fail_on(self.monitor.verdict() if finite else NOT_FINITE)
         return arrays
 
     def stop(self) -> NoReturn:
@@ -241,8 +243,8 @@ class Trainer:
 
         with self.average.serving():
             arrays = self.checked_arrays()
-            measured_bad = self.progress.is_reported and self.watch.is_bad(self.reported_loss)
-            in_spike = measured_bad or self.watch.in_spike
+            measured_bad = self.progress.is_reported and self.monitor.is_bad(self.reported_loss)
+            in_spike = measured_bad or self.monitor.in_spike
             self.world.lead(save)
 
     def fail_on(self, verdict: str | None) -> None:
@@ -252,7 +254,7 @@ class Trainer:
     def fail(self, verdict: str) -> NoReturn:
         good = self.saver.give_up(self.progress)
         kept = f"{good} is the last good checkpoint" if good else "Nothing was saved"
-        clip = self.job.optimizer.clip
+        clip = self.job.network.optimizer.clip
         clipping = f"a smaller limit on the gradient's norm than {clip:g}" if clip else "--clip"
         raise UserError(
             f"{verdict} after {self.progress.sentences:,} sentences. {kept}. "

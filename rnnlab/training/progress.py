@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from rnnlab.store.outputs import Record
-from rnnlab.training.settings import Settings
+from rnnlab.checkpoint.outputs import Record
+from rnnlab.training.settings import OptimizationSettings
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Progress:
     def next_epoch(self) -> None:
         self.epoch, self.batch = self.epoch + 1, 0
 
-    def scheduled_rate(self, settings: Settings, batches: int) -> float:
+    def scheduled_rate(self, settings: OptimizationSettings, batches: int) -> float:
         """For the next step. `batches` are those of this epoch."""
         rate = self.rate
         if self.steps < settings.warmup:
@@ -69,7 +69,7 @@ class Progress:
             "loss": self.loss_since_report / tokens,
         }
 
-    def why_finished(self, settings: Settings) -> str | None:
+    def why_finished(self, settings: OptimizationSettings) -> str | None:
         if self.epoch >= settings.epochs:
             return f"--epochs {settings.epochs}"
         if self.sentences >= (settings.max_sentences or math.inf):

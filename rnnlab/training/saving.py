@@ -7,17 +7,18 @@ import time
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from rnnlab.graph.fingerprint import fingerprint
-from rnnlab.store.cells import MODELS, name_of
-from rnnlab.store.checkpoint import Checkpoint
-from rnnlab.store.claim import Claim
-from rnnlab.store.outputs import Outputs
+from rnnlab.checkpoint.cells import name_of
+from rnnlab.checkpoint.fingerprint import fingerprint
+from rnnlab.checkpoint.format import Checkpoint, Json
+from rnnlab.checkpoint.lock import OutputLock
+from rnnlab.checkpoint.outputs import Outputs
+from rnnlab.compiler.backend import Platform
 from rnnlab.training.data_paths import remember_data
 from rnnlab.training.job import Job
+from rnnlab.training.plan import Plan
 from rnnlab.training.progress import Progress
 from rnnlab.training.settings import without_folders
 
@@ -29,26 +30,26 @@ USUAL_SAVE = 2.0  # seconds
 
 
 class Saver:
-    def __init__(
-        self, job: Job, claim: Claim, platform: dict[str, Any], source: Path, *, resumed: bool
-    ) -> None:
-        self.job, self.claim, self.platform = job, claim, platform
-        self.files_are_ours = resumed  # else any that exist are those of a run to be overwritten
-        origins = [source, Outputs.beside(source).best] if resumed else [job.settings.init_from]
+    def __init__(self, job: Job, plan: Plan, lock: OutputLock, platform: Platform) -> None:
+        self.job, self.settings, self.lock, self.platform = job, plan.settings, lock, platform
+        self.files_are_ours = bool(plan.resumed)  # else any that exist are of a run to overwrite
+        origins: list[Path | str | None] = [plan.settings.model.init_from]
+        if plan.resumed:
+            origins = [plan.source, Outputs.beside(plan.source).best]
         self.origins = [Path(origin) for origin in origins if origin]  # which may be private
         self.next_time, self.seconds_to_save = math.inf, 0.0
 
     @cached_property
     def run(self) -> str:
-        return remember_data(self.job.settings)
+        return remember_data(self.settings.data)
 
     @cached_property
-    def fingerprint(self) -> dict[str, Any]:
+    def fingerprint(self) -> Json:
         return fingerprint(self.job.network, self.job.fixed_batches())
 
     def start_clock(self) -> None:
         """A slow disk stretches the interval, so that saving stays a small part of the run."""
-        interval = self.job.settings.save_every
+        interval = self.settings.run.save_every
         self.next_time = time.monotonic() + interval * max(1, self.seconds_to_save / USUAL_SAVE)
 
     def is_due(self) -> bool:
@@ -61,7 +62,7 @@ class Saver:
             return
         self.find_files(progress)
         progress.saved_in_spike = False
-        best = not (self.files_are_ours and progress.history and self.claim.outputs.best.exists())
+        best = not (self.files_are_ours and progress.history and self.lock.outputs.best.exists())
         self.write(progress, arrays, best=best, last=self.job.validates or not best)
 
     def at_report(self, progress: Progress, arrays: Arrays, error: float | None) -> None:
@@ -72,35 +73,36 @@ class Saver:
             progress.best_error = error
         progress.saved_in_spike = False
         announce(self.write(progress, arrays, best=best, last=self.job.validates))
-        self.claim.outputs.write_history(progress.history)
+        self.lock.outputs.write_history(progress.history)
 
     def at_stop(self, progress: Progress, arrays: Arrays, *, in_spike: bool) -> None:
         self.find_files(progress)
         progress.saved_in_spike = in_spike
         best = progress.best_error is None and not in_spike
         announce(self.write(progress, arrays, best=best, last=self.job.validates or in_spike))
-        cell = self.job.settings.cell
-        own_cell = [] if cell in MODELS else ["--cell", cell]
-        flags = shlex.join(["--resume", str(self.claim.outputs.best), *own_cell])
+        own_code = (
+            word for name, code in self.settings.own_code.items() for word in (f"--{name}", code)
+        )
+        flags = shlex.join(["--resume", str(self.lock.outputs.best), *own_code])
         log.warning("Stopped and saved. To go on: %s", flags)
 
     def give_up(self, progress: Progress) -> Path | None:
         """The last good model of a run that has diverged, to which --resume will go back."""
-        outputs = self.claim.outputs
+        outputs = self.lock.outputs
         if progress.saved_in_spike:
             outputs.last.unlink(missing_ok=True)
         return outputs.best if self.files_are_ours and outputs.best.exists() else None
 
     def find_files(self, progress: Progress) -> None:
-        self.claim.renew()
-        if not self.claim.outputs.best.exists():
+        self.lock.renew()
+        if not self.lock.outputs.best.exists():
             progress.best_error = None
 
     def write(self, progress: Progress, arrays: Arrays, *, best: bool, last: bool) -> list[Path]:
-        job, outputs, began = self.job, self.claim.outputs, time.monotonic()
+        job, outputs, began = self.job, self.lock.outputs, time.monotonic()
         training = {
             "run": self.run,
-            "settings": without_folders(asdict(job.settings)),
+            "settings": without_folders(self.settings.choices()),
             "progress": asdict(progress),
             "digests": job.digests,
             "platform": self.platform,

@@ -1,16 +1,13 @@
-"""Everything that decides a run. Each field is also a flag, and is kept in the checkpoint."""
+"""Everything that decides a run, by what it concerns. Each field is a flag, and is checkpointed."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from rnnlab.config import ModelConfig
 from rnnlab.errors import UserError
 from rnnlab.flags import (
-    CELLS,
     amount,
-    cell_name,
     count,
     divisor,
     finite,
@@ -21,17 +18,49 @@ from rnnlab.flags import (
     seed_number,
     whole,
 )
-from rnnlab.text.readers import FORMATS
+from rnnlab.graph.config import ModelConfig
+from rnnlab.text.formats.readers import FORMATS
 from rnnlab.text.tokenizers import TOKENIZERS, Tokenizer, installed_library
 
+Choices = dict[str, Any]  # some of the settings, by name
+
 TASK_ONLY = {"attention", "pooling", "word_dropout", "transpose", "target", "valid_target"}
-PATHS = {"data", "target", "valid", "valid_target", "vocabulary", "embeddings", "init_from", "cell"}
 CELL_FLAGS = ("smooth_sigmoid", "relu", "forget_bias")  # short for --cell-options NAME=VALUE
+CODE = ("cell", "optimizer")  # each may name a file of the user's, as FILE.py:NAME
+PATHS = {*CODE, "data", "target", "valid", "valid_target", "vocabulary", "embeddings", "init_from"}
+MAY_CHANGE = {  # on resuming
+    "data", "target", "valid", "valid_target", "format", "column", "encoding",  # not their tokens
+    "cell", "optimizer",  # their files may have moved
+    "learning_rate", "decay", "clip", "weight_decay", "decay_biases", "warmup", "schedule",
+    "average", "stall", "rate_cut", "patience", "epochs", "max_sentences",
+    "print_every", "save_every", "kernels", "precision",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
-class Settings(ModelConfig):
-    preset: str | None = None
+class ModelSettings(ModelConfig):
+    """The model, and how its weights start."""
+
+    cell: str = flag(
+        "lstm",
+        "lstm, gru, rnn, peephole, simple-gru, layer-norm, mogrifier, or your own as FILE.py:CLASS",
+    )
+    smooth_sigmoid: bool | None = flag(None, "the logistic function, not the hard sigmoid", bool)
+    relu: bool | None = flag(None, "ReLU in place of tanh, for --cell rnn", bool)
+    forget_bias: float | None = flag(None, "where an LSTM's forget gate's bias starts", finite)
+    embedding_range: float | None = flag(None, "start E uniform in plus or minus this", positive)
+    embeddings: str | None = flag(None, "start E from word2vec or GloVe vectors", metavar="FILE")
+    init_from: str | None = flag(None, "fine-tune this model's weights", metavar="FILE")
+
+    def config(self) -> ModelConfig:
+        named = {name: getattr(self, name) for name in CELL_FLAGS}
+        options = {name: value for name, value in named.items() if value is not None}
+        return ModelConfig.of(**options | self.keywords())
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """The data, and its way into batches."""
 
     data: tuple[str, ...] = flag(
         (), "the files or folders to learn from", nargs="+", metavar="FILE"
@@ -60,60 +89,17 @@ class Settings(ModelConfig):
     documents: bool = flag(False, "learn whole comments, poems or paragraphs", bool)
     vocabulary_size: int = flag(2000, "the most words, markers included", count)
     vocabulary: str | None = flag(None, "use just these words, one a line", metavar="FILE")
-
-    cell: str = flag("lstm", f"{', '.join(CELLS)}, or your own as FILE.py:CLASS", cell_name)
-    smooth_sigmoid: bool | None = flag(None, "the logistic function, not the hard sigmoid", bool)
-    relu: bool | None = flag(None, "ReLU in place of tanh, for --cell rnn", bool)
-    forget_bias: float | None = flag(None, "where an LSTM's forget gate's bias starts", finite)
-    word_dropout: float = flag(0.0, "the chance to hide an input word or note", fraction)
-    transpose: int = flag(0, "move each piece by up to this many semitones", whole)
-    embedding_range: float | None = flag(None, "start E uniform in plus or minus this", positive)
-    embeddings: str | None = flag(None, "start E from word2vec or GloVe vectors", metavar="FILE")
-    init_from: str | None = flag(None, "fine-tune this model's weights", metavar="FILE")
-
-    optimizer: str | None = flag(
-        None, "the update rule; by default the model file's", choices=("rmsprop", "sgd", "adam")
-    )
-    learning_rate: float = flag(0.005, "the rate at the start", positive)
-    decay: float = flag(0.9, "the decay of RMSprop's cache", fraction)
-    clip: float | None = flag(None, "the greatest gradient norm; 0 for none", amount)
-    mean_loss: bool | None = flag(None, "descend the loss per target, not the batch's sum", bool)
-    weight_decay: float | None = flag(
-        None, "each step shrinks the matrices by this times the rate", amount
-    )
-    decay_biases: bool | None = flag(None, "shrink the biases and gains too", bool)
-    warmup: int = flag(0, "steps over which the rate rises from 0", whole)
-    schedule: str = flag(
-        "constant", "cosine lowers the rate to 0 over --epochs", choices=("constant", "cosine")
-    )
-    average: bool = flag(False, "once validation stalls, serve the mean of later weights", bool)
-    stall: float = flag(0.0, "for --average: an epoch stalls if it gains at most this", amount)
-    rate_cut: float = flag(1.0, "divide the rate by this after an epoch with no gain", divisor)
-    patience: int = flag(0, "stop after this many epochs with no gain; 0 for never", whole)
     batch_size: int = flag(32, "sentences in a step", count)
     stream: bool = flag(False, "train on running text, carrying the state over", bool)
     window: int = flag(35, "time steps in a batch of --stream", count)
     vary_window: bool = flag(False, "draw each window's length from around that", bool)
-
-    epochs: int = flag(20, "passes over the data", count)
-    max_sentences: int | None = flag(None, "stop at this many, counted from the very start", count)
-    print_every: int | None = flag(None, "sentences between reports; by default an epoch", count)
-    save_every: float = flag(60.0, "seconds between saves, beside those of reports", positive)
-    seed: int = flag(0, "for the weights, the order and dropout", seed_number)
-    precision: str = flag(
-        "float32",
-        "round the factors of products: bf16 on a CPU, tf32 on a GPU",
-        choices=("float32", "bf16", "tf32"),
-    )
-    kernels: bool = flag(True, "run on generated kernels, not on plain Theano", bool)
-
-    @property
-    def is_steered(self) -> bool:
-        """Whether the validation loss at the end of an epoch changes the run."""
-        return self.rate_cut > 1 or self.patience > 0 or self.average
+    word_dropout: float = flag(0.0, "the chance to hide an input word or note", fraction)
+    transpose: int = flag(0, "move each piece by up to this many semitones", whole)
+    blog_rules: bool = False  # which only its preset sets
 
     def make_tokenizer(self, name: str) -> Tokenizer:
-        tokenized, blog = name == "whitespace", self.preset == "blog"  # such text stays as it is
+        """By default, text that is already tokenized stays as it is."""
+        tokenized, blog = name == "whitespace", self.blog_rules
         layout = bool(self.keep_case) and name in ("char", "bpe")
 
         def chosen(choice: bool | None, default: bool) -> bool:
@@ -135,16 +121,11 @@ class Settings(ModelConfig):
         )
 
     @property
-    def data_paths(self) -> list[str]:
+    def paths(self) -> list[str]:
         named = (*self.data, *self.target, self.valid, self.valid_target)
         return [path for path in named if path and path != "-"]
 
-    @property
-    def files_read(self) -> list[str | None]:
-        """But for --init-from's, which --overwrite may replace."""
-        return [*self.data_paths, self.vocabulary, self.embeddings, self.cell.rpartition(":")[0]]
-
-    def with_data_paths(self, change: Callable[[str], str]) -> "Settings":
+    def with_paths(self, change: Callable[[str], str]) -> "DataSettings":
         def changed(name: str) -> str:
             return name if name == "-" else change(name)
 
@@ -156,37 +137,110 @@ class Settings(ModelConfig):
             valid_target=self.valid_target and changed(self.valid_target),
         )
 
-    def model_config(self) -> ModelConfig:
-        named = {name: getattr(self, name) for name in CELL_FLAGS}
-        options = {name: value for name, value in named.items() if value is not None}
-        return ModelConfig.of(**options | self.keywords())
+
+@dataclass(frozen=True)
+class OptimizationSettings:
+    """The updates, their rate, and when they end."""
+
+    optimizer: str | None = flag(
+        None, "rmsprop, sgd, adam, or your own as FILE.py:NAME; by default the model file's"
+    )
+    learning_rate: float = flag(0.005, "the rate at the start", positive)
+    decay: float = flag(0.9, "the decay of RMSprop's cache", fraction)
+    clip: float | None = flag(None, "the greatest gradient norm; 0 for none", amount)
+    mean_loss: bool | None = flag(None, "descend the loss per target, not the batch's sum", bool)
+    weight_decay: float | None = flag(
+        None, "each step shrinks the matrices by this times the rate", amount
+    )
+    decay_biases: bool | None = flag(None, "shrink the biases and gains too", bool)
+    warmup: int = flag(0, "steps over which the rate rises from 0", whole)
+    schedule: str = flag(
+        "constant", "cosine lowers the rate to 0 over --epochs", choices=("constant", "cosine")
+    )
+    average: bool = flag(False, "once validation stalls, serve the mean of later weights", bool)
+    stall: float = flag(0.0, "for --average: an epoch stalls if it gains at most this", amount)
+    rate_cut: float = flag(1.0, "divide the rate by this after an epoch with no gain", divisor)
+    patience: int = flag(0, "stop after this many epochs with no gain; 0 for never", whole)
+    epochs: int = flag(20, "passes over the data", count)
+    max_sentences: int | None = flag(None, "stop at this many, counted from the very start", count)
+
+    @property
+    def needs_validation(self) -> bool:
+        return self.rate_cut > 1 or self.patience > 0 or self.average
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """Reports, saves, the seed and the arithmetic."""
+
+    preset: str | None = None
+    print_every: int | None = flag(None, "sentences between reports; by default an epoch", count)
+    save_every: float = flag(60.0, "seconds between saves, beside those of reports", positive)
+    seed: int = flag(0, "for the weights, the order and dropout", seed_number)
+    precision: str = flag(
+        "float32",
+        "round the factors of products: bf16 on a CPU, tf32 on a GPU",
+        choices=("float32", "bf16", "tf32"),
+    )
+    kernels: bool = flag(True, "run on generated kernels, not on plain Theano", bool)
+
+
+PARTS = (ModelSettings, DataSettings, OptimizationSettings, RunSettings)
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: ModelSettings
+    data: DataSettings
+    optimization: OptimizationSettings
+    run: RunSettings
+
+    @classmethod
+    def of(cls, choices: Mapping[str, Any]) -> "Settings":
+        """Flags, presets and checkpoints name each setting without its part."""
+        rest = dict(choices)
+        parts: list[Any] = [
+            part(**{f.name: rest.pop(f.name) for f in fields(part) if f.name in rest})
+            for part in PARTS
+        ]
+        if rest:
+            raise TypeError(f"there is no setting {min(rest)}")
+        return cls(*parts)
+
+    def choices(self) -> Choices:
+        return {name: value for part in vars(self).values() for name, value in vars(part).items()}
+
+    def changed(self, changes: Mapping[str, Any]) -> "Settings":
+        return Settings.of(self.choices() | dict(changes))
+
+    @property
+    def own_code(self) -> dict[str, str]:
+        """The settings that name a file of the user's."""
+        return {name: value for name in CODE if ":" in (value := self.choices()[name] or "")}
+
+    @property
+    def files_read(self) -> list[str | None]:
+        """But for --init-from's, which --overwrite may replace."""
+        code = (value.rpartition(":")[0] for value in self.own_code.values())
+        return [*self.data.paths, self.data.vocabulary, self.model.embeddings, *code]
 
     def describing(self, config: ModelConfig, tokenizer: Tokenizer) -> "Settings":
         """With what the model and the text have made of the defaults."""
-        named: dict[str, Any] = {name: config.cell_options.get(name) for name in CELL_FLAGS}
-        return replace(self, **named, **vars(config), **text_settings(tokenizer))
+        named = {name: config.cell_options.get(name) for name in CELL_FLAGS}
+        return self.changed(named | vars(config) | text_settings(tokenizer))
 
     def resumed(self, given: Mapping[str, Any]) -> "Settings":
-        """These settings, with the changes that leave the model and its place in the data."""
-        saved = {name: value for name, value in vars(self).items() if name not in MAY_CHANGE}
-        if self.optimizer is None:  # the model file's, which is RMSprop unless it was edited
-            saved["optimizer"] = "rmsprop"
+        """With the changes that leave the model and its place in the data."""
+        saved = {name: value for name, value in self.choices().items() if name not in MAY_CHANGE}
         refuse_changes(without_folders(saved), without_folders(given), "resume")
-        may_change = MAY_CHANGE | {"optimizer"}
-        return replace(self, **{name: given[name] for name in given if name in may_change})
+        if rule := given.get("optimizer"):
+            before = self.optimization.optimizer or "rmsprop"  # unless the model file was edited
+            if rule.rpartition(":")[2] != before.rpartition(":")[2]:
+                refuse_changes({"optimizer": before}, {"optimizer": rule}, "resume")
+        return self.changed({name: given[name] for name in given if name in MAY_CHANGE})
 
 
-MAY_CHANGE = {
-    # The tokens that these lead to are compared instead.
-    "data", "target", "valid", "valid_target", "format", "column", "encoding",
-    "learning_rate", "decay", "clip", "rate_cut", "patience", "epochs", "max_sentences",
-    "save_every", "decay_biases",
-    "print_every", "kernels", "precision", "weight_decay", "warmup", "schedule", "average", "stall",
-    "cell",  # its file may have moved, so the class is compared as it loads
-}  # fmt: skip
-
-
-def text_settings(tokenizer: Tokenizer) -> dict[str, Any]:
+def text_settings(tokenizer: Tokenizer) -> Choices:
     return {
         "tokenizer": tokenizer.name,
         "clean": tokenizer.clean,
@@ -196,7 +250,7 @@ def text_settings(tokenizer: Tokenizer) -> dict[str, Any]:
     }
 
 
-def without_folders(settings: Mapping[str, Any]) -> dict[str, Any]:
+def without_folders(settings: Mapping[str, Any]) -> Choices:
     """As a checkpoint keeps them, which may be handed on."""
 
     def bare(paths: Any) -> Any:

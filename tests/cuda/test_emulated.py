@@ -126,14 +126,14 @@ def counts():
 )
 def test_a_steps_calls_are_few_do_not_grow_and_never_wait(cell, H, way, most):
     import utils
-    from rnnlab.kernels.gpu.backend import GpuBackend
+    from rnnlab.compiler.gpu.backend import GpuBackend
 
     model, made = utils.MODELS[cell](50, H, backend=GpuBackend(loop=way)), []
     for words in (60, 20):
         X = [np.arange(words) % 50, np.arange(3)]
         for _ in range(5):  # the buffers settle, and then the graphs are recorded
             before = counts()
-            model.optimizer.step(model.batch(X, X), 0.001, 0.9)
+            model.step(model.batch(X, X), 0.001, 0.9)
         made.append({name: count - before[name] for name, count in counts().items()})
     print(cell, H, way, made[0])
     assert all(made[0][name] == made[1][name] for name in made[0] if name != "peak_bytes")
@@ -171,9 +171,9 @@ def test_a_full_card_names_a_flag_that_helps(train, too_much, flag, less):
 
 
 def test_a_matrix_past_the_limit_of_cublas_names_the_batch():
-    from rnnlab.device import memory_advice
-    from rnnlab.kernels.gpu import device
-    from rnnlab.kernels.gpu.blas import Rows, blas
+    from rnnlab.cli.device import memory_advice
+    from rnnlab.compiler.gpu import device
+    from rnnlab.compiler.gpu.blas import Rows, blas
 
     A = Rows(device.zeros([1], "float32"), 2**11)
     with pytest.raises(OverflowError) as error:
@@ -184,8 +184,8 @@ def test_a_matrix_past_the_limit_of_cublas_names_the_batch():
 @pytest.mark.parametrize("architecture", [75, 90, 120])
 def test_no_register_is_spilled_by_a_stock_cell(architecture, monkeypatch):
     import utils
-    from rnnlab.kernels.gpu import device
-    from rnnlab.kernels.gpu.backend import GpuBackend
+    from rnnlab.compiler.gpu import device
+    from rnnlab.compiler.gpu.backend import GpuBackend
 
     sources = set()
 

@@ -14,10 +14,10 @@ import pytest
 import export
 import utils
 from rnnlab import flags
+from rnnlab.checkpoint.cells import model_class
+from rnnlab.compiler.backend import Backend
 from rnnlab.export import onnx_model
 from rnnlab.export.formats import export_model
-from rnnlab.graph.backend import Backend
-from rnnlab.store.cells import model_class
 from rnnlab.text.embeddings import read_embeddings
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
@@ -120,7 +120,9 @@ def test_an_op_with_no_translation_is_named_and_the_old_file_stays(command):
     Path("sorting.py").write_text(SORTING_CELL)
     saved("sorting.py:Sorting")
     Path("m.onnx").write_text("old")
-    assert "SortOp" in command.refusal(export, "m.dat", "m.onnx", "--cell", "sorting.py:Sorting")
+    assert "SortOp" in command.refusal(
+        export, "m.dat", "m.onnx", "--cell", "sorting.py:Sorting", "--overwrite"
+    )
     assert Path("m.onnx").read_text() == "old" and not list(Path().glob(".*.part"))
 
 
@@ -174,9 +176,9 @@ def test_odd_words_keep_a_line_and_a_name_each(command):
     [
         (["m.dat", "m.txt"], "must end in .onnx"),
         (["m.dat", "m.dat"], "must end in .onnx"),
-        (["m.dat", "link.onnx"], "is the model itself"),
+        (["m.dat", "link.onnx", "--overwrite"], "is also the data"),
         (["m.dat", "nowhere/m.vec"], "cannot be written"),
-        (["m.dat", "folder.onnx"], "not a plain file"),
+        (["m.dat", "folder.onnx", "--overwrite"], "not a plain file"),
         (["missing.dat", "m.onnx"], "missing.dat"),
         ([ROOT / "tests/released/v2/tag.dat", "m.onnx"], "task.py"),
     ],

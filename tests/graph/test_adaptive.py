@@ -8,9 +8,9 @@ import score
 import train
 import utils
 from lstm_theano import LSTM_Theano
+from rnnlab.compiler.backend import Backend
+from rnnlab.compiler.calls import Kernel
 from rnnlab.errors import UserError
-from rnnlab.graph.backend import Backend
-from rnnlab.kernels.calls import Kernel
 from rnnlab.text.cutoffs import in_order_of_count
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 
@@ -66,7 +66,7 @@ def test_the_kernels_train_as_the_plain_graph_does(tied):
         network.train_batch([X[:2]], [[21, 22]], 0.01)  # no target in any tail
     for name, value in plain.parameters.arrays(caches=False).items():
         np.testing.assert_allclose(fused.parameters[name].get_value(), value, atol=2e-4)
-    nodes = fused.prepared(fused.optimizer.compile).maker.fgraph.apply_nodes
+    nodes = fused.functions.cached(fused.compile_step, fused.optimizer).maker.fgraph.apply_nodes
     kernels = [node.op.call.function for node in nodes if isinstance(node.op, Kernel)]
     assert kernels.count("softmax_cost") == 3
 

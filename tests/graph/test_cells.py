@@ -7,8 +7,8 @@ from scipy.special import expit, softmax
 import utils
 from lstm_theano import Layers
 from rnnlab.backend import T, theano
+from rnnlab.compiler.choice import choose_backend
 from rnnlab.graph.parameters import Parameters
-from rnnlab.kernels.backends import choose_backend
 
 X = [[0, 3, 1, 4, 2, 5], [2], [5, 0, 0]]
 Y = [[3, 1, 4, 2, 5, 0], [0], [0, 0, 1]]
@@ -109,11 +109,11 @@ def test_the_gradient_check_catches_a_wrong_gradient(capsys):
 def test_a_padded_batch_is_the_sum_of_its_sentences(cell, truncate, both_paths):
     model = random_model(cell, bptt_truncate=truncate)
     batch = model.batch(X, Y)
-    assert model.batch_loss(batch) == pytest.approx(sum(map(model.ce_error, X, Y)), abs=1e-10)
-    together = model.evaluate(model.optimizer.gradients, batch)
+    assert model.losses(batch)[0].sum() == pytest.approx(sum(map(model.ce_error, X, Y)), abs=1e-10)
+    together = model.functions.evaluate(model.gradients, batch)
     together = dict(zip(model.parameters, together, strict=True))
     apart = zip(*map(model.bptt, X, Y), strict=True)
-    for name, gradients in zip(model.parameter_names, apart, strict=True):
+    for name, gradients in zip(model.parameters.in_tutorial_order(), apart, strict=True):
         np.testing.assert_allclose(together[name], sum(gradients), atol=1e-10)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rnnlab.backend import theano
-from rnnlab.graph.network import FUNCTION_OPTIONS
+from rnnlab.compiler.functions import FUNCTION_OPTIONS
 from utils import MODELS
 
 GOLDEN = Path(__file__).parent.parent / "golden"

@@ -3,14 +3,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from lstm_theano import Optimizer
+from lstm_theano import UPDATE_RULES, LSTM_Theano, Optimizer
 from rnnlab.backend import T, theano
-from rnnlab.config import ModelConfig
+from rnnlab.compiler.choice import choose_backend
+from rnnlab.compiler.functions import FUNCTION_OPTIONS
+from rnnlab.graph.config import ModelConfig
 from rnnlab.graph.dropout import Dropout
-from rnnlab.graph.network import FUNCTION_OPTIONS
 from rnnlab.graph.parameters import Parameters
-from rnnlab.kernels.backends import choose_backend
-from rnnlab.training.loop import RULES
 
 
 def by_the_book(name, theta, gradients, rate):
@@ -36,7 +35,8 @@ def test_each_rule_takes_the_published_steps(dtype, name, clip, mean_loss, both_
         theta, g = parameters.uniform("E", (3, 3001), 1), T.matrix()
         targets, rate, decay = inputs = T.scalars(3)
         model = SimpleNamespace(parameters=parameters, backend=choose_backend())
-        updates = Optimizer(model, RULES[name], clip, mean_loss).updates([g], targets, rate, decay)
+        model.optimizer = Optimizer(UPDATE_RULES[name], clip, mean_loss)
+        updates = LSTM_Theano.updates(model, [g], targets, rate, decay)
         step = theano.function([g, *inputs], updates=updates, **FUNCTION_OPTIONS)
     assert ("{update}" in str(step.maker.fgraph)) == model.backend.has_kernels
     start, rng = theta.get_value(), np.random.default_rng(0)

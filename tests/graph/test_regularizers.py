@@ -6,9 +6,9 @@ import pytest
 import utils
 from lstm_theano import LSTM_Theano, MogrifierLSTMTheano, Optimizer
 from rnnlab.backend import T, theano
-from rnnlab.config import ModelConfig
+from rnnlab.compiler.backend import Backend
 from rnnlab.errors import UserError
-from rnnlab.graph.backend import Backend
+from rnnlab.graph.config import ModelConfig
 from rnnlab.graph.dropout import Dropout
 from rnnlab.graph.optimizers import sgd
 from rnnlab.text.batches import windows
@@ -56,7 +56,8 @@ def test_a_dropped_word_is_gone_from_the_whole_batch():
 def step(network, seed=3, **options):
     """How one step of SGD, at a rate of 1, changes each weight."""
     before = {name: weight.get_value() for name, weight in network.parameters.items()}
-    loss = Optimizer(network, sgd, **options).step(network.batch(X, Y), 1.0, 0.0, seed)
+    network.optimizer = Optimizer(sgd, **options)
+    loss = network.step(network.batch(X, Y), 1.0, 0.0, seed)
     return float(loss), {
         name: network.parameters[name].get_value() - before[name] for name in before
     }
@@ -70,7 +71,7 @@ def test_weight_drop_leaves_the_dropped_entries_of_w_alone(both_paths):
     assert 0.42 < (change["W"] == 0).mean() < 0.58 and change["U"].all()
 
 
-def test_the_penalties_are_descended_and_not_reported(float64, plain):
+def test_the_penalties_are_minimized_and_not_reported(float64, plain):
     def make(**penalties):
         return LSTM_Theano(9, 3, smooth_sigmoid=True, seed=0, **penalties)
 
@@ -108,7 +109,7 @@ def test_the_kernels_follow_the_whole_recipe(cell):
         utils.MODELS[cell](9, 6, seed=0, backend=b, **RECIPE) for b in (None, Backend())
     )
     (loss, change), (plain_loss, plain_change) = step(fused), step(plain)
-    assert "fused" in fused.backend.way(cell) and loss == pytest.approx(plain_loss, rel=1e-5)
+    assert "fused" in fused.backend.describe(cell) and loss == pytest.approx(plain_loss, rel=1e-5)
     for name, value in plain_change.items():
         np.testing.assert_allclose(change[name], value, atol=2e-5)
 
@@ -152,5 +153,5 @@ def test_compiled_code_reads_the_mask_of_a_window_rightly():
     (window,) = windows(np.arange(2000) % 9, columns=20, steps=99)
     network = LSTM_Theano(9, 3, backend=Backend())
     with theano.change_flags(mode="FAST_RUN"):
-        (mask,) = network.evaluate(lambda x, y, mask: [T.shape_padright(mask)], window)
+        (mask,) = network.functions.evaluate(lambda x, y, mask: [T.shape_padright(mask)], window)
     assert (mask == 1).all()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import train
-from rnnlab.store.cells import model_class
+from rnnlab.checkpoint.cells import model_class
 
 CELL = """import numpy as np
 from lstm_theano import LSTMCell
@@ -33,7 +33,6 @@ class Mine(LSTMCell):
         ("[o * cell, cell]", "[o * np.ones(5), cell]", 9, "float64"),
         ("self.sigmoid(math, f)", "math.sigmoid(f)", 8, "no attribute 'sigmoid'"),
         ("s, cell, W, p)", "s, W, p)", 6, "TypeError"),
-        ("p * i * g", "i * g", 6, "no use of its parameter p"),
         ("np.ones(H)", "np.ones(h)", 5, "NameError"),
     ],
 )
@@ -65,9 +64,10 @@ def test_a_forget_bias_with_no_gate_to_bias_is_refused(command, comments):
     assert "--forget-bias has no effect" in command.refusal(train, *flags)
 
 
-def test_a_step_may_have_no_use_for_W(both_paths):
-    Path("mine.py").write_text(CELL.replace(" + math.dot(s, W)", ""))
+def test_a_step_may_have_no_use_for_W_but_is_told_of_a_weight_of_its_own(both_paths, caplog):
+    Path("mine.py").write_text(CELL.replace(" + math.dot(s, W)", "").replace("p * i", "i"))
     model = model_class("mine.py:Mine")(6, 5)
+    assert "line 6, in Mine.step: it makes no use of its parameter p" in caplog.text
     W, U = model.W.get_value(), model.U.get_value()
     model.sgd_step([1, 2], [2, 3], 0.1)
     assert (model.W.get_value() == W).all() and (model.U.get_value() != U).any()

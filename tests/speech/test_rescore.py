@@ -21,8 +21,8 @@ from speech_samples import (
 
 import rescore
 import utils
-from rnnlab.folders import shipped
 from rnnlab.speech.error_rate import Errors, count_errors
+from rnnlab.system.folders import shipped
 from rnnlab.text.tokenizers import Tokenizer
 
 

@@ -91,9 +91,7 @@ def test_entities_in_each_scheme():
     assert entities(["S-A", "B-A", "E-A", "A", "A"]) == [("A", 0, 1), ("A", 1, 3), ("A", 3, 5)]
 
 
-def test_f1_is_by_token_for_persons_and_else_for_all_tags():
+def test_an_entity_counts_only_whole():
     true, guessed = [["B-PER", "I-PER", "B-LOC", "O"]], [["B-PER", "B-PER", "O", "B-PER"]]
     scores = tag_scores(true, guessed, true[0])
-    assert (scores["precision"], scores["recall"], scores["f1"]) == (2 / 3, 1, 0.8)
     assert scores["entities"]["PER"] == {"f1": 0, "precision": 0, "recall": 0, "count": 1}
-    assert tag_scores([["N", "V", "O"]], [["N", "N", "V"]], ["N", "V", "O"])["f1"] == 0.4

@@ -85,9 +85,9 @@ def test_the_headline_suits_the_tags(tags, figure):
     assert headline(sentences) == next(iter(tag_scores(sentences, sentences, []))) == figure
 
 
-def test_the_token_figures_stand_beside_the_headline():
+def test_the_accuracy_stands_beside_the_headline():
     scores = tag_scores([["DT", "NN", "NN", "VB"]], [["DT", "NN", "VB", "VB"]], ["DT", "NN", "VB"])
-    assert (scores["accuracy"], scores["words"], scores["f1"]) == (0.75, 4, 0.75)
+    assert (scores["accuracy"], scores["words"]) == (0.75, 4)
     assert scores["entities"]["NN"]["count"] == 1 and "entity_f1" not in scores
     bare = tag_scores([["B", "I", "O"]], [["B", "B", "O"]], ["B", "I", "O"])
-    assert (bare["entity_f1"], bare["entity_count"], bare["f1"]) == (0, 1, 0.5)
+    assert (bare["entity_f1"], bare["entity_count"]) == (0, 1)

@@ -8,9 +8,9 @@ import pytest
 import generate
 import task
 import utils
-from rnnlab.store.checkpoint import Checkpoint
+from rnnlab.checkpoint.format import Checkpoint
+from rnnlab.cli.recipes import RECIPES
 from rnnlab.tasks.base import Reading
-from rnnlab.tasks.recipes import RECIPES
 from rnnlab.tasks.table import TASKS
 
 
@@ -33,7 +33,7 @@ def run(command, name, text, *flags):
 
 def test_the_tagger_sees_letter_case_and_the_word_ahead(command, data):
     figures = learn(command, data, "tag")
-    assert figures["f1"] == figures["entities"]["PER"]["f1"] == 1
+    assert figures["entity_f1"] == figures["entities"]["PER"]["f1"] == 1
     assert run(command, "tag", "Cafe says\n\ncafe says\nwell Cafe rocks") == [
         "Cafe/B-PER says", "", "cafe says", "well Cafe rocks",
     ]  # fmt: skip
@@ -57,11 +57,11 @@ def test_the_tagger_is_judged_by_the_figure_that_suits_its_tags(command, sentenc
     assert "18 examples" in result.err and f", {figure} " in result.out
     record = json.loads(Path("m.log.jsonl").read_text())
     best = Checkpoint.load("m.dat", "tag").training["progress"]["best_error"]
-    assert best == pytest.approx(-record[f"valid_{figure}"], abs=1e-4) and "valid_f1" in record
+    assert best == pytest.approx(-record[f"valid_{figure}"], abs=1e-4)
     printed = command(task, "tag", "eval", "m.dat", "tags/a").out
     assert printed.startswith(figure) and ("entities" in printed) == (figure == "entity_f1")
     figures = json.loads(command(task, "tag", "eval", "m.dat", "tags/a", "--json").out)
-    assert {"f1", "precision", "recall", "of", "entities"} < set(figures)
+    assert {"accuracy", "words", "entities"} <= set(figures)
 
 
 def test_two_aligned_files_are_the_same_pairs(command, data):

@@ -129,7 +129,7 @@ def test_a_worker_names_the_line_of_a_long_sentence(save, with_workers):
 def test_workers_need_no_main_guard_and_die_with_their_parent(save):
     script = """
 import time
-from rnnlab.text.workers import parallel_map
+from rnnlab.system.workers import parallel_map
 for _ in parallel_map(time.sleep, [0.1, 20, 20], workers=2):
     print("working", flush=True)
 """

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rnnlab.errors import UserError
-from rnnlab.text.readers import read_records
+from rnnlab.text.formats.readers import read_records
 
 TEXTS = ["Rain again.", "A dry day, at last.", "Snow: lots of it."]
 RECORDS = [{"id": n, "body": text} for n, text in enumerate(TEXTS)]

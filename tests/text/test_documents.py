@@ -17,9 +17,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rnnlab.errors import UserError
-from rnnlab.text import blocks, files, json_values
 from rnnlab.text.annotated import read_aligned, read_conll, read_pairs
-from rnnlab.text.readers import read_records
+from rnnlab.text.formats import blocks, files, json_values
+from rnnlab.text.formats.readers import read_records
 
 TEXTS = ["Rain again.", 'A "dry" day, at last.', "下雪了"]
 POSTS = [{"id": n, "post": {"user": {"name": "x"}, "words": t}} for n, t in enumerate(TEXTS)]

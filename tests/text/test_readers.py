@@ -9,8 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rnnlab.errors import UserError
-from rnnlab.text.files import MAX_RECORD_CHARACTERS, read_lines
-from rnnlab.text.readers import BY_NAME, read_labelled, read_records
+from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, read_lines
+from rnnlab.text.formats.readers import BY_NAME, read_labelled, read_records
 
 TEXTS = ["Hello, world.", 'She said "no".', "你好 😂"]
 ONE, TWO, THREE = '"Hello, world."', '"She said ""no""."', "你好 😂"

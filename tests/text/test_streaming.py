@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rnnlab.errors import UserError
-from rnnlab.text.streaming import records_as_they_come
+from rnnlab.text.formats.streaming import records_as_they_come
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_a_pipe_is_answered_as_it_comes(write, header, row):
 
 
 def test_all_that_has_arrived_is_one_chunk_up_to_the_limit(write, monkeypatch):
-    monkeypatch.setattr("rnnlab.text.streaming.LINES_AT_ONCE", 3)
+    monkeypatch.setattr("rnnlab.text.formats.streaming.LINES_AT_ONCE", 3)
     write("Export\nid,body\n" + "".join(f"{n},row {n}\n" for n in range(5)))
     chunks = records_as_they_come("-")
     assert texts(next(chunks)) == ["row 0", "row 1", "row 2"]

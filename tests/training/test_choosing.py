@@ -109,7 +109,7 @@ def test_a_vocabulary_in_capitals_serves_lower_cased_text(command, comments):
 
 
 def test_a_stream_is_scored_to_its_own_validation_figure(command, comments, monkeypatch):
-    monkeypatch.setattr("rnnlab.decoding.scoring.WINDOW", 20)  # so that it has several columns
+    monkeypatch.setattr("rnnlab.inference.scoring.WINDOW", 20)  # so that it has several columns
     Path("valid.txt").write_text(
         comments.read_text().replace(".\nThe d", ". The d") + "\n\nI love."
     )

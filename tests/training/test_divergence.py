@@ -8,8 +8,9 @@ from runs import assert_same, progress
 
 import task
 import train
-from lstm_theano import Optimizer
-from rnnlab.training import display, divergence
+from lstm_theano import LSTM_Theano
+from rnnlab.training import divergence
+from rnnlab.training import progress_bar as display
 
 RUINOUS = "--optimizer", "sgd", "--learning-rate", 30
 
@@ -69,7 +70,7 @@ def test_a_run_stopped_in_a_spike_keeps_both_its_place_and_its_model(command, ti
 
 
 def test_a_run_that_stays_bad_ends_at_one_step_whatever_is_shown(command, tiny, monkeypatch):
-    monkeypatch.setattr(divergence, "MOST_BAD_STRETCHES", 2)
+    monkeypatch.setattr(divergence, "MOST_BAD_INTERVALS", 2)
     flags = *tiny, *RUINOUS, "--epochs", 10**6, "--print-every", 10**9
     seldom = command.refusal(train, *flags)
     monkeypatch.setattr(display, "SECONDS_BETWEEN_LINES", 0)
@@ -77,7 +78,7 @@ def test_a_run_that_stays_bad_ends_at_one_step_whatever_is_shown(command, tiny, 
 
 
 def test_a_step_does_not_wait_for_its_loss(command, tiny, monkeypatch):
-    taken, read, step = [], [], Optimizer.step
+    taken, read, step = [], [], LSTM_Theano.step
 
     class Awaited:
         def __init__(self, *arguments):
@@ -88,7 +89,7 @@ def test_a_step_does_not_wait_for_its_loss(command, tiny, monkeypatch):
             read.append((self.number, len(taken)))
             return float(taken[self.number - 1])
 
-    monkeypatch.setattr(Optimizer, "step", lambda *arguments: Awaited(*arguments))
+    monkeypatch.setattr(LSTM_Theano, "step", lambda *arguments: Awaited(*arguments))
     monkeypatch.setattr(display, "SECONDS_BETWEEN_LINES", 10**6)
     command(train, *tiny, "--epochs", 4, "--print-every", 10**9)
     assert [number for number, _ in read] == list(range(1, 61))

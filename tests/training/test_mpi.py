@@ -7,8 +7,9 @@ import pytest
 from runs import assert_same, finish, hidden_files, progress
 
 import train
-from rnnlab import launcher
-from rnnlab.training.communicator import Communicator, connect
+from rnnlab.cli.mpi import connect
+from rnnlab.system import launcher
+from rnnlab.training.communicator import Communicator
 
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 TWO = {"before": [MPIEXEC, "-n", 2]}

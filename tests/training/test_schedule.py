@@ -10,7 +10,7 @@ from runs import arrays, assert_same, progress
 
 import train
 import utils
-from lstm_theano import Optimizer
+from lstm_theano import LSTM_Theano
 from rnnlab.text.batches import windows
 
 
@@ -22,14 +22,14 @@ def flags(comments):
 @pytest.fixture
 def steps(monkeypatch):
     """The rate of each step, its time steps, and W after it."""
-    taken, step = [], Optimizer.step
+    taken, step = [], LSTM_Theano.step
 
-    def noting(optimizer, batch, rate, *rest):
-        loss = step(optimizer, batch, rate, *rest)
-        taken.append((rate, len(batch["x"]), optimizer.model.W.get_value()))
+    def noting(model, batch, rate, *rest):
+        loss = step(model, batch, rate, *rest)
+        taken.append((rate, len(batch["x"]), model.W.get_value()))
         return loss
 
-    monkeypatch.setattr(Optimizer, "step", noting)
+    monkeypatch.setattr(LSTM_Theano, "step", noting)
     return taken
 
 

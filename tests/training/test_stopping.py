@@ -12,8 +12,8 @@ import pytest
 from runs import assert_same, finish, hidden_files, progress
 
 import train
+from rnnlab.system.signals import STOPPING
 from rnnlab.training.language import SentenceJob
-from rnnlab.training.signals import STOPPING
 
 
 def status_of(command, *flags):
@@ -111,5 +111,5 @@ def test_a_checkpoint_that_does_not_fit_on_the_disk_spares_the_last(command, tin
 
 
 def test_a_quick_round_of_kills(spawn):
-    out, _ = finish(spawn("benchmarks/kills.py", "--kills", 3, "--epochs", 2, compiled=True))
+    out, _ = finish(spawn("tests/stress/kills.py", "--kills", 3, "--epochs", 2, compiled=True))
     assert "3 kills" in out and "same bits" in out

@@ -10,7 +10,7 @@ import pytest
 import generate
 import train
 import utils
-from rnnlab.store.checkpoint import LANGUAGE_MODEL, Checkpoint
+from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint
 
 TINY = ("--hidden-dim", 8, "--epochs", 2)
 
@@ -38,6 +38,7 @@ def test_the_blog_preset_prints_the_blogs_report_and_names_the_file_as_it_does(c
     assert utils.load(path).vocabulary.words == words
 
 
+@pytest.mark.draws
 def test_the_default_run_learns_and_keeps_a_log_a_curve_and_two_checkpoints(command, comments):
     flags = "--hidden-dim", 16, "--epochs", 3, "--batch-size", 4, "--learning-rate", 0.03
     out, err = command(train, "--data", comments, "--output", "m.dat", *flags)

@@ -1,0 +1,121 @@
+"""The checkpoint: an .npz archive of arrays and one piece of JSON. See docs/checkpoint.md."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rnnlab.checkpoint.migration import migrate
+from rnnlab.checks import file_name
+from rnnlab.errors import Damaged, UserError
+from rnnlab.system.archive import Archive, checksums, have_changed_places, write_archive
+from rnnlab.system.atomic import replacing
+
+FORMAT, VERSION = "lstm-theano", 3
+LANGUAGE_MODEL = "language-model"
+WIDTHS = ("word_dim", "embedding_dim", "hidden_dim")
+
+Json = dict[str, Any]
+
+
+@dataclass
+class Checkpoint:
+    kind: str  # LANGUAGE_MODEL or a task's name
+    cell: str  # as in --cell
+    model: Json  # the keyword arguments of the model's class
+    text: Json | None  # vocabularies, labels and the tokenizer
+    training: Json | None  # what a resumed run needs beside the arrays
+    arrays: dict[str, np.ndarray] = field(repr=False)
+    state: list[str] = field(default_factory=list)  # the arrays that only training needs
+    fingerprint: Json | None = None  # of the equations
+
+    @property
+    def weights(self) -> dict[str, np.ndarray]:
+        return {name: array for name, array in self.arrays.items() if name not in self.state}
+
+    def save(self, path: str | Path, like: Iterable[Path] = ()) -> None:
+        """No more people may read it than may read the files that it is `like`."""
+        if broken := self.not_finite():
+            raise UserError(f"{path} was not written: {broken} holds NaN or infinity.")
+        header = {"format": FORMAT, "version": VERSION} | vars(self)
+        del header["arrays"]
+        header["crc32"] = checksums(self.arrays)
+        with replacing(file_name(path), like) as file:
+            write_archive(file, {"json": np.array(json.dumps(header).encode())} | self.arrays)
+
+    @classmethod
+    def load(cls, path: str | Path, kind: str) -> "Checkpoint":
+        """Read a checkpoint of this kind. Nothing in the file is ever unpickled."""
+        with opening(path) as archive:
+            header = read_header(archive, path)
+            arrays = {name: archive.read(name) for name in archive.members if name != "json"}
+            if have_changed_places(arrays, header.pop("crc32", {})):
+                raise ValueError("arrays have each other's names")
+            if any(array.dtype.kind != "f" for array in arrays.values()):
+                raise ValueError("an array does not hold floats")
+            migrate(header.pop("version"), header, arrays)
+            checkpoint = cls(arrays=arrays, **header)
+            longest = max(length for array in arrays.values() for length in array.shape)
+            if any((checkpoint.model.get(size) or 0) > longest for size in WIDTHS):
+                raise ValueError("the header asks for a larger model than the arrays hold")
+        if checkpoint.kind != kind:
+            raise UserError(
+                f"{path} is for {command_for(checkpoint.kind)}, not {command_for(kind)}."
+            )
+        if broken := checkpoint.not_finite():
+            raise UserError(f"{path} is of no use: its {broken} holds NaN or infinity.")
+        return checkpoint
+
+    def not_finite(self) -> str | None:
+        return next((name for name, a in self.arrays.items() if not np.isfinite(a).all()), None)
+
+
+def command_for(kind: str) -> str:
+    return "train.py, generate.py and score.py" if kind == LANGUAGE_MODEL else f"task.py {kind}"
+
+
+def kind_of(path: Path) -> str:
+    with opening(path) as archive:
+        return read_header(archive, path)["kind"]
+
+
+def read_header(archive: Archive, path: str | Path) -> Json:
+    if "json" not in archive.members and {"U", "V", "W"} <= set(archive.members):
+        return {"version": 0, "kind": LANGUAGE_MODEL, "text": None, "training": None}
+    header = json.loads(archive.read("json").item())
+    if header.pop("format") != FORMAT:
+        raise ValueError("another program's archive")
+    if (version := header["version"]) > VERSION:
+        raise UserError(f"{path} has format version {version}. Upgrade lstm-theano to read it.")
+    return header
+
+
+@contextmanager
+def opening(path: str | Path) -> Iterator[Archive]:
+    try:
+        file = file_name(path).open("rb")  # only this line's errors are about the path
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}.") from None
+    try:
+        with file:
+            yield Archive(file)
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # zipfile, zlib, NumPy and json each have their own
+        raise Damaged(
+            f"{path} is not a checkpoint, or is truncated or damaged. "
+            "Name a .dat file that training wrote, or copy it again."
+        ) from error
+
+
+@contextmanager
+def unpacking(path: str | Path) -> Iterator[None]:
+    """For making objects from a checkpoint whose parts may not fit each other."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise UserError(f"{path} is damaged, or does not fit this model: {error}") from error

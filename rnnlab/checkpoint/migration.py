@@ -1,0 +1,100 @@
+"""Older checkpoints, and the tutorial's own files, as the present format would have them."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rnnlab.text.formats.readers import BY_NAME, BY_NAME_BUT_SUBTITLES, WITH_COLUMNS, format_of
+
+Header = dict[str, Any]
+
+STOCK_LOSSES = Path(__file__).with_name("stock_losses.json")  # as formats 1 and 2 computed them
+
+
+def migrate(version: int, header: Header, arrays: dict[str, np.ndarray]) -> None:
+    """In place. Version 0 is the tutorial's, which has no header of its own."""
+    if version == 0:
+        adopt_tutorial_weights(header, arrays)
+    if version < 2 and header["cell"] != "rnn":
+        header["model"].pop("relu", None)  # which every cell took
+    if version < 3:
+        header["state"] = training_state(arrays)
+        header["fingerprint"] = stock_fingerprint(header, version)
+        if "adam_steps" in arrays:  # m was the second moment, and v the first
+            for name in [name for name in arrays if "m" + name in arrays and "v" + name in arrays]:
+                arrays["m" + name], arrays["v" + name] = arrays["v" + name], arrays["m" + name]
+        text = header["text"] or {}
+        if text.get("stream"):
+            text["tokenizer"]["running"] = True
+        if header["kind"] == "tag" and "headline" not in text:
+            choose_headline(text, header["training"])
+        if header["training"]:
+            migrate_settings(header["training"]["settings"], header["kind"])
+
+
+def choose_headline(text: Header, training: Header | None) -> None:
+    """Version 1 kept its best tagger by a figure that is no longer measured."""
+    text["headline"] = "entity_f1" if "O" in text["tags"] else "accuracy"
+    if training:
+        training["progress"] |= {"best_error": None, "best_epoch_error": None}
+
+
+def migrate_settings(settings: Header, kind: str) -> None:
+    """A resumed run must find the text that it began with. Only names told a file's format, and
+    before there was --format, subtitles were read as lines."""
+    by_name = BY_NAME if "format" in settings else BY_NAME_BUT_SUBTITLES
+    settings["format"] = settings.get("format") or by_name
+    names = [*settings["data"], settings["valid"] or ""]
+    formats = {format_of(name, settings["format"]) for name in names}
+    is_plain = formats.isdisjoint(WITH_COLUMNS) and not any(map(os.path.isdir, names))
+    if is_plain and kind == "language-model":
+        settings["column"] = None  # it was passed over
+    settings["decay_biases"] = bool(settings.get("weight_decay"))
+
+
+def adopt_tutorial_weights(header: Header, arrays: dict[str, np.ndarray]) -> None:
+    """The tutorial's files name no cell, but the shapes tell."""
+    N, H = arrays["V"].shape
+    if "E" not in arrays:  # its plain RNN, s′ = tanh(U[:, word] + W·s): U is the embedding
+        arrays |= {"E": arrays["U"], "U": np.eye(H)[None], "W": arrays["W"][None]}
+        arrays |= {"b": np.zeros((1, H)), "c": np.zeros(N)}
+    header["cell"], layers = {1: ("rnn", 1), 4: ("lstm", 1), 6: ("gru", 2)}[len(arrays["W"])]
+    header["model"] = {"word_dim": N, "hidden_dim": H, "embedding_dim": len(arrays["E"])}
+    header["model"] |= {"layers": layers, "smooth_sigmoid": False, "relu": False}
+
+
+def training_state(arrays: dict[str, np.ndarray]) -> list[str]:
+    """In a file with any such state, each weight had a cache, whose name is m and its own."""
+    weights = [name for name in arrays if "m" + name in arrays]
+    return [
+        name
+        for name in arrays
+        if name not in weights
+        and (name in ("carried", "adam_steps") or any(weight in name for weight in weights))
+    ]
+
+
+def stock_fingerprint(header: Header, version: int) -> Header | None:
+    """That of a small language model with the same stock cell and options, if there is one."""
+    cell, model = header["cell"], header["model"]
+    switch = "relu" if cell == "rnn" else "smooth_sigmoid"
+    options = {
+        switch: bool(model.get(switch)),
+        "layers": min(model.get("layers") or 1, 2),
+        "tied": bool(model.get("tied")),
+        "softmax": model.get("softmax", "full"),
+    }
+    losses = json.loads(STOCK_LOSSES.read_text()).get(" ".join(map(str, [cell, *options.values()])))
+    if losses is None or os.getenv("LSTM_THEANO_OLD_EDITS") == "1":
+        return None
+    options |= {"word_dim": 40, "hidden_dim": 6} | ({"rounds": 5} if cell == "mogrifier" else {})
+    return {
+        "losses": losses,
+        "tolerance": 3e-4,
+        "small_model": options,
+        # From Python, version 1 saved a subclass of a cell under the name that it inherits.
+        "may_be_a_subclass": version < 2 and not header["training"],
+    }

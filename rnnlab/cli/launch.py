@@ -1,0 +1,101 @@
+"""Carrying out a plan: start the device, make the job, pick up where it was, and train."""
+
+import argparse
+import logging
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+from rnnlab import backend
+from rnnlab.checkpoint.lock import OutputLock
+from rnnlab.cli.device import start_device
+from rnnlab.cli.mpi import connect
+from rnnlab.cli.planning import MODELS_FOLDER
+from rnnlab.errors import UserError
+from rnnlab.system.signals import StopSignals
+from rnnlab.training.communicator import Communicator
+from rnnlab.training.effects import refuse_idle_flags
+from rnnlab.training.plan import Plan
+from rnnlab.training.progress import Progress
+from rnnlab.training.tensorboard import TensorBoardLog
+
+if TYPE_CHECKING:  # these import Theano, which must wait for the device to be chosen
+    from rnnlab.compiler.backend import Backend, Platform
+    from rnnlab.training.job import Job
+
+log = logging.getLogger(__name__)
+
+OWN_TO_A_RANK = ("device", "threads")
+
+
+def launch(
+    args: argparse.Namespace,
+    make_plan: Callable[[OutputLock], Plan],
+    make_job: Callable[[Plan, "Backend"], "Job"],
+) -> None:
+    with connect() as world, StopSignals() as signals, OutputLock() as lock:
+        world.require_same({k: value for k, value in vars(args).items() if k not in OWN_TO_A_RANK})
+        plan = world.lead(lambda: make_plan(lock))
+        chosen, platform = start_platform(args, plan, world)
+        from rnnlab.training.loop import Trainer
+        from rnnlab.training.optimizer import set_optimizer
+        from rnnlab.training.resuming import resume
+        from rnnlab.training.saving import Saver
+
+        job = world.leader_first(lambda: make_job(plan, chosen))
+        plan.settings = plan.settings.describing(job.network.config, job.tokenizer)
+        settings = plan.settings.optimization
+        refuse_idle_flags(plan.given, plan.settings, validates=job.validates)
+        set_optimizer(job.network, settings, plan.given)
+        if settings.needs_validation and not job.validates:
+            log.warning("With no validation set there is no rate cut, early stop or averaging.")
+        if not (args.resume or args.output):
+            world.lead(lambda: lock.take_unused(MODELS_FOLDER / f"{job.name()}.dat"))
+        progress, saver = Progress(settings.learning_rate), Saver(job, plan, lock, platform)
+        if plan.resumed:
+            progress = world.lead(lambda: resume(plan, job, lock.outputs, platform))
+            plan.resumed = None  # its arrays are as large as the model
+            if (why := progress.why_finished(settings)) and progress.is_reported:
+                log.warning("This run has already reached %s. Raise that to go on.", why)
+                return
+
+        log.info("Compiling. The first run of a new kind of model takes longer.")
+        logs = args.tensorboard and world.rank == 0
+        with (
+            TensorBoardLog(args.tensorboard, lock.outputs.name, progress.steps)
+            if logs
+            else nullcontext() as board
+        ):
+            Trainer(job, settings, plan.settings.run, progress, saver, world, signals, board).run()
+        if world.rank == 0:
+            why = progress.why_finished(settings)
+            log.info("Finished at %s. The model to use is %s", why, lock.outputs.best)
+
+
+def start_platform(
+    args: argparse.Namespace, plan: Plan, world: Communicator
+) -> tuple["Backend", "Platform"]:
+    """Start Theano. Returns the back end, and all that can change the last bits of a result."""
+    before = (plan.resumed.training or {}).get("platform", {}) if plan.resumed else {}
+    chosen, threads = start_device(
+        args.device,
+        args.threads or before.get("blas_threads"),
+        world.local_rank if world.local_size > 1 else None,
+        world.sharing_cores,
+        kernels=plan.settings.run.kernels,
+        precision=plan.settings.run.precision,
+        insist="precision" in plan.given,
+    )
+    if plan.given.get("kernels") and not chosen.has_kernels:
+        raise UserError("--kernels cannot be had here. Leave it out, to run on plain Theano.")
+    floatX = backend.theano.config.floatX
+    details = [floatX] + ([] if backend.on_gpu() else [f"{threads} thread" + "s" * (threads > 1)])
+    details += [f"{world.size} MPI ranks"] * (world.size > 1)
+    log.info("Device: %s (%s)", backend.device_name(), ", ".join(details))
+    return chosen, {
+        "device": backend.device_name(),
+        "floatX": floatX,
+        **chosen.platform(before),
+        "ranks": world.size,
+        "blas_threads": None if chosen.has_kernels else threads,  # kernels give the same on any
+    }

@@ -1,0 +1,1 @@
+"""From a graph to C, CUDA or NumPy."""

@@ -1,0 +1,195 @@
+"""What each kernel stands for, takes and gives, and its gradient, on any device."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+from rnnlab.backend import T, Tensor, theano
+from rnnlab.compiler.expression import Node
+from rnnlab.compiler.schedule import Backward, Forward
+from rnnlab.compiler.source import in_units
+
+
+class Call:
+    """`inputs` and `outputs` give each array's shape in named sizes, such as "T B H".
+
+    The shape "" is a scalar. A shape that starts with "*" is any of that many entries, and an
+    output may be shaped like an input by its name. The first `in_place` inputs are overwritten.
+    """
+
+    function: str
+    inputs: dict[str, str]
+    outputs: dict[str, str] = {}
+    integers: tuple[str, ...] = ()
+    in_place = 0
+
+    def output_shapes(self, input_shapes: Sequence[Any]) -> list[Any]:
+        given = dict(zip(self.inputs, input_shapes, strict=True))
+        sizes: dict[str, Any] = {}
+        for name, shape in self.inputs.items():
+            sizes = dict(zip(shape.split(), given[name], strict=False)) | sizes
+
+        def value(size: str) -> Any:
+            terms = (term.split("*") for term in size.split("+"))
+            return sum(prod(int(f) if f.isdigit() else sizes[f] for f in term) for term in terms)
+
+        shapes = [*list(self.inputs)[: self.in_place], *self.outputs.values()]
+        return [given[s] if s in given else tuple(map(value, s.split())) for s in shapes]
+
+    def gradients(self, kernel: Any, inputs: Any, outputs: Any, d: Any) -> dict[str, Tensor]:
+        """By the name of the input, from `d` for each output. `kernel` makes a call's Op."""
+        return {}
+
+
+class Kernel(theano.Op):
+    """A call as a Theano Op. A subclass runs it on its device."""
+
+    __props__ = ("key",)
+    key: str
+    sibling: Any  # makes the Op of another call, for the same device
+
+    def __init__(self, call: Call) -> None:
+        self.call, self.destroy_map = call, {n: [n] for n in range(call.in_place)}
+
+    def __getstate__(self) -> dict[str, str]:
+        return {"key": self.key}  # Theano's compile cache pickles ops to tell them apart
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__}{{{self.call.function}}}"
+
+    def __call__(self, *values: Any, **options: Any) -> list[Tensor]:
+        return super().__call__(*values, return_list=True)
+
+    def make_node(self, *values: Any) -> Any:
+        call, dtype = self.call, T.as_tensor_variable(values[0]).dtype
+        inputs = {
+            name: T.cast(T.as_tensor_variable(value), "int32" if name in call.integers else dtype)
+            for name, value in zip(call.inputs, values, strict=True)
+        }
+        outputs = [
+            inputs[shape].type()
+            if shape in inputs
+            else T.tensor(dtype, [False] * len(shape.split()))
+            for shape in [*list(inputs)[: call.in_place], *call.outputs.values()]
+        ]
+        return theano.Apply(self, list(inputs.values()), outputs)
+
+    def infer_shape(self, node: Any, shapes: list[Any]) -> list[Any]:
+        return self.call.output_shapes(shapes)
+
+    def L_op(self, inputs: list[Tensor], outputs: list[Tensor], d: list[Tensor]) -> list[Tensor]:
+        found = self.call.gradients(self.sibling, inputs, outputs, d)
+        return [
+            found[name] if name in found else theano.gradient.grad_not_implemented(self, n, value)
+            for n, (name, value) in enumerate(zip(self.call.inputs, inputs, strict=True))
+        ]
+
+
+class Embed(Call):
+    function, integers = "embed", ("ids",)
+    inputs, outputs = {"E": "D N", "ids": "T B"}, {"x": "T B D"}
+
+    @staticmethod
+    def plain(E: Tensor, ids: Tensor) -> Tensor:
+        return E.T[ids]
+
+    def gradients(self, kernel: Any, inputs: Any, outputs: Any, d: Any) -> dict[str, Tensor]:
+        return {"E": kernel(EmbedGrad())(*inputs, *d)[0]}
+
+
+class EmbedGrad(Call):
+    function, integers = "embed_grad", ("ids",)
+    inputs, outputs = Embed.inputs | {"dx": "T B D"}, {"dE": "D N"}
+
+
+class Transpose(Call):
+    function, inputs, outputs = "transpose", {"from": "M N"}, {"to": "N M"}
+
+    def gradients(self, kernel: Any, inputs: Any, outputs: Any, d: Any) -> dict[str, Tensor]:
+        return {"from": kernel(self)(*d)[0]}
+
+
+class Logits(Call):
+    function = "all_logits"
+    inputs, outputs = {"states": "T B H", "V": "N H", "c": "N"}, {"logits": "T B N"}
+
+    @staticmethod
+    def plain(states: Tensor, V: Tensor, c: Tensor) -> Tensor:
+        return T.dot(states, V.T) + c
+
+
+class SoftmaxLosses(Call):
+    function, integers = "softmax_losses", ("y",)
+    inputs = {"states": "T B H", "V": "N H", "c": "N", "y": "T B", "weights": "T B"}
+    outputs = {"losses": "T B"}
+
+    @staticmethod
+    def plain(states: Tensor, V: Tensor, c: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        """An output layer that is changed no longer matches this, and runs as it is written."""
+        logits = Logits.plain(states, V, c).reshape((y.size, -1))
+        return T.nnet.crossentropy_softmax_1hot(logits, y.flatten())[0].reshape(y.shape) * weights
+
+    def gradients(self, kernel: Any, inputs: Any, outputs: Any, d: Any) -> dict[str, Tensor]:
+        _, *parts = kernel(SoftmaxCost())(*inputs[:-1], inputs[-1] * d[0])
+        return dict(zip(self.inputs, parts[:3], strict=False))
+
+
+class SoftmaxCost(SoftmaxLosses):
+    """The sum of those losses. The gradients come with it, while the logits are at hand."""
+
+    function = "softmax_cost"
+    outputs = {"cost": "", "dstates": "T B H", "dV": "N H", "dc": "N", "losses": "T B"}
+
+    @staticmethod
+    def plain(states: Tensor, V: Tensor, c: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        return SoftmaxLosses.plain(states, V, c, y, weights).sum()
+
+    def gradients(self, kernel: Any, inputs: Any, outputs: Any, d: Any) -> dict[str, Tensor]:
+        is_one = T.extract_constant(d[0]) == 1
+        parts = (part if is_one else d[0] * part for part in outputs[1:4])
+        return dict(zip(self.inputs, parts, strict=False))
+
+
+class SquaredNorm(Call):
+    function, inputs, outputs = "squared_norm", {"gradient": "*size"}, {"result": ""}
+
+
+class LayerForward(Call):
+    """A layer over a whole batch, with its input product: each state's trace."""
+
+    function = "layer_forward"
+
+    def __init__(self, sweep: Forward) -> None:
+        self.sweep, step = sweep, sweep.step
+        G, states = len(step.Ux), range(len(step.old))
+        self.inputs = {"x": "T B D", "mask": "T B", "U": f"{G} H D", "b": f"{G} H"}
+        self.inputs |= {f"start{n}": "B H" for n in states}
+        self.inputs |= {w: "*" + in_units(size, step.H, 2) for w, size in step.weights.items()}
+        self.outputs = {f"out{n}": "T B H" for n in states}
+        self.outputs["saved"] = "T+1 B " + in_units(sweep.widths["saved"], step.H)
+
+    def gradients(self, kernel: Any, inputs: Any, outputs: Any, d: Any) -> dict[str, Tensor]:
+        disconnected = theano.gradient.DisconnectedType
+        arriving = [n for n, part in enumerate(d[:-1]) if not isinstance(part.type, disconnected)]
+        call = LayerBackward(self, arriving)
+        parts = kernel(call)(*inputs, outputs[-1], *(d[n] for n in arriving))
+        return dict(zip(call.outputs.values(), parts, strict=True))
+
+
+class LayerBackward(Call):
+    function = "layer_backward"
+
+    def __init__(self, forward: LayerForward, arriving: Sequence[int]) -> None:
+        self.sweep = Backward(forward.sweep, arriving)
+        self.inputs = forward.inputs | {"saved": forward.outputs["saved"]}
+        self.inputs |= {f"dout{n}": "T B H" for n in arriving}
+        self.outputs = {"d" + name: name for name in forward.inputs if name != "mask"}
+
+
+class Update(Call):
+    """An optimizer's rule for one parameter. `results` overwrite the first of the inputs."""
+
+    function = "update"
+
+    def __init__(self, results: list[Node], inputs: dict[str, str]) -> None:
+        self.results, self.inputs, self.in_place = results, inputs, len(results)

@@ -1,0 +1,39 @@
+"""The CPU's kernels with the factors of their products rounded to bfloat16.
+
+Each factor is rounded as it is packed (vector.c). Sums, weights and caches stay in float32.
+"""
+
+import subprocess
+from functools import cache
+from typing import Any
+
+from rnnlab.backend import theano
+from rnnlab.compiler import calls
+from rnnlab.compiler.cpu.backend import CpuBackend
+from rnnlab.compiler.cpu.kernel import CpuKernel
+
+
+@cache
+def has_bf16() -> bool:
+    """Whether Theano compiles for AVX512-BF16, which takes the processor, compiler and flags."""
+    flags = theano.gof.cmodule.GCC_compiler.compile_args()
+    command = [theano.config.cxx, *flags, "-dM", "-E", "-x", "c++", "/dev/null"]
+    macros = subprocess.run(" ".join(command), shell=True, capture_output=True)  # as Theano does
+    return b"__AVX512BF16__" in macros.stdout
+
+
+class Bf16Kernel(CpuKernel):
+    def source_of(self, call: calls.Call) -> str:
+        source = super().source_of(call)
+        return "#define BF16\n" * ("#ifdef BF16" in source) + source
+
+
+class Bf16Backend(CpuBackend):
+    def kernel(self, call: calls.Call) -> CpuKernel:
+        return Bf16Kernel(call)
+
+    def platform(self, before: dict[str, Any]) -> dict[str, Any]:
+        return super().platform(before) | {"bf16": True}
+
+    def describe(self, cell: str) -> str:
+        return f"{super().describe(cell)} The kernels multiply in bfloat16, and add in float32."

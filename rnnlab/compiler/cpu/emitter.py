@@ -1,0 +1,39 @@
+"""The C of each call: generated for a layer and for an update, and read from a file otherwise."""
+
+from functools import cache
+from pathlib import Path
+from string import Template
+
+from rnnlab.compiler import calls
+from rnnlab.compiler.cpu.layer import LayerWriter
+from rnnlab.compiler.cpu.words import CatchUp, WordCall
+from rnnlab.compiler.source import update_lines
+
+
+@cache
+def read(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.c").read_text(encoding="utf-8")
+
+
+def source_of(call: calls.Call) -> str:
+    if isinstance(call, calls.LayerForward | calls.LayerBackward):
+        layer = LayerWriter(call.sweep).source(read("layer"), call, arguments(call))
+        return read("common") + read("vector") + read("matmul") + layer
+    if isinstance(call, calls.Update):
+        return read("common") + update(call)
+    if isinstance(call, calls.SoftmaxLosses | calls.Logits):
+        return read("common") + read("vector") + read("matmul") + read("softmax")
+    if isinstance(call, WordCall):
+        return read("common") + read("embedding") + read("backlog") * isinstance(call, CatchUp)
+    return read("common") + read("norm")
+
+
+def arguments(call: calls.Call) -> str:
+    arrays = call.inputs | call.outputs
+    return ", ".join(f"real {'*' * bool(shape)}{name}" for name, shape in arrays.items())
+
+
+def update(call: calls.Update) -> str:
+    once, each = update_lines(call.results, call.inputs)
+    parts = {"once": "\n".join(once), "each": "\n".join(each)}
+    return Template(read("update")).substitute(parts, arguments=arguments(call))

@@ -1,0 +1,116 @@
+"""The C of a layer's sweep, generated from its stages."""
+
+from string import Template
+
+from rnnlab.compiler import calls
+from rnnlab.compiler.expression import Matrix, Place
+from rnnlab.compiler.schedule import Backward, Stage, Sweep
+from rnnlab.compiler.source import in_units, row_start, stage_lines
+
+
+class LayerWriter:
+    """Collects the parts of layer.c."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep, self.GH = sweep, in_units(len(sweep.step.Ux) * sweep.H, sweep.H)
+        self.room: list[str] = []  # the sizes of all that is taken from the scratch memory
+        self.ahead: list[str] = []
+        self.steps: list[str] = []
+        self.after: list[str] = []
+
+    def source(self, template: str, call: calls.Call, arguments: str) -> str:
+        sweep = self.sweep
+        for stage in sweep.stages:
+            for product in stage.products:
+                self.step_product(*product)
+            self.steps.append(self.units_of(stage))
+        if isinstance(sweep, Backward):
+            self.gradients(sweep)
+        else:
+            sides = "rows_of(x, D)", "transposed(U, D)", self.rows(sweep.Ux)
+            self.ahead.append(self.product("T * B", self.GH, "D", *sides, "SET"))
+        return Template(template).substitute(
+            function=call.function,
+            arguments=arguments,
+            room=" + ".join(self.room) or "0",
+            ahead="\n".join(self.ahead),
+            time="T - 1 - step" if sweep.is_backward else "step",
+            first=self.units_of(sweep.first),
+            steps="\n".join(self.steps),
+            last=self.units_of(sweep.last),
+            after="\n".join(self.after),
+        )
+
+    def step_product(self, operand: Place, M: Matrix, result: Place) -> None:
+        """M is packed once, ahead of the loop."""
+        name, k, n = f"M{len(self.ahead)}", self.size(M.rows), self.size(M.columns)
+        view = f"(matrix){{{self.start(M)}, {self.size(M.down)}, {self.size(M.across)}}}"
+        room = self.take(f"packed_size({k}, {n})")
+        self.ahead.append(f"panels {name} = pack({room}, {view}, {k}, {n});")
+        v, to = self.rows(operand, "t * B"), self.rows(result, "t * B")
+        self.steps.append(f"step_product(B, rows, {n}, {k}, rows_of({v}), {name}, {to});")
+
+    def gradients(self, sweep: Backward) -> None:
+        work = self.take(f"rounded_up((T + 1) * B * {self.size(sweep.widths['work'])}, LINE)")
+        self.ahead += [f"real *work = {work};", f"clear_together(db, {self.GH});"]
+        sums = [f"d{name}" for name in sweep.step.weights if not is_written_once(sweep, name)]
+        for name, count in sweep.step.weights.items():
+            if f"d{name}" in sums:
+                self.ahead.append(f"clear_together(d{name}, {in_units(count, sweep.H, 2)});")
+
+        dUx = self.rows(sweep.Ux)
+        dx = "T * B", "D", self.GH, f"rows_of({dUx})", "rows_of(U, D)", "dx, D"
+        dU = self.GH, "D", "T * B", f"transposed({dUx})", "rows_of(x, D)", "dU, D"
+        self.after += [self.product(*dx, "SET"), self.product(*dU, "SET")]
+        for M, left, right in sweep.outer_products:
+            sizes = self.size(M.rows), self.size(M.columns), "T * B"
+            sides = f"transposed({self.rows(left)})", f"rows_of({self.rows(right)})"
+            target = f"{self.start(M)}, {self.size(M.down)}"
+            if M.array in sums:
+                self.after += ["#pragma omp barrier", self.product(*sizes, *sides, target, "ADD")]
+            else:
+                self.after.append(self.product(*sizes, *sides, target, "SET"))
+        for total, terms, count in sweep.column_sums:
+            source, to = (
+                f"rows_of({self.rows(terms)})",
+                f"{total.array} + {self.size(total.column)}",
+            )
+            self.after.append(f"add_rows(T * B, {self.size(count)}, {source}, {to});")
+
+    def product(self, m: str, n: str, k: str, A: str, B: str, C: str, how: str) -> str:
+        return f"product(memory, {m}, {n}, {k}, {A}, {B}, {C}, {how});"
+
+    def take(self, count: str) -> str:
+        self.room.append(count)
+        return f"take(&room, {count})"
+
+    def units_of(self, stage: Stage) -> str:
+        """A stage's pass over the units of this thread's rows."""
+        once, each, totals = stage_lines(self.sweep, stage)
+        reductions = "".join(f" reduction(+ : {total})" for total in totals)
+        lines = ["for (long row = rows.first; row < rows.first + rows.count; row++) {", *once]
+        lines += [f"#pragma omp simd{reductions}", "for (long j = 0; j < H; j++) {", *each, "}"]
+        lines += [f"{place} = {total};" for total, place in totals.items()]
+        return "\n".join([*lines, "}"])
+
+    def size(self, count: int) -> str:
+        return in_units(count, self.sweep.H)
+
+    def start(self, M: Matrix) -> str:
+        return f"{M.array} + {in_units(M.offset, self.sweep.H, 2)}"
+
+    def rows(self, place: Place, first: str = "0") -> str:
+        """A pointer to the first row, and the stride."""
+        return f"{row_start(self.sweep, place, first)}, {self.size(self.sweep.widths[place.array])}"
+
+
+def is_written_once(sweep: Backward, weights: str) -> bool:
+    """Whether products that lie end to end make up all of this gradient, which needs no zeros."""
+    if any(total.array == f"d{weights}" for total, _, _ in sweep.column_sums):
+        return False
+    end = 0
+    for M in sorted(M for M, _, _ in sweep.outer_products if M.array == f"d{weights}"):
+        if M.offset != end or M.down != M.columns:
+            return False
+        end += M.rows * M.columns
+    return end == sweep.step.weights[weights]

@@ -1,0 +1,106 @@
+"""Putting kernels in place of the parts of a graph that they stand for, on any device."""
+
+import logging
+from abc import ABC, abstractmethod
+from functools import cache
+from typing import Any
+
+from rnnlab.backend import T, Tensor
+from rnnlab.compiler import calls
+from rnnlab.compiler.backend import Backend
+from rnnlab.compiler.expression import Untraceable
+from rnnlab.compiler.rewriting import before_transfer, match, read_loop, rewrite, scan_behind
+from rnnlab.compiler.schedule import Forward
+from rnnlab.compiler.tracer import trace
+from rnnlab.compiler.update_tracer import Traced, trace_updates
+from rnnlab.graph.parameters import Updates
+
+log = logging.getLogger(__name__)
+
+
+class FusedBackend(Backend, ABC):
+    has_kernels = True
+
+    def __init__(self) -> None:
+        self.under_scan: set[str] = set()
+
+    @abstractmethod
+    def kernel(self, call: calls.Call) -> calls.Kernel: ...
+
+    @abstractmethod
+    def squared_norm(self, gradients: list[Tensor]) -> Tensor: ...
+
+    def fuse(self, outputs: list[Tensor]) -> list[Tensor]:
+        traces_of = cache(self.layer)
+
+        def state_trace(variable: Tensor) -> Tensor | None:
+            traces = (node := scan_behind(variable)) and traces_of(node)
+            return traces[variable.owner.inputs[0].index] if traces else None
+
+        # The cost goes first, or the losses inside it would be taken by themselves.
+        return rewrite(rewrite(outputs, self.cost), state_trace, self.other_part)
+
+    def layer(self, node: Any) -> list[Tensor] | None:
+        try:
+            if not (loop := read_loop(node)):
+                raise Untraceable("its scan has other sequences, outputs or options")
+            step, inputs = trace(loop)
+        except Untraceable as reason:
+            if node.op.name not in self.under_scan:
+                log.warning("No kernels for %s.step, because %s.", node.op.name, reason)
+            self.under_scan.add(node.op.name)
+            return None
+        return self.kernel(calls.LayerForward(Forward(step)))(*inputs)
+
+    def cost(self, variable: Tensor) -> Tensor | None:
+        return self.output_layer(variable, calls.SoftmaxCost())
+
+    def other_part(self, variable: Tensor) -> Tensor | None:
+        if found := match(variable, calls.Embed.plain, "f2 i2"):
+            return self.embed(*found)
+        return self.output_layer(variable, calls.SoftmaxLosses())
+
+    def embed(self, E: Tensor, ids: Tensor) -> Tensor:
+        return self.kernel(calls.Embed())(E, ids)[0]
+
+    def transposed(self, E: Tensor) -> Tensor:
+        return self.kernel(calls.Transpose())(E)[0]
+
+    def output_layer(self, variable: Tensor, call: calls.SoftmaxLosses) -> Tensor | None:
+        if not (found := match(variable, call.plain, "f3 f2 f1 i2 f2")):
+            return None
+        if tied := match(found[1], T.transpose, "f2"):
+            found[1] = self.transposed(*tied)
+        return self.kernel(call)(*found)[0]
+
+    def fuse_updates(self, updates: Updates, gradients: list[Tensor]) -> Updates:
+        kinds = " ".join(f"f{gradient.ndim}" for gradient in gradients)
+
+        def norm(variable: Tensor) -> Tensor | None:
+            found = match(variable, sum_of_squares, kinds)
+            return (
+                self.squared_norm(found) if found == list(map(before_transfer, gradients)) else None
+            )
+
+        variables, values = zip(*updates, strict=True)
+        following = dict(zip(variables, rewrite(values, norm), strict=True))
+        fused: dict[Tensor, Tensor | None] = dict(following)
+        for traced in self.grouped(list(trace_updates(following, gradients))):
+            fused |= dict.fromkeys(traced.targets) | self.update(traced, following)
+        return [(variable, value) for variable, value in fused.items() if value is not None]
+
+    def update(self, traced: Traced, following: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+        """The updates that stand for this call's. `following` has the whole step's, unfused."""
+        return dict(zip(traced.targets, self.kernel(traced.call)(*traced.inputs), strict=True))
+
+    def grouped(self, traced: list[Traced]) -> list[Traced]:
+        return traced
+
+    def describe(self, cell: str) -> str:
+        if self.under_scan:
+            return f"{cell}.step runs under theano.scan, which is slower and slow to compile."
+        return f"{cell}.step runs on fused kernels, generated from it."
+
+
+def sum_of_squares(*gradients: Tensor) -> Tensor:
+    return sum(T.sqr(gradient).sum() for gradient in gradients)

@@ -1,0 +1,80 @@
+"""The optimizer's rule, and the gradients' norm, for all the parameters at once."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from rnnlab.compiler.calls import Call, Update
+from rnnlab.compiler.gpu import device, words
+from rnnlab.compiler.gpu.device import Array
+from rnnlab.compiler.source import update_lines
+
+CHUNK = 4096  # the entries that a block takes, as in common.cu
+
+SQUARES = """
+KERNEL squares(const long *table, real *sums)
+{
+    __shared__ real shared[256];
+    const long *row = my_row(table, 1);
+    const real *gradient = (const real *)row[2];
+    real sum = 0;
+    EACH_IN_CHUNK(j, row) sum += gradient[j] * gradient[j];
+    sum = reduce(shared, sum);
+    if (threadIdx.x == 0)
+        sums[blockIdx.x] = sum;
+}
+"""
+
+
+class SquaredNorms(Call):
+    function, outputs = "squared_norms", {"result": ""}
+
+    def __init__(self, count: int) -> None:
+        self.inputs = {f"gradient{n}": f"*size{n}" for n in range(count)}
+
+
+class Updates(Call):
+    """One rule for `count` parameters. Each of its inputs comes `count` times in a row."""
+
+    function = "updates"
+
+    def __init__(self, rule: Update, count: int) -> None:
+        self.rule, self.count, self.in_place = rule, count, rule.in_place * count
+        self.inputs = {f"{name}_{n}": "*" for name in rule.inputs for n in range(count)}
+
+
+def table_of(rows: Sequence[Sequence[Array]]) -> tuple[int, Array]:
+    """The number of blocks, and the table that `my_row` reads."""
+    table, blocks = [], 0
+    for arrays in rows:
+        table += [blocks, arrays[0].size, *(array.gpudata for array in arrays)]
+        blocks += -(-arrays[0].size // CHUNK)
+    return blocks, device.upload(np.array([*table, blocks], np.int64))
+
+
+def squared_norms(*gradients: Array) -> list[Array]:
+    """In two stages: a sum from each block, and then the sum of those."""
+    blocks, table = table_of([[gradient] for gradient in gradients])
+    sums = device.empty([blocks], gradients[0].dtype)
+    device.kernel(SQUARES, "squares", sums.dtype.name)(blocks, table, sums)
+    return [words.total(sums)]
+
+
+def updates(call: Updates, *arrays: Array) -> list[Array]:
+    rows = [arrays[n :: call.count] for n in range(call.count)]
+    if any(array.ndim and array.shape != row[0].shape for row in rows for array in row):
+        raise ValueError("updates: the shapes do not fit")
+    device.kernel(update_code(call.rule), "update", arrays[0].dtype.name)(*table_of(rows))
+    return list(arrays[: call.in_place])
+
+
+@cache
+def update_code(rule: Update) -> str:
+    lines = ["KERNEL update(const long *table) {"]
+    lines.append(f"const long *row = my_row(table, {len(rule.inputs)});")
+    for n, (name, shape) in enumerate(rule.inputs.items(), 2):
+        pointer = f"(real *)row[{n}]"
+        lines.append(f"real *{name} = {pointer};" if shape else f"real {name} = *{pointer};")
+    once, each = update_lines(rule.results, rule.inputs)
+    return "\n".join([*lines, *once, "EACH_IN_CHUNK(j, row) {", *each, "}}"])

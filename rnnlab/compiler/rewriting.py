@@ -1,0 +1,103 @@
+"""Finding parts of a graph by example, and building the graph again with others in their place."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from rnnlab.backend import T, Tensor, theano
+
+Rule = Callable[[Tensor], Tensor | None]
+
+
+def rewrite(outputs: Sequence[Tensor], *rules: Rule) -> list[Tensor]:
+    """From the inputs on, each variable gives way to the first replacement that a rule offers."""
+    new: dict[Tensor, Tensor] = {}
+    for node in theano.gof.graph.io_toposort([], outputs):
+        inputs = [new.get(variable, variable) for variable in node.inputs]
+        rebuilt = node if inputs == node.inputs else node.clone_with_new_inputs(inputs)
+        for old, variable in zip(node.outputs, rebuilt.outputs, strict=True):
+            found = next((r for rule in rules if (r := rule(variable)) is not None), None)
+            if found is not None:
+                variable = T.patternbroadcast(T.cast(found, old.dtype), old.broadcastable)
+            new[old] = variable
+    return [new.get(variable, variable) for variable in outputs]
+
+
+@cache
+def example(graph: Callable[..., Tensor], kinds: str) -> tuple[Tensor, list[Tensor]]:
+    dtypes = {"f": "float32", "i": "int32", "l": "int64"}
+    symbols = [T.tensor(dtypes[kind[0]], [False] * int(kind[1])) for kind in kinds.split()]
+    return graph(*symbols), symbols
+
+
+def match(variable: Tensor, graph: Callable[..., Tensor], kinds: str) -> list[Tensor] | None:
+    """The arguments from which `graph` builds this very variable, if there are any.
+
+    `kinds` gives their types and ranks: "f2 i1" is a matrix of floats and a vector of ints.
+    """
+    pattern, symbols = example(graph, kinds)
+    found: dict[Tensor, Tensor] = {}
+
+    def same(part: Tensor, actual: Tensor) -> bool:
+        if part in symbols:
+            actual = before_transfer(actual)
+            return part.ndim == actual.ndim and found.setdefault(part, actual) is actual
+        if part.owner is None:
+            return isinstance(actual, theano.Constant) and str(part.data) == str(actual.data)
+        ours, theirs = part.owner, actual.owner
+        return (
+            theirs is not None
+            and (ours.op, part.index, len(ours.inputs)) == (theirs.op, actual.index, theirs.nin)
+            and all(map(same, ours.inputs, theirs.inputs))
+        )
+
+    return [found[symbol] for symbol in symbols] if same(pattern, variable) else None
+
+
+def before_transfer(variable: Tensor) -> Tensor:
+    """To the graph, a GPU's array is fetched anew at each use."""
+    is_fetched = variable.owner and type(variable.owner.op).__name__ == "HostFromGpu"
+    return variable.owner.inputs[0] if is_fetched else variable
+
+
+class Loop(NamedTuple):
+    """A call of `theano.scan` as it was written: over two sequences, with nothing but states."""
+
+    op: Any  # whose `inputs` and `outputs` are the graph of one step
+    sequences: list[Tensor]
+    starts: list[Tensor]
+    weights: list[Tensor]
+
+
+def scan_behind(variable: Tensor) -> Any:
+    """The `scan` node, if this is one of the traces that it returned."""
+    node = variable.owner and variable.owner.inputs and variable.owner.inputs[0].owner
+    is_scan = node and isinstance(node.op, theano.scan_module.scan_op.Scan)
+    return node if is_scan and match(variable, after_first, "f3") else None
+
+
+def read_loop(node: Any) -> Loop | None:
+    op = node.op
+    if op.n_sit_sot != len(op.outputs) or op.n_seqs != 2 or op.truncate_gradient != -1:
+        return None
+    steps, *cut = node.inputs[:3]
+    sequences = match(steps, shorter_length, "f3 f3")
+    if not sequences or [match(c, first_steps, "f3 l0") for c in cut] != [
+        [sequence, steps] for sequence in sequences
+    ]:
+        return None
+    starts = [buffer.owner.inputs[1] for buffer in op.outer_sitsot(node.inputs)]  # (1, B, H)
+    starts = [start.owner.inputs[0].owner.inputs[0] for start in starts]
+    return Loop(op, sequences, starts, op.outer_non_seqs(node.inputs))
+
+
+def after_first(states: Tensor) -> Tensor:
+    return states[1:]
+
+
+def shorter_length(a: Tensor, b: Tensor) -> Tensor:
+    return T.minimum(a[0:].shape[0], b[0:].shape[0])
+
+
+def first_steps(sequence: Tensor, steps: Tensor) -> Tensor:
+    return sequence[0:][:steps]

@@ -1,0 +1,165 @@
+"""From the graph of one time step, as `scan` holds it, to arithmetic on blocks of units.
+
+The graph is run in NumPy on addresses in place of numbers. So NumPy itself carries out any
+slicing, reshaping and joining, and the addresses that come out tell which block is meant.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rnnlab.backend import T, Tensor, theano
+from rnnlab.compiler import expression as e
+from rnnlab.compiler.expression import Matrix, Node, Place, Untraceable
+from rnnlab.compiler.numeric import NumPyFunction, Storage
+from rnnlab.compiler.rewriting import Loop, match
+
+REARRANGING = (T.Subtensor, T.DimShuffle, T.Reshape, T.Rebroadcast, T.Split)
+LOGIC = {*e.TESTS, e.scalar.and_}  # other ops mean something else on truth values
+SPAN = 2**40  # the addresses that each block, or each array of weights, has to itself
+
+
+@dataclass
+class Step:
+    """The array "saved" starts with the states before the step, and then U·x."""
+
+    H: int
+    old: list[Node]
+    Ux: list[Node]
+    new: list[Node]
+    weights: dict[str, int]  # the size of each
+
+
+def input_product(x: Tensor, U: Tensor, b: Tensor) -> Tensor:
+    return T.dot(x, U.reshape((-1, U.shape[2])).T) + b.flatten()
+
+
+def by_row(mask: Tensor) -> Tensor:
+    return mask[:, :, None]
+
+
+def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
+    """The step, and what its kernels take: x, mask, U, b, the first states and the weights."""
+    Ux, mask = match(loop.sequences[0], input_product, "f3 f3 f2"), loop.sequences[1]
+    if not (Ux and (masks := match(mask, by_row, "f2"))):
+        raise Untraceable("the sequences of its scan are not just U·x + b and the mask")
+    x, U, b = Ux
+    arrays = list(map(array_under, loop.weights))
+    fixed = theano.compile.SharedVariable | theano.Constant
+    seeds = [v for v in theano.gof.graph.inputs([b, *arrays]) if not isinstance(v, fixed)]
+    if any(seed.ndim for seed in seeds):  # weight drop's seed changes no shape
+        raise Untraceable("its weights depend on the batch")
+    weights = NumPyFunction(seeds, [b, *arrays])(*[0] * len(seeds))
+    (G, H), *shapes = (value.shape for value in weights)
+    step, again = (Tracer(B, H).run(loop, G, arrays, shapes) for B in (2, 3))
+    if step != again:
+        raise Untraceable("it depends on the size of the batch")
+    return step, [x, masks[0], U, b, *loop.starts, *arrays]
+
+
+def array_under(view: Tensor) -> Tensor:
+    is_view = view.owner and isinstance(view.owner.op, T.DimShuffle | T.Reshape)
+    return array_under(view.owner.inputs[0]) if is_view else view
+
+
+class Tracer:
+    def __init__(self, B: int, H: int) -> None:
+        self.B, self.H = B, H
+        self.owners: list[tuple[Node | str, np.ndarray]] = []  # with their addresses
+        self.storage, self.traced = Storage(), set[Tensor]()
+
+    def run(self, loop: Loop, G: int, arrays: list[Tensor], shapes: list[Any]) -> Step:
+        B, H, S = self.B, self.H, len(loop.starts)
+        saved = [e.read(Place("saved", k * H)) for k in range(S + G)]
+        Ux = [e.add(block, e.read(Place("b", k * H, None))) for k, block in enumerate(saved[S:])]
+        values = [self.addresses(Ux, (B, G * H))]
+        values += [self.addresses([e.read(Place("mask", wide=False))], (B, 1))]
+        values += [self.addresses([state], (B, H)) for state in saved[:S]]
+        sizes = {f"w{n}": int(np.prod(shape)) for n, shape in enumerate(shapes)}
+        for name, shape, array, view in zip(sizes, shapes, arrays, loop.weights, strict=True):
+            values += self.follow([array], [self.claim(name, shape)], [view])
+        new = self.follow(loop.op.inputs, values, loop.op.outputs)
+        if any(state.shape != (B, H) for state in new):
+            raise Untraceable("a next state is not (B, H)")
+        return Step(H, saved[:S], saved[S:], [self.blocks(v)[0] for v in loop.op.outputs], sizes)
+
+    def follow(self, inputs: list[Tensor], values: list[Any], outputs: list[Tensor]) -> list[Any]:
+        self.traced.update(inputs)
+        for variable, value in zip(inputs, values, strict=True):
+            self.storage[variable][0] = value
+        for node in theano.gof.graph.io_toposort(inputs, outputs):
+            is_known = self.traced.isdisjoint(node.inputs) or isinstance(node.op, T.Shape)
+            if is_known or isinstance(node.op, REARRANGING):
+                self.storage.thunk(node)()
+            else:
+                self.storage[node.outputs[0]][0] = self.compute(node)
+            self.traced.update([] if is_known else node.outputs)
+        return [self.storage[variable][0] for variable in outputs]
+
+    def compute(self, node: Any) -> np.ndarray:
+        op, values = node.op, [self.storage[variable][0] for variable in node.inputs]
+        if isinstance(op, T.Elemwise) and (node.out.dtype != "bool" or op.scalar_op in LOGIC):
+            shape = np.broadcast_shapes(*map(np.shape, values))
+            args = zip(*(self.blocks(variable, shape) for variable in node.inputs), strict=True)
+            return self.addresses([e.apply(op.scalar_op, *blocks) for blocks in args], shape)
+        if isinstance(op, T.Join) and self.traced.issuperset(node.inputs[1:]):
+            return np.concatenate(values[1:], values[0])
+        has_blocks = np.ndim(values[0]) == 2 and values[0].shape[1] >= self.H
+        if isinstance(op, T.elemwise.Sum) and has_blocks and op.axis == (1,):
+            total = e.node(e.SUM, (e.add(*self.blocks(node.inputs[0])),))
+            return self.addresses([total], (len(values[0]), 1))[:, 0]
+        if isinstance(op, T.basic.Dot) and has_blocks and values[0].shape[1] == len(values[1]):
+            blocks = e.multiply(self.blocks(node.inputs[0]), self.matrix(node.inputs[1]))
+            return self.addresses(blocks, (len(values[0]), len(blocks) * self.H))
+        raise Untraceable(f"it uses {op}, which has no kernel")
+
+    def claim(self, owner: Node | str, shape: tuple[int, ...]) -> np.ndarray:
+        first = SPAN * len(self.owners)
+        addresses = np.arange(first, first + np.prod(shape, dtype=int)).reshape(shape)
+        self.owners.append((owner, addresses))
+        return addresses
+
+    def addresses(self, blocks: list[Node], shape: tuple[int, ...]) -> np.ndarray:
+        block = (*shape[:-1], shape[-1] // len(blocks)) if shape else ()
+        return np.hstack([self.claim(node, block) for node in blocks]).reshape(shape)
+
+    def blocks(self, variable: Tensor, shape: tuple[int, ...] | None = None) -> list[Node]:
+        """What stands in each H columns of a value (B, k·H), or in the one of a value (B, 1)."""
+        value = self.storage[variable][0]
+        rows, width = (1, 1, *(np.shape(value) if shape is None else shape))[-2:]
+        if rows not in (1, self.B) or (width > 1 and width % self.H) or np.ndim(value) > 2:
+            raise Untraceable("a value is not (B, 1) or (B, k·H)")
+        parts = np.hsplit(np.broadcast_to(value, (self.B, width)), max(1, width // self.H))
+        decode: Callable[[np.ndarray], Node] = self.block if variable in self.traced else uniform
+        return [decode(np.broadcast_to(part, (self.B, self.H))) for part in parts]
+
+    def block(self, part: np.ndarray) -> Node:
+        first = int(part[0, 0])
+        owner, addresses = self.owners[first // SPAN]
+        if isinstance(owner, str):
+            wide = bool(part[0, -1] != first) or self.H == 1
+            owner = e.read(Place(owner, first % SPAN, None, wide))
+            addresses = first + wide * np.arange(self.H)
+        if (part != addresses).any():
+            raise Untraceable("it moves values between units or sentences")
+        return owner
+
+    def matrix(self, variable: Tensor) -> Matrix:
+        M = self.storage[variable][0]
+        if variable in self.traced and M.ndim == 2 and M.shape[1] % self.H == 0:
+            (rows, columns), first = M.shape, int(M[0, 0])
+            down = int(M[1, 0]) - first if rows > 1 else 1
+            across = int(M[0, 1]) - first if columns > 1 else 1
+            even = first + down * np.arange(rows)[:, None] + across * np.arange(columns)
+            owner, _ = self.owners[first // SPAN]
+            if isinstance(owner, str) and min(down, across) == 1 and np.array_equal(M, even):
+                return Matrix(owner, first % SPAN, rows, columns, down, across)
+        raise Untraceable("it multiplies by something other than a block of its weights")
+
+
+def uniform(part: np.ndarray) -> Node:
+    if (part != part[0, 0]).any():
+        raise Untraceable("a constant differs from unit to unit")
+    return e.constant(part[0, 0])

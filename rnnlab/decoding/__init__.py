@@ -1,4 +1,0 @@
-"""Using a language model: sampling, beam search and scoring."""
-
-BULK = 5_000  # from this many sentences on, sampling on the kernels is worth their start
-LONGEST_SAMPLE = 100_000  # tokens

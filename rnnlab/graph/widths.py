@@ -1,0 +1,45 @@
+"""Layers whose widths differ: a narrow one for a tied embedding, and an input made H wide."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rnnlab.backend import T, Tensor, theano
+from rnnlab.graph.dropout import NO_DROPOUT, Dropout
+from rnnlab.graph.parameters import Parameters
+
+
+@dataclass
+class NarrowTop:
+    """Two `Layers` that are used as one. The top layer's states are padded with zeros to H."""
+
+    wide: Any
+    top: Any
+
+    def state_shape(self, batch: Tensor) -> tuple[Tensor, ...]:
+        return self.wide.depth + 1, *self.wide.state_shape(batch)[1:]
+
+    def __call__(
+        self, x: Tensor, mask: Tensor, start: Tensor | None = None, dropout: Dropout = NO_DROPOUT
+    ) -> tuple[Tensor, Tensor]:
+        """From x (T, B, D): the top outputs (T, B, D), and the final states (layers, S, B, H)."""
+        D, H = self.top.H, self.wide.H
+        top_start = None if start is None else start[-1:, :, :, :D]
+        x, wide_final = self.wide(x, mask, start, dropout)
+        x, top_final = self.top(dropout.between_layers(x), mask, top_start, dropout)
+        padding = T.zeros_like(wide_final[:1, :, :, : H - D])
+        return x, T.concatenate([wide_final, T.concatenate([top_final, padding], axis=3)])
+
+
+def projections(
+    parameters: Parameters, D: int, H: int, depth: int, prefix: str
+) -> list[tuple[Tensor, Tensor]]:
+    """What stands for U and b in each layer of a cell that reads its input: (1, H, ·), and zeros.
+
+    The matrix is the identity, except that it is learnt for a first layer whose D is not H.
+    """
+    identity = theano.shared(np.eye(H, dtype=parameters.dtype)[None], "identity")
+    zeros = theano.shared(np.zeros((1, H), parameters.dtype), "zeros")
+    first = identity if D == H else parameters.uniform(prefix + "U_input", (1, H, D), D**-0.5)
+    return [(identity if n else first, zeros) for n in range(depth)]

@@ -1,0 +1,4 @@
+"""Using a language model: sampling, scoring and looking inside."""
+
+BULK = 5_000  # from this many sentences on, sampling on the kernels is worth their start
+LONGEST_SAMPLE = 100_000  # tokens

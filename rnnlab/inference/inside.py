@@ -1,0 +1,154 @@
+"""What goes on inside a model as it reads: its states, and every value that its cell names."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from types import FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lstm_theano import LSTM_Theano
+from rnnlab.backend import T, Tensor, theano
+from rnnlab.checks import instance, string, whole_number
+from rnnlab.compiler.functions import on_one_word
+from rnnlab.compiler.numeric import NumPyFunction, one_step
+from rnnlab.errors import UserError
+from rnnlab.graph.cell import Cell
+from rnnlab.text.batches import Ids
+
+SQUASHING = (T.clip, T.tanh, T.nnet.sigmoid)
+
+Values = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Inside:
+    """`layers[n][name][t]` is a value of layer n as it reads `words[t]`.
+
+    A state's name gives that state after the word. `gates` names the other values that come
+    straight out of a sigmoid or a tanh.
+    """
+
+    words: list[str]
+    layers: list[Values]  # from the bottom up; each value (T, width)
+    states: tuple[str, ...]
+    gates: tuple[str, ...]
+
+    def choose(self, names: Sequence[str] = (), layer: int = -1) -> Values:
+        """Some values of one layer: by default its gates and its states."""
+        values = self.layers[whole_number("layer", layer, -len(self.layers), len(self.layers) - 1)]
+        names = [names] if isinstance(names, str) else instance("names", names, Sequence, "a list")
+        for name in names:
+            if string("A name", name) not in values:
+                raise UserError(f"The cell names no value {name!r}. It has {', '.join(values)}.")
+        return {name: values[name] for name in names or (*self.gates, *self.states[::-1])}
+
+
+class Probe(NamedTuple):
+    """The graph for one word, from the words (B) and the states to the next states and `layers`."""
+
+    inputs: list[Tensor]
+    final: Tensor
+    layers: list[dict[str, Tensor]]
+
+
+class Label(theano.Op):
+    """Passes its first input on, and keeps the others in the graph under their names.
+
+    `scan` copies the graph of a step, so the variables that the cell made are lost in it.
+    """
+
+    __props__ = ("names",)
+    view_map = {0: [0]}
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = tuple(names)
+
+    def make_node(self, passed: Tensor, *values: Tensor) -> Any:
+        return theano.Apply(self, [passed, *values], [passed.type()])
+
+    def perform(self, node: Any, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+        outputs[0][0] = inputs[0]
+
+
+def look_inside(
+    model: LSTM_Theano, words: list[str], sentences: Sequence[Ids], carry: bool
+) -> Inside:
+    """Each of `sentences` has the ids of a start marker and its words."""
+    steps = list(read(model, sentences, carry))
+    is_word = np.concatenate([np.arange(len(ids)) > 0 for ids in sentences])
+    layers = [
+        {name: np.stack([step[n][name] for step in steps])[is_word] for name in values}
+        for n, values in enumerate(steps[0])
+    ]
+    named, states = probe(model).layers[-1].items(), model.cell.states
+    gates = (name for name, value in named if value.owner and value.owner.op in SQUASHING)
+    return Inside(words, layers, states, tuple(name for name in gates if name not in states))
+
+
+def read(model: LSTM_Theano, sentences: Sequence[Ids], carry: bool) -> Iterator[list[Values]]:
+    """Each layer's values at each id in turn. With `carry`, the sentences are one running text."""
+    inputs, final, layers = probe(model)
+    advance = NumPyFunction(inputs, [final, *(v for layer in layers for v in layer.values())])
+    states = model.zero_state(1)
+    for ids in sentences:
+        states = states if carry else model.zero_state(1)
+        for word in ids:
+            states, *batches = advance([word], states)
+            values = (np.array(batch[0], ndmin=1) for batch in batches)
+            yield [{name: next(values) for name in layer} for layer in layers]
+
+
+def probe(model: LSTM_Theano) -> Probe:
+    return model.functions.cached(partial(make_probe, model), key=make_probe)
+
+
+def make_probe(model: LSTM_Theano) -> Probe:
+    vars(model.cell)["next_states"] = partial(labelled, model.cell, model.cell.next_states)
+    try:  # `cached` keeps every other thread from building a graph meanwhile
+        (words, start), (_, final) = on_one_word(model.word_graph)
+    finally:
+        del vars(model.cell)["next_states"]
+    (final,) = one_step([final])
+
+    def varies(value: Tensor) -> bool:
+        return value.ndim > 0 and bool({words, start} & set(theano.gof.graph.inputs([value])))
+
+    layers = [
+        {name: v for name, v in zip(node.op.names, node.inputs[1:], strict=True) if varies(v)}
+        for node in theano.gof.graph.io_toposort([], [final])
+        if isinstance(node.op, Label)
+    ]
+    return Probe([words, start], final, layers)
+
+
+def labelled(cell: Cell, next_states: Callable[..., Any], *values: Any, **own: Any) -> list[Tensor]:
+    """The next states, of which the first bears a label with all that `step` has named."""
+    frames: list[FrameType] = []  # more than one, where a step calls its parent's
+
+    def keep_frame(frame: FrameType, event: str, argument: object) -> None:
+        if frame.f_code.co_name in ("step", getattr(cell.step, "__name__", "")):
+            frames.append(frame)
+
+    tracer = sys.gettrace()
+    sys.settrace(keep_frame)
+    try:
+        following = next_states(*values, **own)
+    finally:
+        sys.settrace(tracer)
+    named: dict[str, Tensor] = {}
+    for frame in reversed(frames):
+        named |= tensors_among(frame.f_locals)
+    named |= zip(cell.states, following, strict=True)
+    return [Label(list(named))(following[0], *named.values()), *following[1:]]
+
+
+def tensors_among(variables: dict[str, Any]) -> Iterator[tuple[str, Tensor]]:
+    """A list's are named as in the code: a[0], a[1], ..."""
+    for name, value in variables.items():
+        if isinstance(value, list | tuple):
+            yield from tensors_among({f"{name}[{k}]": item for k, item in enumerate(value)})
+        elif isinstance(value, T.TensorVariable):
+            yield name, value

@@ -1,0 +1,164 @@
+"""Drawing sentences a word at a time, many at once."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lstm_theano import LSTM_Theano
+from rnnlab.checks import real_number, whole_number
+from rnnlab.errors import UserError
+from rnnlab.inference import BULK
+
+LOGITS_AT_ONCE, ROWS_IN_CACHE = 8_200_000, 8
+
+# From words (B) and states (layers, S, B, H) to logits (B, N) and the next states.
+Advance = Callable[[ArrayLike, np.ndarray], Sequence[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Which words may come, and how many of them before the end marker."""
+
+    end: int
+    banned: Sequence[int] = ()
+    min_length: int = 0
+    max_length: int = 100
+    has_letter: np.ndarray | None = None  # (N): if given, a sentence needs one of these words
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.min_length <= self.max_length:
+            raise UserError(
+                f"The least length, {self.min_length}, must be from 0 to {self.max_length}."
+            )
+
+    def apply(self, scores: np.ndarray, length: int, lacking: np.ndarray) -> None:
+        """Rule out, in scores (B, N), what may not follow `length` words.
+
+        `lacking` (B) marks the sentences that have no letter yet.
+        """
+        scores[:, list(self.banned)] = -np.inf
+        if length < self.min_length:
+            scores[:, self.end] = -np.inf
+        if self.has_letter is not None:
+            scores[lacking, self.end] = -np.inf
+            if length == self.max_length - 1:
+                scores[np.ix_(lacking, ~self.has_letter)] = -np.inf
+
+    def still_lacking(self, lacking: np.ndarray, words: np.ndarray) -> np.ndarray:
+        return lacking if self.has_letter is None else lacking & ~self.has_letter[words]
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Temperature first, then the `top_k` likeliest, then the fewest that hold `top_p` of those."""
+
+    temperature: float = 1.0
+    top_k: int | None = None
+    top_p: float | None = None
+
+    @classmethod
+    def checked(cls, temperature: float, top_k: int | None, top_p: float | None) -> "Sampler":
+        if top_k is not None:
+            top_k = whole_number("top_k", top_k, 1)
+        if top_p is not None and not (top_p := real_number("top_p", top_p, 0, 1)):
+            raise UserError("top_p must be above 0.")
+        return cls(real_number("temperature", temperature), top_k, top_p)
+
+    @property
+    def among_all(self) -> bool:
+        """Otherwise the words are ranked, which takes several times the memory."""
+        return self.top_k is None and self.top_p is None
+
+    def draw(self, logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """One word for each row of logits (B, N), which it overwrites."""
+        if self.temperature < 1e-6:
+            return logits.argmax(axis=1)
+        for top in range(0, len(logits), ROWS_IN_CACHE):
+            rows = logits[top : top + ROWS_IN_CACHE]
+            rows -= rows.max(axis=1, keepdims=True)
+            if self.temperature != 1:
+                rows /= min(self.temperature, 1e30)  # more would overflow float32
+            if self.among_all:
+                np.exp(rows, out=rows)
+        if self.among_all:
+            return draw_weighted(logits, rng)
+        k = min(self.top_k or logits.shape[1], logits.shape[1])
+        words = np.argpartition(-logits, k - 1, axis=1)[:, :k]
+        weights = np.exp(np.take_along_axis(logits, words, axis=1), dtype=np.float64)
+        if self.top_p is not None:
+            order = np.argsort(-weights, axis=1)
+            words, weights = (np.take_along_axis(a, order, axis=1) for a in (words, weights))
+            likelier = weights.cumsum(axis=1) - weights
+            weights[likelier >= self.top_p * weights.sum(axis=1, keepdims=True)] = 0
+        return words[np.arange(len(words)), draw_weighted(weights, rng)]
+
+
+def draw_weighted(weights: np.ndarray, rng: np.random.Generator, block: int = 128) -> np.ndarray:
+    """A column of each row, in proportion to its weight. The rows need not sum to one.
+
+    A running sum over all N is slow, so this picks a block of columns and then one within it.
+    """
+
+    def pick(among: np.ndarray) -> np.ndarray:
+        running = among.cumsum(axis=1, dtype=np.float64)
+        return (running < (1 - rng.random((len(among), 1))) * running[:, -1:]).sum(axis=1)
+
+    count = weights.shape[1]
+    first = block * pick(np.add.reduceat(weights, np.arange(0, count, block), axis=1))
+    columns = first[:, None] + np.arange(block)
+    inside = np.take_along_axis(weights, columns % count, axis=1) * (columns < count)
+    return first + pick(inside)
+
+
+def read_prefix(model: LSTM_Theano, prefix: Sequence[int]) -> tuple[Advance, np.ndarray]:
+    """The model in NumPy, and its states before the prefix's last word, which is the next input."""
+    advance, states = model.in_numpy(), model.zero_state(1)
+    for word in prefix[:-1]:
+        _, states = advance([word], states)
+    return advance, states
+
+
+def sample(
+    model: LSTM_Theano,
+    prefix: Sequence[int],
+    count: int,
+    rules: Rules,
+    sampler: Sampler,
+    rng: np.random.Generator,
+) -> Iterator[list[int]]:
+    """Ways to go on from the prefix. Each ends in the end marker, unless `max_length` cut it."""
+    advance, start = read_prefix(model, prefix)
+    if count >= BULK and model.backend.samples_faster:
+        advance = model.functions.on_kernels(model.word_graph)
+
+    def draw(how_many: int, rules: Rules) -> list[list[int]]:
+        sentences: list[list[int]] = [[] for _ in range(how_many)]
+        going, lacking = np.arange(how_many), np.ones(how_many, bool)
+        words, states = np.full(how_many, prefix[-1]), start.repeat(how_many, axis=2)
+        for length in range(rules.max_length):
+            logits, states = advance(words, states)
+            rules.apply(logits, length, lacking)
+            words = sampler.draw(logits, rng)
+            for row, word in zip(going.tolist(), words.tolist(), strict=True):
+                sentences[row].append(word)
+            unfinished = words != rules.end
+            going, words, states = going[unfinished], words[unfinished], states[:, :, unfinished]
+            lacking = rules.still_lacking(lacking[unfinished], words)
+            if not len(going):
+                break
+        return sentences
+
+    # A fresh draw reads better than a row of "!" that is made to go on, so that comes last.
+    free, has_letter = replace(rules, has_letter=None), rules.has_letter
+    at_once = max(1, min(1024, LOGITS_AT_ONCE // model.word_dim) // (1 if sampler.among_all else 4))
+    for done in range(0, count, at_once):
+        sentences = draw(min(at_once, count - done), free)
+        for again in free, free, rules:
+            if has_letter is None:
+                break
+            if rows := [n for n, ids in enumerate(sentences) if not has_letter[ids].any()]:
+                for row, ids in zip(rows, draw(len(rows), again), strict=True):
+                    sentences[row] = ids
+        yield from sentences

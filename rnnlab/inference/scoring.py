@@ -1,0 +1,127 @@
+"""The log-probability of each word of given sentences, whose ids include both markers."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from lstm_theano import LSTM_Theano
+from rnnlab.text.alignment import typed_words
+from rnnlab.text.batches import Ids, group_by_length
+from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.vocabulary import END
+
+WINDOW, MOST_COLUMNS = 512, 10
+
+
+@dataclass(frozen=True)
+class Score:
+    """One line's result. `words` pairs each token and end marker with its share in nats."""
+
+    text: str
+    words: list[tuple[str, float]]
+    is_unknown: list[bool]  # for each of `words`
+    penalty: float = 0.0  # what the unknown words have paid, which `logprob` includes
+    is_counted: bool = True  # a blank line that training would pass over is in no perplexity
+
+    @property
+    def logprob(self) -> float:
+        return sum((share for _, share in self.words), 0.0)
+
+    @property
+    def tokens(self) -> int:
+        return len(self.words)
+
+    @property
+    def unknown(self) -> int:
+        return sum(self.is_unknown)
+
+    @property
+    def unknown_logprob(self) -> float:
+        return sum(share for _, share in compress(self.words, self.is_unknown))
+
+    @property
+    def sentences(self) -> list[list[tuple[str, float]]]:
+        """`words`, cut after each end marker."""
+        marked = enumerate(zip(self.words, self.is_unknown, strict=True), 1)
+        ends = [n for n, ((word, _), is_unknown) in marked if word == END and not is_unknown]
+        return [self.words[start:end] for start, end in pairwise([0, *ends])]
+
+
+class TypedWord(NamedTuple):
+    word: str
+    logprob: float
+    unknown: bool
+
+
+def by_typed_word(score: Score, tokenizer: Tokenizer) -> list[TypedWord]:
+    """The shares of the words as they were typed, and of the end markers."""
+    tokens = [token for sentence in score.sentences for token, _ in sentence[:-1]]
+    words, owners = typed_words(score.text, tokens, tokenizer)
+    rows: dict[object, TypedWord] = {}
+    remaining = iter(owners)
+    for (token, share), is_unknown in zip(score.words, score.is_unknown, strict=True):
+        if token == END and not is_unknown:
+            rows[END, len(rows)] = TypedWord(END, share, False)
+            continue
+        row = rows.get(owner := next(remaining), TypedWord(words[owner], 0.0, False))
+        rows[owner] = TypedWord(row.word, row.logprob + share, row.unknown or is_unknown)
+    return list(rows.values())
+
+
+def perplexity(loss: float) -> float:
+    """e to the loss per token, kept finite so that it can stand in JSON."""
+    return float(np.exp(min(loss, 700.0)))
+
+
+def count_words(text: str) -> int:
+    """For a perplexity by the word: what spaces separate, and the end marker."""
+    return len(text.split()) + 1
+
+
+def score_apart(model: LSTM_Theano, sentences: Sequence[Ids]) -> list[np.ndarray]:
+    """Each sentence from the zero state."""
+    results = {}
+    for group in group_by_length(np.array([len(s) for s in sentences]), batch_size=64):
+        chosen = [sentences[n] for n in group]
+        losses, _ = model.losses(model.batch([s[:-1] for s in chosen], [s[1:] for s in chosen]))
+        for column, n in enumerate(group):
+            results[n] = -losses[1 - len(sentences[n]) :, column]
+    return [results[n] for n in range(len(sentences))]
+
+
+def score_in_turn(
+    model: LSTM_Theano, sentences: Sequence[Ids], states: np.ndarray
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each sentence from the states that the one before it left, and the states after the last."""
+    x, y = np.concatenate([s[:-1] for s in sentences]), np.concatenate([s[1:] for s in sentences])
+    pieces = []
+    for top in range(0, len(x), WINDOW):
+        losses, states = model.losses(
+            model.batch([x[top : top + WINDOW]], [y[top : top + WINDOW]]), states
+        )
+        pieces.append(-losses[:, 0])
+    return np.split(
+        np.concatenate(pieces), np.cumsum([len(s) - 1 for s in sentences[:-1]], dtype=int)
+    ), states
+
+
+def running_loss(model: LSTM_Theano, text: np.ndarray) -> float:
+    """The loss per target of running text. A long one is cut into columns, which is faster.
+
+    Each column first reads the tokens before it, so the result is that of a single one.
+    """
+    targets = len(text) - 1
+    columns = max(1, min(MOST_COLUMNS, targets // (10 * WINDOW)))
+    height = math.ceil(targets / columns)
+    total, states = 0.0, None
+    for top in range(-WINDOW if columns > 1 else 0, height, WINDOW):
+        places = np.arange(top, min(top + WINDOW, height))[:, None] + height * np.arange(columns)
+        x, y = (text.take(places + ahead, mode="clip") for ahead in (0, 1))
+        mask = ((places >= 0) & (places < targets)).astype(np.float32)
+        losses, states = model.losses({"x": x, "y": y, "mask": mask}, states)
+        total += float(losses.sum(dtype=np.float64)) if top >= 0 else 0
+    return total / targets

@@ -1,0 +1,247 @@
+"""A language model together with its vocabulary and tokenizer: text in, text out."""
+
+import logging
+import reprlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import compress, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lstm_theano import LSTM_Theano
+from rnnlab.checks import generator, refusal, string, whole_number
+from rnnlab.errors import UserError
+from rnnlab.inference import LONGEST_SAMPLE, picture, scoring
+from rnnlab.inference.beam import beam_search, log_softmax
+from rnnlab.inference.cache import unit_rows
+from rnnlab.inference.inside import Inside, look_inside, read
+from rnnlab.inference.options import ScoringOptions
+from rnnlab.inference.sampling import Rules, Sampler, read_prefix, sample
+from rnnlab.inference.scorer import Scorer
+from rnnlab.inference.scoring import Score
+from rnnlab.system.memory import require_memory
+from rnnlab.text.formats.streaming import LINES_AT_ONCE
+from rnnlab.text.subwords import SPACE
+from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.vocabulary import END, MARKERS, START, Vocabulary
+
+log = logging.getLogger(__name__)
+
+LONGEST_SENTENCE, LONGEST_DOCUMENT = 100, 2_000  # tokens: by default no sample is cut sooner
+
+
+def has_letter(text: str) -> bool:
+    return any(map(str.isalpha, text))
+
+
+def noting_cuts(endings: Iterable[list[int]], rules: Rules) -> Iterator[list[int]]:
+    """Each without its end marker."""
+    cut = 0
+    for ending in endings:
+        ids = [i for i in ending if i != rules.end]
+        cut += len(ids) == rules.max_length
+        yield ids
+    if cut:
+        which = "1 sample was" if cut == 1 else f"{cut:,} samples were"
+        log.warning("%s cut at the greatest length, %s tokens.", which, f"{rules.max_length:,}")
+
+
+@dataclass
+class TextModel:
+    """What `utils.load` returns. `stream` says that the model learnt from running text."""
+
+    network: LSTM_Theano
+    vocabulary: Vocabulary
+    tokenizer: Tokenizer
+    stream: bool = False
+    longest: int = 0  # the tokens of the longest sentence that it learnt from, if that is known
+    reading: dict[str, str | None] = field(default_factory=dict)  # its --format and --column
+
+    def __contains__(self, word: str) -> bool:
+        """Whether this word is scored with no unknown token."""
+        if not isinstance(word, str) or len(word.split()) != 1:
+            return False
+        tokens = self._words(word)
+        return bool(tokens) and all(token in self.vocabulary for token in tokens)
+
+    @property
+    def usual_max_length(self) -> int:
+        whole = self.tokenizer.documents or self.tokenizer.layout
+        return max(LONGEST_DOCUMENT if whole else LONGEST_SENTENCE, self.longest * 5 // 4)
+
+    @property
+    def divider(self) -> str:
+        """The line to print between two samples, if one may run over several."""
+        return "-" * 20 + "\n" if self.tokenizer.line_breaks else ""
+
+    def generate(self, n: int = 1, prompt: str = "", **options: Any) -> list[str]:
+        """`sentences`, as a list."""
+        return list(self.sentences(n, prompt, **options))
+
+    def sentences(
+        self,
+        n: int = 1,
+        prompt: str = "",
+        *,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        beam: int | None = None,
+        min_length: int = 1,
+        max_length: int | None = None,
+        seed: int | None = None,
+        raw: bool = False,
+    ) -> Iterator[str]:
+        """n sentences that start with the prompt. The lengths count the words added to it.
+
+        `beam` searches for the likeliest, up to that many, where the others sample. `raw` gives
+        tokens as the blog prints them, with the markers and with unknown words. Any other
+        sentence has a letter, if the model knows one.
+        """
+        words, prefix = self._read_prompt(prompt)
+        banned = self._never_next + ([] if raw else [self.vocabulary.unknown])
+        min_length = whole_number("min_length", min_length, 0, LONGEST_SAMPLE)
+        max_length = max(self.usual_max_length, min_length) if max_length is None else max_length
+        lengths = min_length, whole_number("max_length", max_length, 0, LONGEST_SAMPLE)
+        n, rules = whole_number("n", n), Rules(self.vocabulary.end, banned, *lengths)
+        needs_letter = not (raw or has_letter(self.tokenizer.join(words)))
+        if needs_letter and rules.max_length and self._has_letter.any():
+            rules = replace(rules, has_letter=self._has_letter)
+        sampler = Sampler.checked(temperature, top_k, top_p)
+        endings: Iterable[list[int]]
+        if beam is None:
+            endings = sample(self.network, prefix, n, rules, sampler, generator(seed))
+        elif sampler != Sampler():
+            raise UserError("A beam takes no temperature, top-k or top-p.")
+        else:
+            endings = self._likeliest(prefix, n, rules, whole_number("beam", beam, 1))
+        sentences = (words + self.vocabulary.decode(ids) for ids in noting_cuts(endings, rules))
+        return (" ".join([START, *s, END]) if raw else self.tokenizer.join(s) for s in sentences)
+
+    def _likeliest(self, prefix: list[int], n: int, rules: Rules, beam: int) -> list[list[int]]:
+        require_memory(8 * beam * self.network.word_dim, "This beam", "Try a narrower one.")
+        if beam < n:
+            log.warning("A beam of %d finds at most that many sentences, not %d.", beam, n)
+        advance, states = read_prefix(self.network, prefix)
+        return [ids for _, ids in beam_search(advance, prefix[-1], states, rules, beam)[:n]]
+
+    def next_words(self, prompt: str = "", k: int = 10) -> list[tuple[str, float]]:
+        """The k likeliest next words, with the model's probabilities. SENTENCE_END may be one."""
+        _, prefix = self._read_prompt(prompt)
+        k = min(whole_number("k", k), len(self.vocabulary))
+        advance, states = read_prefix(self.network, prefix)
+        logits, _ = advance(prefix[-1:], states)
+        probabilities = np.exp(log_softmax(logits[0]))
+        hidden = {*self._never_next, self.vocabulary.unknown}
+        ranked = (i for i in np.argsort(-probabilities, kind="stable") if i not in hidden)
+        return [(self.vocabulary.words[i], float(probabilities[i])) for i in islice(ranked, k)]
+
+    def score(self, text: str, **options: Any) -> float:
+        """The log-probability of the text's sentences, end markers included, in nats."""
+        return next(self.scores([text], **options)).logprob
+
+    def perplexity(self, lines: str | Iterable[str], **options: Any) -> float:
+        totals = [(s.logprob, s.tokens) for s in self.scores(lines, **options) if s.is_counted]
+        if not totals:
+            raise UserError("There is no perplexity of no lines.")
+        logprob, tokens = np.sum(totals, axis=0)
+        return scoring.perplexity(-logprob / tokens)
+
+    def scores(self, lines: str | Iterable[str], **options: Any) -> Iterator[Score]:
+        """A Score for each line, lazily and in order. The options are `ScoringOptions`."""
+        if not isinstance(lines, Iterable):
+            raise refusal("lines", "a string, or several", lines)
+        scorer = self.scorer(ScoringOptions.checked(**options))
+        texts = (string("A line", line) for line in ([lines] if isinstance(lines, str) else lines))
+        tokenized = ((text, self.split(text)) for text in texts)
+        while chunk := list(islice(tokenized, LINES_AT_ONCE)):
+            yield from scorer(chunk)
+
+    def scorer(self, options: ScoringOptions) -> Scorer:
+        if options.stream is None:
+            options = replace(options, stream=self.stream)
+        return Scorer(self.network, self.vocabulary, self._prefix([])[0], options)
+
+    def split(self, text: str) -> list[list[str]]:
+        """Its sentences' tokens. A blank text is one only where training took it for one."""
+        text = string("text", text).rstrip()
+        if not (text or self.tokenizer.blank_lines):
+            return []
+        return self.tokenizer.all_sentences(text if self.tokenizer.layout else text.lstrip())
+
+    def inside(self, text: str) -> Inside:
+        """Each layer's states, gates and other named values, as it reads each word of the text."""
+        return self._inside(self.split(text) or [[]])
+
+    def vector(self, text: str) -> np.ndarray:
+        """The top layer's output, averaged over the words of the text."""
+        if not any(sentences := self.split(text)):
+            raise UserError("There is no vector of no words.")
+        output, prefixes = self.network.cell.states[0], list(map(self._prefix, sentences))
+        is_word = (place > 0 for ids in prefixes for place in range(len(ids)))
+        steps = compress(read(self.network, prefixes, self.stream), is_word)
+        return np.mean([layers[-1][output] for layers in steps], axis=0)
+
+    def neighbours(self, word: str, k: int = 10) -> list[tuple[str, float]]:
+        """The k other words whose embeddings are nearest to this one's, with their cosines."""
+        k, vocabulary = min(whole_number("k", k), len(self.vocabulary)), self.vocabulary
+        tokens = [word] if string("word", word) in vocabulary else self._words(word)
+        if len(tokens) != 1 or tokens[0] not in vocabulary:
+            raise UserError(f"{reprlib.repr(word)} is not one word of the model's vocabulary.")
+        (own,), vectors = vocabulary.encode(tokens), unit_rows(self.network.E.get_value().T)
+        cosines = vectors @ vectors[own]
+        nearest = np.argsort(-cosines, kind="stable")
+        others = (i for i in nearest if i != own and vocabulary.words[i] in vocabulary)
+        return [(vocabulary.words[i], float(cosines[i])) for i in islice(others, k)]
+
+    def plot(
+        self, text: str | Score, path: str | Path, names: Sequence[str] = (), layer: int = -1
+    ) -> None:
+        """Draw each word's surprise, and a layer's values: by default its gates and states."""
+        path = picture.picture_file(path)
+        score = text if isinstance(text, Score) else next(self.scores([text]))
+        words, shares = picture.words_to_draw(score)
+        sentences, room = [], len(words)
+        for sentence in score.sentences:
+            if drawn := [word for word, _ in sentence[:-1]][:room]:
+                sentences.append(drawn)
+                room -= len(drawn)
+        values = self._inside(sentences).choose(names, layer)
+        known = [word in self.vocabulary for word in words]
+        picture.save(picture.draw(words, known, -shares, values), path)
+
+    def _inside(self, sentences: list[list[str]]) -> Inside:
+        words = [word for sentence in sentences for word in sentence]
+        return look_inside(self.network, words, list(map(self._prefix, sentences)), self.stream)
+
+    def _words(self, text: str) -> list[str]:
+        return self.tokenizer.words(string("text", text).rstrip())
+
+    @cached_property
+    def _has_letter(self) -> np.ndarray:
+        """(N), of each word as it is printed: the piece <0x0A> has none."""
+        words, spelt = self.vocabulary.words, self.tokenizer.name != "nltk"
+        texts = (self.tokenizer.join([word]) if spelt else word for word in words)
+        return np.fromiter(map(has_letter, texts), bool) & ~np.isin(words, MARKERS)
+
+    @property
+    def _never_next(self) -> list[int]:
+        return [i for i in (self.vocabulary.mask, self.vocabulary.start) if i is not None]
+
+    def _prefix(self, words: list[str]) -> list[int]:
+        first = self.vocabulary.end if self.stream else self.vocabulary.start
+        return [first, *self.vocabulary.encode(words)]
+
+    def _read_prompt(self, prompt: str) -> tuple[list[str], list[int]]:
+        prompt = "" if prompt is None else string("prompt", prompt)
+        if self.tokenizer.pieces:  # the space before a word is part of its first piece
+            prompt = prompt.rstrip(" ")
+        words = self.tokenizer.words(prompt) if prompt else []
+        if self.tokenizer.name == "char" and words and prompt.endswith(" ") and words[-1] != SPACE:
+            words.append(SPACE)
+        if lacking := [word for word in dict.fromkeys(words) if word not in self.vocabulary]:
+            log.warning("Not in the vocabulary, so read as unknown: %s", ", ".join(lacking))
+        return words, self._prefix(words)

@@ -1,1 +1,0 @@
-"""All the fast code. It is derived from the graph in lstm_theano.py, and gives its results."""

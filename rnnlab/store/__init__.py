@@ -1,1 +1,0 @@
-"""Models on disk: checkpoints, the files of a run, and the cells that they name."""

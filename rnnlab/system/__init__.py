@@ -1,0 +1,1 @@
+"""The machine's services: files, memory, processes, signals, the compiler and CUDA."""

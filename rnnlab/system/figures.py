@@ -1,0 +1,37 @@
+"""Matplotlib's figures, which are only ever saved, and so need none of its windows."""
+
+import os
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import platformdirs
+
+from rnnlab.system.folders import is_writable, scratch_folder
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def new_figure(width: float, height: float) -> "Figure":
+    if "matplotlib" not in sys.modules:
+        import_matplotlib()
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(width, height), dpi=110, layout="constrained")
+
+
+def import_matplotlib() -> None:
+    """A notebook's MPLBACKEND may name a module that we lack, which would stop the import."""
+    own_folders = platformdirs.user_config_path(), platformdirs.user_cache_path()
+    if not os.getenv("MPLCONFIGDIR") and not all(map(is_writable, own_folders)):
+        os.environ["MPLCONFIGDIR"] = str(scratch_folder() / "matplotlib")
+    backend = os.environ.pop("MPLBACKEND", None)
+    try:
+        import matplotlib
+    finally:
+        if backend is not None:
+            os.environ["MPLBACKEND"] = backend
+    if backend:
+        with suppress(ValueError):
+            matplotlib.rcParams["backend"] = backend  # for the user's own pyplot

@@ -1,0 +1,191 @@
+"""Opening the user's files, with errors that say what to do."""
+
+import io
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from xopen import xopen
+
+from rnnlab.errors import UserError
+from rnnlab.text.formats.binaries import TOP_BYTES, refuse_binary
+
+MAX_RECORD_CHARACTERS = 4_000_000
+COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst)$")
+COMPRESSED_START = re.compile(rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd")
+TO_LAST_SPACE = re.compile(r".*\s")
+
+Lines = Iterable[tuple[int, str]]  # each with its number
+
+
+def suffix_of(path: str | Path) -> str:
+    """The suffix that says what a file holds: ".csv" for both a.csv and A.CSV.GZ."""
+    return Path(COMPRESSED.sub("", str(path).lower())).suffix
+
+
+def files_in(paths: Iterable[str | Path]) -> list[str]:
+    """The paths, with each folder replaced by the files under it that are not hidden, in order."""
+    found = []
+    for path in paths:
+        folder = Path(path)
+        if str(path) == "-" or not folder.is_dir():
+            found.append(str(path))
+            continue
+        inside = [
+            str(file)
+            for file in sorted(folder.rglob("*"))
+            if file.is_file()
+            and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+        ]
+        if not inside:
+            raise UserError(f"The folder {path} holds no files.")
+        found += inside
+    return found
+
+
+class _Decompressed(io.RawIOBase):
+    """Each decompressor has exceptions of its own. This turns them all into one message."""
+
+    def __init__(self, path: str | Path, file: Any) -> None:
+        self.path, self.file = path, file
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            data = self.file.read1(len(buffer))
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise UserError(
+                f"{self.path} is not a whole gzip, bzip2, xz or zstd file ({error}). "
+                "Copy it again, or drop that suffix from its name if it is not compressed."
+            ) from None
+        buffer[: len(data)] = data
+        return len(data)
+
+
+@contextmanager
+def open_bytes(path: str | Path) -> Iterator[Any]:
+    """Open a file for reading, decompressed if need be. "-" is standard input."""
+    try:
+        with ExitStack() as stack:
+            piped = str(path) == "-"
+            raw = sys.stdin.buffer if piped else stack.enter_context(Path(path).open("rb"))
+            if COMPRESSED.search(str(path).lower()) or COMPRESSED_START.match(_top(raw)):
+                file = stack.enter_context(xopen(raw, "rb", threads=0))
+                yield io.BufferedReader(_Decompressed(path, file))
+            else:
+                yield raw
+    except FileNotFoundError:
+        raise UserError(f"{path}: no such file. Check its name and folder.") from None
+    except IsADirectoryError:
+        raise UserError(f"{path} is a folder. Name a file in it.") from None
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror or error}.") from None
+
+
+def _top(file: Any) -> bytes:
+    """The first bytes, left unread."""
+    return file.peek(TOP_BYTES) if hasattr(file, "peek") else b""
+
+
+def read_lines(
+    path: str | Path, encoding: str = "utf-8", *, errors: str = "strict", newline: str | None = None
+) -> Iterator[tuple[int, str]]:
+    """Yield (line number, line without its ending), blank lines included."""
+    return whole_lines(path, read_parts(path, encoding, errors=errors, newline=newline))
+
+
+def whole_lines(
+    path: str | Path, parts: Lines, remedy: str = "Break it into shorter lines"
+) -> Iterator[tuple[int, str]]:
+    for number, line in parts:
+        line = line.removesuffix("\n")
+        if len(line) > MAX_RECORD_CHARACTERS:
+            raise UserError(
+                f"{path}, line {number} is over the limit of {MAX_RECORD_CHARACTERS:,} "
+                f"characters. {remedy}."
+            )
+        yield number, line.removeprefix("\ufeff")
+
+
+def cut_lines(parts: Lines) -> Iterator[tuple[int, str]]:
+    """As `whole_lines`, but a line over the limit comes in pieces, cut between words."""
+    rest, was_cut = "", False
+    for number, part in parts:
+        rest += part.removesuffix("\n").removeprefix("\ufeff")
+        while len(rest) > MAX_RECORD_CHARACTERS:
+            spaced = TO_LAST_SPACE.match(rest, 0, MAX_RECORD_CHARACTERS + 1)
+            piece = spaced[0][:-1] if spaced else rest[:MAX_RECORD_CHARACTERS]
+            rest, was_cut = rest[len(piece) + bool(spaced) :], True
+            if piece.strip():
+                yield number, piece
+        if part.endswith("\n"):
+            if rest.strip() or not was_cut:
+                yield number, rest
+            rest, was_cut = "", False
+    if rest:
+        yield number, rest
+
+
+def read_parts(
+    path: str | Path,
+    encoding: str,
+    *,
+    errors: str = "strict",
+    newline: str | None = None,
+    through: Callable[[Any], Any] = lambda file: file,
+) -> Iterator[tuple[int, str]]:
+    """Yield (line number, line with its ending). A line over the limit comes in several parts."""
+    with _open_text(path, encoding, errors, newline, through) as text:
+        number = 1
+        try:
+            while part := text.readline(MAX_RECORD_CHARACTERS + 1):
+                if "\0" in part:  # UTF-16 with no byte-order mark is valid UTF-8, full of NULs
+                    raise UserError(
+                        f"{path}, line {number} holds NUL bytes. Remove them, or if the file "
+                        "is UTF-16, say so with --encoding utf-16-le."
+                    )
+                yield number, part
+                number += part.endswith("\n")
+        except UnicodeDecodeError as error:
+            number += error.object.count(b"\n", 0, error.start)  # the decoder reads ahead
+            raise wrong_encoding(path, number, encoding, error.reason) from None
+        except UnicodeError as error:
+            raise wrong_encoding(path, number, encoding, str(error)) from None
+
+
+@contextmanager
+def _open_text(
+    path: str | Path, encoding: str, errors: str, newline: str | None, through: Callable[[Any], Any]
+) -> Iterator[TextIO]:
+    check_encoding(encoding)
+    with open_bytes(path) as file:
+        refuse_binary(path, suffix_of(path), _top(file))
+        text = io.TextIOWrapper(through(file), encoding, errors, newline)
+        try:
+            yield text
+        finally:
+            if not text.closed:
+                text.detach()  # or collecting the wrapper would close standard input
+
+
+def check_encoding(encoding: str) -> None:
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding)
+    except LookupError:
+        raise UserError(
+            f"--encoding {encoding} is not a known text encoding. Try utf-8, gbk or utf-16."
+        ) from None
+
+
+def wrong_encoding(path: str | Path, line: int, encoding: str, reason: str) -> UserError:
+    return UserError(
+        f"{path}, line {line} is not {encoding} text ({reason}). "
+        "Name the file's encoding with --encoding, such as gbk, utf-16 or cp1252."
+    )

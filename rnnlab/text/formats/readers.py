@@ -1,0 +1,181 @@
+"""Records from a file of any format. `--format` says which it is, or else its text and name."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+from unicodedata import normalize
+
+from rnnlab.errors import UserError
+from rnnlab.text.formats.blocks import paragraphs, unwrap, with_blank_lines
+from rnnlab.text.formats.chat import chat_messages
+from rnnlab.text.formats.detection import TOP_LINES, detect_format
+from rnnlab.text.formats.files import Lines, cut_lines, files_in, suffix_of, whole_lines
+from rnnlab.text.formats.json_records import read_json_texts
+from rnnlab.text.formats.source import Source
+from rnnlab.text.formats.subtitles import subtitles
+from rnnlab.text.formats.tables import likely_names, read_table
+
+log = logging.getLogger(__name__)
+
+KINDS = {
+    "csv": "a table",
+    "tsv": "a table",
+    "jsonl": "JSON Lines",
+    "json": "JSON",
+    "lines": "lines",
+    "paragraphs": "wrapped paragraphs",
+    "srt": "subtitles",
+    "chat": "a chat log",
+}
+FORMATS = tuple(KINDS)
+WITH_COLUMNS = ("csv", "tsv", "jsonl", "json")
+BY_SUFFIX = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".srt": "srt",
+    ".vtt": "srt",
+}
+# Under these, only a file's name tells its format, and nothing in it is mended.
+BY_NAME, BY_NAME_BUT_SUBTITLES = "by name", "by name, but subtitles as lines"
+LONG_LINE_REMEDY = "Break it into shorter lines, or to train on it as running text, give --stream"
+
+
+def format_of(path: str | Path, given: str | None = None) -> str | None:
+    """None if neither the user nor the name tells."""
+    named = BY_SUFFIX.get(suffix_of(path))
+    if given == BY_NAME_BUT_SUBTITLES:
+        return "lines" if named in ("srt", None) else named
+    if given == BY_NAME:
+        return named or "lines"
+    return given or named
+
+
+class Record(NamedTuple):
+    """A row, a line or a paragraph as the file has it, before a tokenizer has been chosen."""
+
+    line: int
+    text: str  # blank only for a blank line of a file of lines
+    wrapped: bool = False  # whether its line breaks are only the page's
+
+    def document(self, *, indents: bool = False, breaks: bool = False) -> str:
+        """`indents` keeps its leading spaces, and `breaks` the line breaks of a paragraph."""
+        text = unwrap(self.text.split("\n")) if self.wrapped and not breaks else self.text
+        return text.rstrip().lstrip("\r\n") if indents else text.strip()
+
+
+def read_records(
+    paths: Sequence[str | Path],
+    *,
+    format: str | None = None,
+    column: str | None = None,
+    encoding: str = "utf-8",
+    long_lines: bool = False,
+) -> Iterator[tuple[str, Record]]:
+    """Yield (file, record) from these files and folders."""
+    files = files_in(paths)
+    reader = Reader(format, column, long_lines)
+    for count, path in enumerate(files, 1):
+        empty = True
+        for record in reader.records(Source(path, encoding), last=count == len(files)):
+            empty = empty and not record.text.strip()
+            yield path, record
+        if empty and len(files) > 1:
+            log.warning("%s holds no text.", path)
+
+
+@dataclass
+class Reader:
+    """Reads one file after another under the same options."""
+
+    format: str | None
+    column: str | None
+    long_lines: bool
+    usual_column: str | None = None  # taken where `column` is None and the file has it
+    met: set[str] = field(default_factory=set)  # the formats so far
+    announced: set[str] = field(default_factory=set)
+
+    def records(self, source: Source, *, last: bool = True) -> Iterator[Record]:
+        told = format_of(source.path, self.format)
+        if self.format and told:
+            format = told
+        else:
+            format = detect_format(source, told, likely_names(self.column, self.usual_column))
+        self.met.add(format)
+        if last:
+            self._check_column(source, format)
+        detected = format != (told or "lines")
+        way_out = "to read it as plain text, give --format lines"
+        if detected and format not in self.announced:
+            self.announced.add(format)
+            log.info("%s is read as %s; %s.", source.path, KINDS[format], way_out)
+        try:
+            for line, text in self._texts(source, format):
+                if text.strip() or format == "lines":
+                    yield Record(line, text, format in ("paragraphs", "srt"))
+        except UserError as error:
+            if detected and error is not source.error:
+                raise UserError(f"{error}\nIt looks like {KINDS[format]}; {way_out}.") from None
+            raise
+
+    def _check_column(self, source: Source, format: str) -> None:
+        if self.column is not None and self.met.isdisjoint(WITH_COLUMNS):
+            source.top(1)  # that the file is missing says more
+            raise UserError(
+                f"--column {self.column} needs a table or JSON, and {source.path} is read as "
+                f"{KINDS[format]}. Drop --column, or give --format csv, tsv, json or jsonl."
+            )
+
+    def _texts(self, source: Source, format: str) -> Lines:
+        column, usual = self.column, self.usual_column
+        old = self.format in (BY_NAME, BY_NAME_BUT_SUBTITLES)
+        match format:
+            case "csv" | "tsv":
+                tsv = format == "tsv"
+                rows = read_table(source, column, tsv=tsv, usual_column=usual, old_rules=old)
+                return ((line, text) for line, (text,) in rows)
+            case "json" | "jsonl":
+                by_line = format == "jsonl"
+                return read_json_texts(
+                    source, column, by_line=by_line, usual_column=usual, old_rules=old
+                )
+            case "paragraphs" if self.format:
+                return paragraphs(source.path, source.lines())
+            case "paragraphs":
+                top = [line for _, line in source.top(TOP_LINES)]
+                return paragraphs(source.path, with_blank_lines(source.lines(), top))
+            case "srt":
+                return subtitles(source, old_rules=old)
+            case "chat":
+                return chat_messages(source)
+        if self.long_lines:
+            return cut_lines(source.parts())
+        return whole_lines(source.path, source.parts(), LONG_LINE_REMEDY)
+
+
+def plain_label(label: str) -> str:
+    """The same for the ways in which people type one label."""
+    return normalize("NFKC", label).lower().rstrip(".")
+
+
+def read_labelled(
+    path: str | Path, *, column: str | None = None, encoding: str = "utf-8"
+) -> Iterator[tuple[int, str, str]]:
+    """Yield (line number, label, text) from a table with a `label` column and a text column."""
+    spellings: dict[str, str] = {}
+    rows = read_table(Source(path, encoding), column, ["label"], tsv=format_of(path) == "tsv")
+    for line, (label, text) in rows:
+        if not (label and text):
+            missing = "text" if label else "label"
+            raise UserError(f"{path}, line {line} has no {missing}. Fill it in, or delete the row.")
+        first = spellings.setdefault(plain_label(label), label)
+        if normalize("NFC", first) != normalize("NFC", label):
+            raise UserError(
+                f"{path}, line {line} has the label {label!r}, and a line above has {first!r}. "
+                "Spell them alike if they are one class, or else rename one."
+            )
+        yield line, first, text

@@ -1,0 +1,57 @@
+"""Input in chunks, for commands that batch it yet must answer a person or a program."""
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+from rnnlab.errors import UserError
+from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS
+from rnnlab.text.formats.readers import Reader, Record
+from rnnlab.text.formats.source import Source
+
+LINES_AT_ONCE = 512
+
+Item = TypeVar("Item", tuple[int, str], Record)
+
+
+def lines_as_they_come(path: str, encoding: str) -> Iterator[list[tuple[int, str]]]:
+    """(line number, line) in chunks."""
+    source = Source(path, encoding, live=True)
+    return _chunks(source, source.lines())
+
+
+def records_as_they_come(
+    path: str,
+    *,
+    format: str | None = None,
+    column: str | None = None,
+    encoding: str = "utf-8",
+    long_lines: bool = False,
+    usual_column: str | None = None,
+) -> Iterator[list[Record]]:
+    """Records in chunks, read as for training. A pipe's format is told from what has arrived.
+
+    `usual_column` is read where `column` is None and the table or JSON has it.
+    """
+    source = Source(path, encoding, live=True)
+    return _chunks(source, Reader(format, column, long_lines, usual_column).records(source))
+
+
+def _chunks(source: Source, items: Iterator[Item]) -> Iterator[list[Item]]:
+    """A chunk ends early where a pipe or a terminal has no more to give, and before a bad line,
+    so that all the lines above it get their answers."""
+    chunk: list[Item] = []
+    characters = 0
+    try:
+        for item in items:
+            chunk.append(item)
+            characters += len(item[1])
+            full = len(chunk) == LINES_AT_ONCE or characters > MAX_RECORD_CHARACTERS / 2
+            if full or source.would_wait():
+                yield chunk
+                chunk, characters = [], 0
+    except UserError:
+        if chunk:
+            yield chunk
+        raise
+    if chunk:
+        yield chunk

@@ -1,0 +1,277 @@
+"""CSV and TSV as people save them: finding the header, the delimiter and the text column."""
+
+import csv
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import dropwhile
+from pathlib import Path
+from statistics import median_high
+
+from rnnlab.errors import UserError
+from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, Lines, read_lines
+from rnnlab.text.formats.source import Source
+
+log = logging.getLogger(__name__)
+
+USUAL_NAMES = frozenset(
+    {"body", "text", "comment", "content", "message", "sentence", "review", "tweet"}
+    | {"正文", "文本", "评论", "内容"}
+)
+# What else heads a single column, where a word like those below it would be taken for data.
+LIST_NAMES = re.compile(
+    r"(?i)(\w+_\w+|(first|last|sur|user)?name|word|term|item|title|line|value|data|smiles)s?"
+)
+HEADER_LINES = 20  # how far down a header may stand
+HEADER_CHARACTERS = 100_000
+DELIMITERS = "\t;,|"
+NO_DELIMITER = "\x1f"  # in a table of one column, a comma is text
+SENTENCE = re.compile(r"(?:[^\t;,|]|[;,](?= ))*[.!?]\W{0,2}")  # its commas part no cells
+PIPED_LINES = 10_000  # of a TSV that can be read only once: they settle what its quotes mean
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int  # 0 where the file has none
+    names: list[str]
+    delimiter: str = NO_DELIMITER
+
+
+def read_table(
+    source: Source,
+    column: str | None,
+    also: Sequence[str] = (),
+    *,
+    tsv: bool,
+    usual_column: str | None = None,
+    old_rules: bool = False,
+) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row's first line and its cells: those of the columns `also`, then the text."""
+    path = source.path
+    top = [(number, line[:HEADER_CHARACTERS]) for number, line in source.top(HEADER_LINES + 1)]
+    top = list(dropwhile(lambda entry: not entry[1].strip(), top))[: HEADER_LINES + 1]
+    if not top:
+        return
+    asked = [*also, column] if column else also
+    header = _named_header(path, top, asked, likely_names(column, usual_column), old_rules)
+    header = header or _guessed_header(path, top, bool(asked), old_rules)
+    where = f"{path}, line {header.line or top[0][0]}"
+    picked = [_named_column(header.names, name, where) for name in also]
+    others = ["" if index in picked else name for index, name in enumerate(header.names)]
+    picked.append(text_column(others, column, where, usual_column))
+
+    body = (entry for entry in source.lines() if entry[0] > header.line)
+    tsv = header.delimiter == "\t" or (tsv and header.delimiter == NO_DELIMITER)
+    rows = _rows(path, body, header.delimiter, quoted=not tsv or _quotes_its_cells(source))
+    width = len(header.names)
+    for line, cells in rows:
+        if not any(cells) or (width > 1 and cells == header.names):
+            continue
+        if any(cells[width:]):
+            raise UserError(
+                f"{path}, line {line} has {len(cells)} cells but the header has {width}. "
+                f"Put text that holds {header.delimiter!r} in double quotes."
+            )
+        if len(cells) <= max(picked):
+            raise UserError(
+                f"{path}, line {line} has only {len(cells)} of the header's {width} cells. "
+                "Complete or delete it; text that runs over lines needs double quotes around it."
+            )
+        yield line, [cells[index] for index in picked]
+
+
+def read_tab_rows(source: Source) -> Iterator[tuple[int, list[str]]]:
+    """Yield the first line and the cells of each filled row of a TSV that needs no header."""
+    rows = _rows(source.path, source.lines(), "\t", quoted=_quotes_its_cells(source))
+    return (row for row in rows if any(row[1]))
+
+
+def likely_names(column: str | None, usual_column: str | None) -> frozenset[str]:
+    """The names, in lower case, that the text's column may have."""
+    if column is not None:
+        return frozenset([_plain(column)])
+    return USUAL_NAMES | {_plain(usual_column)} if usual_column else USUAL_NAMES
+
+
+def text_column(
+    names: Sequence[str], column: str | None, where: str, usual_column: str | None = None
+) -> int:
+    """The index of `column`, `usual_column`, the only column, or the one with a usual name."""
+    if column is None and usual_column and _plain(usual_column) in map(_plain, names):
+        column = usual_column
+    if column is not None:
+        return _named_column(names, column, where)
+    named = [index for index, name in enumerate(names) if name]
+    usual = [index for index in named if _plain(names[index]) in USUAL_NAMES]
+    if len(usual or named) != 1:
+        raise UserError(
+            f"{where}: cannot tell which column holds the text. Choose one with --column "
+            f"(or add a header, if this is none): {_listed(names)}."
+        )
+    return (usual or named)[0]
+
+
+def sample_rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
+    """The filled rows of a file's first lines, however they are quoted."""
+    _allow_long_cells()
+    ended = (line[:HEADER_CHARACTERS] + "\n" for line in lines)
+    rows = []
+    with suppress(csv.Error):  # a quote that is not closed within the limit
+        for row in csv.reader(ended, delimiter=delimiter, skipinitialspace=True):
+            rows.append(_stripped(row))
+    return list(filter(any, rows))
+
+
+def _allow_long_cells() -> None:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
+
+
+def _named_column(names: Sequence[str], wanted: str, where: str) -> int:
+    exact = [index for index, name in enumerate(names) if name == wanted]
+    found = exact or [index for index, name in enumerate(names) if _plain(name) == _plain(wanted)]
+    if not found:
+        raise UserError(f"{where}: no column is named {wanted!r}. There are: {_listed(names)}.")
+    if len(found) > 1:
+        raise UserError(f"{where}: {len(found)} columns are named {wanted!r}. Rename all but one.")
+    return found[0]
+
+
+def _plain(name: str) -> str:
+    return name.strip().casefold()
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(repr(name[:40]) for name in names[:60] if name) or "none"
+
+
+def _named_header(
+    path: str | Path,
+    top: list[tuple[int, str]],
+    asked: Sequence[str],
+    likely: frozenset[str],
+    old_rules: bool,
+) -> Header | None:
+    """The first of the top lines that names a column we want; what stands above is a title."""
+    sure = {_plain(name) for name in asked}
+    if not (sure or old_rules) and all(line.strip().isalpha() for _, line in top if line.strip()):
+        top = top[:1]  # in a list of words, "text" is one of them
+    for position, (number, line) in enumerate(top):
+        for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
+            names = _cells(line, delimiter)
+            seen = set(map(_plain, names))
+            if not seen & (sure | likely):
+                continue
+            above = [_filled(_cells(title, delimiter)) for _, title in top[:position]]
+            # Under a row as wide as itself, a cell that says "comment" is data.
+            if not seen & sure and _filled(names) > 1 and _filled(names) in above:
+                continue
+            if any(above):
+                log.info("%s: the header is on line %d; skipping all above.", path, number)
+            return Header(number, names, delimiter if len(names) > 1 else NO_DELIMITER)
+    return None
+
+
+def _guessed_header(
+    path: str | Path, top: list[tuple[int, str]], asked: bool, old_rules: bool
+) -> Header:
+    header = _unfamiliar_header(top)
+    if asked or _filled(header.names) != 1:
+        return header  # whoever picks a column will list these names
+    name = max(header.names)
+    is_name = name.isascii() and name.isidentifier()
+    if old_rules:
+        is_name = is_name or len(header.names) > 1
+    elif not header.names[0]:  # over the row numbers that pandas writes
+        is_name = True
+    elif is_name and not LIST_NAMES.fullmatch(name):
+        below = [line.strip(' ",;') for number, line in top if number > header.line and line]
+        alike = [w for w in below if w.isidentifier() and w[0].isupper() == name[0].isupper()]
+        is_name = len(alike) < len(below) / 4
+    if is_name:
+        log.info("%s: taking %r on line %d for the column's name.", path, name[:40], header.line)
+        return header
+    log.info("%s has no header, so line %d is read as text.", path, header.line)
+    return Header(0, ["text", *header.names[1:]], header.delimiter)
+
+
+def _unfamiliar_header(top: list[tuple[int, str]]) -> Header:
+    """With no name to go by: the first full row of the prevailing width."""
+    _allow_long_cells()
+    is_prose = all(SENTENCE.fullmatch(line) for _, line in top if line.strip())
+    for delimiter in "" if is_prose else DELIMITERS:
+        lines = (line + "\n" for _, line in top)
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        rows = [(top[reader.line_num - 1][0], _stripped(row)) for row in reader if any(row)]
+        width = median_high([len(row) for _, row in rows] or [0])
+        if width > 1:
+            headers = (Header(line, row, delimiter) for line, row in rows if len(row) == width)
+            return max(headers, key=lambda header: bool(header.names[-1]))
+    number, line = top[0]
+    return Header(number, [re.sub('^"(.*)"$', r"\1", line.strip())])
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return _stripped(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
+
+
+def _stripped(cells: list[str]) -> list[str]:
+    return [cell.strip() for cell in cells]
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _quotes_its_cells(source: Source) -> bool:
+    """Spreadsheets quote the cells of a TSV and double the quotes inside; scripts do neither."""
+    if Path(source.path).is_file():
+        bare, enclosed = _count_quotes(read_lines(source.path, source.encoding))
+        return not bare or enclosed > bare
+    bare, enclosed = _count_quotes(source.top(PIPED_LINES))
+    return enclosed > bare
+
+
+def _count_quotes(lines: Lines) -> tuple[int, int]:
+    """The cells with a lone quote inside, and those that quotes enclose."""
+    bare = enclosed = 0
+    with suppress(UserError):  # it is raised in its turn, after the rows above it
+        for line in (line for _, line in lines if '"' in line):
+            for cell in _stripped(line.replace('""', "").split("\t")):
+                bare += '"' in cell[1:-1]
+                enclosed += bool(re.fullmatch(r'"[^"]+"', cell))
+    return bare, enclosed
+
+
+def _rows(
+    path: str | Path, lines: Lines, delimiter: str, quoted: bool
+) -> Iterator[tuple[int, list[str]]]:
+    """Yield (first line, cells). Parsing is strict, so that an unclosed quote swallows nothing."""
+    _allow_long_cells()
+    numbers: list[int] = []  # of the lines in the row being read
+
+    def feed() -> Iterator[str]:
+        for number, line in lines:
+            numbers.append(number)
+            yield line.rstrip(" ") + "\n"
+
+    reader = csv.reader(
+        feed(),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
+    )
+    try:
+        for cells in reader:
+            yield numbers[0], _stripped(cells)
+            numbers.clear()
+    except csv.Error as error:
+        problem = "is not closed at the end of its cell"
+        if "field limit" in str(error):
+            problem = f"is not closed within the limit of {MAX_RECORD_CHARACTERS:,} characters"
+        raise UserError(
+            f"{path}, line {numbers[0]}: a double quote {problem}. "
+            'Close it, and write any quote inside the text twice ("").'
+        ) from None

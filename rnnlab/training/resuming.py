@@ -1,0 +1,66 @@
+"""Picking a run up where its checkpoint left it."""
+
+import logging
+from pathlib import Path
+
+from rnnlab.checkpoint.format import Checkpoint, unpacking
+from rnnlab.checkpoint.outputs import Outputs
+from rnnlab.compiler.backend import Platform
+from rnnlab.errors import Damaged, UserError
+from rnnlab.system.atomic import replacing
+from rnnlab.training.job import Job
+from rnnlab.training.plan import Plan
+from rnnlab.training.progress import Progress
+
+log = logging.getLogger(__name__)
+
+
+def resume(plan: Plan, job: Job, outputs: Outputs, platform: Platform) -> Progress:
+    assert plan.resumed and plan.resumed.training
+    saved, settings = plan.resumed.training, plan.settings.optimization
+    with unpacking(plan.source):
+        progress, digests = Progress(**saved["progress"]), saved["digests"]
+        before = saved["platform"]
+    for part, names in (("training", job.settings.data), ("validation", [job.settings.valid])):
+        if digests.get(part) != job.digests.get(part):
+            raise UserError(
+                f"Cannot resume: the {part} data ({', '.join(filter(None, names))}) has changed "
+                f"since {plan.source} was saved. Name the original, or start a new run. "
+                "If the file is the same, install the NLTK that the run began with."
+            )
+    for name, now in platform.items():
+        if (then := before.get(name)) != now:
+            log.warning("%s was %s and is now %s, so the last bits will differ.", name, then, now)
+    if settings.learning_rate != saved["settings"]["learning_rate"]:
+        progress.rate = settings.learning_rate
+
+    changed = {name for name in plan.given if plan.given[name] != saved["settings"].get(name)}
+    if "warmup" in changed and 0 < settings.warmup <= progress.steps:
+        raise UserError(f"--warmup has no effect: the run has taken {progress.steps:,} steps.")
+    if "stall" in changed and progress.averaged_since is not None:
+        raise UserError("--stall has no effect: the run has begun to average.")
+
+    if not keep_best(plan.source, outputs, job.kind):
+        progress.best_error = None
+    if progress.history and progress.why_finished(settings):
+        outputs.write_history(progress.history)  # a kill may have come just after the last save
+    log.info("Resuming from %s, after %s sentences.", plan.source, f"{progress.sentences:,}")
+    return progress
+
+
+def keep_best(source: Path, outputs: Outputs, kind: str) -> bool:
+    """Whether the run's best model so far is still whole. Under a new name, it comes along."""
+    own = Outputs.beside(source)
+    whole = own.best.exists()
+    if whole and source != own.best:
+        try:
+            Checkpoint.load(own.best, kind)
+        except Damaged:
+            log.warning("%s is damaged. Until the next report, use %s.", own.best, source)
+            whole = False
+    if own.lock != outputs.lock:
+        outputs.last.unlink(missing_ok=True)
+        if whole:
+            with replacing(outputs.best, [own.best, source]) as file:
+                file.write(own.best.read_bytes())
+    return whole

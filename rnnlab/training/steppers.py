@@ -1,0 +1,85 @@
+"""A training step, taken by one process or shared among several."""
+
+from collections.abc import Callable
+from typing import SupportsFloat
+
+import numpy as np
+
+from lstm_theano import LSTM_Theano
+from rnnlab.backend import Function, T, theano
+from rnnlab.compiler.functions import FUNCTION_OPTIONS
+from rnnlab.graph.dropout import Dropout
+from rnnlab.text.batches import Batch
+
+
+class Stepper:
+    def __init__(self, model: LSTM_Theano) -> None:
+        self.model = model
+
+    def compile(self) -> Function:
+        return self.model.functions.cached(self.model.compile_step, key=self.model.optimizer)
+
+    def step(self, batch: Batch | None, rate: float, decay: float, seed: int) -> SupportsFloat:
+        assert batch is not None
+        return self.model.step(batch, rate, decay, seed)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """For a checkpoint. All the processes must ask together."""
+        return self.model.parameters.arrays()
+
+
+class ParallelStepper(Stepper):
+    """The gradient and the update are compiled apart, and the processes add theirs up between.
+
+    One flat array holds the loss, the number of targets and every gradient. Of a stream's state
+    (layers, S, B, H), each process carries only its `part` of the B columns.
+    """
+
+    def __init__(
+        self, model: LSTM_Theano, add_up: Callable[[np.ndarray], None], part: slice
+    ) -> None:
+        super().__init__(model)
+        shapes = [(), (), *model.parameters.shapes.values()]
+        ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
+        self.add_up, self.columns, self.flat = add_up, part, np.zeros(ends[-1], model.dtype)
+        self.parts = list(map(np.reshape, np.split(self.flat, ends[:-1]), shapes))
+        if model.carried is not None:
+            whole = model.carried.get_value()
+            self.carried_shape = whole.shape
+            model.carried.set_value(whole[:, :, part].copy())
+
+    def compile(self) -> tuple[Function, Function]:
+        return self.model.functions.cached(self.compile_halves)
+
+    def compile_halves(self) -> tuple[Function, Function]:
+        batch, dropout = self.model.functions.symbols(), Dropout(self.model.config)
+        cost, gradients, carried = self.model.differentiate(dropout, **batch)
+        outputs = [theano.Out(v, borrow=True) for v in (cost, batch["mask"].sum(), *gradients)]
+        targets, *sums = (T.tensor(a.dtype.name, [False] * a.ndim) for a in self.parts[1:])
+        rate, decay = T.scalars("rate", "decay")
+        updates = self.model.updates(sums, targets, rate, decay)
+        inputs = [*batch.values(), dropout.seed]
+        return (
+            theano.function(inputs, outputs, updates=carried, **FUNCTION_OPTIONS),
+            theano.function([targets, *sums, rate, decay], updates=updates, **FUNCTION_OPTIONS),
+        )
+
+    def step(self, batch: Batch | None, rate: float, decay: float, seed: int) -> float:
+        """`batch` is this process's share, or None where the others have all the sentences."""
+        (differentiate, update), feed = self.compile(), self.model.functions.feed
+        values = differentiate(*feed(batch), seed) if batch else [0] * len(self.parts)
+        for part, value in zip(self.parts, values, strict=True):
+            part[...] = value
+        self.add_up(self.flat)
+        update(*self.parts[1:], rate, decay)
+        return float(self.flat[0])
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Those that a single process would have."""
+        arrays = super().arrays()
+        if self.model.carried is not None:
+            whole = np.zeros(self.carried_shape, self.model.dtype)
+            whole[:, :, self.columns] = arrays["carried"]
+            self.add_up(whole)
+            arrays["carried"] = whole
+        return arrays

@@ -1,0 +1,198 @@
+"""A checkpoint runs only under the equations that it was trained with."""
+
+import json
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import generate
+import train
+import utils
+from lstm_theano import LSTM_Theano, MogrifierLSTMTheano
+from rnnlab.backend import theano
+from rnnlab.checkpoint.fingerprint import fingerprint, fixed_sentences, matches
+from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint
+from rnnlab.checkpoint.migration import stock_fingerprint
+from rnnlab.errors import UserError
+
+ROOT = Path(__file__).parents[2]
+RELEASED = ROOT / "tests/released"
+VERSIONS = sorted(folder.name for folder in RELEASED.glob("v*"))
+SOURCE = (ROOT / "lstm_theano.py").read_text("utf-8")
+GATE = "f * cell + i * g", "f * cell + (1 - f) * g"
+
+DRIVER = """
+import importlib, json, sys
+for module, *arguments in json.loads(sys.argv[1]):
+    try:
+        importlib.import_module(module).main(arguments)
+        print("RESULT ran", file=sys.stderr)
+    except SystemExit as stop:
+        print("RESULT", repr(stop.code), file=sys.stderr)
+"""
+SUBCLASS = """
+from lstm_theano import LSTMCell
+class Same(LSTMCell):
+    pass
+class Halved(LSTMCell):
+    def step(self, math, Ux, s, cell, W):
+        return super().step(math, Ux, s, cell / 2, W)
+class Gained(LSTMCell):
+    def parameters(self, H, rng):
+        return {"gain": rng.uniform(0.9, 1.1, H)}
+    def step(self, math, Ux, s, cell, W, gain):
+        return super().step(math, Ux, gain * s, cell, W)
+"""
+
+
+def every_use(version):
+    shutil.copytree(RELEASED / version, version)
+    model, text = f"{version}/lstm.dat", str(RELEASED / "text.txt")
+    labels = str(RELEASED / "labels.csv")
+    Path("n-best.txt").write_text("u the cat\nu the dog\n")
+    return [
+        ["train", "--resume", model, "--data", text, "--epochs", "3"],
+        ["generate", model],
+        ["score", model, text],
+        ["rescore", model, "n-best.txt"],
+        ["export", model, f"{version}.vec"],
+        ["task", "classify", "eval", f"{version}/classify.dat", labels],
+        ["task", "classify", "run", f"{version}/classify.dat", text],
+        ["task", "classify", "train", "--resume", f"{version}/classify.dat", "--data", labels],
+        ["task", "tag", "run", f"{version}/tag.dat", text],
+        ["task", "compose", "run", f"{version}/compose.dat"],
+    ]
+
+
+def under_an_edit(spawn, edit, uses, **env):
+    """Each command's outcome, with an edited copy of the model file first on the path."""
+    assert edit[0] in SOURCE
+    Path("lstm_theano.py").write_text(SOURCE.replace(*edit), "utf-8")
+    Path("driver.py").write_text(DRIVER)
+    env = {"PYTHONPATH": str(ROOT), "LSTM_THEANO_KERNELS": "0"} | env
+    _, err = spawn(Path("driver.py").absolute(), json.dumps(uses), env=env).communicate()
+    results = [line for line in err.splitlines() if line.startswith("RESULT")]
+    assert len(results) == len(uses), err
+    return results
+
+
+def test_an_edited_gate_is_refused_by_every_command_in_every_version(spawn):
+    uses = [use for version in VERSIONS for use in every_use(version)]
+    tune = ["train", "--init-from", "v1/lstm.dat", "--data", str(RELEASED / "text.txt")]
+    *results, tuned = under_an_edit(spawn, GATE, [*uses, [*tune, "--epochs", "1"]])
+    assert all("other equations" in result for result in results), results
+    assert "--init-from" in results[0] and tuned == "RESULT ran"
+    for version in VERSIONS:
+        for name in ("lstm.dat", "classify.dat"):
+            assert Path(version, name).read_bytes() == (RELEASED / version / name).read_bytes()
+
+
+def test_a_comment_a_name_or_the_float_type_refuses_nothing(spawn):
+    uses = [use for version in VERSIONS for use in every_use(version)[1:6]]
+    edit = "cell_next", "c_next"
+    flags = "mode=FAST_COMPILE,floatX=float64"
+    assert set(under_an_edit(spawn, edit, uses, THEANO_FLAGS=flags)) == {"RESULT ran"}
+
+
+def test_an_old_model_that_was_trained_under_an_edit_can_be_vouched_for(spawn):
+    uses = [["generate", str(RELEASED / version / "lstm.dat")] for version in ("v2", "v3")]
+    old, new = under_an_edit(spawn, GATE, uses, LSTM_THEANO_OLD_EDITS="1")
+    assert old == "RESULT ran" and "other equations" in new
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        GATE,
+        ("f * cell + i * g", "0.99 * f * cell + i * g"),
+        ("f * cell + i * g", "math.clip(f * cell + i * g, -1, 1)"),
+        ("i, f, o = (", "f, i, o = ("),
+        ("self.V.T) + self.c", "self.V.T) / 1.01 + self.c"),
+        ("self.E.T[x], x)", "T.tanh(self.E.T[x]), x)"),
+        ("x = traces[0]", "x = traces[0] + x if n else traces[0]"),
+    ],
+)
+@pytest.mark.parametrize("H", [3, 200])
+def test_small_edits_change_the_fingerprint(edit, H):
+    assert edit[0] in SOURCE
+    Path("edited.py").write_text(SOURCE.replace(*edit), "utf-8")
+    stock, edited = (
+        kind(50, H, layers=2) for kind in (LSTM_Theano, runpy.run_path("edited.py")["LSTM_Theano"])
+    )
+    assert not matches(edited, fixed_sentences(edited), fingerprint(stock, fixed_sentences(stock)))
+
+
+def test_equations_that_magnify_rounding_still_match_in_another_float_type():
+    model = MogrifierLSTMTheano(30, 64, layers=3, rounds=20)
+    with theano.change_flags(floatX="float64"):
+        twin = MogrifierLSTMTheano(**model.keywords())
+    assert matches(twin, fixed_sentences(twin), fingerprint(model, fixed_sentences(model)))
+
+
+@pytest.mark.parametrize("cell", utils.MODELS)
+def test_each_stock_cell_computes_what_it_did_in_formats_1_and_2(cell):
+    switch = "relu" if cell == "rnn" else "smooth_sigmoid"
+    for model in ({}, {switch: True, "layers": 3, "tied": True, "softmax": "adaptive"}):
+        saved = stock_fingerprint({"cell": cell, "model": model, "training": None}, 2)
+        small = utils.MODELS[cell](**saved["small_model"])
+        assert matches(small, fixed_sentences(small), saved)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_subclass_takes_a_stock_model_only_with_its_equations(command, version):
+    Path("mine.py").write_text(SUBCLASS)
+    shutil.copy(RELEASED / version / "lstm.dat", "m.dat")
+    resume = train, "--resume", "m.dat", "--data", RELEASED / "text.txt", "--epochs", 3
+    assert "other equations" in command.refusal(*resume, "--cell", "mine.py:Halved")
+    assert "other equations" in command.refusal(generate, "m.dat", "--cell", "mine.py:Halved")
+    assert command(generate, "m.dat", "--cell", "mine.py:Same").out
+
+
+def test_fine_tuning_adds_and_drops_weights_and_says_so(command, comments, plain):
+    Path("mine.py").write_text(SUBCLASS)
+    flags = "--data", comments, "--epochs", 1, "--learning-rate", 1e-9
+    first = RELEASED / "v2/lstm.dat"
+    run = command(train, "--init-from", first, *flags, "--cell", "mine.py:Gained", "--output", "a")
+    assert "has no gain" in run.err
+    W = Checkpoint.load("a", LANGUAGE_MODEL).arrays["W"]
+    np.testing.assert_allclose(W, np.load(first)["W"], atol=1e-6)
+    assert "no use for its gain" in command.refusal(generate, "a", "--cell", "mine.py:Same")
+    assert "no use for gain" in command(train, "--init-from", "a", *flags, "--cell", "lstm").err
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_an_array_that_the_model_does_not_know_is_not_dropped(version):
+    with Path("m.dat").open("wb") as file:
+        np.savez(file, **np.load(RELEASED / version / "lstm.dat"), P=np.ones((3, 4), "float32"))
+    with pytest.raises(UserError, match="no use for its P"):
+        utils.load("m.dat")
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_train_py_takes_the_model_files_update_rule(spawn, comments, ranks):
+    launcher = shutil.which("mpiexec", path=Path(sys.executable).parent)
+    if ranks > 1 and not launcher:
+        pytest.skip("no mpiexec")
+    rule = "lambda gradients, *_: [(w, T.ones_like(w) / 8) for w in gradients]"
+    edit = "Optimizer(rmsprop)", f"Optimizer({rule})"
+    assert edit[0] in SOURCE
+    Path("lstm_theano.py").write_text(SOURCE.replace(*edit), "utf-8")
+    script = shutil.copy(ROOT / "train.py", Path("train.py").absolute())
+    flags = (
+        "--data",
+        comments,
+        "--hidden-dim",
+        3,
+        "--epochs",
+        1,
+        "--no-kernels",
+        "--output",
+        "m.dat",
+    )
+    before = [launcher, "-n", ranks] if ranks > 1 else []
+    _, err = spawn(script, *flags, before=before, env={"PYTHONPATH": str(ROOT)}).communicate()
+    assert (np.load("m.dat")["W"] == 1 / 8).all(), err

@@ -1,0 +1,31 @@
+"""For comparing the files that runs leave."""
+
+from pathlib import Path
+
+import numpy as np
+
+from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint
+
+
+def arrays(path):
+    return Checkpoint.load(path, LANGUAGE_MODEL).arrays
+
+
+def progress(path):
+    return Checkpoint.load(path, LANGUAGE_MODEL).training["progress"]
+
+
+def assert_same(path, other, atol=0):
+    assert arrays(path).keys() == arrays(other).keys()
+    for name, value in arrays(path).items():
+        np.testing.assert_allclose(value, arrays(other)[name], rtol=atol, atol=atol, err_msg=name)
+
+
+def hidden_files(folder="."):
+    return [path.name for path in Path(folder).glob(".*") if path.is_file()]
+
+
+def finish(child):
+    out, err = child.communicate(timeout=500)
+    assert child.returncode == 0, err
+    return out, err

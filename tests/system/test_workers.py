@@ -1,0 +1,38 @@
+"""One model, used from several threads and processes."""
+
+from pathlib import Path
+
+MODEL = Path(__file__).parents[1] / "released/v1/lstm.dat"
+
+PROGRAM = """
+import multiprocessing, sys
+from concurrent.futures import ThreadPoolExecutor
+import utils
+
+model = utils.load(sys.argv[1])
+lines = ["the cat sees the dog " * n for n in range(1, 17)]
+
+def use(line):
+    return model.score(line), model.next_words(line, 2), model.generate(2, line, seed=0)
+
+sys.setswitchinterval(1e-4)
+with ThreadPoolExecutor(4) as threads:  # they also race to compile
+    in_threads = list(threads.map(use, lines))
+alone = list(map(use, lines))
+assert in_threads == alone and len({score for score, _, _ in alone}) == len(lines)
+
+with ThreadPoolExecutor(1) as thread:
+    busy = thread.map(use, lines)
+    with multiprocessing.get_context("fork").Pool(2) as workers:
+        assert workers.map_async(use, lines).get(100) == alone
+        sent = workers.map_async(model.score, lines, len(lines)).get(100)  # this pickles the model
+    assert sent == [score for score, _, _ in alone] and list(busy) == alone
+"""
+
+
+def test_threads_and_forked_workers_get_the_numbers_that_the_parent_does(spawn):
+    Path("program.py").write_text(PROGRAM)
+    env = {"OMP_NUM_THREADS": "2", "PYTHONPATH": str(Path(__file__).parents[2])}
+    child = spawn(Path("program.py").resolve(), MODEL, env=env)
+    _, err = child.communicate(timeout=500)
+    assert child.returncode == 0, err

@@ -1,0 +1,98 @@
+import errno
+import struct
+import sys
+from pathlib import Path
+
+import pytest
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+
+from rnnlab.errors import UserError
+from rnnlab.training.tensorboard import TensorBoardLog, require_tensorboard
+
+RECORD = {"time": "noon", "epoch": 1, "steps": 60, "rate": 0.5, "loss": 2.0, "valid_f1": 0.25}
+
+
+def events_in(folder):
+    """Each record is its length, a checksum, an event and another checksum."""
+    events = []
+    for path in sorted(folder.glob("events.out.tfevents.*")):
+        data = path.read_bytes()
+        while data:
+            (length,) = struct.unpack_from("<Q", data)
+            events.append(Event.FromString(data[12 : 12 + length]))
+            data = data[16 + length :]
+    return events
+
+
+def figures_in(folder):
+    return [
+        (event.step, value.tag, value.simple_value)
+        for event in events_in(folder)
+        for value in event.summary.value
+        if value.HasField("simple_value")
+    ]
+
+
+def test_figures_can_be_read_while_the_run_goes_on(tmp_path):
+    with TensorBoardLog(tmp_path, "small", 0) as board:
+        board.interval(50, 3.0, 0.5, 1000.0)
+        board.report(RECORD, ["Loss: 2"])
+        assert figures_in(tmp_path / "small") == [
+            (50, "steps/loss", 3.0),
+            (50, "steps/rate", 0.5),
+            (50, "steps/tokens_per_second", 1000.0),
+            (60, "reports/rate", 0.5),
+            (60, "reports/loss", 2.0),
+            (60, "reports/valid_f1", 0.25),
+        ]
+
+
+def test_samples_stay_text(tmp_path):
+    with TensorBoardLog(tmp_path, "run", 0) as board:
+        board.report(RECORD, ["\n# *a* <b>\n```", "![b](c) \x1b \udc80 词"])
+    (text,) = events_in(tmp_path / "run")[-1].summary.value[0].tensor.string_val
+    assert text.decode() == "````\n# *a* <b>\n```\n![b](c) \\x1b \\udc80 词\n````"
+
+
+def test_a_resumed_run_keeps_its_past_and_purges_what_came_after(tmp_path):
+    for resumed_at, steps in [(0, [50, 100]), (50, [100])]:
+        with TensorBoardLog(tmp_path, "run", resumed_at) as board:
+            for step in steps:
+                board.interval(step, 1.0, 1.0, 1.0)
+    events = events_in(tmp_path / "run")
+    assert [e.step for e in events if e.session_log.status == SessionLog.START] == [1, 51]
+    losses = [step for step, tag, _ in figures_in(tmp_path / "run") if tag == "steps/loss"]
+    assert losses == [50, 100, 100]
+
+
+def test_a_folder_named_like_a_url_is_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    factories = sys.modules["tensorboardX.record_writer"].REGISTERED_FACTORIES
+    monkeypatch.setitem(factories, "s3", None)  # which would fail if it were asked
+    with TensorBoardLog(Path("s3://bucket"), "run", 0) as board:
+        board.interval(50, 1.0, 1.0, 1.0)
+    assert len(figures_in(tmp_path / "s3:" / "bucket" / "run")) == 3
+
+
+def test_a_folder_that_cannot_be_written_is_refused_at_once(tmp_path):
+    (tmp_path / "file").write_text("kept")
+    with pytest.raises(UserError, match="cannot write in .*file/run"):
+        TensorBoardLog(tmp_path / "file", "run", 0).__enter__()
+    assert (tmp_path / "file").read_text() == "kept"
+
+
+def test_a_full_disk_ends_the_log_and_not_the_run(tmp_path, caplog):
+    def full(data):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with TensorBoardLog(tmp_path, "run", 0) as board:
+        board.writer.write = full
+        for step in range(20):
+            board.interval(step, 1.0, 1.0, 1.0)
+    assert caplog.text.count("No space left") == 1
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorboardX", None)
+    with pytest.raises(UserError, match=r"\[tensorboard\] extra"):
+        require_tensorboard()
