@@ -22,6 +22,8 @@ import gpu_checks  # noqa: E402
 
 pytestmark = pytest.mark.gpu
 
+RELEASED = Path(__file__).parent / "released"
+
 
 @pytest.fixture(autouse=True, scope="module")
 def gpu():
@@ -95,6 +97,36 @@ def test_a_carried_state_leaves_nothing_on_the_host():
     model.carried = model.parameters.cache("carried", model.zero_state(5).shape)
     model.step(batches[0], 0.01, 0.9)
     assert gpu_checks.host_work(gpu_checks.compiled_step(model)) == []
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("v*/*.dat")), ids=lambda p: str(p)[-20:])
+def test_a_stored_model_passes_its_fingerprint_on_the_gpu(path):
+    from rnnlab.checkpoint.format import Checkpoint, kind_of
+    from rnnlab.checkpoint.language import restore_network
+    from rnnlab.tasks.table import TASKS
+
+    checkpoint = Checkpoint.load(path, kind := kind_of(path))
+    if kind in TASKS:
+        network = TASKS[kind].restore(checkpoint, path).network
+    else:
+        network = restore_network(checkpoint, path)
+    assert checkpoint.fingerprint and isinstance(
+        network.c.type, backend.theano.gpuarray.GpuArrayType
+    )
+
+
+def test_a_users_update_rule_takes_the_cpus_steps(command, tiny, spawn):
+    import train
+
+    manual = (RELEASED.parents[1] / "docs/extending.md").read_text("utf-8")
+    Path("lion.py").write_text(manual.rpartition("```python\n")[2].partition("```")[0], "utf-8")
+    flags = *tiny, "--optimizer", "lion.py:lion", "--tokenizer", "whitespace", "--epochs", 1
+    command(train, *flags, "--output", "gpu.dat")
+    spawn("train.py", *flags, "--output", "cpu.dat", env={"THEANO_FLAGS": "cxx="}).communicate()
+    gpu, cpu = (
+        json.loads(Path(f"{name}.log.jsonl").read_text())["loss"] for name in ("gpu", "cpu")
+    )
+    assert gpu == pytest.approx(cpu, abs=1e-3)
 
 
 def test_work_on_the_host_is_noticed():

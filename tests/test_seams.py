@@ -1,0 +1,111 @@
+"""An objective, an output layer and an update rule are each made in one place, and then all works.
+
+The examples are those of docs/extending.md.
+"""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from runs import arrays, assert_same, finish
+
+import generate
+import score
+import train
+
+ROOT = Path(__file__).parent.parent
+MANUAL = (ROOT / "docs/extending.md").read_text("utf-8")
+EXAMPLES = {
+    name: code for code, name in re.findall(r"```python\n(# (\w+\.py).*?)```", MANUAL, re.DOTALL)
+}
+USES = {
+    "smoothed.py": ("--cell", "smoothed.py:Smoothed"),
+    "mixture.py": ("--cell", "mixture.py:MixtureLSTM"),
+    "lion.py": ("--optimizer", "lion.py:lion"),
+}
+MOMENTUM = """
+from rnnlab.backend import theano
+def momentum(gradients, state, rate, decay):
+    for theta, g in gradients.items():
+        velocity = theano.shared(0 * theta.get_value())
+        yield velocity, decay * velocity + g
+        yield theta, theta - rate * velocity
+"""
+
+
+@pytest.mark.parametrize("name", USES)
+def test_it_trains_resumes_scores_and_samples(command, tiny, comments, name):
+    assert len(EXAMPLES[name].splitlines()) < 25
+    Path(name).write_text(EXAMPLES[name], "utf-8")
+    own, flags = USES[name], (*tiny, "--learning-rate", 0.02, "--held-out", 0)
+    command(train, *flags, "--output", "stock.dat")
+    run = command(train, *flags, *own, "--output", "whole.dat")
+    first, last = map(float, re.findall(r"Loss: (\S+)", run.out))
+    assert last < first < np.log(23) and "fused kernels" in run.err
+    assert abs(arrays("whole.dat")["W"] - arrays("stock.dat")["W"]).max() > 1e-3
+
+    command(train, *flags, *own, "--output", "m.dat", "--max-sentences", 70)
+    assert own[0] in command.refusal(train, "--resume", "m.dat", "--max-sentences", 999)
+    command(train, "--resume", "m.dat", *own, "--max-sentences", 999)
+    assert_same("m.dat", "whole.dat")
+
+    cell = own if name == "mixture.py" else ()  # the others leave the equations as they were
+    summary = command(score, "m.dat", comments, *cell).err
+    assert np.log(float(summary.split()[1])) == pytest.approx(last, abs=1e-3)
+    assert len(command(generate, "m.dat", "-n", 3, *cell).out.splitlines()) == 3
+
+
+def test_a_rule_takes_the_same_steps_under_mpi(command, tiny, spawn):
+    mpiexec = Path(sys.executable).with_name("mpiexec")
+    if not mpiexec.exists():
+        pytest.skip("the [mpi] extra is not installed")
+    Path("momentum.py").write_text(MOMENTUM)
+    flags = *tiny, "--optimizer", "momentum.py:momentum", "--epochs", 1
+    command(train, *flags, "--output", "one.dat")
+    finish(spawn("train.py", *flags, "--output", "two.dat", before=[mpiexec, "-n", 2]))
+    assert_same("one.dat", "two.dat", atol=1e-4)
+
+
+def test_state_that_a_rule_makes_with_theano_is_resumed_too(command, tiny):
+    Path("momentum.py").write_text(MOMENTUM)
+    own = "--optimizer", "momentum.py:momentum"
+    command(train, *tiny, *own, "--output", "whole.dat")
+    command(train, *tiny, *own, "--output", "m.dat", "--epochs", 1)
+    command(train, "--resume", "m.dat", *own, "--epochs", 2)
+    assert_same("m.last.dat", "whole.last.dat")
+
+
+def test_a_row_in_the_table_of_output_layers_is_a_choice_of_softmax(command, tiny, monkeypatch):
+    from lstm_theano import OUTPUT_LAYERS, Softmax
+
+    def unbiased(parameters, config, N):
+        return Softmax(parameters["E"].T, np.zeros(N, parameters.dtype))
+
+    monkeypatch.setitem(OUTPUT_LAYERS, "unbiased", unbiased)
+    command(train, *tiny, "--softmax", "unbiased", "--output", "m.dat", "--no-kernels")
+    assert "c" not in arrays("m.dat") and command(generate, "m.dat").out
+    assert json.loads(Path("m.log.jsonl").read_text().splitlines()[-1])["loss"] < np.log(23)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--optimizer", "adamw"], "rmsprop, sgd, adam or FILE.py:NAME"),
+        (["--optimizer", "slip.py:rule"], "slip.py, line 2: NameError"),
+        (["--optimizer", "slip.py:number"], "not a function"),
+        (["--softmax", "sampled"], "full or adaptive"),
+    ],
+)
+def test_a_mistake_is_named(command, tiny, flags, cause):
+    Path("slip.py").write_text("def rule(*_):\n    return undefined\nnumber = 1\n")
+    assert cause in command.refusal(train, *tiny, *flags)
+
+
+def test_the_version_is_the_changelogs_latest(command, capsys):
+    with pytest.raises(SystemExit):
+        command(train, "--version")
+    latest = re.search(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.MULTILINE)[1]
+    assert capsys.readouterr().out == f"lstm-theano {latest}\n"
