@@ -37,36 +37,14 @@ def make_parser() -> cli.Parser:
     add("-n", type=whole, help="how many sentences (default: 10, or 1 for each line typed)")
     add("--prompt", default="", metavar="TEXT", help="the words to start with")
     add("--interactive", action="store_true", help="take each line of standard input as a prompt")
-    add(
-        "--temperature",
-        type=amount,
-        default=1.0,
-        metavar="X",
-        help="below 1 is safer, above 1 wilder",
-    )
+    add("--temperature", type=amount, default=1.0, metavar="X", help="below 1 is safer")
     add("--top-k", type=count, metavar="N", help="draw among the N likeliest words")
     add("--top-p", type=share, metavar="X", help="draw among the likeliest that together hold X")
     add("--beam", type=beam_width, metavar="N", help="search N wide for the likeliest sentences")
-    add(
-        "--min-length",
-        type=length,
-        default=1,
-        metavar="N",
-        help="the fewest words to add (default: 1)",
-    )
-    add(
-        "--max-length",
-        type=length,
-        metavar="N",
-        help="the most words to add (default: a little more than the longest that it learnt from)",
-    )
+    add("--min-length", type=length, default=1, metavar="N", help="the fewest words to add")
+    add("--max-length", type=length, metavar="N", help="the most (default: as its text was)")
     add("--next", type=count, metavar="K", help="list the K likeliest next words, and no sentences")
-    add(
-        "--seed",
-        type=seed_or_random,
-        metavar="N|random",
-        help="the same one gives the same sentences (default: random, which prints its choice)",
-    )
+    add("--seed", type=seed_or_random, metavar="N|random", help="(default: random, and printed)")
     add("--raw", action="store_true", help="tokens as the blog prints them: markers and unknowns")
     cli.add_cell_flag(parser)
     cli.add_vocabulary_flags(parser)
@@ -78,18 +56,9 @@ def answer(model: "TextModel", prompt: str, seed: int, args: argparse.Namespace)
         for word, probability in model.next_words(prompt, args.next):
             print(f"{word}\t{probability:.4f}", flush=True)
         return
-    sentences = model.sentences(
-        args.n,
-        prompt,
-        temperature=args.temperature,
-        top_k=args.top_k,
-        top_p=args.top_p,
-        beam=args.beam,
-        min_length=args.min_length,
-        max_length=args.max_length,
-        seed=seed,
-        raw=args.raw,
-    )
+    options = {name: getattr(args, name) for name in FOR_SENTENCES}
+    options["seed"] = seed
+    sentences = model.sentences(prompt=prompt, **options)
     for position, sentence in enumerate(sentences):
         print(model.divider + sentence if position and not args.raw else sentence, flush=True)
 

@@ -9,7 +9,7 @@ import logging
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rnnlab import cli
 from rnnlab.cli.device import start_device
@@ -86,7 +86,7 @@ def scored_lines(
 
 
 def as_json(name: str | None, score: "Score", words: "list[TypedWord] | None") -> str:
-    result: dict[str, Any] = {} if name is None else {"id": name}
+    result: dict[str, object] = {} if name is None else {"id": name}
     result |= {
         "text": score.text,
         "tokens": score.tokens,

@@ -138,7 +138,7 @@ def evaluate(args: argparse.Namespace) -> None:
 
 
 def as_lines(figures: dict[str, Any]) -> Iterator[str]:
-    def show(name: str, value: Any) -> str:
+    def show(name: str, value: object) -> str:
         return f"{name}: {value:.4f}" if isinstance(value, float) else f"{name}: {value}"
 
     for name, value in figures.items():

@@ -16,14 +16,14 @@ def refusal(name: str, wanted: str, value: object) -> UserError:
     return UserError(f"{name} must be {wanted}, not {reprlib.repr(value)}.")
 
 
-def real_number(name: str, value: Any, least: float = 0, most: float = math.inf) -> float:
+def real_number(name: str, value: object, least: float = 0, most: float = math.inf) -> float:
     number = _as_float(value)
     if not (math.isfinite(number) and least <= number <= most):
         raise refusal(name, f"a number{_bounds(least, most)}", value)
     return number
 
 
-def whole_number(name: str, value: Any, least: int = 0, most: float = math.inf) -> int:
+def whole_number(name: str, value: object, least: int = 0, most: float = math.inf) -> int:
     number = _as_float(value)
     if not (number.is_integer() and least <= number <= most):
         raise refusal(name, f"a whole number{_bounds(least, most)}", value)
@@ -47,7 +47,7 @@ def generator(seed: Any) -> np.random.Generator:
         raise refusal("seed", "a whole number, 0 or more", seed) from None
 
 
-def file_name(value: Any) -> Path:
+def file_name(value: object) -> Path:
     if not isinstance(value, str | os.PathLike) or "\0" in str(value):
         raise UserError(f"{reprlib.repr(value)} is not the name of a file.")
     return Path(value)

@@ -5,11 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rnnlab.errors import UserError
 from rnnlab.system.atomic import replacing, temporary_for
 from rnnlab.system.figures import new_figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Record = dict[str, Any]  # one report's figures
 
@@ -82,11 +85,11 @@ class Outputs:
                     raise UserError(
                         f"{path} is in the way, and is not a plain file. Use another --output."
                     )
-                draft = temporary_for(path.resolve())
+                temporary = temporary_for(path.resolve())
                 try:
-                    draft.touch()
+                    temporary.touch()
                 finally:
-                    draft.unlink(missing_ok=True)
+                    temporary.unlink(missing_ok=True)
 
     def write_history(self, history: Sequence[Record]) -> None:
         with replacing(self.log, [self.best]) as file:
@@ -105,7 +108,7 @@ def writing_to(output: Path) -> Iterator[None]:
         ) from None
 
 
-def loss_curve(history: Sequence[Record]) -> Any:
+def loss_curve(history: Sequence[Record]) -> "Figure":
     figure = new_figure(6.4, 3.6)
     axes = figure.subplots()
     for key, label in (("loss", "training"), ("valid_loss", "validation")):

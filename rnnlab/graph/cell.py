@@ -1,6 +1,6 @@
 """A cell is one step's equations, with the parameters and options that they need."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from inspect import get_annotations
 from typing import Any, ClassVar
@@ -52,7 +52,7 @@ class Cell:
     gates: ClassVar[int]
     states: ClassVar[tuple[str, ...]] = ("s",)
     reads_input: ClassVar[bool] = False
-    step: Any
+    step: Callable[..., Sequence[Tensor]]
 
     smooth_sigmoid: bool = False
 

@@ -1,11 +1,10 @@
 """The regularizers. Dropout's masks come from NumPy: Theano's own generator is twice as slow."""
 
 from itertools import count
-from typing import Any
 
 import numpy as np
 
-from rnnlab.backend import T, Tensor, theano
+from rnnlab.backend import Node, T, Tensor, theano
 from rnnlab.graph.config import ModelConfig
 
 
@@ -17,10 +16,10 @@ class KeepMask(theano.Op):
     def __init__(self, rate: float, place: int, ndim: int) -> None:
         self.rate, self.place, self.ndim = rate, place, ndim
 
-    def make_node(self, seed: Tensor, shape: Tensor) -> Any:
+    def make_node(self, seed: Tensor, shape: Tensor) -> Node:
         return theano.Apply(self, [seed, shape], [T.tensor("int8", [False] * self.ndim)])
 
-    def perform(self, node: Any, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+    def perform(self, node: Node, inputs: list[np.ndarray], outputs: list[list[object]]) -> None:
         seed, shape = inputs
         outputs[0][0] = self.draw(int(seed), int(shape.prod())).reshape(shape)
 
@@ -32,7 +31,7 @@ class KeepMask(theano.Op):
 class KeepWords(KeepMask):
     """Takes ids in place of a shape, and gives a word the same draw wherever it stands."""
 
-    def perform(self, node: Any, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+    def perform(self, node: Node, inputs: list[np.ndarray], outputs: list[list[object]]) -> None:
         seed, ids = inputs
         outputs[0][0] = self.draw(int(seed), int(ids.max()) + 1)[ids]
 

@@ -35,7 +35,7 @@ class Stored(InMemory):
         self.catch_up()
         return self.container.value if borrow else self.container.value.copy()
 
-    def set_value(self, new_value: Any, borrow: bool = False) -> None:
+    def set_value(self, new_value: object, borrow: bool = False) -> None:
         self.catch_up()
         value = self.type.filter(new_value)
         self.container.value = (np.asarray if borrow else np.array)(value, order=self.order)
@@ -51,7 +51,7 @@ class Stored(InMemory):
         """The same memory, for the one graph that knows how far behind it is."""
         return InMemory(self.name, self.type, None, None, container=self.container)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         self.catch_up()
         return super().__getstate__() | {"backlog": None, "may_fall_behind": True}
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from lstm_theano import LSTM_Theano
-from rnnlab.backend import T, Tensor, theano
+from rnnlab.backend import Node, T, Tensor, theano
 from rnnlab.checks import instance, string, whole_number
 from rnnlab.compiler.functions import on_one_word
 from rnnlab.compiler.numeric import NumPyFunction, one_step
@@ -66,10 +66,10 @@ class Label(theano.Op):
     def __init__(self, names: Sequence[str]) -> None:
         self.names = tuple(names)
 
-    def make_node(self, passed: Tensor, *values: Tensor) -> Any:
+    def make_node(self, passed: Tensor, *values: Tensor) -> Node:
         return theano.Apply(self, [passed, *values], [passed.type()])
 
-    def perform(self, node: Any, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+    def perform(self, node: Node, inputs: list[np.ndarray], outputs: list[list[object]]) -> None:
         outputs[0][0] = inputs[0]
 
 
@@ -124,7 +124,9 @@ def make_probe(model: LSTM_Theano) -> Probe:
     return Probe([words, start], final, layers)
 
 
-def labelled(cell: Cell, next_states: Callable[..., Any], *values: Any, **own: Any) -> list[Tensor]:
+def labelled(
+    cell: Cell, next_states: Callable[..., Sequence[Tensor]], *values: Tensor, **own: Tensor
+) -> list[Tensor]:
     """The next states, of which the first bears a label with all that `step` has named."""
     frames: list[FrameType] = []  # more than one, where a step calls its parent's
 
@@ -145,7 +147,7 @@ def labelled(cell: Cell, next_states: Callable[..., Any], *values: Any, **own: A
     return [Label(list(named))(following[0], *named.values()), *following[1:]]
 
 
-def tensors_among(variables: dict[str, Any]) -> Iterator[tuple[str, Tensor]]:
+def tensors_among(variables: dict[str, object]) -> Iterator[tuple[str, Tensor]]:
     """A list's are named as in the code: a[0], a[1], ..."""
     for name, value in variables.items():
         if isinstance(value, list | tuple):

@@ -4,7 +4,7 @@ import logging
 import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from rnnlab.system.figures import new_figure
 from rnnlab.system.terminal import visible
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
     from rnnlab.inference.scoring import Score
 
 log = logging.getLogger(__name__)
@@ -23,7 +26,7 @@ FORMATS = (".png", ".svg", ".pdf")
 MOST_WORDS, MOST_LETTERS, MOST_UNITS = 80, 20, 30
 
 
-def picture_file(name: Any) -> Path:
+def picture_file(name: object) -> Path:
     if (path := file_name(name)).suffix.lower() not in FORMATS:
         raise UserError(f"The name of a picture ends in {', '.join(FORMATS)}, and {path} does not.")
     return path
@@ -41,7 +44,7 @@ def words_to_draw(score: "Score") -> tuple[list[str], np.ndarray]:
 
 def draw(
     words: list[str], known: list[bool], surprises: np.ndarray, values: dict[str, np.ndarray]
-) -> Any:
+) -> "Figure":
     """A figure with a column for each word. Each of `values` is (T, units)."""
     figure = new_figure(max(6, 2 + 0.42 * len(words)), 2.6 + 0.9 * len(values))
     top, *panels = figure.subplots(1 + len(values), sharex=True, squeeze=False)[:, 0]
@@ -68,7 +71,7 @@ def draw(
     return figure
 
 
-def draw_units(axes: Any, name: str, value: np.ndarray) -> None:
+def draw_units(axes: "Axes", name: str, value: np.ndarray) -> None:
     value = value.reshape(len(value), -1)
     ranked = np.argsort(value.mean(axis=0))
     rows = np.linspace(0, len(ranked) - 1, min(len(ranked), MOST_UNITS)).round().astype(int)
@@ -115,7 +118,7 @@ def fonts_for(text: str) -> list[str]:
     return families or ["DejaVu Sans"]
 
 
-def save(figure: Any, path: Path) -> None:
+def save(figure: "Figure", path: Path) -> None:
     with replacing(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure.savefig(file, format=path.suffix[1:].lower())

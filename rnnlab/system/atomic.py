@@ -12,9 +12,9 @@ from typing import BinaryIO
 
 from rnnlab.errors import UserError
 
-DRAFT = re.compile(r"\.(.+)\.\d+\.part")
+TEMPORARY = re.compile(r"\.(.+)\.\d+\.part")
 RUN_FILES = (".dat", ".log.jsonl", ".loss.png")
-ABANDONED_AFTER = 3600  # seconds since a draft was last written to
+ABANDONED_AFTER = 3600  # seconds since a temporary was last written to
 
 
 def temporary_for(target: Path) -> Path:
@@ -29,26 +29,26 @@ def atomic_write(path: Path, like: Iterable[Path] = ()) -> Iterator[BinaryIO]:
     if target.exists() and not target.is_file():  # renaming would put a file in a device's place
         raise OSError("it is not a plain file")
     remove_abandoned(target)
-    draft = temporary_for(target)
+    temporary = temporary_for(target)
     try:
-        with draft.open("w+b") as file:
-            restrict(draft, target, like)
+        with temporary.open("w+b") as file:
+            restrict(temporary, target, like)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        temporary.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
-def restrict(draft: Path, target: Path, like: Iterable[Path]) -> None:
-    before = (target if target.exists() else draft).stat()
+def restrict(temporary: Path, target: Path, like: Iterable[Path]) -> None:
+    before = (target if target.exists() else temporary).stat()
     mode = stat.S_IMODE(before.st_mode)
     for other in filter(Path.exists, like):
         mode &= other.stat().st_mode | stat.S_IRWXU
     with suppress(OSError):  # not every file system has owners and permissions
-        draft.chmod(mode)
-        os.chown(draft, -1, before.st_gid)
+        temporary.chmod(mode)
+        os.chown(temporary, -1, before.st_gid)
 
 
 @contextmanager
@@ -79,11 +79,13 @@ def refuse_existing(outputs: Iterable[Path]) -> None:
 
 def remove_abandoned(target: Path, locked: Collection[str] = ()) -> None:
     """Clear up after killed writers, beside `target`. Nobody else is writing a `locked` name."""
-    for draft in target.parent.glob(".*.part"):
-        if not (match := DRAFT.fullmatch(draft.name)):
+    for temporary in target.parent.glob(".*.part"):
+        if not (match := TEMPORARY.fullmatch(temporary.name)):
             continue
         name = match[1]
         ours = name == target.name or name.endswith(RUN_FILES)
         with suppress(OSError):  # just renamed, or another user's
-            if name in locked or (ours and time.time() - draft.stat().st_mtime > ABANDONED_AFTER):
-                draft.unlink()
+            if name in locked or (
+                ours and time.time() - temporary.stat().st_mtime > ABANDONED_AFTER
+            ):
+                temporary.unlink()

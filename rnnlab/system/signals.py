@@ -1,7 +1,6 @@
 """The signals that ask a run to stop: Ctrl-C, `kill`, a closed terminal, a scheduler's warning."""
 
 import signal
-from typing import Any
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 
@@ -27,7 +26,7 @@ class StopSignals:
         for number, handler in self.previous.items():
             signal.signal(number, handler or signal.SIG_DFL)  # None: a C library had set it
 
-    def note(self, number: int, _: Any) -> None:
+    def note(self, number: int, _: object) -> None:
         self.noted.append(number)
         if not self.deferred:
             raise SystemExit(128 + number)

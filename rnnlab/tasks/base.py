@@ -23,6 +23,7 @@ from rnnlab.text.vocabulary import Vocabulary
 from rnnlab.training.settings import DataSettings
 
 Example = Any  # as read from a file: lists of tokens, tags or pitches, which JSON can hold
+Answer = TypeVar("Answer")
 Self = TypeVar("Self", bound="Task")
 
 BATCH_TO_APPLY = 64
@@ -129,9 +130,11 @@ class Task(ABC):
         """Those that it prints without --json."""
         return figures
 
-    def apply(self, encoded: Sequence[Any], work: Callable[[Batch], Iterable[Any]]) -> list[Any]:
+    def apply(
+        self, encoded: Sequence[Any], work: Callable[[Batch], Iterable[Answer]]
+    ) -> list[Answer]:
         """In batches of like length, `work`'s result for each example, put back in order."""
-        results: dict[int, Any] = {}
+        results: dict[int, Answer] = {}
         for group in self._groups(encoded):
             batch = self.batch([encoded[n] for n in group])
             results.update(zip(group, work(batch), strict=True))

@@ -9,7 +9,6 @@ from dataclasses import asdict, replace
 from datetime import datetime
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -56,7 +55,7 @@ class TaskJob(Job):
     def groups(self, rng: np.random.Generator) -> list[np.ndarray]:
         return group_by_length(self.lengths, self.settings.batch_size, rng)
 
-    def batch(self, group: Any, seed: int) -> Batch:
+    def batch(self, group: np.ndarray, seed: int) -> Batch:
         batch = self.task.batch([self.train[n] for n in group])
         return self.task.vary(batch, self.settings, np.random.default_rng(seed))
 

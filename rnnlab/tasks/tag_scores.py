@@ -16,6 +16,7 @@ GOES_ON, LEAVES_OPEN = "IMEL", "BIM"
 
 Tags = Sequence[Sequence[str]]  # for each sentence
 Scheme = Mapping[str, tuple[str, str]]  # for each tag, its place and its type
+Span = tuple[str, int, int, int]  # an entity: its type, its start and end, and its sentence
 
 
 def scheme_of(tags: Collection[str]) -> Scheme:
@@ -56,7 +57,7 @@ def entities(tags: Sequence[str], scheme: Scheme | None = None) -> list[tuple[st
     return found
 
 
-def agreement(true: Set[Any], guessed: Set[Any]) -> dict[str, float]:
+def agreement(true: Set[object], guessed: Set[object]) -> dict[str, float]:
     right = len(true & guessed)
     return {
         "f1": 2 * right / max(1, len(true) + len(guessed)),
@@ -85,12 +86,12 @@ def _placed(sentences: Tags) -> Iterator[tuple[int, int, str]]:
     return ((n, t, tag) for n, tags in enumerate(sentences) for t, tag in enumerate(tags))
 
 
-def _spans(sentences: Tags, scheme: Scheme) -> set[tuple[str, int, int, int]]:
+def _spans(sentences: Tags, scheme: Scheme) -> set[Span]:
     return {(*entity, n) for n, tags in enumerate(sentences) for entity in entities(tags, scheme)}
 
 
-def _by_type(wanted: Set[Any], found: Set[Any]) -> dict[str, dict[str, float]]:
-    sides: dict[str, tuple[set[Any], set[Any]]] = defaultdict(lambda: (set(), set()))
+def _by_type(wanted: Set[Span], found: Set[Span]) -> dict[str, dict[str, float]]:
+    sides: dict[str, tuple[set[Span], set[Span]]] = defaultdict(lambda: (set(), set()))
     for side, spans in enumerate((wanted, found)):
         for span in spans:
             sides[span[0]][side].add(span)

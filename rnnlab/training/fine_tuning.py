@@ -19,7 +19,7 @@ from rnnlab.text.corpus import Corpus
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 from rnnlab.training.effects import refuse_idle_flags
 from rnnlab.training.plan import Plan
-from rnnlab.training.settings import Settings, refuse_changes, text_settings
+from rnnlab.training.settings import CELL_FLAGS, Settings, refuse_changes, text_settings
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def model_to_tune(plan: Plan, backend: Backend) -> tuple[TextModel, Settings]:
     fixed |= {"cell": given.get("cell", checkpoint.cell), "stream": model.stream}
     if model.tokenizer.pieces or given.get("vocabulary_size", np.inf) < network.word_dim:
         fixed["vocabulary_size"] = network.word_dim
-    refuse_changes(fixed, given, "fine-tune")
+    refuse_changes(dict.fromkeys(CELL_FLAGS) | fixed, given, "fine-tune")
     if settings.run.preset != (checkpoint.training or {}).get("settings", {}).get("preset"):
         has = fixed | network.config.cell_options
         for name, value in plan.preset.items():

@@ -4,7 +4,7 @@ import logging
 import math
 import signal
 import time
-from typing import Any, NamedTuple, NoReturn, SupportsFloat
+from typing import NamedTuple, NoReturn, SupportsFloat
 
 import numpy as np
 
@@ -95,7 +95,7 @@ class Trainer:
     def rate(self) -> float:
         return self.progress.scheduled_rate(self.settings, len(self.groups))
 
-    def step(self, group: Any) -> None:
+    def step(self, group: object) -> None:
         began, progress = time.perf_counter(), self.progress
         if progress.batch == 0:
             self.job.begin_epoch()

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
 
 from rnnlab.checkpoint.outputs import Record
 from rnnlab.training.settings import OptimizationSettings
@@ -35,7 +34,7 @@ class Progress:
     bad_stretches: int = 0  # in a row
     saved_in_spike: bool = False
 
-    def at_last_report(self, name: str) -> Any:
+    def at_last_report(self, name: str) -> float:
         return self.history[-1][name] if self.history else 0
 
     @property

@@ -1,6 +1,6 @@
 """Everything that decides a run, by what it concerns. Each field is a flag, and is checkpointed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -196,7 +196,7 @@ class Settings:
     run: RunSettings
 
     @classmethod
-    def of(cls, choices: Mapping[str, Any]) -> "Settings":
+    def of(cls, choices: Choices) -> "Settings":
         """Flags, presets and checkpoints name each setting without its part."""
         rest = dict(choices)
         parts: list[Any] = [
@@ -210,7 +210,7 @@ class Settings:
     def choices(self) -> Choices:
         return {name: value for part in vars(self).values() for name, value in vars(part).items()}
 
-    def changed(self, changes: Mapping[str, Any]) -> "Settings":
+    def changed(self, changes: Choices) -> "Settings":
         return Settings.of(self.choices() | dict(changes))
 
     @property
@@ -229,7 +229,7 @@ class Settings:
         named = {name: config.cell_options.get(name) for name in CELL_FLAGS}
         return self.changed(named | vars(config) | text_settings(tokenizer))
 
-    def resumed(self, given: Mapping[str, Any]) -> "Settings":
+    def resumed(self, given: Choices) -> "Settings":
         """With the changes that leave the model and its place in the data."""
         saved = {name: value for name, value in self.choices().items() if name not in MAY_CHANGE}
         refuse_changes(without_folders(saved), without_folders(given), "resume")
@@ -250,7 +250,7 @@ def text_settings(tokenizer: Tokenizer) -> Choices:
     }
 
 
-def without_folders(settings: Mapping[str, Any]) -> Choices:
+def without_folders(settings: Choices) -> Choices:
     """As a checkpoint keeps them, which may be handed on."""
 
     def bare(paths: Any) -> Any:
@@ -259,7 +259,7 @@ def without_folders(settings: Mapping[str, Any]) -> Choices:
     return {name: bare(value) if name in PATHS else value for name, value in settings.items()}
 
 
-def refuse_changes(saved: Mapping[str, Any], given: Mapping[str, Any], action: str) -> None:
+def refuse_changes(saved: Choices, given: Choices, action: str) -> None:
     saved = {**saved, **saved.get("cell_options", {})}
     for name, value in {**given, **given.get("cell_options", {})}.items():
         if name == "cell_options" or (value is False and saved.get(name) is None):

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from rnnlab.checkpoint.outputs import Record
 from rnnlab.errors import UserError
 from rnnlab.system.terminal import visible
 
@@ -63,7 +64,7 @@ class TensorBoardLog:
         figures = {"loss": loss, "rate": rate, "tokens_per_second": tokens_per_second}
         self.add(step, {f"steps/{name}": value for name, value in figures.items()})
 
-    def report(self, record: dict[str, Any], lines: Sequence[str]) -> None:
+    def report(self, record: Record, lines: Sequence[str]) -> None:
         figures = {
             f"reports/{name}": value
             for name, value in record.items()
@@ -87,7 +88,7 @@ class TensorBoardLog:
             log.warning("No more is logged in %s: %s.", self.folder, error.strerror)
             self.close()
 
-    def write(self, step: int, **content: Any) -> None:
+    def write(self, step: int, **content: object) -> None:
         from tensorboardX.proto.event_pb2 import Event
 
         self.writer.write(Event(wall_time=time.time(), step=step, **content).SerializeToString())

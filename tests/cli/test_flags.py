@@ -58,6 +58,12 @@ def test_fine_tuning_has_the_checks_of_a_new_run(command, model, flags):
     assert f"{flags.split()[0]} has no effect" in command.refusal(train, *tune, *flags.split())
 
 
+@pytest.mark.parametrize("flags", ["--relu", "--forget-bias 1", "--smooth-sigmoid"])
+def test_fine_tuning_refuses_an_option_that_the_cell_lacks_or_has_otherwise(command, flags):
+    tune = "--init-from", RELEASED / "v1/gru.dat", "--data", TEXT
+    assert flags.split()[0] in command.refusal(train, *tune, *flags.split())
+
+
 def test_a_preset_for_another_shape_is_refused_in_fine_tuning(command):
     message = command.refusal(train, "--init-from", MODEL, "--data", TEXT, "--preset", "ptb")
     assert "--preset ptb is for a model with" in message
