@@ -1,4 +1,4 @@
-"""Make the environment of environment-gpu.yml, with CUDA libraries that suit the card and driver.
+"""Make the environment of environment-gpu.yml, with CUDA libraries that suit the GPU and driver.
 
 Any Python from 3.8 on can run this, since it comes before the project's own.
 """
@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-MAJOR, MINOR = 75, 76  # the attributes that hold a card's compute capability
+MAJOR, MINOR = 75, 76  # the attributes that hold a GPU's compute capability
 
 # From each capability on, the first CUDA whose NVRTC knows it. CUDA 13 drops all below 75.
 FIRST_CUDA = {50: (12, 0), 100: (12, 8), 103: (12, 9), 110: (13, 0), 120: (12, 8), 121: (12, 9)}
@@ -23,7 +23,7 @@ LAST_OF_12 = (12, 9)
 
 
 def ask_driver() -> tuple[tuple[int, int], list[int]]:
-    """The newest CUDA that it serves, and the capability of each card."""
+    """The newest CUDA that it serves, and the capability of each GPU."""
     version, count, part = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
     try:
         driver = ctypes.CDLL("libcuda.so.1")
@@ -36,23 +36,23 @@ def ask_driver() -> tuple[tuple[int, int], list[int]]:
         sys.exit("error: NVIDIA's driver finds no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
     driver.cuDriverGetVersion(ctypes.byref(version))
 
-    def attribute(which: int, card: int) -> int:
-        driver.cuDeviceGetAttribute(ctypes.byref(part), which, card)
+    def attribute(which: int, device: int) -> int:
+        driver.cuDeviceGetAttribute(ctypes.byref(part), which, device)
         return part.value
 
-    cards = [10 * attribute(MAJOR, n) + attribute(MINOR, n) for n in range(count.value)]
-    return (version.value // 1000, version.value % 1000 // 10), cards
+    capabilities = [10 * attribute(MAJOR, n) + attribute(MINOR, n) for n in range(count.value)]
+    return (version.value // 1000, version.value % 1000 // 10), capabilities
 
 
 def choose_cuda(driver: tuple[int, int], capability: int) -> str:
-    """The newest CUDA 12 that the driver serves, unless the card is newer than that."""
+    """The newest CUDA 12 that the driver serves, unless the GPU is newer than that."""
     known = [first for first in FIRST_CUDA if first <= capability]
     if not known:
-        sys.exit(f"error: CUDA 12 does not run on this card, whose capability is {capability}.")
+        sys.exit(f"error: CUDA 12 does not run on this GPU, whose capability is {capability}.")
     needed = FIRST_CUDA[max(known)]
     if driver < needed:
         sys.exit(
-            f"error: this card (sm_{capability}) needs CUDA {needed[0]}.{needed[1]}, and the "
+            f"error: this GPU (sm_{capability}) needs CUDA {needed[0]}.{needed[1]}, and the "
             f"driver serves only {driver[0]}.{driver[1]}. Upgrade the driver."
         )
     major, minor = driver if needed > LAST_OF_12 or capability > 121 else min(driver, LAST_OF_12)
@@ -92,15 +92,15 @@ def pip(python: str | Path, *arguments: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prefix", type=Path)
-    parser.add_argument("--emulated", action="store_true", help="for make test-cuda, with no card")
+    parser.add_argument("--emulated", action="store_true", help="for make test-cuda, with no GPU")
     args = parser.parse_args()
     packages = conda_packages()
-    if args.emulated:  # this NVRTC knows every card, the tools hold ptxas, and cuBLAS is emulated
+    if args.emulated:  # this NVRTC knows every GPU, the tools hold ptxas, and cuBLAS is emulated
         packages.remove("libcublas")
         packages += ["cuda-version=12.9", "cuda-nvcc-tools"]
     else:
-        driver, cards = ask_driver()
-        packages.append(choose_cuda(driver, max(cards)))
+        driver, capabilities = ask_driver()
+        packages.append(choose_cuda(driver, max(capabilities)))
     print(f"Making {args.prefix}: {' '.join(packages)}", file=sys.stderr)
     try:
         create(args.prefix.resolve(), packages)

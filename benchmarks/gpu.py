@@ -89,7 +89,7 @@ def our_speed(N: int, H: int, batches: list[Sentences], chosen: "Backend") -> fl
         for batch in batches:
             padded = model.batch([s[:-1] for s in batch], [s[1:] for s in batch])
             loss = model.step(padded, 0.001, 0.9)
-        float(loss)  # waits for the card
+        float(loss)  # waits for the GPU
         return time.perf_counter() - began
 
     run()  # a graph is recorded when its shape comes again
@@ -102,24 +102,23 @@ def count_targets(batches: list[Sentences]) -> int:
 
 def compare_speed(N: int, H: int, batch_size: int, torch_python: str | None, device: str) -> None:
     from rnnlab.compiler.gpu.backend import GpuBackend
-    from rnnlab.compiler.gpu.loops import WAYS, WIDEST_IN_ONE_KERNEL
+    from rnnlab.compiler.gpu.loops import STRATEGIES, WIDEST_IN_ONE_KERNEL
 
     batches = made_up_batches(N, batch_size)
-    ways = {way: GpuBackend(loop=way) for way in WAYS} | {"default": GpuBackend()}
+    backends = {name: GpuBackend(loop=name) for name in STRATEGIES} | {"default": GpuBackend()}
     if H > WIDEST_IN_ONE_KERNEL:
-        del ways["kernel"]
+        del backends["kernel"]
     if cuda.has_tf32():
-        ways["tf32"] = GpuBackend(tf32=True)
-    speeds = {way: our_speed(N, H, batches, chosen) for way, chosen in ways.items()}
+        backends["tf32"] = GpuBackend(tf32=True)
+    speeds = {name: our_speed(N, H, batches, chosen) for name, chosen in backends.items()}
     ratio = ""
     if torch_python:
-        card = f"cuda:{device.removeprefix('cuda') or 0}"
-        with timer([torch_python, TORCH_SPEED], batches, "lstm", 1, N, H, card, 1) as theirs:
+        gpu = f"cuda:{device.removeprefix('cuda') or 0}"
+        with timer([torch_python, TORCH_SPEED], batches, "lstm", 1, N, H, gpu, 1) as theirs:
             speeds["PyTorch"] = count_targets(batches) / median_seconds(theirs)
         ratio = f"{speeds['default'] / speeds['PyTorch']:.2f}"
-    print_row(
-        N, H, batch_size, *(f"{speeds[c]:,.0f}" if c in speeds else "" for c in COLUMNS), ratio
-    )
+    cells = (f"{speeds[column]:,.0f}" if column in speeds else "" for column in COLUMNS)
+    print_row(N, H, batch_size, *cells, ratio)
 
 
 def find_torch(named: str | None) -> str | None:
@@ -150,7 +149,7 @@ def main() -> None:
 
     passed = [check_cells(), check_checkpoint(device)]
     print(f"\nPyTorch: {torch_python or 'none sees a GPU; name one with --torch-python'}\n")
-    print("Tokens/s. Only our column tf32 uses TF32; PyTorch's LSTM does where the card has it.\n")
+    print("Tokens/s. Only our column tf32 uses TF32; PyTorch's LSTM does where the GPU has it.\n")
     print_header("N", "H", "batch", *COLUMNS, "default / PyTorch")
     for (N, H), batch_size in [((50, 12), 2)] if args.quick else product(SIZES, BATCH_SIZES):
         compare_speed(N, H, batch_size, torch_python, device)

@@ -16,6 +16,7 @@ import numpy as np
 from common import ROOT, Sentences
 
 from rnnlab import backend
+from rnnlab.backend import Function, Node, Tensor
 from rnnlab.text.batches import Batch
 from rnnlab.training.settings import DataSettings
 
@@ -86,7 +87,7 @@ class Case:
         return task.network, [task.batch(list(map(task.encode, group))) for group in examples]
 
 
-def made_up_example(task: str, ids: np.ndarray) -> Any:
+def made_up_example(task: str, ids: np.ndarray) -> object:
     words, labels = [f"word{n}" for n in ids], ["ABC"[n % 3] for n in ids]
     return {
         "tag": (words, labels),
@@ -160,18 +161,18 @@ def differences(ours: Results, theirs: Results) -> dict[str, float]:
     return {kind: float(np.max(values)) for kind, values in errors.items()}  # NaN stays NaN
 
 
-def all_nodes(function: Any) -> Iterator[Any]:
+def all_nodes(function: Function) -> Iterator[Node]:
     for node in function.maker.fgraph.toposort():
         yield node
         if isinstance(node.op, backend.theano.scan_module.scan_op.Scan):
             yield from all_nodes(node.op.fn)
 
 
-def compiled_step(model: "LSTM_Theano") -> Any:
+def compiled_step(model: "LSTM_Theano") -> Function:
     return model.functions.cached(model.compile_step, key=model.optimizer)
 
 
-def host_work(function: Any) -> list[str]:
+def host_work(function: Function) -> list[str]:
     """The ops of a compiled step that do more on the host than to cut and send up the batch, to
     fetch the loss, and to work out sizes and rates."""
     from rnnlab.compiler.gpu.kernel import GpuKernel
@@ -179,7 +180,7 @@ def host_work(function: Any) -> list[str]:
     theano, graph = backend.theano, function.maker.fgraph
     cutting = theano.tensor.Subtensor, theano.tensor.IncSubtensor, theano.tensor.Reshape
 
-    def is_data_on_host(variable: Any) -> bool:
+    def is_data_on_host(variable: Tensor) -> bool:
         return (
             isinstance(variable.type, theano.tensor.TensorType)
             and not isinstance(variable, theano.Constant)
@@ -187,9 +188,9 @@ def host_work(function: Any) -> list[str]:
             and variable.ndim > (0 if variable.dtype.startswith("float") else 1)
         )
 
-    def is_allowed(node: Any) -> bool:
+    def is_allowed(node: Node) -> bool:
         if isinstance(node.op, (*cutting, theano.gpuarray.GpuFromHost, GpuKernel)):
-            return True  # on the batch or the card, since any fetch is refused below
+            return True  # on the batch or the GPU, since any fetch is refused below
         if isinstance(node.op, theano.gpuarray.HostFromGpu):
             return node.outputs[0] is graph.outputs[0]
         sources = (v for v in theano.gof.graph.inputs(node.outputs) if not hasattr(v, "data"))

@@ -39,6 +39,8 @@ FLAGS_THAT_WE_SET = [
     *("floatX", "device", "mode", "cxx", "base_compiledir", "compiledir_format", "compile.wait"),
     *("print_active_device", "dnn.enabled", "blas.ldflags", "gcc.cxxflags"),
 ]
+LEFT_TO_THEANO = "<as in .theanorc>"
+TRIAL_KERNEL = '#include "cluda.h"\nKERNEL void trial(ga_int unused) {}'
 
 
 def __getattr__(name: str) -> Any:
@@ -74,7 +76,7 @@ def start(
         flags = {"mode": "FAST_COMPILE"} | flags | {"cxx": ""}
     link_blas(flags)
 
-    # A thread that waits at a barrier soon gives way, in case another program needs its core.
+    # A thread that waits at a barrier soon sleeps, in case another program needs its core.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     vars(np).update(bool=bool, complex=complex)
@@ -119,10 +121,7 @@ def users_flags() -> dict[str, str]:
     return flags
 
 
-LEFT_TO_THEANO = "<as in .theanorc>"
-
-
-def import_with(flags: dict[str, str]) -> Any:
+def import_with(flags: dict[str, str]) -> ModuleType:
     """Theano reads its flags from the environment, which child processes get back unchanged."""
     inherited = os.environ.pop("THEANO_FLAGS", None)
     os.environ["THEANO_FLAGS"] = ",".join(
@@ -155,9 +154,8 @@ def starting_gpu(flags: dict[str, str], rank: int | None) -> Iterator[None]:
             "Run make train-gpu, which makes the environment of environment-gpu.yml, or use"
             " --device cpu."
         ) from None
-    if flags["device"].startswith("cuda"):
-        flags["device"] = cuda.prepare(flags["device"], rank, flags.get("cxx", "g++"))
-        cuda.name_whole_architecture(pygpu)
+    flags["device"] = cuda.prepare(flags["device"], rank, flags.get("cxx", "g++"))
+    cuda.fix_architecture_name(pygpu)
     if flags.get("mode") == "FAST_COMPILE":
         raise UserError("A GPU runs only compiled ops. Take mode=FAST_COMPILE out of your flags.")
 
@@ -184,20 +182,17 @@ def starting_gpu(flags: dict[str, str], rank: int | None) -> Iterator[None]:
     gpuarray = sys.modules.get("theano.gpuarray")
     if not (gpuarray and gpuarray.pygpu_activated):
         raise refuse(RuntimeError("Theano was imported before rnnlab.backend, or gave up"))
-    try:  # NVRTC and the driver first meet here, and NVRTC and the card
+    try:  # NVRTC and the driver first meet here, and NVRTC and the GPU
         pygpu.gpuarray.GpuKernel(TRIAL_KERNEL, "trial", ["int32"], gpuarray.get_context(None))
     except Exception as error:
-        raise refuse(RuntimeError(f"NVRTC cannot compile for this card ({error})")) from error
-
-
-TRIAL_KERNEL = '#include "cluda.h"\nKERNEL void trial(ga_int unused) {}'
+        raise refuse(RuntimeError(f"NVRTC cannot compile for this GPU ({error})")) from error
 
 
 def keep_ops_cached(linker: Any) -> None:
     """Theano takes an op's empty `__props__` for "unversioned", and compiles it at every start."""
     original = linker.cmodule_key_
 
-    def cmodule_key_(self: Any, fgraph: Any, *args: Any, **kwargs: Any) -> Any:
+    def cmodule_key_(self: object, fgraph: Any, *args: object, **kwargs: object) -> object:
         key = original(self, fgraph, *args, **kwargs)
         if key is None or key[0]:
             return key
@@ -215,7 +210,7 @@ def on_gpu() -> bool:
     return theano.config.device != "cpu"
 
 
-def card_memory() -> int:
+def gpu_memory() -> int:
     return theano.gpuarray.get_context(None).total_gmem if on_gpu() else 0
 
 

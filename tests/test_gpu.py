@@ -1,4 +1,4 @@
-"""On a card: THEANO_FLAGS=device=cuda pytest tests/test_gpu.py. With none: make test-cuda"""
+"""On a GPU: THEANO_FLAGS=device=cuda pytest tests/test_gpu.py. With none: make test-cuda"""
 
 import json
 import os
@@ -32,7 +32,7 @@ def gpu():
 
 
 @pytest.mark.parametrize("name", gpu_checks.CASES)
-def test_training_gives_the_cpus_numbers_each_way_and_in_either_order(name, monkeypatch):
+def test_training_gives_the_cpus_numbers_with_each_strategy_in_either_order(name, monkeypatch):
     model, batches = gpu_checks.CASES[name].make()
     expected = gpu_checks.cpu_results([name])[name]
     start = model.parameters.arrays(caches=False)
@@ -47,7 +47,7 @@ def test_training_gives_the_cpus_numbers_each_way_and_in_either_order(name, monk
 
 
 @pytest.mark.parametrize(("H", "B"), [(1, 1), (100, 3), (256, 65), (300, 2)])
-def test_each_way_agrees_with_the_others_and_with_numpy_at_any_size(H, B):
+def test_each_strategy_agrees_with_the_others_and_with_numpy_at_any_size(H, B):
     import utils
 
     model, rng, found = utils.LSTM_Theano(9, H, seed=0), np.random.default_rng(0), []
@@ -68,8 +68,8 @@ def test_logits_in_several_blocks_give_what_one_block_gives(monkeypatch):
 
     model, batches = gpu_checks.CASES["lstm"].make()
     found = []
-    for most in (words.MOST_LOGITS, 4 * gpu_checks.N):
-        monkeypatch.setattr(words, "MOST_LOGITS", most)
+    for most in (words.MAX_LOGITS, 4 * gpu_checks.N):
+        monkeypatch.setattr(words, "MAX_LOGITS", most)
         found.append(model.functions.evaluate(model.gradients, batches[0]))
     for one, other in zip(*found, strict=True):
         np.testing.assert_allclose(one, other, atol=1e-5)

@@ -1,4 +1,4 @@
-"""make train-gpu picks CUDA libraries that suit the card and its driver."""
+"""make train-gpu picks CUDA libraries that suit the GPU and its driver."""
 
 import ctypes.util
 import runpy
@@ -23,7 +23,7 @@ choose_cuda, conda_packages = map(runpy.run_path(SCRIPT).get, ["choose_cuda", "c
         ((13, 2), 130, ">=12.9,<=13.2"),
     ],
 )
-def test_the_libraries_lie_between_the_card_and_the_driver(driver, capability, versions):
+def test_the_libraries_lie_between_the_gpu_and_the_driver(driver, capability, versions):
     assert choose_cuda(driver, capability) == "cuda-version" + versions
 
 

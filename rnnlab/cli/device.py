@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-MOST_THREADS = 16  # a batch has too little work in it for more
+MAX_THREADS = 16  # a batch has too little work in it for more
 OUT_OF_MEMORY = "Out of memory. Try a smaller --batch-size, --vocabulary-size or --hidden-dim."
 GPU_IS_FULL = "CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED|cuMemAlloc"
 TOO_MANY_ENTRIES = "overflow the ints in the cublas interface"
@@ -41,23 +41,19 @@ def start_device(
     backend.start(name, rank=rank)
     from rnnlab.compiler.choice import choose_backend, kernels_allowed
 
-    if (
-        backend.theano.config.device.startswith("cuda")
-        and os.getenv("LSTM_THEANO_GPU_CHECK") != "0"
-    ):
-        from rnnlab.cli.gpu_check import check_card
+    if backend.on_gpu() and os.getenv("LSTM_THEANO_GPU_CHECK") != "0":
+        from rnnlab.cli.gpu_check import check_gpu
 
-        check_card(kernels=kernels and kernels_allowed())
+        check_gpu(kernels=kernels and kernels_allowed())
+    cores = usable_cores()
     if threads is None:
         limit = os.getenv("OMP_NUM_THREADS", "")
-        share = min(MOST_THREADS, usable_cores() // sharing_cores)
+        share = min(MAX_THREADS, cores // sharing_cores)
         threads = int(limit) if limit.isdecimal() else share
-    elif threads > usable_cores():
-        log.warning(
-            "--threads %d is cut to %d, the cores that can be used.", threads, usable_cores()
-        )
+    elif threads > cores:
+        log.warning("--threads %d is cut to %d, the cores that can be used.", threads, cores)
     chosen = choose_backend(kernels, precision, insist=insist)
-    threads = max(1, min(threads, usable_cores()))
+    threads = max(1, min(threads, cores))
     use_threads(threads, blas=not chosen.has_kernels)
     return chosen, threads
 
@@ -66,9 +62,9 @@ def memory_advice(error: BaseException) -> str | None:
     """What to say, if the error is a lack of memory. pygpu has no class of its own for that."""
     if re.search(GPU_IS_FULL, str(error)):
         in_a_step = "Apply node that caused the error" in str(error)
-        too_large = not in_a_step or sum(weight_sizes()) * 4 > backend.card_memory() / 2
+        too_large = not in_a_step or sum(weight_sizes()) * 4 > backend.gpu_memory() / 2
         advice = SMALLER_MODEL if too_large else SMALLER_BATCH
-        return f"Out of GPU memory. {advice}\nnvidia-smi shows what else is using the card."
+        return f"Out of GPU memory. {advice}\nnvidia-smi shows what else is using the GPU."
     if TOO_MANY_ENTRIES in str(error):
         advice = SMALLER_MODEL if max(weight_sizes(), default=0) >= 2**31 else SMALLER_BATCH
         return f"cuBLAS takes no matrix of 2³¹ entries or more. {advice}"
@@ -77,7 +73,5 @@ def memory_advice(error: BaseException) -> str | None:
 
 def weight_sizes() -> list[int]:
     """Of all the parameters and caches, whichever model they belong to."""
-    shared = (
-        v for v in gc.get_objects() if issubclass(type(v), backend.theano.compile.SharedVariable)
-    )
-    return [variable.container.data.size for variable in shared]
+    shared = backend.theano.compile.SharedVariable
+    return [v.container.data.size for v in gc.get_objects() if issubclass(type(v), shared)]

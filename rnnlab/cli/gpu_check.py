@@ -1,4 +1,4 @@
-"""The first run on a new card and driver trains a tiny model, and compares it with the CPU.
+"""The first run on a new GPU and driver trains a tiny model, and compares it with the CPU.
 
 A process has one device, so the CPU's numbers come from running this module in another.
 """
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 N, H, STEPS, TOLERANCE = 50, 12, 4, 1e-3
 
 
-def trial(backend: Backend) -> list[float]:
+def train_briefly(backend: Backend) -> list[float]:
     """Each step's loss, and then the weights. The shapes repeat, so that graphs are replayed."""
     model, rng = LSTM_Theano(N, H, seed=0, backend=backend), np.random.default_rng(0)
     weights = model.parameters.arrays(caches=False)
@@ -38,7 +38,7 @@ def trial(backend: Backend) -> list[float]:
 
 
 @cache
-def on_the_cpu() -> list[float]:
+def cpu_results() -> list[float]:
     variables = {
         "THEANO_FLAGS": f"device=cpu,cxx=,floatX={theano.config.floatX}",
         "PYTHONPATH": os.pathsep.join(sys.path),
@@ -46,41 +46,42 @@ def on_the_cpu() -> list[float]:
     command = [sys.executable, "-m", __name__]
     child = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     if child.returncode:
-        raise UserError(f"The CPU's side of the card's check failed: {child.stderr[-200:]}")
+        raise UserError(f"The CPU's side of the GPU's check failed: {child.stderr[-200:]}")
     return json.loads(child.stdout)
 
 
-def fault(backend: Backend) -> str | None:
-    expected = on_the_cpu()
+def disagreement(backend: Backend) -> str | None:
+    expected = cpu_results()
     try:
-        error = np.abs(np.subtract(trial(backend), expected)).max()
-    except Exception as failure:  # whatever the card or its compiler refuses
+        error = np.abs(np.subtract(train_briefly(backend), expected)).max()
+    except Exception as failure:  # whatever the GPU or its compiler refuses
         return str(failure).strip().partition("\n")[0]
     return None if error < TOLERANCE else f"it differs from the CPU by {error:.2g}"
 
 
-def check_card(*, kernels: bool) -> None:
+def check_gpu(*, kernels: bool) -> None:
     """Afterwards, `choose_backend` gives only what has agreed with the CPU."""
-    from rnnlab.compiler.gpu import record
+    from rnnlab.compiler.gpu import device_cache
     from rnnlab.compiler.gpu.backend import GpuBackend
 
-    if kernels and not record.recall("kernels"):
-        log.info("Checking this card against the CPU, which is done only once.")
-        cause = fault(GpuBackend(loop="kernel")) or fault(GpuBackend(loop="graph"))
+    if kernels and not device_cache.load("kernels"):
+        log.info("Checking this GPU against the CPU, which is done only once.")
+        cause = disagreement(GpuBackend(loop="kernel")) or disagreement(GpuBackend(loop="graph"))
         if cause:
-            log.warning("The kernels fail on this card: %s.", cause)
-        record.remember("kernels", "wrong" if cause else "right")
-    is_plain = not kernels or record.recall("kernels") == "wrong"
-    if is_plain and record.recall("plain") != "right":
-        if cause := fault(Backend()):
+            log.warning("The kernels fail on this GPU: %s.", cause)
+        device_cache.store("kernels", "failed" if cause else "passed")
+    is_plain = not kernels or device_cache.load("kernels") == "failed"
+    if is_plain and device_cache.load("plain") != "passed":
+        if cause := disagreement(Backend()):
             raise UserError(
                 f"Theano's plain graph fails on {device_name()}: {cause}.\n"
                 "Try another driver, or use --device cpu."
             )
-        record.remember("plain", "right")
+        device_cache.store("plain", "passed")
     if is_plain and kernels:
-        log.warning("Using the plain graph. To check the kernels again, delete %s", record.folder())
+        folder = device_cache.folder()
+        log.warning("Using the plain graph. To check the kernels again, delete %s", folder)
 
 
 if __name__ == "__main__":
-    print(json.dumps(trial(Backend())))
+    print(json.dumps(train_briefly(Backend())))

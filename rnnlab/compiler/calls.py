@@ -1,13 +1,17 @@
 """What each kernel stands for, takes and gives, and its gradient, on any device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
-from typing import Any
 
-from rnnlab.backend import T, Tensor, theano
-from rnnlab.compiler.expression import Node
+from rnnlab.backend import Node, T, Tensor, theano
+from rnnlab.compiler.expression import Expr
 from rnnlab.compiler.schedule import Backward, Forward
 from rnnlab.compiler.source import in_units
+
+Shape = tuple[int | Tensor, ...]
+Tensors = list[Tensor]
+Gradients = dict[str, Tensor]  # by the name of the input
+MakeOp = Callable[["Call"], "Kernel"]
 
 
 class Call:
@@ -23,21 +27,21 @@ class Call:
     integers: tuple[str, ...] = ()
     in_place = 0
 
-    def output_shapes(self, input_shapes: Sequence[Any]) -> list[Any]:
+    def output_shapes(self, input_shapes: Sequence[Shape]) -> list[Shape]:
         given = dict(zip(self.inputs, input_shapes, strict=True))
-        sizes: dict[str, Any] = {}
+        sizes: dict[str, int | Tensor] = {}
         for name, shape in self.inputs.items():
             sizes = dict(zip(shape.split(), given[name], strict=False)) | sizes
 
-        def value(size: str) -> Any:
+        def value(size: str) -> int | Tensor:
             terms = (term.split("*") for term in size.split("+"))
             return sum(prod(int(f) if f.isdigit() else sizes[f] for f in term) for term in terms)
 
         shapes = [*list(self.inputs)[: self.in_place], *self.outputs.values()]
         return [given[s] if s in given else tuple(map(value, s.split())) for s in shapes]
 
-    def gradients(self, kernel: Any, inputs: Any, outputs: Any, d: Any) -> dict[str, Tensor]:
-        """By the name of the input, from `d` for each output. `kernel` makes a call's Op."""
+    def gradients(self, kernel: MakeOp, inputs: Tensors, outputs: Tensors, d: Tensors) -> Gradients:
+        """From `d`, the gradient of each output. `kernel` makes another call's Op."""
         return {}
 
 
@@ -46,7 +50,7 @@ class Kernel(theano.Op):
 
     __props__ = ("key",)
     key: str
-    sibling: Any  # makes the Op of another call, for the same device
+    sibling: MakeOp  # makes the Op of another call, for the same device
 
     def __init__(self, call: Call) -> None:
         self.call, self.destroy_map = call, {n: [n] for n in range(call.in_place)}
@@ -57,10 +61,10 @@ class Kernel(theano.Op):
     def __str__(self) -> str:
         return f"{type(self).__name__}{{{self.call.function}}}"
 
-    def __call__(self, *values: Any, **options: Any) -> list[Tensor]:
+    def __call__(self, *values: Tensor, **options: object) -> Tensors:
         return super().__call__(*values, return_list=True)
 
-    def make_node(self, *values: Any) -> Any:
+    def make_node(self, *values: Tensor) -> Node:
         call, dtype = self.call, T.as_tensor_variable(values[0]).dtype
         inputs = {
             name: T.cast(T.as_tensor_variable(value), "int32" if name in call.integers else dtype)
@@ -74,10 +78,10 @@ class Kernel(theano.Op):
         ]
         return theano.Apply(self, list(inputs.values()), outputs)
 
-    def infer_shape(self, node: Any, shapes: list[Any]) -> list[Any]:
+    def infer_shape(self, node: Node, shapes: list[Shape]) -> list[Shape]:
         return self.call.output_shapes(shapes)
 
-    def L_op(self, inputs: list[Tensor], outputs: list[Tensor], d: list[Tensor]) -> list[Tensor]:
+    def L_op(self, inputs: Tensors, outputs: Tensors, d: Tensors) -> Tensors:
         found = self.call.gradients(self.sibling, inputs, outputs, d)
         return [
             found[name] if name in found else theano.gradient.grad_not_implemented(self, n, value)
@@ -93,7 +97,7 @@ class Embed(Call):
     def plain(E: Tensor, ids: Tensor) -> Tensor:
         return E.T[ids]
 
-    def gradients(self, kernel: Any, inputs: Any, outputs: Any, d: Any) -> dict[str, Tensor]:
+    def gradients(self, kernel: MakeOp, inputs: Tensors, outputs: Tensors, d: Tensors) -> Gradients:
         return {"E": kernel(EmbedGrad())(*inputs, *d)[0]}
 
 
@@ -105,7 +109,7 @@ class EmbedGrad(Call):
 class Transpose(Call):
     function, inputs, outputs = "transpose", {"from": "M N"}, {"to": "N M"}
 
-    def gradients(self, kernel: Any, inputs: Any, outputs: Any, d: Any) -> dict[str, Tensor]:
+    def gradients(self, kernel: MakeOp, inputs: Tensors, outputs: Tensors, d: Tensors) -> Gradients:
         return {"from": kernel(self)(*d)[0]}
 
 
@@ -129,7 +133,7 @@ class SoftmaxLosses(Call):
         logits = Logits.plain(states, V, c).reshape((y.size, -1))
         return T.nnet.crossentropy_softmax_1hot(logits, y.flatten())[0].reshape(y.shape) * weights
 
-    def gradients(self, kernel: Any, inputs: Any, outputs: Any, d: Any) -> dict[str, Tensor]:
+    def gradients(self, kernel: MakeOp, inputs: Tensors, outputs: Tensors, d: Tensors) -> Gradients:
         _, *parts = kernel(SoftmaxCost())(*inputs[:-1], inputs[-1] * d[0])
         return dict(zip(self.inputs, parts[:3], strict=False))
 
@@ -144,7 +148,7 @@ class SoftmaxCost(SoftmaxLosses):
     def plain(states: Tensor, V: Tensor, c: Tensor, y: Tensor, weights: Tensor) -> Tensor:
         return SoftmaxLosses.plain(states, V, c, y, weights).sum()
 
-    def gradients(self, kernel: Any, inputs: Any, outputs: Any, d: Any) -> dict[str, Tensor]:
+    def gradients(self, kernel: MakeOp, inputs: Tensors, outputs: Tensors, d: Tensors) -> Gradients:
         is_one = T.extract_constant(d[0]) == 1
         parts = (part if is_one else d[0] * part for part in outputs[1:4])
         return dict(zip(self.inputs, parts, strict=False))
@@ -168,7 +172,7 @@ class LayerForward(Call):
         self.outputs = {f"out{n}": "T B H" for n in states}
         self.outputs["saved"] = "T+1 B " + in_units(sweep.widths["saved"], step.H)
 
-    def gradients(self, kernel: Any, inputs: Any, outputs: Any, d: Any) -> dict[str, Tensor]:
+    def gradients(self, kernel: MakeOp, inputs: Tensors, outputs: Tensors, d: Tensors) -> Gradients:
         disconnected = theano.gradient.DisconnectedType
         arriving = [n for n, part in enumerate(d[:-1]) if not isinstance(part.type, disconnected)]
         call = LayerBackward(self, arriving)
@@ -191,5 +195,5 @@ class Update(Call):
 
     function = "update"
 
-    def __init__(self, results: list[Node], inputs: dict[str, str]) -> None:
+    def __init__(self, results: list[Expr], inputs: dict[str, str]) -> None:
         self.results, self.inputs, self.in_place = results, inputs, len(results)

@@ -1,7 +1,7 @@
 """A step as arithmetic on blocks of H units, and its gradient. Nothing here knows a device.
 
-A `Node` stands for a value (B, H). One that is not `wide` is the same for all of a row's units.
-Units meet only in a PRODUCT with a matrix, or in the SUM of a row.
+An `Expr` stands for a value (B, H). One that is not `wide` is the same for all of a row's units.
+Units are mixed only by a PRODUCT with a matrix, or by the SUM of a row.
 """
 
 from collections import defaultdict
@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any, NamedTuple
 
-from rnnlab.backend import T, theano
+from rnnlab.backend import T, Tensor, theano
 
 scalar = theano.scalar
 READ, CONSTANT, PRODUCT, SUM = "read", "constant", "product", "sum"
 
 # Theano's scalar ops, in C that serves a CPU and a GPU alike.
-TESTS = {scalar.lt: "<", scalar.le: "<=", scalar.gt: ">", scalar.ge: ">=", scalar.eq: "=="}
+COMPARE = {scalar.lt: "<", scalar.le: "<=", scalar.gt: ">", scalar.ge: ">=", scalar.eq: "=="}
 COSTLY = {
     scalar.exp: "exp_real({0})",
     scalar.expm1: "expm1({0})",
@@ -40,7 +40,7 @@ CHEAP = {
     scalar.minimum: "{0} > {1} ? {1} : {0}",
     scalar.switch: "{0} != 0 ? {1} : {2}",
 }
-C = CHEAP | COSTLY | {op: f"{{0}} {sign} {{1}} ? (real)1 : (real)0" for op, sign in TESTS.items()}
+C = CHEAP | COSTLY | {op: f"{{0}} {rel} {{1}} ? (real)1 : (real)0" for op, rel in COMPARE.items()}
 
 
 class Untraceable(Exception):
@@ -74,36 +74,36 @@ class Matrix(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
-    op: Any
-    args: tuple["Node", ...]
+class Expr:
+    op: Any  # one of Theano's scalar ops, or READ, CONSTANT, PRODUCT or SUM
+    args: tuple["Expr", ...]
     data: Any  # a Place, a number or a Matrix
     wide: bool
 
 
 @cache
-def node(op: Any, args: tuple[Node, ...] = (), data: Any = None) -> Node:
+def node(op: theano.Op | str, args: tuple[Expr, ...] = (), data: Any = None) -> Expr:
     """Equal expressions are one object, so nothing is worked out twice."""
     wide = data.wide if op == READ else op == PRODUCT or (op != SUM and any(a.wide for a in args))
-    return Node(op, args, data, wide)
+    return Expr(op, args, data, wide)
 
 
-def read(place: Place) -> Node:
+def read(place: Place) -> Expr:
     return node(READ, data=place)
 
 
-def constant(value: float) -> Node:
+def constant(value: float) -> Expr:
     return node(CONSTANT, data=float(value))
 
 
 ZERO, ONE = constant(0), constant(1)
 
 
-def add(*terms: Node) -> Node:
+def add(*terms: Expr) -> Expr:
     return apply(scalar.add, *terms)
 
 
-def apply(op: Any, *args: Node) -> Node:
+def apply(op: theano.Op, *args: Expr) -> Expr:
     """One of Theano's scalar ops, simplified where that is plain."""
     if op in (scalar.second, scalar.identity, scalar.convert_to_float32, scalar.convert_to_float64):
         return args[-1]
@@ -125,16 +125,16 @@ def apply(op: Any, *args: Node) -> Node:
     return reduce(lambda left, right: node(op, (left, right)), args or [neutral])
 
 
-def multiply(operands: Sequence[Node], matrix: Matrix) -> list[Node]:
+def multiply(operands: Sequence[Expr], matrix: Matrix) -> list[Expr]:
     """The blocks of operands·matrix."""
     H = matrix.rows // len(operands)
     offsets = (matrix.offset + left * matrix.across for left in range(0, matrix.columns, H))
     return [node(PRODUCT, tuple(operands), matrix._replace(offset=at, columns=H)) for at in offsets]
 
 
-def products(nodes: Iterable[Node]) -> list[tuple[list[Node], Matrix]]:
+def products(nodes: Iterable[Expr]) -> list[tuple[list[Expr], Matrix]]:
     """The blocks that one product gives side by side, and its matrix."""
-    found: list[tuple[list[Node], Matrix]] = []
+    found: list[tuple[list[Expr], Matrix]] = []
     for block in sorted((n for n in nodes if n.op == PRODUCT), key=lambda n: n.data):
         for n, (blocks, matrix) in enumerate(found):
             wider = matrix._replace(columns=matrix.columns + block.data.columns)
@@ -146,11 +146,11 @@ def products(nodes: Iterable[Node]) -> list[tuple[list[Node], Matrix]]:
     return found
 
 
-def levels(results: Iterable[Node], known: Container[Node] = ()) -> dict[Node, int]:
-    """Every node that the results need, after its own, with how many meetings of units precede."""
-    found: dict[Node, int] = {}
+def levels(results: Iterable[Expr], known: Container[Expr] = ()) -> dict[Expr, int]:
+    """Every node the results need, in topological order, with its depth in products and sums."""
+    found: dict[Expr, int] = {}
 
-    def visit(n: Node) -> int:
+    def visit(n: Expr) -> int:
         if n not in found:
             args = () if n in known else n.args
             found[n] = max(map(visit, args)) + (n.op in (PRODUCT, SUM)) if args else 0
@@ -161,9 +161,9 @@ def levels(results: Iterable[Node], known: Container[Node] = ()) -> dict[Node, i
     return found
 
 
-def backward(seeds: Sequence[tuple[Node, Node]]) -> dict[Node, Node]:
+def backward(seeds: Sequence[tuple[Expr, Expr]]) -> dict[Expr, Expr]:
     """From the gradients of some results, those of all that they are made from."""
-    d: dict[Node, Node] = defaultdict(lambda: ZERO)
+    d: dict[Expr, Expr] = defaultdict(lambda: ZERO)
     for result, gradient in seeds:
         d[result] = add(d[result], gradient)
     level = levels(list(d))
@@ -181,12 +181,12 @@ def backward(seeds: Sequence[tuple[Node, Node]]) -> dict[Node, Node]:
     return d
 
 
-def derivatives(n: Node, dn: Node) -> list[Node]:
+def derivatives(n: Expr, dn: Expr) -> list[Expr]:
     """By Theano's own rule for the op, so that no derivative is written out here."""
     symbols, dsymbol = [scalar.float64() for _ in n.args], scalar.float64()
     nodes = dict(zip([*symbols, dsymbol], [*n.args, dn], strict=True))
 
-    def convert(v: Any) -> Node:
+    def convert(v: Tensor) -> Expr:
         if v.owner:
             return apply(v.owner.op, *map(convert, v.owner.inputs))
         return nodes[v] if v in nodes else constant(v.data)

@@ -2,17 +2,16 @@
 
 import logging
 from abc import ABC, abstractmethod
-from functools import cache
-from typing import Any
+from functools import cache, partial
 
-from rnnlab.backend import T, Tensor
+from rnnlab.backend import Node, T, Tensor
 from rnnlab.compiler import calls
 from rnnlab.compiler.backend import Backend
 from rnnlab.compiler.expression import Untraceable
 from rnnlab.compiler.rewriting import before_transfer, match, read_loop, rewrite, scan_behind
 from rnnlab.compiler.schedule import Forward
 from rnnlab.compiler.tracer import trace
-from rnnlab.compiler.update_tracer import Traced, trace_updates
+from rnnlab.compiler.update_tracer import TracedUpdate, trace_updates
 from rnnlab.graph.parameters import Updates
 
 log = logging.getLogger(__name__)
@@ -22,7 +21,7 @@ class FusedBackend(Backend, ABC):
     has_kernels = True
 
     def __init__(self) -> None:
-        self.under_scan: set[str] = set()
+        self.unfused: set[str] = set()  # the cells whose steps stay under theano.scan
 
     @abstractmethod
     def kernel(self, call: calls.Call) -> calls.Kernel: ...
@@ -38,24 +37,22 @@ class FusedBackend(Backend, ABC):
             return traces[variable.owner.inputs[0].index] if traces else None
 
         # The cost goes first, or the losses inside it would be taken by themselves.
-        return rewrite(rewrite(outputs, self.cost), state_trace, self.other_part)
+        cost = partial(self.output_layer, call=calls.SoftmaxCost())
+        return rewrite(rewrite(outputs, cost), state_trace, self.fuse_variable)
 
-    def layer(self, node: Any) -> list[Tensor] | None:
+    def layer(self, node: Node) -> list[Tensor] | None:
         try:
             if not (loop := read_loop(node)):
                 raise Untraceable("its scan has other sequences, outputs or options")
             step, inputs = trace(loop)
         except Untraceable as reason:
-            if node.op.name not in self.under_scan:
+            if node.op.name not in self.unfused:
                 log.warning("No kernels for %s.step, because %s.", node.op.name, reason)
-            self.under_scan.add(node.op.name)
+            self.unfused.add(node.op.name)
             return None
         return self.kernel(calls.LayerForward(Forward(step)))(*inputs)
 
-    def cost(self, variable: Tensor) -> Tensor | None:
-        return self.output_layer(variable, calls.SoftmaxCost())
-
-    def other_part(self, variable: Tensor) -> Tensor | None:
+    def fuse_variable(self, variable: Tensor) -> Tensor | None:
         if found := match(variable, calls.Embed.plain, "f2 i2"):
             return self.embed(*found)
         return self.output_layer(variable, calls.SoftmaxLosses())
@@ -75,12 +72,11 @@ class FusedBackend(Backend, ABC):
 
     def fuse_updates(self, updates: Updates, gradients: list[Tensor]) -> Updates:
         kinds = " ".join(f"f{gradient.ndim}" for gradient in gradients)
+        on_device = list(map(before_transfer, gradients))
 
         def norm(variable: Tensor) -> Tensor | None:
             found = match(variable, sum_of_squares, kinds)
-            return (
-                self.squared_norm(found) if found == list(map(before_transfer, gradients)) else None
-            )
+            return self.squared_norm(found) if found == on_device else None
 
         variables, values = zip(*updates, strict=True)
         following = dict(zip(variables, rewrite(values, norm), strict=True))
@@ -89,15 +85,15 @@ class FusedBackend(Backend, ABC):
             fused |= dict.fromkeys(traced.targets) | self.update(traced, following)
         return [(variable, value) for variable, value in fused.items() if value is not None]
 
-    def update(self, traced: Traced, following: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+    def update(self, traced: TracedUpdate, following: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
         """The updates that stand for this call's. `following` has the whole step's, unfused."""
         return dict(zip(traced.targets, self.kernel(traced.call)(*traced.inputs), strict=True))
 
-    def grouped(self, traced: list[Traced]) -> list[Traced]:
+    def grouped(self, traced: list[TracedUpdate]) -> list[TracedUpdate]:
         return traced
 
     def describe(self, cell: str) -> str:
-        if self.under_scan:
+        if self.unfused:
             return f"{cell}.step runs under theano.scan, which is slower and slow to compile."
         return f"{cell}.step runs on fused kernels, generated from it."
 

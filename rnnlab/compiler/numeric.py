@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rnnlab.backend import T, Tensor, theano
-from rnnlab.compiler.rewriting import match, read_loop, rewrite, scan_behind
+from rnnlab.backend import Node, T, Tensor, theano
+from rnnlab.compiler.rewriting import is_scan, match, read_loop, rewrite, scan_behind
 
 
 def logistic(a: np.ndarray) -> np.ndarray:
@@ -22,7 +22,7 @@ def logistic(a: np.ndarray) -> np.ndarray:
 ADD_IN_PLACE = T.Elemwise(theano.scalar.add, inplace_pattern={0: 0})
 
 # Theano would run these a number at a time, or copy far more than they need.
-UFUNCS = {
+UFUNCS: dict[theano.Op, Callable[..., np.ndarray]] = {
     T.clip: np.clip,
     T.nnet.sigmoid: logistic,
     T.nnet.softplus: lambda a: np.logaddexp(a, 0),
@@ -40,13 +40,13 @@ class Storage(dict[Tensor, list[Any]]):
         self[variable] = [variable.container.data if is_shared else getattr(variable, "data", None)]
         return self[variable]
 
-    def thunk(self, node: Any) -> Callable[[], None]:
+    def thunk(self, node: Node) -> Callable[[], None]:
         """A function that works out the node's outputs from its inputs."""
         inputs, outputs = ([self[v] for v in side] for side in (node.inputs, node.outputs))
-        if isinstance(node.op, theano.scan_module.scan_op.Scan) and read_loop(node):
+        if is_scan(node.op) and read_loop(node):
             return partial(run_loop, node.op, inputs, outputs)
         name, arity, _ = getattr(node.op, "nfunc_spec", None) or ("", 0, 0)
-        ufunc: Any = UFUNCS.get(node.op) or (arity == len(inputs) and getattr(np, name, None))
+        ufunc = UFUNCS.get(node.op) or (getattr(np, name, None) if arity == len(inputs) else None)
         if not ufunc:
             computed = {variable: [True] for variable in node.inputs + node.outputs}
             return node.op.make_thunk(node, self, computed, [], impl="py")
@@ -57,7 +57,9 @@ class Storage(dict[Tensor, list[Any]]):
         return run
 
 
-def run_loop(op: Any, inputs: list[list[Any]], outputs: list[list[Any]]) -> None:
+def run_loop(
+    op: theano.Op, inputs: list[list[np.ndarray]], outputs: list[list[np.ndarray]]
+) -> None:
     """Theano's own loop would compile the step."""
     values, step = [cell[0] for cell in inputs], NumPyFunction(op.inputs, op.outputs)
     traces = [buffer.copy() for buffer in op.outer_sitsot(values)]  # (1 + T, B, H), from the start
@@ -91,7 +93,7 @@ class NumPyFunction:
                 varying.update(node.outputs)
                 self.thunks.append(self.storage.thunk(node))
 
-    def __call__(self, *values: ArrayLike) -> Any:
+    def __call__(self, *values: ArrayLike) -> list[np.ndarray]:
         for variable, value in zip(self.inputs, values, strict=True):
             self.storage[variable][0] = np.asarray(value, variable.dtype)
         for thunk in self.thunks:
@@ -103,15 +105,11 @@ def one_step(outputs: list[Tensor]) -> list[Tensor]:
     """The same graph without its loops, for sentences of one word with no padding."""
 
     @cache
-    def next_states(node: Any) -> list[Tensor] | None:
+    def next_states(node: Node) -> list[Tensor] | None:
         if not (loop := read_loop(node)):
             return None
         values = [sequence[0] for sequence in loop.sequences] + loop.starts + loop.weights
-        is_word = loop.op.inputs[1]
-        unmasked = [
-            state.owner.inputs[1] if is_switch(state, is_word) else state
-            for state in loop.op.outputs
-        ]
+        unmasked = [without_mask(state, is_word=loop.op.inputs[1]) for state in loop.op.outputs]
         given = dict(zip(loop.op.inputs, values, strict=True))
         # Not theano.clone, which would copy the layers below, and so run them again.
         new = theano.gof.graph.clone_get_equiv([], unmasked, copy_orphans=False, memo=given)
@@ -130,10 +128,9 @@ def one_step(outputs: list[Tensor]) -> list[Tensor]:
     return rewrite(outputs, unroll, one_product)
 
 
-def is_switch(variable: Tensor, condition: Tensor) -> bool:
-    return (
-        variable.owner and variable.owner.op == T.switch and variable.owner.inputs[0] is condition
-    )
+def without_mask(state: Tensor, is_word: Tensor) -> Tensor:
+    node = state.owner
+    return node.inputs[1] if node and node.op == T.switch and node.inputs[0] is is_word else state
 
 
 def affine(x: Tensor, M: Tensor, bias: Tensor) -> Tensor:

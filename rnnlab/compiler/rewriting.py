@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from rnnlab.backend import T, Tensor, theano
+from rnnlab.backend import Node, T, Tensor, theano
 
 Rule = Callable[[Tensor], Tensor | None]
 
 
+def is_scan(op: theano.Op) -> bool:
+    return isinstance(op, theano.scan_module.scan_op.Scan)
+
+
 def rewrite(outputs: Sequence[Tensor], *rules: Rule) -> list[Tensor]:
-    """From the inputs on, each variable gives way to the first replacement that a rule offers."""
+    """From the inputs on, each variable is replaced by the first thing that a rule offers."""
     new: dict[Tensor, Tensor] = {}
     for node in theano.gof.graph.io_toposort([], outputs):
         inputs = [new.get(variable, variable) for variable in node.inputs]
@@ -63,20 +67,19 @@ def before_transfer(variable: Tensor) -> Tensor:
 class Loop(NamedTuple):
     """A call of `theano.scan` as it was written: over two sequences, with nothing but states."""
 
-    op: Any  # whose `inputs` and `outputs` are the graph of one step
+    op: theano.Op  # whose `inputs` and `outputs` are the graph of one step
     sequences: list[Tensor]
     starts: list[Tensor]
     weights: list[Tensor]
 
 
-def scan_behind(variable: Tensor) -> Any:
+def scan_behind(variable: Tensor) -> Node | None:
     """The `scan` node, if this is one of the traces that it returned."""
     node = variable.owner and variable.owner.inputs and variable.owner.inputs[0].owner
-    is_scan = node and isinstance(node.op, theano.scan_module.scan_op.Scan)
-    return node if is_scan and match(variable, after_first, "f3") else None
+    return node if node and is_scan(node.op) and match(variable, after_first, "f3") else None
 
 
-def read_loop(node: Any) -> Loop | None:
+def read_loop(node: Node) -> Loop | None:
     op = node.op
     if op.n_sit_sot != len(op.outputs) or op.n_seqs != 2 or op.truncate_gradient != -1:
         return None

@@ -1,6 +1,7 @@
 """A traced step laid out in stages and in memory, forward and back, for either emitter.
 
-The forward sweep fills "saved" (T + 1, B, ·). The backward one reads it, and fills "work".
+A sweep is one loop over time. The forward sweep fills "saved" (T + 1, B, ·). The backward one
+reads it, and fills "work".
 """
 
 from collections.abc import Sequence
@@ -8,17 +9,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rnnlab.compiler import expression as e
-from rnnlab.compiler.expression import Matrix, Node, Place
+from rnnlab.compiler.expression import Expr, Matrix, Place
 from rnnlab.compiler.tracer import Step
 
 
 @dataclass(eq=False)
 class Stage:
-    """Some products, and then one pass over the units. A narrow place is given a row's sum."""
+    """Products, and then one pass over the units. A place that is not `wide` gets a row's sum."""
 
-    writes: list[tuple[Place, Node]] = field(default_factory=list)
+    writes: list[tuple[Place, Expr]] = field(default_factory=list)
     products: list[tuple[Place, Matrix, Place]] = field(default_factory=list)  # v·M → the last
-    known: dict[Node, Place] = field(default_factory=dict)  # read, and not worked out again
+    known: dict[Expr, Place] = field(default_factory=dict)  # read, and not worked out again
 
 
 class OuterProduct(NamedTuple):
@@ -44,17 +45,17 @@ class Sweep:
     Ux: Place  # or its gradient
     widths: dict[str, int]  # of each array's rows; weights have none
 
-    def __init__(self, step: Step, array: str, held: Sequence[Node]) -> None:
+    def __init__(self, step: Step, array: str, held: Sequence[Expr]) -> None:
         self.step, self.H, self.array, self.blocks = step, step.H, array, len(held)
         self.places = {node: Place(array, k * step.H) for k, node in enumerate(held)}
-        self.writes: list[tuple[Place, Node]] = []
+        self.writes: list[tuple[Place, Expr]] = []
         self.first, self.last = Stage(), Stage()
 
     def allocate(self, blocks: int) -> Place:
         self.blocks += blocks
         return Place(self.array, (self.blocks - blocks) * self.H)
 
-    def hold(self, nodes: Sequence[Node]) -> Place:
+    def hold(self, nodes: Sequence[Expr]) -> Place:
         """Where these values stand side by side. They are put there, unless they are already."""
         first = self.places.get(nodes[0])
         if not first or any(self.places.get(n) != p for n, p in self.along(nodes, first)):
@@ -63,15 +64,15 @@ class Sweep:
             self.places = dict(self.along(nodes, first)) | self.places
         return first
 
-    def along(self, nodes: Sequence[Node], first: Place) -> list[tuple[Node, Place]]:
+    def along(self, nodes: Sequence[Expr], first: Place) -> list[tuple[Expr, Place]]:
         return [(node, first.moved(k * self.H)) for k, node in enumerate(nodes)]
 
-    def lay_out(self, given: dict[Node, Place]) -> None:
+    def lay_out(self, given: dict[Expr, Place]) -> None:
         """Put each write in the earliest stage that can make it."""
         level = e.levels([node for _, node in self.writes], given)
         self.stages = [Stage() for _ in range(max(level.values()) + 1)]
         fresh, self.known = [node for node in level if node not in given], dict(given)
-        self.operands: list[tuple[Place, Matrix, list[Node]]] = []
+        self.operands: list[tuple[Place, Matrix, list[Expr]]] = []
         for blocks, matrix in e.products(fresh):
             operand, result = self.hold(blocks[0].args), self.allocate(len(blocks))
             self.stages[level[blocks[0]]].products.append((operand, matrix, result))

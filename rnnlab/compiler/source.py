@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from rnnlab.compiler import expression as e
-from rnnlab.compiler.expression import Node, Place
+from rnnlab.compiler.expression import Expr, Place
 from rnnlab.compiler.schedule import Stage, Sweep
 
 
@@ -22,10 +22,10 @@ def row_start(sweep: Sweep, place: Place, row: str) -> str:
 
 
 def statements(
-    results: Iterable[Node], known: dict[Node, Place], at: Callable[[Place], str]
-) -> tuple[dict[Node, str], list[str], list[str]]:
+    results: Iterable[Expr], known: dict[Expr, Place], at: Callable[[Place], str]
+) -> tuple[dict[Expr, str], list[str], list[str]]:
     """Each node's name, the lines that serve a whole row, and those for each of its units j."""
-    names: dict[Node, str] = {}
+    names: dict[Expr, str] = {}
     once: list[str] = []
     each: list[str] = []
     for n in e.levels(results, known):
@@ -40,7 +40,7 @@ def statements(
     return names, once, each
 
 
-def update_lines(results: list[Node], inputs: Iterable[str]) -> tuple[list[str], list[str]]:
+def update_lines(results: list[Expr], inputs: Iterable[str]) -> tuple[list[str], list[str]]:
     names, once, each = statements(results, {}, lambda place: place.array + "[j]" * place.wide)
     stores = [f"{name}[j] = {names[node]};" for name, node in zip(inputs, results, strict=False)]
     return once, each + stores

@@ -4,21 +4,21 @@ The graph is run in NumPy on addresses in place of numbers. So NumPy itself carr
 slicing, reshaping and joining, and the addresses that come out tell which block is meant.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from rnnlab.backend import T, Tensor, theano
+from rnnlab.backend import Node, T, Tensor, theano
 from rnnlab.compiler import expression as e
-from rnnlab.compiler.expression import Matrix, Node, Place, Untraceable
+from rnnlab.compiler.expression import Expr, Matrix, Place, Untraceable
 from rnnlab.compiler.numeric import NumPyFunction, Storage
 from rnnlab.compiler.rewriting import Loop, match
 
 REARRANGING = (T.Subtensor, T.DimShuffle, T.Reshape, T.Rebroadcast, T.Split)
-LOGIC = {*e.TESTS, e.scalar.and_}  # other ops mean something else on truth values
+LOGIC = {*e.COMPARE, e.scalar.and_}  # other ops mean something else on truth values
 SPAN = 2**40  # the addresses that each block, or each array of weights, has to itself
+
+Arrays = list[np.ndarray]
 
 
 @dataclass
@@ -26,9 +26,9 @@ class Step:
     """The array "saved" starts with the states before the step, and then U·x."""
 
     H: int
-    old: list[Node]
-    Ux: list[Node]
-    new: list[Node]
+    old: list[Expr]
+    Ux: list[Expr]
+    new: list[Expr]
     weights: dict[str, int]  # the size of each
 
 
@@ -67,10 +67,10 @@ def array_under(view: Tensor) -> Tensor:
 class Tracer:
     def __init__(self, B: int, H: int) -> None:
         self.B, self.H = B, H
-        self.owners: list[tuple[Node | str, np.ndarray]] = []  # with their addresses
+        self.owners: list[tuple[Expr | str, np.ndarray]] = []  # with their addresses
         self.storage, self.traced = Storage(), set[Tensor]()
 
-    def run(self, loop: Loop, G: int, arrays: list[Tensor], shapes: list[Any]) -> Step:
+    def run(self, loop: Loop, G: int, arrays: list[Tensor], shapes: list[tuple[int, ...]]) -> Step:
         B, H, S = self.B, self.H, len(loop.starts)
         saved = [e.read(Place("saved", k * H)) for k in range(S + G)]
         Ux = [e.add(block, e.read(Place("b", k * H, None))) for k, block in enumerate(saved[S:])]
@@ -79,13 +79,13 @@ class Tracer:
         values += [self.addresses([state], (B, H)) for state in saved[:S]]
         sizes = {f"w{n}": int(np.prod(shape)) for n, shape in enumerate(shapes)}
         for name, shape, array, view in zip(sizes, shapes, arrays, loop.weights, strict=True):
-            values += self.follow([array], [self.claim(name, shape)], [view])
+            values += self.follow([array], [self.allocate(name, shape)], [view])
         new = self.follow(loop.op.inputs, values, loop.op.outputs)
         if any(state.shape != (B, H) for state in new):
             raise Untraceable("a next state is not (B, H)")
         return Step(H, saved[:S], saved[S:], [self.blocks(v)[0] for v in loop.op.outputs], sizes)
 
-    def follow(self, inputs: list[Tensor], values: list[Any], outputs: list[Tensor]) -> list[Any]:
+    def follow(self, inputs: list[Tensor], values: Arrays, outputs: list[Tensor]) -> Arrays:
         self.traced.update(inputs)
         for variable, value in zip(inputs, values, strict=True):
             self.storage[variable][0] = value
@@ -98,7 +98,7 @@ class Tracer:
             self.traced.update([] if is_known else node.outputs)
         return [self.storage[variable][0] for variable in outputs]
 
-    def compute(self, node: Any) -> np.ndarray:
+    def compute(self, node: Node) -> np.ndarray:
         op, values = node.op, [self.storage[variable][0] for variable in node.inputs]
         if isinstance(op, T.Elemwise) and (node.out.dtype != "bool" or op.scalar_op in LOGIC):
             shape = np.broadcast_shapes(*map(np.shape, values))
@@ -115,27 +115,27 @@ class Tracer:
             return self.addresses(blocks, (len(values[0]), len(blocks) * self.H))
         raise Untraceable(f"it uses {op}, which has no kernel")
 
-    def claim(self, owner: Node | str, shape: tuple[int, ...]) -> np.ndarray:
+    def allocate(self, owner: Expr | str, shape: tuple[int, ...]) -> np.ndarray:
         first = SPAN * len(self.owners)
         addresses = np.arange(first, first + np.prod(shape, dtype=int)).reshape(shape)
         self.owners.append((owner, addresses))
         return addresses
 
-    def addresses(self, blocks: list[Node], shape: tuple[int, ...]) -> np.ndarray:
+    def addresses(self, blocks: list[Expr], shape: tuple[int, ...]) -> np.ndarray:
         block = (*shape[:-1], shape[-1] // len(blocks)) if shape else ()
-        return np.hstack([self.claim(node, block) for node in blocks]).reshape(shape)
+        return np.hstack([self.allocate(node, block) for node in blocks]).reshape(shape)
 
-    def blocks(self, variable: Tensor, shape: tuple[int, ...] | None = None) -> list[Node]:
+    def blocks(self, variable: Tensor, shape: tuple[int, ...] | None = None) -> list[Expr]:
         """What stands in each H columns of a value (B, k·H), or in the one of a value (B, 1)."""
         value = self.storage[variable][0]
         rows, width = (1, 1, *(np.shape(value) if shape is None else shape))[-2:]
         if rows not in (1, self.B) or (width > 1 and width % self.H) or np.ndim(value) > 2:
             raise Untraceable("a value is not (B, 1) or (B, k·H)")
         parts = np.hsplit(np.broadcast_to(value, (self.B, width)), max(1, width // self.H))
-        decode: Callable[[np.ndarray], Node] = self.block if variable in self.traced else uniform
+        decode = self.block if variable in self.traced else uniform
         return [decode(np.broadcast_to(part, (self.B, self.H))) for part in parts]
 
-    def block(self, part: np.ndarray) -> Node:
+    def block(self, part: np.ndarray) -> Expr:
         first = int(part[0, 0])
         owner, addresses = self.owners[first // SPAN]
         if isinstance(owner, str):
@@ -159,7 +159,7 @@ class Tracer:
         raise Untraceable("it multiplies by something other than a block of its weights")
 
 
-def uniform(part: np.ndarray) -> Node:
+def uniform(part: np.ndarray) -> Expr:
     if (part != part[0, 0]).any():
         raise Untraceable("a constant differs from unit to unit")
     return e.constant(part[0, 0])

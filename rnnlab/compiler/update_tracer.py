@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.compiler import expression as e
@@ -12,13 +12,15 @@ from rnnlab.compiler.rewriting import before_transfer
 KEEP_ZERO = e.scalar.true_div, e.scalar.sqr, e.scalar.sqrt, e.scalar.abs_, e.scalar.sgn
 
 
-class Traced(NamedTuple):
-    call: Any
+class TracedUpdate(NamedTuple):
+    call: Update
     inputs: list[Tensor]
     targets: list[Tensor]  # the shared variables that it overwrites
 
 
-def trace_updates(following: dict[Tensor, Tensor], gradients: list[Tensor]) -> Iterator[Traced]:
+def trace_updates(
+    following: dict[Tensor, Tensor], gradients: list[Tensor]
+) -> Iterator[TracedUpdate]:
     """A call for each parameter. A rule that is not element by element is left to Theano."""
     left = dict(following)
     for first in following:
@@ -34,10 +36,10 @@ def trace_updates(following: dict[Tensor, Tensor], gradients: list[Tensor]) -> I
                 inputs = targets + [array for array in arrays if array not in targets]
                 shapes = {f"a{arrays.index(a)}": "*size" if a.ndim else "" for a in inputs}
                 left = {array: left[array] for array in left if array not in targets}
-                yield Traced(Update(results, shapes), inputs, targets)
+                yield TracedUpdate(Update(results, shapes), inputs, targets)
 
 
-def convert(variable: Tensor, arrays: list[Tensor], gradients: list[Tensor]) -> e.Node:
+def convert(variable: Tensor, arrays: list[Tensor], gradients: list[Tensor]) -> e.Expr:
     """The expression, with what it reads added to `arrays`."""
     op, args = (variable.owner.op, variable.owner.inputs) if variable.owner else (None, [])
     if variable not in gradients:
@@ -56,29 +58,29 @@ def convert(variable: Tensor, arrays: list[Tensor], gradients: list[Tensor]) -> 
     return e.read(e.Place(f"a{arrays.index(variable)}", wide=variable.ndim > 0))
 
 
-def idle_factors(traced: Traced, gradient: Tensor) -> dict[Tensor, Tensor] | None:
+def zero_gradient_factors(traced: TracedUpdate, gradient: Tensor) -> dict[Tensor, Tensor] | None:
     """What the rule does where the gradient is 0, if that is only to scale some of its targets.
 
     Gives the factor of each one that changes. One that the gradient is made from must not.
     """
     named = dict(zip(traced.call.inputs, traced.inputs, strict=True))
 
-    def idle(n: e.Node) -> e.Node:
+    def at_zero(n: e.Expr) -> e.Expr:
         if n.op in (e.READ, e.CONSTANT):
             return e.ZERO if n.op == e.READ and named[n.data.array] is gradient else n
-        args = list(map(idle, n.args))
+        args = list(map(at_zero, n.args))
         vanishes = n.op in KEEP_ZERO and args[0] is e.ZERO
         if vanishes or (n.op == e.scalar.sub and args[1] is e.ZERO):
             return args[0]
         return e.apply(n.op, *args)
 
-    def symbol(n: e.Node) -> Tensor:
+    def symbol(n: e.Expr) -> Tensor:
         if n.op == e.CONSTANT:
             return T.constant(n.data, dtype=gradient.dtype)
         return named[n.data.array] if n.op == e.READ else T.Elemwise(n.op)(*map(symbol, n.args))
 
     factors, weights = {}, theano.gof.graph.inputs([gradient])
-    for name, result in zip(named, map(idle, traced.call.results), strict=False):
+    for name, result in zip(named, map(at_zero, traced.call.results), strict=False):
         if result is (old := e.read(e.Place(name))):
             continue
         wide = [arg for arg in result.args if arg.wide]

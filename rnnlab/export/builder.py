@@ -1,6 +1,6 @@
 """Writes an ONNX graph a node at a time, and keeps track of each value's type. No Theano."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper, shape_inference
 
 OPSET = 18
@@ -21,7 +22,7 @@ class Untranslatable(Exception):
     """Of an op. If only this use of it has no translation, the message says what the use is."""
 
 
-def exported(dtype: Any) -> np.dtype:
+def exported(dtype: DTypeLike) -> np.dtype:
     """Runtimes implement few ops for any type but these three."""
     kinds: dict[str, np.dtype] = {"f": FLOAT, "i": INT, "u": INT, "b": BOOL}
     if np.dtype(dtype).kind not in kinds:
@@ -61,21 +62,23 @@ class Builder:
         self.constants: list[Value] = []
         self.numbers = count()
 
-    def __getattr__(self, op: str) -> Any:
+    def __getattr__(self, op: str) -> Callable[..., Value]:
         return lambda *inputs, **attributes: self.node(op, inputs, attributes)
 
-    def new(self, stem: str, dtype: Any, sizes: Sizes) -> Value:
+    def new(self, stem: str, dtype: DTypeLike, sizes: Sizes) -> Value:
         """A value of the innermost loop, which no node gives yet."""
         return Value(f"{stem}_{next(self.numbers)}", exported(dtype), sizes, len(self.scopes) - 1)
 
-    def constant(self, array: Any, stem: str = "constant") -> Value:
+    def constant(self, array: ArrayLike, stem: str = "constant") -> Value:
         array = np.asarray(array)
         value = self.new(stem, array.dtype, array.shape)
         value.depth, value.array = 0, array
         self.constants.append(value)
         return value
 
-    def node(self, op: str, inputs: Sequence[Any], attributes: dict[str, Any]) -> Value:
+    def node(
+        self, op: str, inputs: Sequence[Value | ArrayLike], attributes: dict[str, Any]
+    ) -> Value:
         values = [x if isinstance(x, Value) else self.constant(x) for x in inputs]
         name = f"{op}_{next(self.numbers)}"
         node = helper.make_node(op, [x.name for x in values], [name], **attributes)
@@ -83,19 +86,19 @@ class Builder:
         self.scopes[depth].append(node)
         return Value(name, *inferred(node, values), depth)
 
-    def here(self, op: str, inputs: list[Value], outputs: list[Value], **attributes: Any) -> None:
+    def emit(self, op: str, inputs: list[Value], outputs: list[Value], **attributes: Any) -> None:
         """A node of the innermost loop, with outputs that have been made for it."""
         names = [[value.name for value in side] for side in (inputs, outputs)]
         self.scopes[-1].append(helper.make_node(op, names[0], names[1], **attributes))
 
-    def cast(self, x: Value, dtype: Any) -> Value:
+    def cast(self, x: Value, dtype: DTypeLike) -> Value:
         if x.dtype == (dtype := exported(dtype)):
             return x
         if x.array is not None:
             return self.constant(x.array.astype(dtype))
         return self.Cast(x, to=helper.np_dtype_to_tensor_dtype(dtype))
 
-    def vector(self, numbers: Sequence[Value | int], dtype: Any = INT) -> Value:
+    def vector(self, numbers: Sequence[Value | int], dtype: DTypeLike = INT) -> Value:
         values = [x if isinstance(x, Value) else self.constant(x) for x in numbers]
         if all(x.array is not None for x in values):
             return self.constant(np.array([x.array for x in values], dtype))

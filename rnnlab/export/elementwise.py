@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import reduce
 from math import log
-from typing import Any
 
 import numpy as np
 
+from rnnlab.backend import Node
 from rnnlab.export.builder import BOOL, FLOAT, INT, Builder, Untranslatable, Value, exported
 
 HALF, ONE = np.float32(0.5), np.float32(1)
@@ -65,7 +65,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
 }
 
 
-def elementwise(g: Builder, node: Any, *inputs: Value) -> Value:
+def elementwise(g: Builder, node: Node, *inputs: Value) -> Value:
     """Theano mixes types and ONNX does not, so each input is first cast to the widest."""
     name, dtype = type(node.op.scalar_op).__name__, exported(node.out.dtype)
     widest = FLOAT if FLOAT in (dtype, *(x.dtype for x in inputs)) else INT

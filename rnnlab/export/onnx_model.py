@@ -13,13 +13,13 @@ from rnnlab.export.builder import FLOAT, INT, OPSET, Builder, Value
 from rnnlab.export.translation import translate
 from rnnlab.inference.text_model import TextModel
 
-MOST_BYTES = 2_000_000_000  # a protocol buffer holds 2³¹, and the graph and the words need room
+MAX_BYTES = 2_000_000_000  # a protocol buffer holds 2³¹, and the graph and the words need room
 
 
 def onnx_model(model: TextModel) -> onnx.ModelProto:
     weights = model.network.parameters.arrays(caches=False).values()
     size = FLOAT.itemsize * sum(array.size for array in weights)
-    if size > MOST_BYTES:
+    if size > MAX_BYTES:
         raise UserError(f"This model's weights take {size / 1e9:.2f} GB, and an ONNX file holds 2.")
     opsets = [helper.make_opsetid("", OPSET)]
     result = helper.make_model(
@@ -50,6 +50,6 @@ def onnx_graph(network: LSTM_Theano) -> onnx.GraphProto:
         outputs = network.word_graph(x, start)
         g = Builder()
         logits, reached = translate(g, {x: words, start: state}, outputs)
-    g.here("LogSoftmax", [logits], [log_probabilities])
-    g.here("Identity", [reached], [next_state])
+    g.emit("LogSoftmax", [logits], [log_probabilities])
+    g.emit("Identity", [reached], [next_state])
     return g.graph(type(network.cell).__name__, [words, state], [log_probabilities, next_state])

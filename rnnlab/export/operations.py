@@ -1,11 +1,10 @@
 """Theano's ops in ONNX, by the name of their class. Each takes the builder, node and inputs."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rnnlab.backend import T
+from rnnlab.backend import Node, T
 from rnnlab.export.builder import BOOL, INT, Builder, Untranslatable, Value
 from rnnlab.export.elementwise import elementwise
 
@@ -26,11 +25,11 @@ def fixed(value: Value, what: str) -> int:
     return int(value.array)
 
 
-def unchanged(g: Builder, node: Any, x: Value, *checks: Value) -> Value:
+def unchanged(g: Builder, node: Node, x: Value, *checks: Value) -> Value:
     return x
 
 
-def dimshuffle(g: Builder, node: Any, x: Value) -> Value:
+def dimshuffle(g: Builder, node: Node, x: Value) -> Value:
     order = node.op.new_order
     kept = [axis for axis in order if axis != "x"]
     if dropped := [axis for axis in range(x.ndim) if axis not in kept]:
@@ -41,15 +40,7 @@ def dimshuffle(g: Builder, node: Any, x: Value) -> Value:
     return g.Unsqueeze(x, added) if added else x
 
 
-def reshape(g: Builder, node: Any, x: Value, shape: Value) -> Value:
-    return g.Reshape(x, shape, allowzero=1)
-
-
-def flatten(g: Builder, node: Any, x: Value) -> Value:
-    return g.Reshape(x, [0] * (node.out.ndim - 1) + [-1])  # 0 keeps a size
-
-
-def subtensor(g: Builder, node: Any, x: Value, *bounds: Value) -> Value:
+def subtensor(g: Builder, node: Node, x: Value, *bounds: Value) -> Value:
     indices = T.subtensor.get_idx_list([x, *bounds], node.op.idx_list)
     for axis, index in reversed(list(enumerate(indices))):
         x = cut(g, x, axis, index) if isinstance(index, slice) else g.Gather(x, index, axis=axis)
@@ -69,7 +60,7 @@ def cut(g: Builder, x: Value, axis: int, part: slice) -> Value:
     return result
 
 
-def inc_subtensor(g: Builder, node: Any, x: Value, new: Value, *bounds: Value) -> Value:
+def inc_subtensor(g: Builder, node: Node, x: Value, new: Value, *bounds: Value) -> Value:
     """Number the elements, take that part of the numbers, and write at those places."""
     shape = g.Shape(x)
     places = subtensor(g, node, g.Reshape(g.Range(0, g.Size(x), 1), shape), *bounds)
@@ -79,11 +70,11 @@ def inc_subtensor(g: Builder, node: Any, x: Value, new: Value, *bounds: Value) -
     return g.Reshape(g.ScatterElements(*flat, reduction=reduction), shape)
 
 
-def join(g: Builder, node: Any, axis: Value, *parts: Value) -> Value:
+def join(g: Builder, node: Node, axis: Value, *parts: Value) -> Value:
     return g.Concat(*(g.cast(x, node.out.dtype) for x in parts), axis=fixed(axis, "an axis"))
 
 
-def split(g: Builder, node: Any, x: Value, axis: Value, widths: Value) -> list[Value]:
+def split(g: Builder, node: Node, x: Value, axis: Value, widths: Value) -> list[Value]:
     ends = g.CumSum(widths, 0)
     starts = g.Sub(ends, widths)
     return [
@@ -92,16 +83,16 @@ def split(g: Builder, node: Any, x: Value, axis: Value, widths: Value) -> list[V
     ]
 
 
-def shape(g: Builder, node: Any, x: Value) -> Value:
+def shape(g: Builder, node: Node, x: Value) -> Value:
     is_fixed = all(isinstance(size, int) for size in x.sizes)
     return g.constant(np.array(x.sizes, INT)) if is_fixed else g.Shape(x)
 
 
-def dot(g: Builder, node: Any, *factors: Value) -> Value:
+def dot(g: Builder, node: Node, *factors: Value) -> Value:
     return g.MatMul(*(g.cast(x, node.out.dtype) for x in factors))
 
 
-def batched_dot(g: Builder, node: Any, a: Value, b: Value) -> Value:
+def batched_dot(g: Builder, node: Node, a: Value, b: Value) -> Value:
     """A batch of vectors is taken for one of rows on the left, and of columns on the right."""
     rows = a if a.ndim == 3 else g.Unsqueeze(a, [1])
     columns = b if b.ndim == 3 else g.Unsqueeze(b, [2])
@@ -110,26 +101,26 @@ def batched_dot(g: Builder, node: Any, a: Value, b: Value) -> Value:
     return g.Squeeze(product, added) if added else product
 
 
-def reduction(g: Builder, node: Any, x: Value) -> Value:
+def reduction(g: Builder, node: Node, x: Value) -> Value:
     if not (op := REDUCTIONS.get(type(node.op.scalar_op).__name__)):
         raise Untranslatable
     return g.cast(reduced(g, op, x, node.op.axis), node.out.dtype)
 
 
-def reduced(g: Builder, op: str, x: Value, axes: Any) -> Value:
-    axes = np.array(range(x.ndim) if axes is None else axes, INT)
+def reduced(g: Builder, op: str, x: Value, along: Sequence[int] | None) -> Value:
+    axes = np.array(range(x.ndim) if along is None else along, INT)
     x = g.cast(x, INT) if x.dtype == BOOL else x
     return getattr(g, op)(x, axes, keepdims=0) if axes.size else x
 
 
-def max_and_argmax(g: Builder, node: Any, x: Value) -> list[Value]:
+def max_and_argmax(g: Builder, node: Node, x: Value) -> list[Value]:
     axes = sorted(node.op.axis)
     others = [axis for axis in range(x.ndim) if axis not in axes]
     rows = g.Reshape(g.Transpose(x, perm=others + axes), [0] * len(others) + [-1])
     return [reduced(g, "ReduceMax", x, axes), g.ArgMax(rows, axis=-1, keepdims=0)]
 
 
-def running_sum(g: Builder, node: Any, x: Value) -> Value:
+def running_sum(g: Builder, node: Node, x: Value) -> Value:
     if node.op.mode != "add":
         raise Untranslatable
     x = g.cast(x, node.out.dtype)
@@ -146,8 +137,8 @@ OPERATIONS: dict[str, Callable[..., Value | list[Value]]] = {
     "MaxAndArgmax": max_and_argmax,
     "CumOp": running_sum,
     "DimShuffle": dimshuffle,
-    "Reshape": reshape,
-    "Flatten": flatten,
+    "Reshape": lambda g, node, x, shape: g.Reshape(x, shape, allowzero=1),
+    "Flatten": lambda g, node, x: g.Reshape(x, [0] * (node.out.ndim - 1) + [-1]),  # 0 keeps a size
     "Subtensor": subtensor,
     "IncSubtensor": inc_subtensor,
     "AdvancedSubtensor1": lambda g, node, rows, ids: g.Gather(rows, ids),

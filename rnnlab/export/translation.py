@@ -1,11 +1,9 @@
 """Goes through a Theano graph, loops included, and writes the same one in ONNX."""
 
-from typing import Any
-
 import numpy as np
 
-from rnnlab.backend import T, Tensor, theano
-from rnnlab.compiler.rewriting import match
+from rnnlab.backend import Node, T, Tensor, theano
+from rnnlab.compiler.rewriting import is_scan, match
 from rnnlab.errors import UserError
 from rnnlab.export.builder import FLOAT, SMALL, Builder, Untranslatable, Value
 from rnnlab.export.operations import OPERATIONS
@@ -16,9 +14,9 @@ VIEWS = (T.DimShuffle, T.Subtensor, T.Reshape, T.Rebroadcast)
 def translate(g: Builder, inputs: dict[Tensor, Value], outputs: list[Tensor]) -> list[Value]:
     translator = Translator(g)
     values = translator.walk(inputs, outputs)
-    if translator.lacking:
+    if translator.unsupported:
         raise UserError(
-            f"There is no ONNX translation for {', '.join(translator.lacking)}. "
+            f"There is no ONNX translation for {', '.join(translator.unsupported)}. "
             "Write that part of the model with other ops: docs/export.md lists those that export."
         )
     return values
@@ -28,7 +26,7 @@ class Translator:
     def __init__(self, g: Builder) -> None:
         self.g = g
         self.values: dict[Tensor, Value] = {}
-        self.lacking: dict[str, None] = {}
+        self.unsupported: dict[str, None] = {}
 
     def walk(self, inputs: dict[Tensor, Value], outputs: list[Tensor]) -> list[Value]:
         self.values |= inputs
@@ -36,15 +34,15 @@ class Translator:
             try:
                 results = self.node(node)
             except Untranslatable as how:  # go on, so as to name them all
-                self.lacking[f"{op_name(node.op)} {how}".strip()] = None
-                results = [self.stand_in(variable) for variable in node.outputs]
+                self.unsupported[f"{op_name(node.op)} {how}".strip()] = None
+                results = [self.placeholder(variable) for variable in node.outputs]
             self.values |= zip(node.outputs, results, strict=True)
         return [self.value(variable) for variable in outputs]
 
-    def stand_in(self, variable: Tensor) -> Value:
+    def placeholder(self, variable: Tensor) -> Value:
         is_whole = getattr(variable, "dtype", None) in T.discrete_dtypes
         sizes = [None] * getattr(variable, "ndim", 0)
-        return self.g.new("lacking", variable.dtype if is_whole else FLOAT, sizes)
+        return self.g.new("unsupported", variable.dtype if is_whole else FLOAT, sizes)
 
     def value(self, variable: Tensor) -> Value:
         if variable not in self.values:
@@ -55,25 +53,25 @@ class Translator:
             self.values[variable] = self.g.constant(array, variable.name or "constant")
         return self.values[variable]
 
-    def node(self, node: Any) -> list[Value]:
+    def node(self, node: Node) -> list[Value]:
         inputs = [self.value(variable) for variable in node.inputs]
         if all(x.array is not None for x in inputs):
-            return self.worked_out(node, inputs)
-        if isinstance(node.op, theano.scan_module.scan_op.Scan):
+            return self.fold_constants(node, inputs)
+        if is_scan(node.op):
             return self.scan(node)
         shorter = self.shortcut(node.outputs[0])
         return [shorter] if shorter else self.operation(node, inputs)
 
-    def operation(self, node: Any, inputs: list[Value]) -> list[Value]:
+    def operation(self, node: Node, inputs: list[Value]) -> list[Value]:
         kinds = [kind for kind in type(node.op).__mro__ if kind.__name__ in OPERATIONS]
         if not kinds or not type(node.op).__module__.startswith("theano."):
             raise Untranslatable
         result = OPERATIONS[kinds[0].__name__](self.g, node, *inputs)
         return result if isinstance(result, list) else [result]
 
-    def worked_out(self, node: Any, inputs: list[Value]) -> list[Value]:
+    def fold_constants(self, node: Node, inputs: list[Value]) -> list[Value]:
         """A node that depends on the weights alone is run now, and so may be any op."""
-        arrays = run(node, [x.array for x in inputs])
+        arrays = run(node, inputs)
         if not isinstance(node.op, VIEWS) or arrays[0].size <= SMALL:
             return [self.g.constant(array) for array in arrays]
         (view,) = self.operation(node, inputs)  # so that the file holds tied weights once
@@ -88,7 +86,7 @@ class Translator:
             return self.g.Gather(*map(self.value, found))
         return self.fixed_size(variable.owner)
 
-    def fixed_size(self, node: Any) -> Value | None:
+    def fixed_size(self, node: Node) -> Value | None:
         """x.shape[axis], where that is the same for any T and B."""
         if not isinstance(node.op, T.Subtensor) or node.out.ndim:
             return None
@@ -98,7 +96,7 @@ class Translator:
         size = self.value(shape.inputs[0]).sizes[int(axis)]
         return self.g.constant(size) if isinstance(size, int) else None
 
-    def scan(self, node: Any) -> list[Value]:
+    def scan(self, node: Node) -> list[Value]:
         """Each state's output is a buffer whose first row is its start, and then its trace."""
         g, op = self.g, node.op
         if op.n_sit_sot + op.n_nit_sot != len(op.outputs) or not op.n_seqs:
@@ -120,11 +118,11 @@ class Translator:
             likes = states + results[len(states) :]
             outputs = [g.new("next", x.dtype, x.sizes) for x in states + likes]
             for result, output in zip(results[: len(states)] + results, outputs, strict=True):
-                g.here("Identity", [result], [output])
+                g.emit("Identity", [result], [output])
             body = g.graph(op.name or "step", states + rows, outputs)
         finals = [g.new("final", x.dtype, x.sizes) for x in starts]
         traces = [g.new("trace", x.dtype, [None, *x.sizes]) for x in likes]
-        g.here("Scan", starts + sequences, finals + traces, body=body, num_scan_inputs=len(rows))
+        g.emit("Scan", starts + sequences, finals + traces, body=body, num_scan_inputs=len(rows))
         buffers = [g.Concat(*pair, axis=0) for pair in zip(firsts, traces, strict=False)]
         return buffers + traces[len(buffers) :]
 
@@ -133,17 +131,17 @@ def rows_at(matrix: Tensor, ids: Tensor) -> Tensor:
     return matrix[ids]
 
 
-def run(node: Any, arrays: list[Any]) -> list[np.ndarray]:
+def run(node: Node, inputs: list[Value]) -> list[np.ndarray]:
     """By the op's Python code, which needs no compiler."""
-    storage: dict[Tensor, list[Any]] = {variable: [None] for variable in node.outputs}
-    for variable, array in zip(node.inputs, arrays, strict=True):
-        storage[variable] = [variable.type.filter(array, allow_downcast=True)]
+    storage: dict[Tensor, list[object]] = {variable: [None] for variable in node.outputs}
+    for variable, x in zip(node.inputs, inputs, strict=True):
+        storage[variable] = [variable.type.filter(x.array, allow_downcast=True)]
     computed = {variable: [True] for variable in storage}
     node.op.make_thunk(node, storage, computed, [], impl="py")()
     return [np.asarray(storage[variable][0]) for variable in node.outputs]
 
 
-def op_name(op: Any) -> str:
+def op_name(op: theano.Op) -> str:
     if isinstance(op, T.Elemwise):
         return str(op.scalar_op)
-    return "scan" if isinstance(op, theano.scan_module.scan_op.Scan) else str(op)
+    return "scan" if is_scan(op) else str(op)

@@ -12,19 +12,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 from rnnlab.errors import UserError
 
 Version = tuple[int, int]
 
-CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # a card's attributes
+CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # a GPU's attributes
 ARCHITECTURE_NAME = 7  # a property of libgpuarray's context
 
-versions: dict[str, Any] = {}  # of the libraries that `prepare` has loaded, and the "capability"
+versions: dict[str, Version] = {}  # of the libraries that `prepare` loaded, and the "capability"
 
 
-class Card(NamedTuple):
+class Gpu(NamedTuple):
     name: str
     capability: int  # 90 for sm_90
     driver: Version  # the newest CUDA that it serves
@@ -69,52 +70,54 @@ CUBLAS = Library(
 
 
 def prepare(device: str, rank: int | None, cxx: str) -> str:
-    """Load all three libraries, and return the device: under MPI, with its rank's card."""
+    """Load all three libraries, and return the device: under MPI, with its rank's GPU."""
     driver = load(DRIVER, None, cxx)
-    cards = count_cards(driver)
-    if (number := device.removeprefix("cuda")) and int(number) >= cards:
+    gpus = count_gpus(driver)
+    if (number := device.removeprefix("cuda")) and int(number) >= gpus:
         raise UserError(
-            f"There is no {device}: the driver sees {cards} GPU{'s' * (cards > 1)}, "
+            f"There is no {device}: the driver sees {gpus} GPU{'s' * (gpus > 1)}, "
             "numbered from 0. Use --device cuda, and check CUDA_VISIBLE_DEVICES."
         )
-    index = int(number) if number else (rank or 0) % cards
-    card = describe_card(driver, index)
-    versions["capability"] = card.capability
+    index = int(number) if number else (rank or 0) % gpus
+    gpu = describe_gpu(driver, index)
+    versions["capability"] = divmod(gpu.capability, 10)
     for library in (NVRTC, CUBLAS):
-        load(library, card, cxx)
+        load(library, gpu, cxx)
     return device if number or rank is None else f"cuda{index}"
 
 
-def describe_card(driver: ctypes.CDLL, index: int) -> Card:
+def describe_gpu(driver: ctypes.CDLL, index: int) -> Gpu:
     name, major, minor = ctypes.create_string_buffer(256), ctypes.c_int(), ctypes.c_int()
     driver.cuDeviceGetName(name, len(name), index)
     driver.cuDeviceGetAttribute(ctypes.byref(major), CAPABILITY_MAJOR, index)
     driver.cuDeviceGetAttribute(ctypes.byref(minor), CAPABILITY_MINOR, index)
-    return Card(name.value.decode(), 10 * major.value + minor.value, versions[DRIVER.name])
+    return Gpu(name.value.decode(), 10 * major.value + minor.value, versions[DRIVER.name])
 
 
 def has_tf32() -> bool:
-    return versions["capability"] >= 80 and hasattr(ctypes.CDLL(CUBLAS.name), "cublasSetMathMode")
+    is_ampere_or_later = versions["capability"] >= (8, 0)
+    return is_ampere_or_later and hasattr(ctypes.CDLL(CUBLAS.name), "cublasSetMathMode")
 
 
-def name_whole_architecture(pygpu: Any) -> None:
+def fix_architecture_name(pygpu: ModuleType) -> None:
     """libgpuarray cuts compute_120 to compute_12, though its buffer has room for the rest."""
-    original = getattr(pygpu, "init", None)
+    if versions["capability"] < (10, 0):
+        return
+    original = pygpu.init
 
-    def init(*args: Any, **options: Any) -> Any:
-        context, buffer = original(*args, **options), ctypes.c_void_p()  # type: ignore[misc]
+    def init(*args: object, **options: object) -> object:
+        context, buffer = original(*args, **options), ctypes.c_void_p()
         library = ctypes.CDLL(pygpu.gpuarray.__file__)
         pointer = ctypes.c_void_p(context.ptr)
         if not library.gpucontext_property(pointer, ARCHITECTURE_NAME, ctypes.byref(buffer)):
-            name = b"compute_%d\0" % versions["capability"]
+            name = b"compute_%d%d\0" % versions["capability"]
             ctypes.memmove(buffer, name, len(name))
         return context
 
-    if versions["capability"] >= 100:
-        pygpu.init = init
+    vars(pygpu).update(init=init)
 
 
-def count_cards(driver: ctypes.CDLL) -> int:
+def count_gpus(driver: ctypes.CDLL) -> int:
     count, name = ctypes.c_int(), ctypes.c_char_p(b"it counts none")
     if status := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
         driver.cuGetErrorName(status, ctypes.byref(name))
@@ -126,15 +129,15 @@ def count_cards(driver: ctypes.CDLL) -> int:
     return count.value
 
 
-def load(library: Library, card: Card | None, cxx: str) -> ctypes.CDLL:
-    """The first copy that works, and that suits both the card and its driver."""
-    passed_over = []
+def load(library: Library, gpu: Gpu | None, cxx: str) -> ctypes.CDLL:
+    """The first copy that works, and that suits both the GPU and its driver."""
+    rejected = []
     for file in candidates(library):
         if (answer := probe(library, file)) is None:
             continue
         version, architectures = answer
-        if card and (reason := misfit(library, version, architectures, card)):
-            passed_over.append(f"{version[0]}.{version[1]} is {reason}")
+        if gpu and (reason := incompatibility(library, version, architectures, gpu)):
+            rejected.append(f"{version[0]}.{version[1]} is {reason}")
             continue
         for companion in companions(library, file):
             with suppress(OSError):
@@ -145,20 +148,22 @@ def load(library: Library, card: Card | None, cxx: str) -> ctypes.CDLL:
         versions[library.name] = version
         return loaded
     problem = "was not found"
-    if card and passed_over:
-        found = "; ".join(dict.fromkeys(passed_over))
-        problem = f"does not suit {card.name} (sm_{card.capability}): {found}"
+    if gpu and rejected:
+        found = "; ".join(dict.fromkeys(rejected))
+        problem = f"does not suit {gpu.name} (sm_{gpu.capability}): {found}"
     raise UserError(f"{library.title} ({library.name}) {problem}. {library.remedy}")
 
 
-def misfit(library: Library, version: Version, architectures: list[int], card: Card) -> str | None:
-    if version > card.driver:  # the driver rejects a newer NVRTC's code
-        return "too new for the driver, which is for CUDA {}.{}".format(*card.driver)
+def incompatibility(
+    library: Library, version: Version, architectures: list[int], gpu: Gpu
+) -> str | None:
+    if version > gpu.driver:  # the driver rejects a newer NVRTC's code
+        return "too new for the driver, which is for CUDA {}.{}".format(*gpu.driver)
     if library is CUBLAS:
-        return "too new for the card" if version >= (13, 0) and card.capability < 75 else None
-    if card.capability in architectures:
+        return "too new for the GPU" if version >= (13, 0) and gpu.capability < 75 else None
+    if gpu.capability in architectures:
         return None
-    return f"too {'new' if card.capability < min(architectures, default=0) else 'old'} for the card"
+    return f"too {'new' if gpu.capability < min(architectures, default=0) else 'old'} for the GPU"
 
 
 def candidates(library: Library) -> Iterator[str]:

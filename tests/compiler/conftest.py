@@ -31,11 +31,11 @@ def compare(kernels_in):
 
     def prepare(inputs, graph, backend=None):
         dtype, functions = inputs[0].dtype, []
-        for way in (backend or choose_backend(), Backend()):
+        for chosen in (backend or choose_backend(), Backend()):
             options = {"allow_input_downcast": True, "on_unused_input": "ignore"}
             with theano.change_flags(floatX=dtype):
-                functions.append(theano.function(inputs, graph(way.fuse), **options))
-            assert bool(kernels_in(functions[-1])) == way.has_kernels
+                functions.append(theano.function(inputs, graph(chosen.fuse), **options))
+            assert bool(kernels_in(functions[-1])) == chosen.has_kernels
         tolerance = 2e-4 if dtype == "float32" else 1e-10
 
         def check(*values):

@@ -55,8 +55,8 @@ def test_training_follows_float32_and_threads_change_no_bit(H, B):
 
     chosen = choose_backend(precision="bf16")
     assert "bfloat16" in chosen.describe("LSTMCell")
-    ways = gradients(chosen, 3), gradients(chosen, 1), gradients(CpuBackend(), 1)
-    for shared, alone, exact in zip(*ways, strict=True):
+    results = gradients(chosen, 3), gradients(chosen, 1), gradients(CpuBackend(), 1)
+    for shared, alone, exact in zip(*results, strict=True):
         assert alone.dtype == np.float32 and (shared == alone).all()
         assert 0 < np.linalg.norm(alone - exact) < 0.01 * np.linalg.norm(exact)
 

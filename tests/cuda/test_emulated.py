@@ -1,4 +1,4 @@
-"""What only an emulated card can show: other cards, counts, small memories and faults."""
+"""What only an emulated GPU can show: other GPUs, counts, small memories and faults."""
 
 import ctypes
 import json
@@ -23,10 +23,10 @@ CACHING = {"THEANO_FLAGS": os.getenv("THEANO_FLAGS", "") + ",gpuarray.preallocat
 
 @pytest.fixture
 def train(spawn, comments):
-    """Runs train.py, and returns its status and stderr. Settings in capitals are the card's."""
+    """Runs train.py, and returns its status and stderr. Settings in capitals are the GPU's."""
 
-    def run(*flags, env=(), **card):
-        variables = {f"EMULATOR_{name}": str(value) for name, value in card.items()} | dict(env)
+    def run(*flags, env=(), **settings):
+        variables = {f"EMULATOR_{name}": str(value) for name, value in settings.items()} | dict(env)
         data = () if {"--data", "--resume"} & set(flags) else ("--data", comments, *TINY)
         child = spawn("train.py", *data, *flags, env=variables)
         _, err = child.communicate(timeout=1200)
@@ -52,22 +52,22 @@ def on_the_cpu(loss):
 
 
 @pytest.mark.parametrize("capability", [70, 75, 89, 90, 100, 120])
-def test_each_card_checks_itself_and_trains_to_the_cpus_loss(loss, on_the_cpu, capability):
+def test_each_gpu_checks_itself_and_trains_to_the_cpus_loss(loss, on_the_cpu, capability):
     assert loss(CAPABILITY=capability) == pytest.approx(on_the_cpu, abs=1e-4)
     assert f"sm_{capability}" in loss.err and "on fused kernels" in loss.err
-    assert "Checking this card" in loss.err
+    assert "Checking this GPU" in loss.err
 
 
-def test_the_check_and_the_race_are_remembered_and_a_checkpoint_keeps_its_way(loss, train):
+def test_the_check_and_the_timing_are_cached_and_a_checkpoint_keeps_its_strategy(loss, train):
     def loops():
         return json.loads(np.load("m.last.dat")["json"].item())["training"]["platform"]["loops"]
 
     loss()
     assert set(loops().values()) <= {"kernel", "graph"} and len(loops()) == 2
-    for way in ("kernel", "graph"):
+    for strategy in ("kernel", "graph"):
         for file in Path(".cache").rglob("*-rows.json"):
-            file.write_text(f'"{way}"')
-        if way == "kernel":
+            file.write_text(f'"{strategy}"')
+        if strategy == "kernel":
             loss()
             assert "Checking" not in loss.err
         else:
@@ -76,13 +76,13 @@ def test_the_check_and_the_race_are_remembered_and_a_checkpoint_keeps_its_way(lo
         assert set(loops().values()) == {"kernel"}
 
 
-def test_kernels_that_disagree_give_way_to_the_plain_graph(loss, on_the_cpu):
+def test_kernels_that_disagree_fall_back_to_the_plain_graph(loss, on_the_cpu):
     unwritable = {"LSTM_THEANO_CACHE": "comments.txt"}
     assert loss(FAULT="graphs", env=unwritable) == pytest.approx(on_the_cpu, abs=1e-4)
-    assert "kernels fail on this card" in loss.err and "under theano.scan" in loss.err
+    assert "kernels fail on this GPU" in loss.err and "under theano.scan" in loss.err
 
 
-def test_a_card_whose_plain_graph_disagrees_too_is_refused(train):
+def test_a_gpu_whose_plain_graph_disagrees_too_is_refused(train):
     status, err = train(FAULT="cublas")
     assert status == 1 and "plain graph fails on cuda" in err and not list(Path().rglob("*.dat"))
 
@@ -92,17 +92,18 @@ def test_training_goes_on_where_a_capture_fails(loss, on_the_cpu):
     assert found == pytest.approx(on_the_cpu, abs=1e-4) and loss.err.count("no CUDA graphs") == 1
 
 
-def test_tf32_rounds_only_where_it_is_asked_for_and_the_card_has_it(loss):
+def test_tf32_rounds_only_where_it_is_asked_for_and_the_gpu_has_it(loss, train):
     env = UNCHECKED | {"LSTM_THEANO_GPU_LOOP": "kernel"}
     exact = loss(env=env)
     assert 0 < abs(loss("--precision", "tf32", env=env) - exact) < 1e-2
-    assert loss("--precision", "tf32", env=env, CAPABILITY=75) == exact
-    assert "TF32 is not used" in loss.err
+    assert loss(env=env, CAPABILITY=75) == exact
+    status, err = train("--precision", "tf32", env=env, CAPABILITY=75)
+    assert status == 1 and "a GPU of sm_80 or later" in err
 
 
-@pytest.mark.parametrize("way", ["kernel", "graph"])
-def test_a_resumed_run_has_the_same_bits_in_either_order_of_the_threads(train, way):
-    env, flags = UNCHECKED | {"LSTM_THEANO_GPU_LOOP": way}, ("--dropout", 0.2, "--clip", 3)
+@pytest.mark.parametrize("strategy", ["kernel", "graph"])
+def test_a_resumed_run_has_the_same_bits_in_either_order_of_the_threads(train, strategy):
+    env, flags = UNCHECKED | {"LSTM_THEANO_GPU_LOOP": strategy}, ("--dropout", 0.2, "--clip", 3)
     train(*flags, "--output", "whole.dat", env=env)
     train(*flags, "--output", "cut.dat", "--max-sentences", 75, env=env, REVERSE=1)
     train("--resume", "cut.dat", "--max-sentences", 9999, env=env)
@@ -117,25 +118,25 @@ def counts():
 
 
 @pytest.mark.parametrize(
-    ("cell", "H", "way", "most"),
+    ("cell", "H", "strategy", "most"),
     [
-        *(("lstm", H, way, 25) for H in (32, 128) for way in ("kernel", "graph")),
-        *(("gru", 32, way, 40) for way in ("kernel", "graph")),
+        *(("lstm", H, strategy, 25) for H in (32, 128) for strategy in ("kernel", "graph")),
+        *(("gru", 32, strategy, 40) for strategy in ("kernel", "graph")),
         ("lstm", 650, None, 25),
     ],
 )
-def test_a_steps_calls_are_few_do_not_grow_and_never_wait(cell, H, way, most):
+def test_a_steps_calls_are_few_do_not_grow_and_never_wait(cell, H, strategy, most):
     import utils
     from rnnlab.compiler.gpu.backend import GpuBackend
 
-    model, made = utils.MODELS[cell](50, H, backend=GpuBackend(loop=way)), []
+    model, made = utils.MODELS[cell](50, H, backend=GpuBackend(loop=strategy)), []
     for words in (60, 20):
         X = [np.arange(words) % 50, np.arange(3)]
         for _ in range(5):  # the buffers settle, and then the graphs are recorded
             before = counts()
             model.step(model.batch(X, X), 0.001, 0.9)
         made.append({name: count - before[name] for name, count in counts().items()})
-    print(cell, H, way, made[0])
+    print(cell, H, strategy, made[0])
     assert all(made[0][name] == made[1][name] for name in made[0] if name != "peak_bytes")
     assert 10 < sum(made[0][name] for name in ("launches", "cublas", "graph_launches")) <= most
     assert made[0]["syncs"] == made[0]["to_host"] == 0
@@ -147,7 +148,7 @@ def words(count, lengths):
     return "--data", "words.txt", "--tokenizer", "whitespace", "--held-out", 0, "--epochs", 1
 
 
-def test_thirty_thousand_words_fit_a_small_card(loss):
+def test_thirty_thousand_words_fit_a_small_gpu(loss):
     flags = *words(30_000, np.repeat(np.arange(4, 64, 8), 120)), "--vocabulary-size", 30_000
     loss(*flags, "--hidden-dim", 4, env=UNCHECKED | CACHING, MEMORY_MIB=4096, COUNTS="counts.json")
     assert "30,000 words" in loss.err
@@ -162,7 +163,7 @@ def test_thirty_thousand_words_fit_a_small_card(loss):
         (("--hidden-dim", 900), "--hidden-dim", 12),
     ],
 )
-def test_a_full_card_names_a_flag_that_helps(train, too_much, flag, less):
+def test_a_full_gpu_names_a_flag_that_helps(train, too_much, flag, less):
     flags = *words(20, [40] * 1024), "--max-sentences", 1, *too_much
     status, err = train(*flags, env=UNCHECKED | CACHING, MEMORY_MIB=64)
     (advice,) = re.findall("error: Out of GPU memory.*", err)

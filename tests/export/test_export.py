@@ -194,7 +194,7 @@ def test_refusals_lose_nothing(command, arguments, cause):
 
 def test_a_model_too_large_for_the_format(command, monkeypatch):
     saved()
-    monkeypatch.setattr(onnx_model, "MOST_BYTES", 1000)
+    monkeypatch.setattr(onnx_model, "MAX_BYTES", 1000)
     assert "an ONNX file holds 2" in command.refusal(export, "m.dat", "m.onnx")
 
 

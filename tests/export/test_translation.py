@@ -22,7 +22,7 @@ def in_onnxruntime(a, b, result):
     (value,) = translate(g, {a: inputs[0], b: inputs[1]}, [result])
     assert value.ndim == result.ndim
     output = g.new("output", value.dtype, value.sizes)
-    g.here("Identity", [value], [output])
+    g.emit("Identity", [value], [output])
     graph, opsets = g.graph("test", inputs, [output]), [helper.make_opsetid("", OPSET)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
     options = onnxruntime.SessionOptions()

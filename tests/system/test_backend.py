@@ -130,15 +130,15 @@ def test_more_threads_than_cores_are_cut_with_a_notice(caplog):
 def test_a_home_that_cannot_be_written(start, tmp_path):
     (tmp_path / "home").touch()  # a file, since root can write in any folder
     config, _ = start(HOME=tmp_path / "home", TMPDIR=tmp_path)
-    assert Path(config["base_compiledir"]).parent == tmp_path
+    assert Path(config["base_compiledir"]).parents[1] == tmp_path
 
 
 # A GPU that cannot start
 
 DRIVER = """
 int cuDriverGetVersion(int *version) { *version = 12040; return STUB; }
-int cuInit(unsigned) { return CARDS ? 0 : 100; }
-int cuDeviceGetCount(int *count) { *count = CARDS; return 0; }
+int cuInit(unsigned) { return GPUS ? 0 : 100; }
+int cuDeviceGetCount(int *count) { *count = GPUS; return 0; }
 int cuGetErrorName(int, const char **name) { *name = "CUDA_ERROR_NO_DEVICE"; return 0; }
 int cuDeviceGetName(char *name) { __builtin_strcpy(name, "Mock 9000"); return 0; }
 int cuDeviceGetAttribute(int *part, int n) { *part = n == 75 ? SM / 10 : SM % 10; return 0; }
@@ -167,8 +167,8 @@ def machine(tmp_path):
     return tmp_path / "lib"
 
 
-def install(folder, *, cards=1, nvrtc=4, cublas=True, capability=90):
-    mock_library(folder / "libcuda.so.1", DRIVER, STUB=0, CARDS=cards, SM=capability)
+def install(folder, *, gpus=1, nvrtc=4, cublas=True, capability=90):
+    mock_library(folder / "libcuda.so.1", DRIVER, STUB=0, GPUS=gpus, SM=capability)
     if nvrtc is not None:
         mock_library(folder / "libnvrtc.so.12", NVRTC, MINOR=nvrtc)
     if cublas:
@@ -205,12 +205,12 @@ def test_no_driver(refusal, machine):
 @pytest.mark.parametrize(
     "fault, device, expected",
     [
-        ({"cards": 0}, "cuda", "finds no GPU (CUDA_ERROR_NO_DEVICE)"),
-        ({"cards": 2}, "cuda2", "no cuda2: the driver sees 2 GPUs"),
+        ({"gpus": 0}, "cuda", "finds no GPU (CUDA_ERROR_NO_DEVICE)"),
+        ({"gpus": 2}, "cuda2", "no cuda2: the driver sees 2 GPUs"),
         ({"nvrtc": None}, "cuda", "NVRTC (libnvrtc.so) was not found"),
         ({"nvrtc": 9}, "cuda", "12.9 is too new for the driver, which is for CUDA 12.4"),
-        ({"capability": 70}, "cuda", "Mock 9000 (sm_70): 12.4 is too new for the card"),
-        ({"capability": 120}, "cuda", "Mock 9000 (sm_120): 12.4 is too old for the card"),
+        ({"capability": 70}, "cuda", "Mock 9000 (sm_70): 12.4 is too new for the GPU"),
+        ({"capability": 120}, "cuda", "Mock 9000 (sm_120): 12.4 is too old for the GPU"),
         ({"cublas": False}, "cuda", "cuBLAS (libcublas.so) was not found"),
     ],
 )
@@ -240,7 +240,7 @@ def test_theano_may_not_fall_back_to_the_cpu(refusal, machine):
 def test_the_right_files_get_the_plain_names(python, machine, tmp_path):
     """The driver beats the toolkit's stub, and a wheel's NVRTC beats those that do not suit."""
     install(machine, nvrtc=9, cublas=False)
-    mock_library(machine / "libcuda.so", DRIVER, "libcuda.so.1", STUB=34, CARDS=0, SM=90)
+    mock_library(machine / "libcuda.so", DRIVER, "libcuda.so.1", STUB=34, GPUS=0, SM=90)
     (machine / "libnvrtc.so").symlink_to("libnvrtc.so.12")
     mock_library(tmp_path / "nvidia/an_old_one/lib/libnvrtc.so.12", NVRTC, MINOR=0)
     mock_library(tmp_path / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12", NVRTC, MINOR=1)
@@ -249,11 +249,11 @@ def test_the_right_files_get_the_plain_names(python, machine, tmp_path):
         from ctypes import *
         from rnnlab.system import cuda
         cuda.prepare("cuda", None, "g++")
-        cards, major, minor, blas = (c_int() for _ in range(4))
-        CDLL("libcuda.so").cuDeviceGetCount(byref(cards))
+        gpus, major, minor, blas = (c_int() for _ in range(4))
+        CDLL("libcuda.so").cuDeviceGetCount(byref(gpus))
         CDLL("libnvrtc.so").nvrtcVersion(byref(major), byref(minor))
         CDLL("libcublas.so").cublasGetProperty(0, byref(blas))
-        print(cards.value, minor.value, blas.value)
+        print(gpus.value, minor.value, blas.value)
     """
     child = python("-c", code, LD_LIBRARY_PATH=machine, CUDA_HOME=tmp_path / "a toolkit")
     assert child.stdout.split() == ["1", "1", "12"], child.stderr
@@ -261,10 +261,10 @@ def test_the_right_files_get_the_plain_names(python, machine, tmp_path):
 
 @needs_linux
 @needs_compiler
-def test_ranks_take_the_cards_in_turn(python, machine):
-    install(machine, cards=2)
+def test_ranks_take_the_gpus_in_turn(python, machine):
+    install(machine, gpus=2)
     asked = [("cuda", None), ("cuda", 1), ("cuda", 2), ("cuda1", 2)]
-    code = f"from rnnlab import cuda\nprint(*(cuda.prepare(*pair, 'g++') for pair in {asked}))"
+    code = f"from rnnlab.system.cuda import prepare\nprint(*(prepare(*a, 'g++') for a in {asked}))"
     child = python("-c", code, LD_LIBRARY_PATH=machine)
     assert child.stdout.split() == ["cuda", "cuda1", "cuda0", "cuda1"], child.stderr
 

@@ -10,7 +10,7 @@ from rnnlab.compiler.cpu.kernel import CpuKernel
 from rnnlab.compiler.cpu.lazy import as_sparse, lazy_update, take_rows
 from rnnlab.compiler.fusing import FusedBackend
 from rnnlab.compiler.rewriting import match
-from rnnlab.compiler.update_tracer import Traced
+from rnnlab.compiler.update_tracer import TracedUpdate
 from rnnlab.graph.stored import Stored
 
 
@@ -36,11 +36,11 @@ class CpuBackend(FusedBackend):
         def entries(gradient: Tensor) -> Tensor:
             if sparse := as_sparse(gradient):
                 return sparse.rows
-            return gradient.T if lies_by_columns(gradient) else gradient
+            return gradient.T if is_column_major(gradient) else gradient
 
         return sum(CpuKernel(calls.SquaredNorm())(entries(gradient))[0] for gradient in gradients)
 
-    def update(self, traced: Traced, following: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+    def update(self, traced: TracedUpdate, following: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
         if not any(isinstance(array, Stored) and array.order == "F" for array in traced.inputs):
             return super().update(traced, following)
         if lazy := lazy_update(traced, following):
@@ -50,8 +50,8 @@ class CpuBackend(FusedBackend):
         return {target: table.T for target, table in updated.items()}
 
 
-def lies_by_columns(matrix: Tensor) -> bool:
+def is_column_major(matrix: Tensor) -> bool:
     """Whether it is a transpose, or a sum of some, as the gradient of a tied E is."""
     if matrix.owner and matrix.owner.op == T.add:
-        return all(map(lies_by_columns, matrix.owner.inputs))
+        return all(map(is_column_major, matrix.owner.inputs))
     return bool(match(matrix, T.transpose, "f2"))

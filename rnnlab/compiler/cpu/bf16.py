@@ -5,10 +5,10 @@ Each factor is rounded as it is packed (vector.c). Sums, weights and caches stay
 
 import subprocess
 from functools import cache
-from typing import Any
 
 from rnnlab.backend import theano
 from rnnlab.compiler import calls
+from rnnlab.compiler.backend import Platform
 from rnnlab.compiler.cpu.backend import CpuBackend
 from rnnlab.compiler.cpu.kernel import CpuKernel
 
@@ -32,7 +32,7 @@ class Bf16Backend(CpuBackend):
     def kernel(self, call: calls.Call) -> CpuKernel:
         return Bf16Kernel(call)
 
-    def platform(self, before: dict[str, Any]) -> dict[str, Any]:
+    def platform(self, before: Platform) -> Platform:
         return super().platform(before) | {"bf16": True}
 
     def describe(self, cell: str) -> str:

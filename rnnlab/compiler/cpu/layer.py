@@ -13,8 +13,8 @@ class LayerWriter:
 
     def __init__(self, sweep: Sweep) -> None:
         self.sweep, self.GH = sweep, in_units(len(sweep.step.Ux) * sweep.H, sweep.H)
-        self.room: list[str] = []  # the sizes of all that is taken from the scratch memory
-        self.ahead: list[str] = []
+        self.scratch: list[str] = []  # the sizes of all that is taken from the scratch memory
+        self.before: list[str] = []
         self.steps: list[str] = []
         self.after: list[str] = []
 
@@ -28,12 +28,12 @@ class LayerWriter:
             self.gradients(sweep)
         else:
             sides = "rows_of(x, D)", "transposed(U, D)", self.rows(sweep.Ux)
-            self.ahead.append(self.product("T * B", self.GH, "D", *sides, "SET"))
+            self.before.append(self.product("T * B", self.GH, "D", *sides, "SET"))
         return Template(template).substitute(
             function=call.function,
             arguments=arguments,
-            room=" + ".join(self.room) or "0",
-            ahead="\n".join(self.ahead),
+            room=" + ".join(self.scratch) or "0",
+            ahead="\n".join(self.before),
             time="T - 1 - step" if sweep.is_backward else "step",
             first=self.units_of(sweep.first),
             steps="\n".join(self.steps),
@@ -42,21 +42,21 @@ class LayerWriter:
         )
 
     def step_product(self, operand: Place, M: Matrix, result: Place) -> None:
-        """M is packed once, ahead of the loop."""
-        name, k, n = f"M{len(self.ahead)}", self.size(M.rows), self.size(M.columns)
+        """M is packed once, before the loop."""
+        name, k, n = f"M{len(self.before)}", self.size(M.rows), self.size(M.columns)
         view = f"(matrix){{{self.start(M)}, {self.size(M.down)}, {self.size(M.across)}}}"
         room = self.take(f"packed_size({k}, {n})")
-        self.ahead.append(f"panels {name} = pack({room}, {view}, {k}, {n});")
+        self.before.append(f"panels {name} = pack({room}, {view}, {k}, {n});")
         v, to = self.rows(operand, "t * B"), self.rows(result, "t * B")
         self.steps.append(f"step_product(B, rows, {n}, {k}, rows_of({v}), {name}, {to});")
 
     def gradients(self, sweep: Backward) -> None:
         work = self.take(f"rounded_up((T + 1) * B * {self.size(sweep.widths['work'])}, LINE)")
-        self.ahead += [f"real *work = {work};", f"clear_together(db, {self.GH});"]
+        self.before += [f"real *work = {work};", f"clear_together(db, {self.GH});"]
         sums = [f"d{name}" for name in sweep.step.weights if not is_written_once(sweep, name)]
         for name, count in sweep.step.weights.items():
             if f"d{name}" in sums:
-                self.ahead.append(f"clear_together(d{name}, {in_units(count, sweep.H, 2)});")
+                self.before.append(f"clear_together(d{name}, {in_units(count, sweep.H, 2)});")
 
         dUx = self.rows(sweep.Ux)
         dx = "T * B", "D", self.GH, f"rows_of({dUx})", "rows_of(U, D)", "dx, D"
@@ -71,17 +71,15 @@ class LayerWriter:
             else:
                 self.after.append(self.product(*sizes, *sides, target, "SET"))
         for total, terms, count in sweep.column_sums:
-            source, to = (
-                f"rows_of({self.rows(terms)})",
-                f"{total.array} + {self.size(total.column)}",
-            )
+            source = f"rows_of({self.rows(terms)})"
+            to = f"{total.array} + {self.size(total.column)}"
             self.after.append(f"add_rows(T * B, {self.size(count)}, {source}, {to});")
 
     def product(self, m: str, n: str, k: str, A: str, B: str, C: str, how: str) -> str:
         return f"product(memory, {m}, {n}, {k}, {A}, {B}, {C}, {how});"
 
     def take(self, count: str) -> str:
-        self.room.append(count)
+        self.scratch.append(count)
         return f"take(&room, {count})"
 
     def units_of(self, stage: Stage) -> str:

@@ -8,7 +8,7 @@ from rnnlab.backend import T, Tensor, theano
 from rnnlab.compiler.cpu import words as calls
 from rnnlab.compiler.cpu.kernel import CpuKernel
 from rnnlab.compiler.rewriting import match
-from rnnlab.compiler.update_tracer import Traced, idle_factors
+from rnnlab.compiler.update_tracer import TracedUpdate, zero_gradient_factors
 from rnnlab.graph.stored import Stored
 from rnnlab.system.threads import LOCK
 
@@ -70,14 +70,16 @@ class Backlog:
         self.may_wait.set_value(np.int32(0))
 
 
-def lazy_update(traced: Traced, following: dict[Tensor, Tensor]) -> dict[Tensor, Tensor] | None:
+def lazy_update(
+    traced: TracedUpdate, following: dict[Tensor, Tensor]
+) -> dict[Tensor, Tensor] | None:
     """The dense update's own kernel, on rows that are taken out of the tables and put back."""
     call, inputs, targets = traced
     others = [array for array in inputs if array.ndim and array not in targets]
     if len(others) != 1 or not (gradient := as_sparse(others[0])):
         return None
-    factors = idle_factors(traced, others[0])
-    if factors is None or not can_wait(list(factors), traced, following):
+    factors = zero_gradient_factors(traced, others[0])
+    if factors is None or not can_defer(list(factors), traced, following):
         return None
 
     updates: dict[Tensor, Tensor] = {}
@@ -96,7 +98,7 @@ def lazy_update(traced: Traced, following: dict[Tensor, Tensor]) -> dict[Tensor,
     return updates
 
 
-def can_wait(caches: list[Tensor], traced: Traced, following: dict[Tensor, Tensor]) -> bool:
+def can_defer(caches: list[Tensor], traced: TracedUpdate, following: dict[Tensor, Tensor]) -> bool:
     """Not if anything reads them but their own rule, element by element."""
     elsewhere = [value for variable, value in following.items() if variable not in traced.targets]
     elsewhere += [array for array in traced.inputs if array not in traced.targets]

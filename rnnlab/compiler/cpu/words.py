@@ -1,11 +1,9 @@
 """The calls on a table (N, D) with a row for each word, which is how the CPU keeps E (D, N)."""
 
-from typing import Any
-
 import numpy as np
 
-from rnnlab.backend import T, Tensor, theano
-from rnnlab.compiler.calls import Call
+from rnnlab.backend import Node, T, Tensor, theano
+from rnnlab.compiler.calls import Call, Gradients, MakeOp, Tensors
 
 
 class WordCall(Call):
@@ -16,7 +14,7 @@ class TakeRows(WordCall):
     function = "take_rows"
     inputs, outputs = {"table": "N D", "ids": "T B"}, {"rows": "T B D"}
 
-    def gradients(self, kernel: Any, inputs: Any, outputs: Any, d: Any) -> dict[str, Tensor]:
+    def gradients(self, kernel: MakeOp, inputs: Tensors, outputs: Tensors, d: Tensors) -> Gradients:
         return {"table": kernel(SumRows())(*inputs, *d)[0]}
 
 
@@ -47,10 +45,10 @@ class Distinct(theano.Op):
 
     __props__ = ()
 
-    def make_node(self, ids: Tensor) -> Any:
+    def make_node(self, ids: Tensor) -> Node:
         return theano.Apply(self, [ids], [T.imatrix(), T.imatrix()])
 
-    def perform(self, node: Any, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+    def perform(self, node: Node, inputs: list[np.ndarray], outputs: list[list[object]]) -> None:
         words, ranks = np.unique(inputs[0], return_inverse=True)
         outputs[0][0] = words[:, None]
         outputs[1][0] = ranks.astype(np.int32).reshape(inputs[0].shape)

@@ -3,7 +3,7 @@
 import ctypes
 from ctypes import byref, c_void_p
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class Blas:
             if tf32:
                 self.call("cublasSetMathMode", self.handle, TF32_MATH)
 
-    def call(self, name: str, *arguments: Any) -> None:
+    def call(self, name: str, *arguments: object) -> None:
         status = getattr(self.library, name)(*arguments)
         check(status, name + " (CUBLAS_STATUS_ALLOC_FAILED)" * (status == ALLOCATION_FAILED))
 
@@ -62,7 +62,7 @@ class Blas:
 
 
 @cache
-def ones(count: int, dtype: Any) -> Array:
+def ones(count: int, dtype: np.dtype) -> Array:
     return device.upload(np.ones(count, dtype))
 
 

@@ -1,13 +1,15 @@
-"""The card: its arrays, its kernels and its one stream, on which all work is queued in order."""
+"""The GPU: its arrays, its kernels and its one stream, on which all work is queued in order."""
 
 import ctypes
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_void_p
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rnnlab.backend import theano
 
@@ -25,7 +27,7 @@ def check(status: int, call: str) -> None:
         raise CudaError(f"{call} failed with the status {status}")
 
 
-def pygpu() -> Any:
+def pygpu() -> ModuleType:
     """Only a GPU's environment has it."""
     return theano.gpuarray.pygpu
 
@@ -34,11 +36,11 @@ def context() -> Any:
     return theano.gpuarray.get_context(None)
 
 
-def empty(shape: Sequence[int], dtype: Any) -> Array:
+def empty(shape: Sequence[int], dtype: DTypeLike) -> Array:
     return pygpu().empty(tuple(map(int, shape)), dtype, context=context())
 
 
-def zeros(shape: Sequence[int], dtype: Any) -> Array:
+def zeros(shape: Sequence[int], dtype: DTypeLike) -> Array:
     return pygpu().zeros(tuple(map(int, shape)), dtype, context=context())
 
 
@@ -69,7 +71,7 @@ def kernel(code: str, name: str, dtype: str) -> Callable[..., None]:
     source, types = whole_source(code, dtype), ["int64"] * len(parameters)
     compiled = pygpu().gpuarray.GpuKernel(source.encode(), name, types, context=context())
 
-    def launch(blocks: int, *values: Any, threads: int = THREADS) -> None:
+    def launch(blocks: int, *values: Array | int, threads: int = THREADS) -> None:
         if blocks:
             compiled(*(getattr(value, "gpudata", value) for value in values), gs=blocks, ls=threads)
 
@@ -89,11 +91,11 @@ def stream() -> c_void_p:
 
 
 @cache
-def driver() -> Any:
+def driver() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so")
 
 
-def wait() -> None:
+def synchronize() -> None:
     check(driver().cuStreamSynchronize(stream()), "cuStreamSynchronize")
 
 

@@ -1,10 +1,8 @@
-"""Dropout's masks on the card."""
-
-from typing import Any
+"""Dropout's masks on the GPU."""
 
 import numpy as np
 
-from rnnlab.backend import Tensor, theano
+from rnnlab.backend import Node, Tensor, theano
 from rnnlab.compiler.gpu import device
 from rnnlab.graph.dropout import KeepMask
 
@@ -23,11 +21,11 @@ KERNEL draw(char *keep, long count, long key, long least)
 
 
 class GpuKeepMask(KeepMask):
-    def make_node(self, seed: Tensor, shape: Tensor) -> Any:
+    def make_node(self, seed: Tensor, shape: Tensor) -> Node:
         mask = theano.gpuarray.GpuArrayType("int8", [False] * self.ndim)()
         return theano.Apply(self, [seed, shape], [mask])
 
-    def perform(self, node: Any, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+    def perform(self, node: Node, inputs: list[np.ndarray], outputs: list[list[object]]) -> None:
         seed, shape = inputs
         key = np.random.SeedSequence([int(seed), self.place]).generate_state(2).view(np.int64)
         keep = outputs[0][0] = device.empty(shape.tolist(), "int8")

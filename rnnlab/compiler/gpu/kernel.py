@@ -1,13 +1,13 @@
-"""The bridge from a Python function that launches work on the card to a Theano Op."""
+"""The bridge from a Python function that launches work on the GPU to a Theano Op."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from rnnlab.backend import Tensor, theano
-from rnnlab.compiler.calls import Call, Kernel
+from rnnlab.backend import Node, Tensor, theano
+from rnnlab.compiler.calls import Call, Kernel, MakeOp, Tensors
 from rnnlab.compiler.gpu import device
+from rnnlab.compiler.gpu.device import Array
 
 ON_HOST = ("ids", "y", "weights")
 
@@ -15,55 +15,55 @@ ON_HOST = ("ids", "y", "weights")
 class GpuKernel(Kernel):
     """To the rest of the graph its arrays are the host's. Theano then drops the transfers."""
 
-    def __init__(self, call: Call, sibling: Any, run: Callable[..., list[Any]]) -> None:
+    def __init__(self, call: Call, sibling: MakeOp, run: Callable[..., list[Array]]) -> None:
         super().__init__(call)
         self.key, self.sibling, self.run = str(id(self)), sibling, run
 
-    def make_node(self, *values: Any) -> Any:
+    def make_node(self, *values: Tensor) -> Node:
         node, inputs = super().make_node(*values), []
         for name, variable in zip(self.call.inputs, node.inputs, strict=True):
             if name in ON_HOST:  # or Theano would send the batch up, and fetch a part of it back
                 for source in theano.gof.graph.inputs([variable]):
                     source.tag.target = "cpu"
-            inputs.append(variable if name in ON_HOST else to_card(variable))
+            inputs.append(variable if name in ON_HOST else to_gpu(variable))
         outputs = [theano.gpuarray.GpuArrayType(v.dtype, v.broadcastable)() for v in node.outputs]
         return theano.Apply(self, inputs, outputs)
 
-    def __call__(self, *values: Any, **options: Any) -> Any:
+    def __call__(self, *values: Tensor, **options: object) -> Tensors:
         return [output.transfer("cpu") for output in super().__call__(*values)]
 
-    def L_op(self, inputs: list[Tensor], outputs: list[Tensor], d: list[Tensor]) -> list[Tensor]:
+    def L_op(self, inputs: Tensors, outputs: Tensors, d: Tensors) -> Tensors:
         sent = theano.gpuarray.GpuFromHost
         d = [v.owner.inputs[0] if v.owner and isinstance(v.owner.op, sent) else v for v in d]
         gradients = super().L_op(inputs, outputs, d)
-        return [to_card(g) if hasattr(g, "dtype") else g for g in gradients]
+        return [to_gpu(g) if hasattr(g, "dtype") else g for g in gradients]
 
-    def perform(self, node: Any, inputs: list[Any], outputs: list[list[Any]]) -> None:
+    def perform(self, node: Node, inputs: list[Array], outputs: list[list[object]]) -> None:
         with device.context():
             results = self.run(*(a if a.flags.c_contiguous else a.copy("C") for a in inputs))
         for output, result in zip(outputs, results, strict=True):
             output[0] = result
 
 
-def to_card(variable: Tensor) -> Tensor:
+def to_gpu(variable: Tensor) -> Tensor:
     return theano.gpuarray.as_gpuarray_variable(variable, None)
 
 
-class OnCard:
-    """A number that the card may not have worked out yet. `float` waits for it."""
+class GpuScalar:
+    """A number that the GPU may not have computed yet. `float` waits for it."""
 
-    def __init__(self, array: device.Array) -> None:
+    def __init__(self, array: Array) -> None:
         self.array = array
 
     def __float__(self) -> float:
         return float(np.asarray(self.array))
 
 
-class LeaveOnCard(theano.Op):
+class DeferFetch(theano.Op):
     __props__ = ()
 
-    def make_node(self, number: Tensor) -> Any:
-        return theano.Apply(self, [to_card(number)], [theano.gof.generic()])
+    def make_node(self, number: Tensor) -> Node:
+        return theano.Apply(self, [to_gpu(number)], [theano.gof.generic()])
 
-    def perform(self, node: Any, inputs: list[Any], outputs: list[list[Any]]) -> None:
-        outputs[0][0] = OnCard(inputs[0].copy())  # Theano may use the array again
+    def perform(self, node: Node, inputs: list[Array], outputs: list[list[object]]) -> None:
+        outputs[0][0] = GpuScalar(inputs[0].copy())  # Theano may use the array again

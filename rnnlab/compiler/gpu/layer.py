@@ -1,4 +1,4 @@
-"""A layer's sweep on the card: the loop over time, and the large products before or after it."""
+"""A layer's sweep on the GPU: the loop over time, and the large products before or after it."""
 
 from collections.abc import Callable
 from math import prod
@@ -14,7 +14,7 @@ from rnnlab.compiler.schedule import Backward
 def run(
     call: LayerForward | LayerBackward,
     loop: TimeLoop,
-    choose: Callable[[TimeLoop, Arrays], str],
+    choose_strategy: Callable[[TimeLoop, Arrays], str],
     *inputs: Array,
 ) -> list[Array]:
     sweep, blas, arrays = call.sweep, loop.blas, dict(zip(call.inputs, inputs, strict=True))
@@ -26,13 +26,13 @@ def run(
     arrays[sweep.array] = loop.array(sweep.array, (T + 1, B, sweep.widths[sweep.array]))
     shapes = dict(zip(call.outputs, call.output_shapes([a.shape for a in inputs]), strict=True))
     arrays |= {name: loop.array(name, shapes[name]) for name in shapes if name in sweep.widths}
-    Ux, way = rows_at(sweep, arrays, sweep.Ux), getattr(loop, choose(loop, arrays))
+    Ux, strategy = rows_at(sweep, arrays, sweep.Ux), choose_strategy(loop, arrays)
 
     if not isinstance(sweep, Backward):
         blas.multiply(T * B, GH, D, x, U.T, Ux)
-        way(arrays)
+        loop.run(strategy, arrays)
         return [arrays[name] for name in call.outputs]
-    way(arrays)
+    loop.run(strategy, arrays)
     # A gradient that its first product fills needs no zeros to start from.
     first = {M.array: M for M, *_ in reversed(sweep.outer_products)}
     filled = {"dx", "dU"} | {n for n, M in first.items() if M.rows * M.columns == prod(shapes[n])}

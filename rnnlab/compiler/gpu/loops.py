@@ -1,4 +1,4 @@
-"""Three ways to run a sweep's loop over time, and the race that picks one."""
+"""Three strategies for a sweep's loop over time, and the timing that picks one."""
 
 import logging
 import math
@@ -16,10 +16,10 @@ log = logging.getLogger(__name__)
 
 Arrays = dict[str, Array]
 
-WAYS = ("kernel", "graph", "calls")
+STRATEGIES = ("kernel", "graph", "calls")  # each is a method of TimeLoop
 WIDEST_IN_ONE_KERNEL = 256  # past this, a block takes too long to read all of W at each step
 SHARED_BYTES = 48 * 1024
-MOST_GRAPHS, RACE_STEPS = 256, 20
+MAX_GRAPHS, TIMED_STEPS = 256, 20
 
 
 def rows_at(sweep: Sweep, arrays: Arrays, place: Place, row: int = 0) -> Rows:
@@ -45,23 +45,26 @@ class TimeLoop:
         self.sweep, self.blas, self.dtype = sweep, blas, theano.config.floatX
         shapes = [f"{M.rows}x{M.columns}" for M in emitter.matrices(sweep)]
         direction = "backward" if sweep.is_backward else "forward"
-        self.title = "-".join([direction, *shapes, f"{len(sweep.stages)}-stages", self.dtype])
+        self.name = "-".join([direction, *shapes, f"{len(sweep.stages)}-stages", self.dtype])
         self.buffers: Arrays = {}
         self.graphs: dict[tuple[int, ...], device.Graph | None] = {}  # None: seen only once
 
     def array(self, name: str, shape: tuple[int, ...]) -> Array:
         """The allocator never takes a block back, so a buffer grows by half at least."""
         size = math.prod(shape)
-        room = self.buffers[name].size if name in self.buffers else 0
-        if room < size:
+        capacity = self.buffers[name].size if name in self.buffers else 0
+        if capacity < size:
             self.buffers.pop(name, None)
-            self.buffers[name] = device.empty([max(size, room * 3 // 2)], self.dtype)
+            self.buffers[name] = device.empty([max(size, capacity * 3 // 2)], self.dtype)
         return self.buffers[name][:size].reshape(shape)
 
     def fits_one_kernel(self, B: int) -> bool:
         entries = emitter.shared_entries(self.sweep, rows_in_block(B))
         shared = entries * (4 if self.dtype == "float32" else 8)
         return self.sweep.H <= WIDEST_IN_ONE_KERNEL and shared <= SHARED_BYTES
+
+    def run(self, strategy: str, arrays: Arrays) -> None:
+        getattr(self, strategy)(arrays)
 
     def kernel(self, arrays: Arrays) -> None:
         T, B = arrays["mask"].shape
@@ -72,9 +75,8 @@ class TimeLoop:
             for M in emitter.matrices(self.sweep)
         ]
         rows = rows_in_block(B)
-        launch = device.kernel(
-            emitter.loop_code(self.sweep, tuple(arrays), rows), "loop", self.dtype
-        )
+        code = emitter.loop_code(self.sweep, tuple(arrays), rows)
+        launch = device.kernel(code, "loop", self.dtype)
         launch(-(-B // rows), *arrays.values(), *matrices, B, T, threads=emitter.LOOP_THREADS)
 
     def calls(self, arrays: Arrays) -> None:
@@ -89,15 +91,15 @@ class TimeLoop:
         times = range(T)[:: -1 if sweep.is_backward else 1]
         launch(times[0], [sweep.first])
         for t in times:
-            waiting: list[Stage] = []
+            pending: list[Stage] = []
             for stage in sweep.stages:
                 for operand, M, result in stage.products:
-                    launch(t, waiting)
-                    waiting = []
+                    launch(t, pending)
+                    pending = []
                     v, out = (rows_at(sweep, arrays, place, t * B) for place in (operand, result))
                     self.blas.multiply(B, M.columns, M.rows, v, weights_at(arrays, M), out)
-                waiting.append(stage)
-            launch(t, waiting)
+                pending.append(stage)
+            launch(t, pending)
         launch(times[-1], [sweep.last])
 
     def graph(self, arrays: Arrays) -> None:
@@ -117,29 +119,28 @@ class TimeLoop:
                 log.warning("Going on with no CUDA graphs, which is slower: %s", error)
                 TimeLoop.can_capture = False
         self.graphs[key] = graph
-        if len(self.graphs) > MOST_GRAPHS and (oldest := self.graphs.pop(next(iter(self.graphs)))):
+        if len(self.graphs) > MAX_GRAPHS and (oldest := self.graphs.pop(next(iter(self.graphs)))):
             oldest.destroy()
         if graph:
             graph.launch()
         else:
             self.calls(arrays)
 
-    def fastest(self, arrays: Arrays) -> str:
+    def fastest_strategy(self, arrays: Arrays) -> str:
         """Of the one kernel and the graph, on sentences of a usual length that are all zeros."""
         T, trial = len(arrays["mask"]), dict(arrays)
         for name, array in arrays.items():
             if name.startswith(("mask", "saved", "work", "out", "dout")):
-                trial[name] = device.zeros(
-                    (len(array) - T + RACE_STEPS, *array.shape[1:]), self.dtype
-                )
+                shape = len(array) - T + TIMED_STEPS, *array.shape[1:]
+                trial[name] = device.zeros(shape, self.dtype)
 
-        def seconds(way: str) -> float:
+        def seconds(strategy: str) -> float:
             times = []
             for _ in range(4):  # the first compiles, and the second records the graph
                 began = time.perf_counter()
-                getattr(self, way)(trial)
-                device.wait()
+                self.run(strategy, trial)
+                device.synchronize()
                 times.append(time.perf_counter() - began)
             return min(times)
 
-        return min(WAYS[:2], key=seconds)
+        return min(STRATEGIES[:2], key=seconds)

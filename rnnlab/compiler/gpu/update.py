@@ -34,14 +34,15 @@ class SquaredNorms(Call):
         self.inputs = {f"gradient{n}": f"*size{n}" for n in range(count)}
 
 
-class Updates(Call):
-    """One rule for `count` parameters. Each of its inputs comes `count` times in a row."""
+class Updates(Update):
+    """One rule for `count` parameters. Each input and result comes `count` times in a row."""
 
     function = "updates"
 
     def __init__(self, rule: Update, count: int) -> None:
-        self.rule, self.count, self.in_place = rule, count, rule.in_place * count
-        self.inputs = {f"{name}_{n}": "*" for name in rule.inputs for n in range(count)}
+        inputs = {f"{name}_{n}": "*" for name in rule.inputs for n in range(count)}
+        super().__init__([result for result in rule.results for _ in range(count)], inputs)
+        self.rule, self.count = rule, count
 
 
 def table_of(rows: Sequence[Sequence[Array]]) -> tuple[int, Array]:

@@ -8,7 +8,7 @@ from rnnlab.compiler.gpu import device
 from rnnlab.compiler.gpu.blas import Blas, Rows
 from rnnlab.compiler.gpu.device import Array, address, blocks_for, upload
 
-MOST_LOGITS = 2**26  # at once, and never more than would fill a sixteenth of the card
+MAX_LOGITS = 2**26  # at once, and never more than would fill a sixteenth of the GPU's memory
 
 
 def kernel(name: str, like: Array) -> Callable[..., None]:
@@ -76,8 +76,8 @@ def output_layer(
         dV = (device.empty if count else device.zeros)(V.shape, V.dtype)
         dstates, dc = (device.zeros(like.shape, V.dtype) for like in (states, c))
 
-    most = min(MOST_LOGITS, device.context().total_gmem // 16 // V.itemsize)
-    tokens = max(1, min(most // N, 1 << count.bit_length()))  # few sizes, for the allocator
+    limit = min(MAX_LOGITS, device.context().total_gmem // 16 // V.itemsize)
+    tokens = max(1, min(limit // N, 1 << count.bit_length()))  # few sizes, for the allocator
     logits = Rows(device.empty((tokens, N), V.dtype), N)
     for first in range(0, count, tokens):
         m, block = min(tokens, count - first), Rows(s, H, first * H)
@@ -87,7 +87,7 @@ def output_layer(
         if gradient:
             blas.multiply(N, H, m, logits.T, block, Rows(dV, H), add=first > 0)
             blas.add_rows(m, N, logits, Rows(dc, N))
-            blas.multiply(m, H, N, logits, Rows(V, H), block)  # s gives way to its gradient
+            blas.multiply(m, H, N, logits, Rows(V, H), block)  # its gradient overwrites s
     if not gradient:
         return [losses]
     kernel("scatter", V)(blocks_for(count * H), count, H, table, s, dstates)
