@@ -4,6 +4,7 @@ Outside `compiler/` the kernels are not optimized, which takes a third of the ti
 """
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,10 +14,14 @@ import hypothesis
 import pytest
 
 ROOT = Path(__file__).parent.parent
-USERS_FLAGS = os.getenv("THEANO_FLAGS", "")
+QUICK = "mode=FAST_COMPILE,gcc.cxxflags=-O0"
+# A worker of pytest-xdist inherits what this file has set in the first process.
+USERS_FLAGS = re.sub(f"^{QUICK},base_compiledir=[^,]*,", "", os.getenv("THEANO_FLAGS", ""))
 
 if not any(name in USERS_FLAGS for name in ("cuda", "gpu")):
-    os.environ["THEANO_FLAGS"] = f"mode=FAST_COMPILE,gcc.cxxflags=-O0,{USERS_FLAGS}".rstrip(",")
+    # Theano compiles under one lock for each cache, at which the workers would wait for each other.
+    cache = Path.home() / ".theano" / f"tests-{os.getenv('PYTEST_XDIST_WORKER', 'gw0')}"
+    os.environ["THEANO_FLAGS"] = f"{QUICK},base_compiledir={cache},{USERS_FLAGS}"
 os.environ["LSTM_THEANO_DATA_URL"] = "http://127.0.0.1:9/comments.csv"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests themselves run side by side
 for variable in ("LEARNING_RATE", "VOCABULARY_SIZE", "EMBEDDING_DIM", "HIDDEN_DIM", "NEPOCH",
@@ -95,7 +100,8 @@ def spawn():
     children = []
 
     def start(script, *arguments, before=(), compiled=False, env=(), **options):
-        flags = {"THEANO_FLAGS": USERS_FLAGS} if compiled else {}
+        as_users_run = os.environ["THEANO_FLAGS"].removeprefix("mode=FAST_COMPILE,")
+        flags = {"THEANO_FLAGS": as_users_run} if compiled else {}
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         line = [*before, sys.executable, ROOT / script, *arguments]
         child = subprocess.Popen(

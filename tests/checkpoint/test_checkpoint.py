@@ -50,7 +50,7 @@ def test_any_model_comes_back_as_it_was_saved(words, cell, sizes):
     network.mE.set_value(network.E.get_value() ** 2)
     text = files.describe_text(utils.TextModel(network, vocabulary, Tokenizer("char", clean=False)))
     arrays = network.parameters.arrays()
-    Checkpoint(LANGUAGE_MODEL, cell, network.keywords(), text, None, arrays).save("any name")
+    files.save_network(network, "any name", text, caches=True)
 
     model, again = utils.load("any name"), utils.load_model_parameters_theano("any name")
     assert model.vocabulary == vocabulary and model.tokenizer == Tokenizer("char", clean=False)
