@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.compiler import expression as e
-from rnnlab.compiler.calls import Update
+from rnnlab.compiler.calls import Tensors, Update
 from rnnlab.compiler.rewriting import before_transfer
 
 KEEP_ZERO = e.scalar.true_div, e.scalar.sqr, e.scalar.sqrt, e.scalar.abs_, e.scalar.sgn
@@ -14,13 +14,11 @@ KEEP_ZERO = e.scalar.true_div, e.scalar.sqr, e.scalar.sqrt, e.scalar.abs_, e.sca
 
 class TracedUpdate(NamedTuple):
     call: Update
-    inputs: list[Tensor]
-    targets: list[Tensor]  # the shared variables that it overwrites
+    inputs: Tensors
+    targets: Tensors  # the shared variables that it overwrites
 
 
-def trace_updates(
-    following: dict[Tensor, Tensor], gradients: list[Tensor]
-) -> Iterator[TracedUpdate]:
+def trace_updates(following: dict[Tensor, Tensor], gradients: Tensors) -> Iterator[TracedUpdate]:
     """A call for each parameter. A rule that is not element by element is left to Theano."""
     left = dict(following)
     for first in following:
@@ -39,7 +37,7 @@ def trace_updates(
                 yield TracedUpdate(Update(results, shapes), inputs, targets)
 
 
-def convert(variable: Tensor, arrays: list[Tensor], gradients: list[Tensor]) -> e.Expr:
+def convert(variable: Tensor, arrays: Tensors, gradients: Tensors) -> e.Expr:
     """The expression, with what it reads added to `arrays`."""
     op, args = (variable.owner.op, variable.owner.inputs) if variable.owner else (None, [])
     if variable not in gradients:

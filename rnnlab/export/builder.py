@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -63,7 +64,7 @@ class Builder:
         self.numbers = count()
 
     def __getattr__(self, op: str) -> Callable[..., Value]:
-        return lambda *inputs, **attributes: self.node(op, inputs, attributes)
+        return partial(self.node, op)
 
     def new(self, stem: str, dtype: DTypeLike, sizes: Sizes) -> Value:
         """A value of the innermost loop, which no node gives yet."""
@@ -76,9 +77,7 @@ class Builder:
         self.constants.append(value)
         return value
 
-    def node(
-        self, op: str, inputs: Sequence[Value | ArrayLike], attributes: dict[str, Any]
-    ) -> Value:
+    def node(self, op: str, *inputs: Value | ArrayLike, **attributes: Any) -> Value:
         values = [x if isinstance(x, Value) else self.constant(x) for x in inputs]
         name = f"{op}_{next(self.numbers)}"
         node = helper.make_node(op, [x.name for x in values], [name], **attributes)

@@ -13,7 +13,6 @@ import pytest
 
 import export
 import utils
-from rnnlab import flags
 from rnnlab.checkpoint.cells import model_class
 from rnnlab.compiler.backend import Backend
 from rnnlab.export import onnx_model
@@ -75,7 +74,7 @@ def assert_same_numbers(network, path="m.onnx"):
         np.testing.assert_allclose(log_p, expected[t : t + 1, :1], rtol=0, atol=1e-4)
 
 
-@pytest.mark.parametrize("cell", flags.CELLS)
+@pytest.mark.parametrize("cell", utils.MODELS)
 def test_every_cell(command, cell):
     model = saved(cell, layers=2, embedding_dim=7, dropout=0.5)
     command(export, "m.dat", "m.onnx")
