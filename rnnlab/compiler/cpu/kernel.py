@@ -2,9 +2,10 @@
 
 import sys
 import zlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
+from rnnlab.backend import Node
 from rnnlab.compiler.calls import Call, Kernel
 from rnnlab.compiler.cpu.emitter import source_of
 
@@ -26,12 +27,12 @@ class CpuKernel(Kernel):
         return source_of(call)
 
     def make_thunk(
-        self, node: Any, storage: Any, computed: Any, no_recycling: Any, impl: Any = None
-    ) -> Any:
+        self, node: Node, storage: object, computed: object, no_recycling: object, impl: str = "c"
+    ) -> Callable[[], None]:
         """Compile, even in Theano's Python mode: the plain graph is the Python version."""
         return super().make_thunk(node, storage, computed, no_recycling, "c")
 
-    def c_support_code_apply(self, node: Any, name: str) -> str:
+    def c_support_code_apply(self, node: Node, name: str) -> str:
         return f"typedef npy_{node.inputs[0].dtype} real;\n{self.source}"
 
     def c_compile_args(self) -> list[str]:
@@ -41,7 +42,9 @@ class CpuKernel(Kernel):
     def c_code_cache_version(self) -> tuple[int]:
         return (zlib.crc32(Path(__file__).read_bytes()),)
 
-    def c_code(self, node: Any, name: str, inputs: list[str], outputs: list[str], sub: Any) -> str:
+    def c_code(
+        self, node: Node, name: str, inputs: list[str], outputs: list[str], sub: dict[str, str]
+    ) -> str:
         call, sizes = self.call, dict[str, str]()
         checks, steps, arguments = [], [], []
         for n, ((label, shape), array) in enumerate(zip(call.inputs.items(), inputs, strict=True)):
