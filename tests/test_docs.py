@@ -1,5 +1,6 @@
-"""The manual's examples run, and its flags and links exist."""
+"""The manual's examples run, and its flags, links and paths exist."""
 
+import ast
 import doctest
 import re
 import shutil
@@ -19,6 +20,20 @@ def test_the_python_examples(name):
         shutil.copy(ROOT / needed, needed)
     failed, tried = doctest.testfile(str(page), module_relative=False, encoding="utf-8")
     assert tried and not failed
+
+
+def test_the_tutorial_has_the_readmes_cell():
+    def first_example(page):
+        return ast.dump(ast.parse(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]))
+
+    tutorial, readme = ((ROOT / n).read_text("utf-8") for n in ("docs/tutorial.md", "README.md"))
+    assert first_example(tutorial) == first_example(readme)
+
+
+def test_every_path_in_the_manual_exists():
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
+    paths = set(re.findall(r"\b(?:rnnlab|benchmarks|tests)/[\w/]*(?:\.py)?", manual))
+    assert not {path for path in paths if not (ROOT / path).exists()}
 
 
 def anchors(page):
