@@ -7,15 +7,10 @@ from itertools import chain
 from pathlib import Path
 
 from rnnlab.errors import UserError
+from rnnlab.text.formats import tables
+from rnnlab.text.formats.columns import TextColumn
 from rnnlab.text.formats.files import Lines, read_lines
 from rnnlab.text.formats.source import Source
-from rnnlab.text.formats.tables import (
-    DELIMITERS,
-    HEADER_LINES,
-    read_tab_rows,
-    read_table,
-    sample_rows,
-)
 from rnnlab.text.tokenizers import MAX_SENTENCE_TOKENS
 
 log = logging.getLogger(__name__)
@@ -91,10 +86,10 @@ def read_pairs(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[int,
     """Yield (line number, source, target) from a table whose header names them, or else from
     lines of source, tab, target."""
     file = Source(path, encoding)
-    if header := _pair_header([line for _, line in file.top(HEADER_LINES)]):
-        rows = read_table(file, header[1], header[:1], tsv=False)
+    if header := _pair_header([line for _, line in file.top(tables.HEADER_LINES)]):
+        rows = tables.read_table(file, TextColumn(header[1]), header[:1], tsv=False)
     else:
-        rows = read_tab_rows(file)
+        rows = tables.read_tab_rows(file)
     for number, cells in rows:
         extra = [cell for cell in cells[2:] if cell and not cell.startswith("CC-BY")]  # Tatoeba's
         if len(cells) < 2 or not all(cells[:2]) or extra:
@@ -107,8 +102,8 @@ def read_pairs(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[int,
 
 def _pair_header(top: list[str]) -> list[str] | None:
     """The names of the source and the target, if the first full row has them."""
-    for delimiter in DELIMITERS:
-        rows = sample_rows(top, delimiter)
+    for delimiter in tables.DELIMITERS:
+        rows = tables.sample_rows(top, delimiter)
         full = [{name.casefold() for name in row} for row in rows if sum(map(bool, row)) > 1]
         for names in PAIR_HEADERS:
             if full and full[0].issuperset(names):
@@ -126,16 +121,16 @@ def read_aligned(
             f"{source} has {len(sources):,} lines and {target} has {len(targets):,}. "
             "Each line of one must answer the same line of the other."
         )
-    halves = []
-    for number, (asked, answered) in enumerate(zip(sources, targets, strict=True), 1):
-        if asked and answered:
-            yield number, asked, answered
-        elif asked or answered:
-            halves.append(number)
-    if halves:
+    unpaired = []
+    for number, (source_line, target_line) in enumerate(zip(sources, targets, strict=True), 1):
+        if source_line and target_line:
+            yield number, source_line, target_line
+        elif source_line or target_line:
+            unpaired.append(number)
+    if unpaired:
         log.warning(
             "Line %d is blank in only one of %s and %s, and is left out (%d such lines).",
-            *(halves[0], source, target, len(halves)),
+            *(unpaired[0], source, target, len(unpaired)),
         )
 
 

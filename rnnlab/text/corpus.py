@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -25,8 +24,6 @@ from rnnlab.text.tokenizers import (
     installed_library,
 )
 from rnnlab.text.vocabulary import UNKNOWN, Vocabulary
-
-__all__ = ["Corpus", "Sentences", "read_corpus"]
 
 log = logging.getLogger(__name__)
 
@@ -127,9 +124,11 @@ class Corpus:
             yield self.tokens.select(self.rows[first : first + BLOCK_SENTENCES])
 
 
-def read_corpus(paths: Sequence[str | Path], tokenizer: Tokenizer, **reading: Any) -> Corpus:
-    """The sentences of these files and folders. The keywords are those of `read_records`."""
-    with Spool(read_records(paths, long_lines=tokenizer.running, **reading)) as spool:
+def read_corpus(
+    paths: Sequence[str | Path], tokenizer: Tokenizer, format: str | None = None
+) -> Corpus:
+    """The sentences of these files and folders."""
+    with Spool(read_records(paths, format=format, long_lines=tokenizer.running)) as spool:
         return tokenized(spool, tokenizer, ", ".join(map(str, paths)))
 
 
@@ -140,18 +139,18 @@ def tokenized(spool: Spool, tokenizer: Tokenizer, names: str) -> Corpus:
     errors early and their notices every time, and the text itself is the key to the cache.
     """
     in_words = replace(tokenizer, pieces=None, library=installed_library(tokenizer.name))
-    key, chunks = hashlib.sha256(token_cache.recipe(in_words)), 0
+    key, chunks = hashlib.sha256(token_cache.fingerprint(in_words)), 0
     for _, texts in spool.chunks(tokenizer):
         key.update(json.dumps([text for _, text in texts]).encode())
         chunks += 1
     if entry := token_cache.load(key.hexdigest()):
-        corpus = _whole(*entry)
+        corpus = _corpus(*entry)
     else:
         workers = min(usable_cores(), chunks // CHUNKS_PER_WORKER)
         parts = parallel_map(partial(_tokenize, in_words), spool.chunks(tokenizer), workers)
         corpus = _merge(parts)
         token_cache.save(
-            key.hexdigest(), (corpus.types, corpus.tokens, corpus.documents, corpus.linked)
+            key.hexdigest(), corpus.types, corpus.tokens, corpus.documents, corpus.linked
         )
 
     if not corpus.types:
@@ -176,7 +175,7 @@ def _tokenize(tokenizer: Tokenizer, chunk: Chunk) -> Corpus:
     number = linked = 0
     for line, text in texts:
         try:
-            sentences, left_out = tokenizer.sift(text)
+            sentences, left_out = tokenizer.sentences_and_links(text)
         except SentenceTooLong as error:
             raise UserError(f"{path}, line {line}: {error}") from None
         for position, sentence in enumerate(sentences):
@@ -189,7 +188,7 @@ def _tokenize(tokenizer: Tokenizer, chunk: Chunk) -> Corpus:
         linked += left_out
     # A blank line is no document: it goes with the next one, or else with the last.
     owners = np.minimum(np.array(documents, np.int32), max(number - 1, 0))
-    return _whole(types, Sentences.from_lengths(ids, lengths), owners, linked)
+    return _corpus(types, Sentences.from_lengths(ids, lengths), owners, linked)
 
 
 def _merge(parts: Iterable[Corpus]) -> Corpus:
@@ -202,8 +201,8 @@ def _merge(parts: Iterable[Corpus]) -> Corpus:
         ids.frombytes(renumber[part.tokens.ids].tobytes())
         lengths.frombytes(part.tokens.lengths.tobytes())
         documents.extend((part.documents + (documents[-1] + 1 if documents else 0)).tolist())
-    return _whole(types, Sentences.from_lengths(ids, lengths), np.asarray(documents), linked)
+    return _corpus(types, Sentences.from_lengths(ids, lengths), np.asarray(documents), linked)
 
 
-def _whole(types: Iterable[str], tokens: Sentences, documents: np.ndarray, linked: int) -> Corpus:
+def _corpus(types: Iterable[str], tokens: Sentences, documents: np.ndarray, linked: int) -> Corpus:
     return Corpus(list(types), tokens, documents, np.arange(len(tokens)), linked)

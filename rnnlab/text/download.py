@@ -58,41 +58,38 @@ def _download(url: str, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     log.info("Downloading the blog's Reddit comments (about 8 MB) to %s", target)
     with atomic_write(target) as file:
-        _Transfer(url, file).finish()
+        _transfer(url, file)
         if not _is_the_original(file):
             raise OSError("the server sent something else (the checksum differs)")
 
 
-class _Transfer(threading.Thread):
-    """pooch in a thread that can be left behind, since no timeout covers a hanging DNS look-up."""
+def _transfer(url: str, file: BinaryIO) -> None:
+    """pooch in a thread that can be left behind, since no timeout covers a hanging DNS look-up.
 
-    def __init__(self, url: str, file: BinaryIO) -> None:
-        import pooch
+    This waits while bytes keep coming. Closing the file then ends a transfer that was given up.
+    """
+    import pooch
 
-        super().__init__(daemon=True)
-        self.url, self.file = url, file
-        self.downloader = pooch.HTTPDownloader(timeout=2 * PATIENCE)
-        self.failure: BaseException | None = None
+    failures: list[BaseException] = []
 
-    def run(self) -> None:
+    def run() -> None:
         try:
-            self.downloader(self.url, self.file, None)
-        except Exception as error:  # reported by `finish`, in the caller's thread
-            self.failure = error
+            pooch.HTTPDownloader(timeout=2 * PATIENCE)(url, file, None)
+        except Exception as error:  # reported below, in the caller's thread
+            failures.append(error)
 
-    def finish(self) -> None:
-        """Wait while bytes keep coming. Closing the file then ends a transfer that was given up."""
-        self.start()
-        received, last_progress = 0, time.monotonic()
-        while self.is_alive():
-            self.join(0.05)
-            if self.file.tell() > MOST_BYTES:
-                raise OSError("the server sent something else (far too long)")
-            if self.file.tell() > received:
-                received, last_progress = self.file.tell(), time.monotonic()
-            elif time.monotonic() - last_progress > PATIENCE:
-                raise OSError(f"nothing came from the server for {PATIENCE:g} seconds")
-        if cause := self.failure:
-            while deeper := cause.__cause__ or cause.__context__:  # under requests' many wrappers
-                cause = deeper
-            raise OSError(getattr(cause, "strerror", None) or str(cause))
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    received, last_progress = 0, time.monotonic()
+    while thread.is_alive():
+        thread.join(0.05)
+        if file.tell() > MOST_BYTES:
+            raise OSError("the server sent something else (far too long)")
+        if file.tell() > received:
+            received, last_progress = file.tell(), time.monotonic()
+        elif time.monotonic() - last_progress > PATIENCE:
+            raise OSError(f"nothing came from the server for {PATIENCE:g} seconds")
+    for cause in failures:
+        while deeper := cause.__cause__ or cause.__context__:  # under requests' many wrappers
+            cause = deeper
+        raise OSError(getattr(cause, "strerror", None) or str(cause))

@@ -10,7 +10,7 @@ import regex
 from rnnlab.text.scripts import EMOJI, UNSPACED
 from rnnlab.text.vocabulary import UNKNOWN
 
-# What leans on the token before it, and what leans on the token after it.
+# What attaches to the token before it, and what attaches to the token after it.
 CLOSING = regex.compile(
     r"[,;:%…،؛\p{Pe}\p{Sentence_Terminal}]+|''|n't|'(?:s|m|d|ll|re|ve|ye|n)", regex.IGNORECASE
 )
@@ -29,7 +29,7 @@ SPLIT_ENTITY = re.compile(r"& (gt|lt|amp);")  # from text that was tokenized wit
 ENTITIES = {"gt": ">", "lt": "<", "amp": "&"}
 WIKITEXT_JOINT = re.compile(r" ?(?<!\S)@([-,.])@(?!\S) ?")  # "low @-@ lying", "1 @,@ 000"
 UNSPACED_START = regex.compile(UNSPACED)
-HABITUAL_MARK = regex.compile(rf"[?!:;%()\[\]{{}}]|(?![\x00-\x7f‘’])(?=\p{{P}}|{EMOJI})\X")
+SPACING_VARIES = regex.compile(rf"[?!:;%()\[\]{{}}]|(?![\x00-\x7f‘’])(?=\p{{P}}|{EMOJI})\X")
 
 Spacing = Mapping[str, bool]  # whether "_?" and "?_" are typed with a space in the place of "_"
 
@@ -38,7 +38,7 @@ def learn_spacing(documents: Sequence[str]) -> dict[str, bool]:
     """Where a text keeps to one habit, as French does with « oui ? » and English with “yes?”."""
     seen: Counter[tuple[str, bool]] = Counter()
     for text in documents:
-        for mark in HABITUAL_MARK.finditer(text := f" {text} "):
+        for mark in SPACING_VARIES.finditer(text := f" {text} "):
             before, after = text[mark.start() - 1], text[mark.end()]
             if category(before) not in ("Ps", "Pi"):
                 seen["_" + mark[0], before.isspace()] += 1
@@ -50,7 +50,7 @@ def learn_spacing(documents: Sequence[str]) -> dict[str, bool]:
 def join_english(words: Sequence[str], spacing: Spacing) -> str:
     """Undo NLTK's word tokenizer: ["i", "do", "n't", "."] gives "i don't."."""
     text, previous, after_opening = [], "", False
-    for word, (opens, closes) in zip(words, leanings(words), strict=True):
+    for word, (opens, closes) in zip(words, opens_and_closes(words), strict=True):
         spaced = (
             previous
             and spacing.get(previous + "_", not after_opening)
@@ -63,7 +63,7 @@ def join_english(words: Sequence[str], spacing: Spacing) -> str:
     return SPLIT_ENTITY.sub(lambda entity: ENTITIES[entity[1]], "".join(text))
 
 
-def leanings(words: Sequence[str]) -> Iterator[tuple[bool, bool]]:
+def opens_and_closes(words: Sequence[str]) -> Iterator[tuple[bool, bool]]:
     """Whether each token opens something, and whether it closes something."""
     unclosed: list[str] = []
     to_come = Counter(words)

@@ -3,7 +3,6 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
 
 from rnnlab.errors import UserError
 from rnnlab.text.formats.files import read_lines, read_parts
@@ -32,7 +31,7 @@ def read_pieces(path: str | Path, split: str, encoding: str = "utf-8") -> list[P
     return [checked_piece(piece, f"{where}, piece {n}") for n, piece in enumerate(content, 1)]
 
 
-def read_json(path: str | Path, encoding: str) -> Any:
+def read_json(path: str | Path, encoding: str) -> object:
     text = "".join(part for _, part in read_parts(path, encoding)).removeprefix("\ufeff")
     try:
         return json.loads(text)
@@ -44,13 +43,13 @@ def read_json(path: str | Path, encoding: str) -> Any:
         raise UserError(f"{path} is nested too deeply to be a list of pieces.") from None
 
 
-def checked_piece(piece: Any, where: str) -> Piece:
+def checked_piece(piece: object, where: str) -> Piece:
     if not (isinstance(piece, list) and 0 < len(piece) <= MAX_STEPS):
         raise UserError(f"{where} is not a list of 1 to {MAX_STEPS:,} steps.")
     return [checked_step(step, f"{where}, step {n}") for n, step in enumerate(piece, 1)]
 
 
-def checked_step(step: Any, where: str) -> list[int]:
+def checked_step(step: object, where: str) -> list[int]:
     if not isinstance(step, list):
         raise UserError(f"{where} is not a list of MIDI pitches, such as [60, 64, 67].")
     for pitch in step:

@@ -22,7 +22,7 @@ CODE = ("corpus.py", "english.py", "scripts.py", "subwords.py", "tokenizers.py",
 Entry = tuple[list[str], Sentences, np.ndarray, int]  # types, tokens, documents, linked
 
 
-def recipe(tokenizer: Tokenizer) -> bytes:
+def fingerprint(tokenizer: Tokenizer) -> bytes:
     """All that decides the tokens of a text: our code, the options and the library's version."""
     code = b"".join(Path(__file__).with_name(name).read_bytes() for name in CODE)
     return code + repr(tokenizer).encode()
@@ -43,8 +43,7 @@ def load(key: str) -> Entry | None:
     return entry
 
 
-def save(key: str, entry: Entry) -> None:
-    types, tokens, documents, linked = entry
+def save(key: str, types: list[str], tokens: Sentences, documents: np.ndarray, linked: int) -> None:
     arrays = {
         "types": np.frombuffer(json.dumps(types).encode(), np.uint8),
         "ids": tokens.ids,
@@ -58,14 +57,14 @@ def save(key: str, entry: Entry) -> None:
     path = _path(key)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        handle, draft = tempfile.mkstemp(".part", "tokens-", path.parent)
+        handle, temporary = tempfile.mkstemp(".part", "tokens-", path.parent)
         try:
             with os.fdopen(handle, "wb") as file:
                 write_archive(file, arrays)
-            Path(draft).replace(path)
+            Path(temporary).replace(path)
         finally:
-            Path(draft).unlink(missing_ok=True)
-        _drop_stalest(path.parent)
+            Path(temporary).unlink(missing_ok=True)
+        _evict(path.parent)
     except OSError as error:
         log.info("The tokens were not cached (%s). LSTM_THEANO_CACHE names another folder.", error)
 
@@ -74,8 +73,8 @@ def _path(key: str) -> Path:
     return cached(f"tokens-{key[:32]}.npz")
 
 
-def _drop_stalest(folder: Path) -> None:
-    """Keep what was used last, up to the limit. A killed run's draft goes in its turn."""
+def _evict(folder: Path) -> None:
+    """Keep what was used last, up to the limit. A killed run's .part file goes in its turn."""
     entries = []
     for path in [*folder.glob(f"tokens-{'[0-9a-f]' * 32}.npz"), *folder.glob("tokens-*.part")]:
         with suppress(FileNotFoundError):  # another run may be at the same work

@@ -81,9 +81,9 @@ class Tokenizer:
 
     def sentences(self, text: str) -> list[list[str]]:
         """The sentences to train on, without markers."""
-        return self.sift(text)[0]
+        return self.sentences_and_links(text)[0]
 
-    def sift(self, text: str) -> tuple[list[list[str]], int]:
+    def sentences_and_links(self, text: str) -> tuple[list[list[str]], int]:
         """`sentences`, and how many more were left out for their links."""
         text = self._prepare(text)
         kept, linked = [], 0

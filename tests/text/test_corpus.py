@@ -10,8 +10,10 @@ import pytest
 
 from rnnlab.errors import UserError
 from rnnlab.text import corpus as corpus_module
-from rnnlab.text import token_cache
-from rnnlab.text.corpus import Sentences, read_corpus
+from rnnlab.text import spool, token_cache
+from rnnlab.text.choice import suitable_tokenizer
+from rnnlab.text.corpus import read_corpus
+from rnnlab.text.sentences import Sentences
 from rnnlab.text.tokenizers import MAX_SENTENCE_TOKENS, Tokenizer
 from rnnlab.text.vocabulary import END, START, UNKNOWN
 
@@ -36,7 +38,7 @@ def save(tmp_path):
 
 @pytest.fixture
 def with_workers(monkeypatch):
-    monkeypatch.setattr(corpus_module, "CHUNK_CHARACTERS", 40)
+    monkeypatch.setattr(spool, "CHUNK_CHARACTERS", 40)
     monkeypatch.setattr(corpus_module, "usable_cores", lambda: 2)
 
 
@@ -141,18 +143,20 @@ for _ in parallel_map(time.sleep, [0.1, 20, 20], workers=2):
 
 
 def test_a_second_run_has_the_notices_but_not_nltk(save, caplog):
+    caplog.set_level("INFO")
     path = save("今天天气很好。\n我们去公园吧。\n", "a.csv")
     digest = read_corpus([path], Tokenizer()).digest
     script = """
-import sys
+import logging, sys
 from rnnlab.text.corpus import Tokenizer, read_corpus
+logging.basicConfig(level="INFO")
 print(read_corpus(sys.argv[1:], Tokenizer()).digest, "nltk" in sys.modules)
 """
     command = [sys.executable, "-c", script, path]
     again = subprocess.run(command, env=os.environ | ENVIRONMENT, capture_output=True, text=True)
     assert again.stdout.split() == [digest, "False"]
     for notices in (caplog.text, again.stderr):
-        assert notices.count("--tokenizer chinese") == notices.count("no header") == 1
+        assert notices.count("no header") == 1
 
 
 def test_the_cache_follows_the_text_and_the_options(save):
@@ -199,14 +203,15 @@ def test_every_run_says_what_links_cost(save, caplog):
 
 
 def test_a_folder_stands_for_its_files_and_gets_one_notice(save, tmp_path, caplog):
+    caplog.set_level("INFO")
     for folder in ("all/b", "all/.git", "none"):
         (tmp_path / folder).mkdir(parents=True)
     save("body\nfirst\n", "all/a.csv")
     save("hidden", "all/.git/config")
-    save('{"a":1}', "all/b/2")
-    save('{"a":2}', "all/c")
-    assert spelled(read_corpus([tmp_path / "all"], AS_IS)) == ["first", '{"a":1}', '{"a":2}']
-    assert caplog.text.count("--format jsonl") == 1
+    save('{"text": "second"}', "all/b/2")
+    save('{"text": "third"}', "all/c")
+    assert spelled(read_corpus([tmp_path / "all"], AS_IS)) == ["first", "second", "third"]
+    assert caplog.text.count("is read as JSON Lines") == 1
     with pytest.raises(UserError, match="holds no files"):
         read_corpus([tmp_path / "none"], AS_IS)
 
@@ -216,10 +221,10 @@ def test_blank_lines_can_count_but_are_never_all_that_is_held_out(save):
     corpus = read_corpus([save(" \n a <unk> \n\nb\n \n")], tokenizer)
     assert spelled(corpus) == ["", f"a {UNKNOWN}", "", "b", ""]
     assert corpus.documents.tolist() == [0, 0, 1, 1, 1]
-    assert corpus.unknown_words(corpus.vocabulary(5)) == 1
+    assert len(corpus.lacking(corpus.vocabulary(5))) == 1
     assert len(read_corpus([save("body\na\n\nb\n", "a.csv")], tokenizer)) == 2
 
 
-def test_tokenized_text_under_nltk_gets_a_notice(save, caplog):
-    read_corpus([save("the <unk> sat on a <unk> mat")], Tokenizer())
-    assert "--tokenizer whitespace" in caplog.text
+def test_tokenized_text_and_chinese_get_their_own_tokenizers():
+    assert suitable_tokenizer(["the <unk> sat on a <unk> mat"])[0] == "whitespace"
+    assert suitable_tokenizer(["今天天气很好。", "我们去公园吧。"])[0] == "char"

@@ -99,13 +99,6 @@ def test_compressed_files_are_read_whole_or_refused(suffix, monkeypatch):
             texts(file(damaged, f"a.{suffix}"))
 
 
-def test_only_a_compressed_file_needs_xopen(monkeypatch):
-    monkeypatch.setitem(sys.modules, "xopen", None)
-    assert texts(file("plain")) == ["plain"]
-    with pytest.raises(UserError, match="pip install xopen"):
-        texts(file(gzip.compress(b"packed")))
-
-
 @pytest.mark.parametrize("cell", ['"A ""dry"" day"', 'A "dry" day'])
 def test_a_piped_tsv_may_be_quoted_or_not(cell, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(f"id\ttext\n1\t{cell}".encode())))

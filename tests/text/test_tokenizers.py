@@ -154,7 +154,7 @@ def test_abbreviations_end_no_sentence_but_under_the_blogs_rules(lowercase):
     ],
 )
 def test_only_real_links_are_links(sentence, is_link):
-    kept, linked = TODAY.sift(f"Fine. {sentence}")
+    kept, linked = TODAY.sentences_and_links(f"Fine. {sentence}")
     assert (len(kept), linked) == (2 - is_link, is_link)
     assert len(replace(TODAY, drop_links=False).sentences(f"Fine. {sentence}")) == 2
 
@@ -166,7 +166,7 @@ def test_only_real_links_are_links(sentence, is_link):
 def test_a_document_is_one_sequence_or_none(name, tokens):
     tokenizer = replace(TODAY, name=name, documents=True)
     assert tokenizer.sentences("Go.\nOn.") == [tokenizer.words("Go.\nOn.")] == [tokens.split()]
-    assert tokenizer.sift("Go.\nSee http://example.org") == ([], 1)
+    assert tokenizer.sentences_and_links("Go.\nSee http://example.org") == ([], 1)
     with pytest.raises(UserError, match="limit"):
         tokenizer.sentences("Go on.\n" * MAX_SENTENCE_TOKENS)
 

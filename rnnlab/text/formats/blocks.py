@@ -6,8 +6,7 @@ from itertools import groupby, pairwise
 from pathlib import Path
 from unicodedata import east_asian_width
 
-from rnnlab.errors import UserError
-from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, Lines
+from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, Block, Lines, over_limit
 
 PAGE_WIDTHS = range(28, 133)
 WIDER_THAN_VERSE = 55
@@ -16,8 +15,6 @@ STOP = re.compile(r"[.!?।؟]\W{0,2}(\s\W{0,2}[^\W\da-z]|\n\n|$)|[。！？]") 
 PAUSE = re.compile(r"[.!?。！？।؟,;:，、；：،—]\W{0,2}$")
 CODE = re.compile(r"^\s*(#|//|/?\*|>>>|def |import )|[{}]|\w\(|\w_\w| = |\):?;?$")
 WIDE = re.compile("[\u3000-\u9fff\uac00-\ud7a3\uff01-\uff60]")
-
-Block = list[tuple[int, str]]
 
 
 def paragraphs(path: str | Path, lines: Lines) -> Iterator[tuple[int, str]]:
@@ -35,10 +32,8 @@ def blocks(path: str | Path, lines: Lines) -> Iterator[Block]:
             block.append((number, line))
             characters += len(line) + 1
             if characters > MAX_RECORD_CHARACTERS:
-                raise UserError(
-                    f"{path}, line {block[0][0]} starts a paragraph over the limit of "
-                    f"{MAX_RECORD_CHARACTERS:,} characters. Put a blank line after each one."
-                )
+                remedy = "Put a blank line after each one"
+                raise over_limit(path, block[0][0], "starts a paragraph", remedy)
         yield block
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from rnnlab.errors import UserError
-from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS
+from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, over_limit
 from rnnlab.text.formats.source import Source
 
 TOP_LINES = 200  # they settle how the log is stamped
@@ -59,10 +59,8 @@ def chat_messages(source: Source) -> Iterator[tuple[int, str]]:
         elif message and (stamp is DATED or not IRC_NOTICE.match(line)):
             message.append(line)
             if (characters := characters + len(line) + 1) > MAX_RECORD_CHARACTERS:
-                raise UserError(
-                    f"{source.path}, line {start} starts a message over the limit of "
-                    f"{MAX_RECORD_CHARACTERS:,} characters. Cut off what is not of the chat."
-                )
+                remedy = "Cut off what is not of the chat"
+                raise over_limit(source.path, start, "starts a message", remedy)
     yield start, _typed(message)
 
 

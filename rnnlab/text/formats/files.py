@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from xopen import xopen
 
@@ -19,6 +19,7 @@ COMPRESSED_START = re.compile(rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd"
 TO_LAST_SPACE = re.compile(r".*\s")
 
 Lines = Iterable[tuple[int, str]]  # each with its number
+Block = list[tuple[int, str]]  # some lines that belong together
 
 
 def suffix_of(path: str | Path) -> str:
@@ -107,10 +108,7 @@ def whole_lines(
     for number, line in parts:
         line = line.removesuffix("\n")
         if len(line) > MAX_RECORD_CHARACTERS:
-            raise UserError(
-                f"{path}, line {number} is over the limit of {MAX_RECORD_CHARACTERS:,} "
-                f"characters. {remedy}."
-            )
+            raise over_limit(path, number, "is", remedy)
         yield number, line.removeprefix("\ufeff")
 
 
@@ -139,11 +137,13 @@ def read_parts(
     *,
     errors: str = "strict",
     newline: str | None = None,
-    through: Callable[[Any], Any] = lambda file: file,
+    wrap: Callable[[io.BufferedIOBase], Any] = lambda file: file,
 ) -> Iterator[tuple[int, str]]:
     """Yield (line number, line with its ending). A line over the limit comes in several parts."""
-    with _open_text(path, encoding, errors, newline, through) as text:
-        number = 1
+    check_encoding(encoding)
+    with open_bytes(path) as file:
+        refuse_binary(path, suffix_of(path), _top(file))
+        text, number = io.TextIOWrapper(wrap(file), encoding, errors, newline), 1
         try:
             while part := text.readline(MAX_RECORD_CHARACTERS + 1):
                 if "\0" in part:  # UTF-16 with no byte-order mark is valid UTF-8, full of NULs
@@ -158,18 +158,6 @@ def read_parts(
             raise wrong_encoding(path, number, encoding, error.reason) from None
         except UnicodeError as error:
             raise wrong_encoding(path, number, encoding, str(error)) from None
-
-
-@contextmanager
-def _open_text(
-    path: str | Path, encoding: str, errors: str, newline: str | None, through: Callable[[Any], Any]
-) -> Iterator[TextIO]:
-    check_encoding(encoding)
-    with open_bytes(path) as file:
-        refuse_binary(path, suffix_of(path), _top(file))
-        text = io.TextIOWrapper(through(file), encoding, errors, newline)
-        try:
-            yield text
         finally:
             if not text.closed:
                 text.detach()  # or collecting the wrapper would close standard input
@@ -188,4 +176,11 @@ def wrong_encoding(path: str | Path, line: int, encoding: str, reason: str) -> U
     return UserError(
         f"{path}, line {line} is not {encoding} text ({reason}). "
         "Name the file's encoding with --encoding, such as gbk, utf-16 or cp1252."
+    )
+
+
+def over_limit(path: str | Path, line: int, what: str, remedy: str) -> UserError:
+    return UserError(
+        f"{path}, line {line} {what} over the limit of {MAX_RECORD_CHARACTERS:,} characters. "
+        f"{remedy}."
     )

@@ -9,9 +9,9 @@ from itertools import chain
 from typing import Any
 
 from rnnlab.errors import UserError
+from rnnlab.text.formats.columns import USUAL_NAMES, TextColumn
 from rnnlab.text.formats.json_values import DEEPEST_KEY, Piece, Values, values, values_by_line
 from rnnlab.text.formats.source import Source
-from rnnlab.text.formats.tables import USUAL_NAMES, likely_names, text_column
 
 log = logging.getLogger(__name__)
 
@@ -24,20 +24,15 @@ UTF_8_BY_CHANCE = re.compile(r"(?:(?<=[A-Z\d])[Ä-Þ]|(?<=[A-Za-z])[ß-ï]\xa0?)
 
 
 def read_json_texts(
-    source: Source,
-    column: str | None,
-    *,
-    by_line: bool,
-    usual_column: str | None = None,
-    old_rules: bool = False,
+    source: Source, column: TextColumn, *, by_line: bool, old_rules: bool = False
 ) -> Iterator[tuple[int, str]]:
     """A record is an object, or just the text."""
-    likely = likely_names(column, usual_column) | (TEXT_KEYS if column is None else set())
+    likely = column.likely_names | (TEXT_KEYS if column.given is None else set())
     top, rest = _top(source, by_line, likely)
-    wanted = _text_key(source, [record for _, record in top], column, usual_column)
+    wanted = _text_key(source, [record for _, record in top], column)
     first_keyless = keyless = 0
     for line, record in chain(top, rest):
-        found = list(_reach(record, wanted.casefold())) if isinstance(record, dict) else [record]
+        found = list(_lookup(record, wanted.casefold())) if isinstance(record, dict) else [record]
         if not found and not isinstance(record, Piece):
             first_keyless, keyless = first_keyless or line, keyless + 1
         # A list in each record may be its words, but the list of a whole file is its texts.
@@ -52,7 +47,7 @@ def read_json_texts(
                 )
             if isinstance(value, str | bool | float):
                 text = HALF_A_CHARACTER.sub("\ufffd", str(value))
-                yield line, text if old_rules else _encoded_once(text)
+                yield line, text if old_rules else _fix_mojibake(text)
     if keyless:
         log.info(
             "%s, line %d has no key %r (%d such lines).",
@@ -65,19 +60,19 @@ def _top(
 ) -> tuple[list[tuple[int, object]], Values]:
     """The first records, and the rest. A bad one is refused only after those above it."""
     records = values_by_line(source) if by_line else values(source)
-    top, telling = [], 0
+    top, informative = [], 0
     try:
         for line, record in records:
             top.append((line, record))
             names = (key.casefold() for key in _keys(record))
-            telling += not isinstance(record, Piece) or any(
+            informative += not isinstance(record, Piece) or any(
                 name in likely or _last_part(name) in likely for name in names
             )
             waiting = by_line and source.would_wait()
-            if telling == TOP_RECORDS or len(top) == TOP_PIECES or waiting:
+            if informative == TOP_RECORDS or len(top) == TOP_PIECES or waiting:
                 break
     except UserError as error:
-        if not telling:
+        if not informative:
             raise
         return top, _raising(error)
     return top, records
@@ -88,20 +83,18 @@ def _raising(error: UserError) -> Values:
     raise error
 
 
-def _text_key(
-    source: Source, records: list[object], column: str | None, usual_column: str | None
-) -> str:
+def _text_key(source: Source, records: list[object], column: TextColumn) -> str:
     counts = Counter(key for record in records for key in _keys(record))
     names = list({key.casefold(): key for key in counts}.values())
     if not names:
-        return column or "text"
+        return column.given or "text"
     usual = [name for name in names if _last_part(name.casefold()) in TEXT_KEYS]
     depth = min((name.count(".") for name in usual), default=0)
     outermost = [name for name in usual if name.count(".") == depth]
-    trained_on = usual_column and usual_column.casefold() in map(str.casefold, names)
-    if not trained_on and len(outermost) == 1 and not _is_rare(outermost[0], counts):
-        usual_column = outermost[0]
-    return names[text_column(names, column, str(source.path), usual_column)]
+    has_preferred = column.preferred and column.preferred.casefold() in map(str.casefold, names)
+    if not has_preferred and len(outermost) == 1 and not _is_rare(outermost[0], counts):
+        column = column._replace(preferred=outermost[0])
+    return names[column.find(names, str(source.path))]
 
 
 def _is_rare(name: str, counts: Counter[str]) -> bool:
@@ -146,7 +139,7 @@ def _keys(record: object, depth: int = DEEPEST_KEY) -> Iterator[str]:
         yield from [f"{key}.{name}" for item in items for name in _keys(item, depth - 1)] or [key]
 
 
-def _reach(record: dict[str, object], wanted: str, depth: int = DEEPEST_KEY) -> Iterator[object]:
+def _lookup(record: dict[str, object], wanted: str, depth: int = DEEPEST_KEY) -> Iterator[object]:
     """The values under a dotted name. A key may itself hold dots."""
     for key, value in record.items():
         if key.casefold() == wanted:
@@ -157,10 +150,10 @@ def _reach(record: dict[str, object], wanted: str, depth: int = DEEPEST_KEY) -> 
     for key, value in record.items():
         if wanted.startswith(prefix := key.casefold() + "."):
             for item in _objects(value):
-                yield from _reach(item, wanted.removeprefix(prefix), depth - 1)
+                yield from _lookup(item, wanted.removeprefix(prefix), depth - 1)
 
 
-def _encoded_once(text: str) -> str:
+def _fix_mojibake(text: str) -> str:
     """Facebook and Instagram write each byte of UTF-8 as a character: "cafÃ©" for "café"."""
     if not text.isascii():
         with suppress(UnicodeError):

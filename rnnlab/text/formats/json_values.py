@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from rnnlab.errors import UserError
-from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, whole_lines
+from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, over_limit, whole_lines
 from rnnlab.text.formats.source import Source
 
 DECODER = json.JSONDecoder(strict=False, parse_int=str, parse_float=str)
@@ -71,15 +71,15 @@ class _Window:
         """The next value: whole, or else in pieces, which also finds the place of a mistake."""
         line = self.line
         if self.next_character() not in ("[", "{") or depth == 2 * DEEPEST_KEY:
-            yield line, self._whole()
-        elif small := self._small():
+            yield line, self._decode()
+        elif small := self._decode_if_small():
             yield line, small[0]
         elif self.take("["):
             yield from self.items(depth + 1)
         elif self.take("{"):
             for _ in self._members("}"):
-                if not isinstance(key := self._whole(), str) or not self.take(":"):
-                    raise self._refusal("a key or its colon is missing", self.line)
+                if not isinstance(key := self._decode(), str) or not self.take(":"):
+                    raise self._error("a key or its colon is missing", self.line)
                 for line, value in self.value(depth + 1):
                     yield line, Piece({key: value})
 
@@ -96,9 +96,9 @@ class _Window:
             yield
         if not self.take(end):
             self.next_character()
-            raise self._refusal(f"a comma or {end} is missing", self.line)
+            raise self._error(f"a comma or {end} is missing", self.line)
 
-    def _small(self) -> tuple[object] | None:
+    def _decode_if_small(self) -> tuple[object] | None:
         try:
             value, end = DECODER.raw_decode(self.text, self.place)
         except (json.JSONDecodeError, RecursionError):
@@ -108,28 +108,25 @@ class _Window:
         self._move_to(end)
         return (value,)
 
-    def _whole(self) -> object:
-        if small := self._small():
+    def _decode(self) -> object:
+        if small := self._decode_if_small():
             return small[0]
         self._fill(MAX_RECORD_CHARACTERS)
         try:
             value, end = DECODER.raw_decode(self.text, self.place)
         except RecursionError:
-            raise self._refusal("nested too deeply", self.line) from None
+            raise self._error("nested too deeply", self.line) from None
         except json.JSONDecodeError as error:
             end = len(self.text) if error.msg.startswith("Unterminated") else error.pos
             if end - self.place <= MAX_RECORD_CHARACTERS:
                 line = self.line + self.text.count("\n", self.place, error.pos)
-                raise self.error or self._refusal(error.msg, line) from None
+                raise self.error or self._error(error.msg, line) from None
         if end - self.place > MAX_RECORD_CHARACTERS:
-            raise UserError(
-                f"{self.path}, line {self.line} starts a record over the limit of "
-                f"{MAX_RECORD_CHARACTERS:,} characters. Break its text into several."
-            )
+            raise over_limit(self.path, self.line, "starts a record", "Break its text into several")
         self._move_to(end)
         return value
 
-    def _refusal(self, reason: str, line: int) -> UserError:
+    def _error(self, reason: str, line: int) -> UserError:
         return UserError(f"{self.path}, line {line} is not JSON ({reason}). Mend or copy it again.")
 
     def _move_to(self, place: int) -> None:

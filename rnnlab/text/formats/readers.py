@@ -10,12 +10,13 @@ from unicodedata import normalize
 from rnnlab.errors import UserError
 from rnnlab.text.formats.blocks import paragraphs, unwrap, with_blank_lines
 from rnnlab.text.formats.chat import chat_messages
+from rnnlab.text.formats.columns import TextColumn
 from rnnlab.text.formats.detection import TOP_LINES, detect_format
 from rnnlab.text.formats.files import Lines, cut_lines, files_in, suffix_of, whole_lines
 from rnnlab.text.formats.json_records import read_json_texts
 from rnnlab.text.formats.source import Source
 from rnnlab.text.formats.subtitles import subtitles
-from rnnlab.text.formats.tables import likely_names, read_table
+from rnnlab.text.formats.tables import read_table
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +79,7 @@ def read_records(
 ) -> Iterator[tuple[str, Record]]:
     """Yield (file, record) from these files and folders."""
     files = files_in(paths)
-    reader = Reader(format, column, long_lines)
+    reader = Reader(format, TextColumn(column), long_lines)
     for count, path in enumerate(files, 1):
         empty = True
         for record in reader.records(Source(path, encoding), last=count == len(files)):
@@ -93,56 +94,51 @@ class Reader:
     """Reads one file after another under the same options."""
 
     format: str | None
-    column: str | None
+    column: TextColumn
     long_lines: bool
-    usual_column: str | None = None  # taken where `column` is None and the file has it
-    met: set[str] = field(default_factory=set)  # the formats so far
+    formats_seen: set[str] = field(default_factory=set)
     announced: set[str] = field(default_factory=set)
 
     def records(self, source: Source, *, last: bool = True) -> Iterator[Record]:
-        told = format_of(source.path, self.format)
-        if self.format and told:
-            format = told
+        named = format_of(source.path, self.format)
+        if self.format and named:
+            format = named
         else:
-            format = detect_format(source, told, likely_names(self.column, self.usual_column))
-        self.met.add(format)
+            format = detect_format(source, named, self.column.likely_names)
+        self.formats_seen.add(format)
         if last:
             self._check_column(source, format)
-        detected = format != (told or "lines")
-        way_out = "to read it as plain text, give --format lines"
+        detected = format != (named or "lines")
+        remedy = "to read it as plain text, give --format lines"
         if detected and format not in self.announced:
             self.announced.add(format)
-            log.info("%s is read as %s; %s.", source.path, KINDS[format], way_out)
+            log.info("%s is read as %s; %s.", source.path, KINDS[format], remedy)
         try:
             for line, text in self._texts(source, format):
                 if text.strip() or format == "lines":
                     yield Record(line, text, format in ("paragraphs", "srt"))
         except UserError as error:
             if detected and error is not source.error:
-                raise UserError(f"{error}\nIt looks like {KINDS[format]}; {way_out}.") from None
+                raise UserError(f"{error}\nIt looks like {KINDS[format]}; {remedy}.") from None
             raise
 
     def _check_column(self, source: Source, format: str) -> None:
-        if self.column is not None and self.met.isdisjoint(WITH_COLUMNS):
+        if self.column.given is not None and self.formats_seen.isdisjoint(WITH_COLUMNS):
             source.top(1)  # that the file is missing says more
             raise UserError(
-                f"--column {self.column} needs a table or JSON, and {source.path} is read as "
+                f"--column {self.column.given} needs a table or JSON, and {source.path} is read as "
                 f"{KINDS[format]}. Drop --column, or give --format csv, tsv, json or jsonl."
             )
 
     def _texts(self, source: Source, format: str) -> Lines:
-        column, usual = self.column, self.usual_column
         old = self.format in (BY_NAME, BY_NAME_BUT_SUBTITLES)
         match format:
             case "csv" | "tsv":
-                tsv = format == "tsv"
-                rows = read_table(source, column, tsv=tsv, usual_column=usual, old_rules=old)
+                rows = read_table(source, self.column, tsv=format == "tsv", old_rules=old)
                 return ((line, text) for line, (text,) in rows)
             case "json" | "jsonl":
                 by_line = format == "jsonl"
-                return read_json_texts(
-                    source, column, by_line=by_line, usual_column=usual, old_rules=old
-                )
+                return read_json_texts(source, self.column, by_line=by_line, old_rules=old)
             case "paragraphs" if self.format:
                 return paragraphs(source.path, source.lines())
             case "paragraphs":
@@ -167,8 +163,8 @@ def read_labelled(
 ) -> Iterator[tuple[int, str, str]]:
     """Yield (line number, label, text) from a table with a `label` column and a text column."""
     spellings: dict[str, str] = {}
-    rows = read_table(Source(path, encoding), column, ["label"], tsv=format_of(path) == "tsv")
-    for line, (label, text) in rows:
+    source, tsv = Source(path, encoding), format_of(path) == "tsv"
+    for line, (label, text) in read_table(source, TextColumn(column), ["label"], tsv=tsv):
         if not (label and text):
             missing = "text" if label else "label"
             raise UserError(f"{path}, line {line} has no {missing}. Fill it in, or delete the row.")

@@ -5,10 +5,9 @@ import select
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from rnnlab.errors import UserError
-from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, read_parts, whole_lines
+from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, Block, read_parts, whole_lines
 
 READ_BYTES = 1 << 18  # more than any buffer below holds, so that one read empties it
 
@@ -20,12 +19,12 @@ class Source:
         self.path, self.encoding, self.live = path, encoding, live
         self.error: UserError | None = None  # of the file itself, whatever its format
         self._bytes = _LineByLine()
-        self._parts = read_parts(path, encoding, through=self._bytes.over)
+        self._parts = read_parts(path, encoding, wrap=self._bytes.wrap)
         self._seen: deque[tuple[int, str]] = deque()
 
-    def top(self, most: int) -> list[tuple[int, str]]:
+    def top(self, most: int) -> Block:
         """The next `most` lines that are not blank, with the blank ones between, left unread."""
-        top: list[tuple[int, str]] = []
+        top: Block = []
         seen, filled, characters = list(self._seen), 0, 0
         while filled < most and characters <= MAX_RECORD_CHARACTERS:
             if len(top) == len(seen):
@@ -68,12 +67,11 @@ class _LineByLine(io.BufferedIOBase):
     """Hands the decoder a line at a time. What it read ahead would be hidden from `ready`, and
     lost with a bad byte further down."""
 
-    file: Any = None
-
     def __init__(self) -> None:
+        self.file: io.BufferedIOBase = io.BytesIO()  # until the real one is opened
         self.arrived: deque[bytes] = deque()
 
-    def over(self, file: Any) -> "_LineByLine":
+    def wrap(self, file: io.BufferedIOBase) -> "_LineByLine":
         self.file = file
         return self
 

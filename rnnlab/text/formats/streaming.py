@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from rnnlab.errors import UserError
+from rnnlab.text.formats.columns import TextColumn
 from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS
 from rnnlab.text.formats.readers import Reader, Record
 from rnnlab.text.formats.source import Source
@@ -33,7 +34,8 @@ def records_as_they_come(
     `usual_column` is read where `column` is None and the table or JSON has it.
     """
     source = Source(path, encoding, live=True)
-    return _chunks(source, Reader(format, column, long_lines, usual_column).records(source))
+    reader = Reader(format, TextColumn(column, usual_column), long_lines)
+    return _chunks(source, reader.records(source))
 
 
 def _chunks(source: Source, items: Iterator[Item]) -> Iterator[list[Item]]:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rnnlab.errors import UserError
-from rnnlab.text.formats.blocks import Block, blocks
-from rnnlab.text.formats.files import Lines
+from rnnlab.text.formats.blocks import blocks
+from rnnlab.text.formats.files import Block, Lines
 from rnnlab.text.formats.source import Source
 
 TIME = r"(?:\d{1,9}:)?\d{1,9}:\d{1,9}(?:[,.]\d{1,9})?"

@@ -1,26 +1,23 @@
-"""CSV and TSV as people save them: finding the header, the delimiter and the text column."""
+"""CSV and TSV as people save them: finding the header, the delimiter and the quoting."""
 
 import csv
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import dropwhile
 from pathlib import Path
 from statistics import median_high
+from typing import Any, NamedTuple
 
 from rnnlab.errors import UserError
-from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, Lines, read_lines
+from rnnlab.text.formats.columns import TextColumn, find_column, folded
+from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, Block, Lines, read_lines
 from rnnlab.text.formats.source import Source
 
 log = logging.getLogger(__name__)
 
-USUAL_NAMES = frozenset(
-    {"body", "text", "comment", "content", "message", "sentence", "review", "tweet"}
-    | {"正文", "文本", "评论", "内容"}
-)
-# What else heads a single column, where a word like those below it would be taken for data.
+# What heads a single column, beside the usual names, though it looks like the words below it.
 LIST_NAMES = re.compile(
     r"(?i)(\w+_\w+|(first|last|sur|user)?name|word|term|item|title|line|value|data|smiles)s?"
 )
@@ -32,8 +29,7 @@ SENTENCE = re.compile(r"(?:[^\t;,|]|[;,](?= ))*[.!?]\W{0,2}")  # its commas part
 PIPED_LINES = 10_000  # of a TSV that can be read only once: they settle what its quotes mean
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     line: int  # 0 where the file has none
     names: list[str]
     delimiter: str = NO_DELIMITER
@@ -41,11 +37,10 @@ class Header:
 
 def read_table(
     source: Source,
-    column: str | None,
+    column: TextColumn,
     also: Sequence[str] = (),
     *,
     tsv: bool,
-    usual_column: str | None = None,
     old_rules: bool = False,
 ) -> Iterator[tuple[int, list[str]]]:
     """Yield each row's first line and its cells: those of the columns `also`, then the text."""
@@ -54,13 +49,13 @@ def read_table(
     top = list(dropwhile(lambda entry: not entry[1].strip(), top))[: HEADER_LINES + 1]
     if not top:
         return
-    asked = [*also, column] if column else also
-    header = _named_header(path, top, asked, likely_names(column, usual_column), old_rules)
+    asked = [*also, column.given] if column.given else also
+    header = _named_header(path, top, asked, column.likely_names, old_rules)
     header = header or _guessed_header(path, top, bool(asked), old_rules)
     where = f"{path}, line {header.line or top[0][0]}"
-    picked = [_named_column(header.names, name, where) for name in also]
+    picked = [find_column(header.names, name, where) for name in also]
     others = ["" if index in picked else name for index, name in enumerate(header.names)]
-    picked.append(text_column(others, column, where, usual_column))
+    picked.append(column.find(others, where))
 
     body = (entry for entry in source.lines() if entry[0] > header.line)
     tsv = header.delimiter == "\t" or (tsv and header.delimiter == NO_DELIMITER)
@@ -88,79 +83,31 @@ def read_tab_rows(source: Source) -> Iterator[tuple[int, list[str]]]:
     return (row for row in rows if any(row[1]))
 
 
-def likely_names(column: str | None, usual_column: str | None) -> frozenset[str]:
-    """The names, in lower case, that the text's column may have."""
-    if column is not None:
-        return frozenset([_plain(column)])
-    return USUAL_NAMES | {_plain(usual_column)} if usual_column else USUAL_NAMES
-
-
-def text_column(
-    names: Sequence[str], column: str | None, where: str, usual_column: str | None = None
-) -> int:
-    """The index of `column`, `usual_column`, the only column, or the one with a usual name."""
-    if column is None and usual_column and _plain(usual_column) in map(_plain, names):
-        column = usual_column
-    if column is not None:
-        return _named_column(names, column, where)
-    named = [index for index, name in enumerate(names) if name]
-    usual = [index for index in named if _plain(names[index]) in USUAL_NAMES]
-    if len(usual or named) != 1:
-        raise UserError(
-            f"{where}: cannot tell which column holds the text. Choose one with --column "
-            f"(or add a header, if this is none): {_listed(names)}."
-        )
-    return (usual or named)[0]
-
-
 def sample_rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
     """The filled rows of a file's first lines, however they are quoted."""
-    _allow_long_cells()
-    ended = (line[:HEADER_CHARACTERS] + "\n" for line in lines)
-    rows = []
+    rows: list[list[str]] = []
     with suppress(csv.Error):  # a quote that is not closed within the limit
-        for row in csv.reader(ended, delimiter=delimiter, skipinitialspace=True):
-            rows.append(_stripped(row))
+        rows.extend(
+            map(_stripped, _reader((line[:HEADER_CHARACTERS] for line in lines), delimiter))
+        )
     return list(filter(any, rows))
-
-
-def _allow_long_cells() -> None:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
-
-
-def _named_column(names: Sequence[str], wanted: str, where: str) -> int:
-    exact = [index for index, name in enumerate(names) if name == wanted]
-    found = exact or [index for index, name in enumerate(names) if _plain(name) == _plain(wanted)]
-    if not found:
-        raise UserError(f"{where}: no column is named {wanted!r}. There are: {_listed(names)}.")
-    if len(found) > 1:
-        raise UserError(f"{where}: {len(found)} columns are named {wanted!r}. Rename all but one.")
-    return found[0]
-
-
-def _plain(name: str) -> str:
-    return name.strip().casefold()
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:60] if name) or "none"
 
 
 def _named_header(
     path: str | Path,
-    top: list[tuple[int, str]],
+    top: Block,
     asked: Sequence[str],
     likely: frozenset[str],
     old_rules: bool,
 ) -> Header | None:
     """The first of the top lines that names a column we want; what stands above is a title."""
-    sure = {_plain(name) for name in asked}
+    sure = {folded(name) for name in asked}
     if not (sure or old_rules) and all(line.strip().isalpha() for _, line in top if line.strip()):
         top = top[:1]  # in a list of words, "text" is one of them
     for position, (number, line) in enumerate(top):
         for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
             names = _cells(line, delimiter)
-            seen = set(map(_plain, names))
+            seen = set(map(folded, names))
             if not seen & (sure | likely):
                 continue
             above = [_filled(_cells(title, delimiter)) for _, title in top[:position]]
@@ -173,10 +120,8 @@ def _named_header(
     return None
 
 
-def _guessed_header(
-    path: str | Path, top: list[tuple[int, str]], asked: bool, old_rules: bool
-) -> Header:
-    header = _unfamiliar_header(top)
+def _guessed_header(path: str | Path, top: Block, asked: bool, old_rules: bool) -> Header:
+    header = _header_by_width(top)
     if asked or _filled(header.names) != 1:
         return header  # whoever picks a column will list these names
     name = max(header.names)
@@ -196,13 +141,11 @@ def _guessed_header(
     return Header(0, ["text", *header.names[1:]], header.delimiter)
 
 
-def _unfamiliar_header(top: list[tuple[int, str]]) -> Header:
+def _header_by_width(top: Block) -> Header:
     """With no name to go by: the first full row of the prevailing width."""
-    _allow_long_cells()
     is_prose = all(SENTENCE.fullmatch(line) for _, line in top if line.strip())
     for delimiter in "" if is_prose else DELIMITERS:
-        lines = (line + "\n" for _, line in top)
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        reader = _reader((line for _, line in top), delimiter)
         rows = [(top[reader.line_num - 1][0], _stripped(row)) for row in reader if any(row)]
         width = median_high([len(row) for _, row in rows] or [0])
         if width > 1:
@@ -212,8 +155,14 @@ def _unfamiliar_header(top: list[tuple[int, str]]) -> Header:
     return Header(number, [re.sub('^"(.*)"$', r"\1", line.strip())])
 
 
+def _reader(lines: Iterable[str], delimiter: str, **dialect: Any) -> Any:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
+    ended = (line + "\n" for line in lines)
+    return csv.reader(ended, delimiter=delimiter, skipinitialspace=True, **dialect)
+
+
 def _cells(line: str, delimiter: str) -> list[str]:
-    return _stripped(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
+    return _stripped(next(_reader([line], delimiter)))
 
 
 def _stripped(cells: list[str]) -> list[str]:
@@ -248,23 +197,16 @@ def _rows(
     path: str | Path, lines: Lines, delimiter: str, quoted: bool
 ) -> Iterator[tuple[int, list[str]]]:
     """Yield (first line, cells). Parsing is strict, so that an unclosed quote swallows nothing."""
-    _allow_long_cells()
     numbers: list[int] = []  # of the lines in the row being read
 
     def feed() -> Iterator[str]:
         for number, line in lines:
             numbers.append(number)
-            yield line.rstrip(" ") + "\n"
+            yield line.rstrip(" ")
 
-    reader = csv.reader(
-        feed(),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=True,
-    )
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     try:
-        for cells in reader:
+        for cells in _reader(feed(), delimiter, quoting=quoting, strict=True):
             yield numbers[0], _stripped(cells)
             numbers.clear()
     except csv.Error as error:

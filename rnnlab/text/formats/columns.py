@@ -1,0 +1,56 @@
+"""Which column of a table, or which key of JSON, holds the text."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rnnlab.errors import UserError
+
+USUAL_NAMES = frozenset(
+    {"body", "text", "comment", "content", "message", "sentence", "review", "tweet"}
+    | {"正文", "文本", "评论", "内容"}
+)
+
+
+class TextColumn(NamedTuple):
+    given: str | None = None  # by --column
+    preferred: str | None = None  # taken where none is given and the file has it
+
+    @property
+    def likely_names(self) -> frozenset[str]:
+        """Those that it may have, in lower case."""
+        if self.given is not None:
+            return frozenset([folded(self.given)])
+        return USUAL_NAMES | {folded(self.preferred)} if self.preferred else USUAL_NAMES
+
+    def find(self, names: Sequence[str], where: str) -> int:
+        """The index of the given or preferred name, the one usual name, or the only name."""
+        if self.given is not None:
+            return find_column(names, self.given, where)
+        if self.preferred and folded(self.preferred) in map(folded, names):
+            return find_column(names, self.preferred, where)
+        named = [index for index, name in enumerate(names) if name]
+        found = [index for index in named if folded(names[index]) in USUAL_NAMES] or named
+        if len(found) != 1:
+            raise UserError(
+                f"{where}: cannot tell which column holds the text. Choose one with --column "
+                f"(or add a header, if this is none): {_listed(names)}."
+            )
+        return found[0]
+
+
+def find_column(names: Sequence[str], wanted: str, where: str) -> int:
+    exact = [index for index, name in enumerate(names) if name == wanted]
+    found = exact or [index for index, name in enumerate(names) if folded(name) == folded(wanted)]
+    if not found:
+        raise UserError(f"{where}: no column is named {wanted!r}. There are: {_listed(names)}.")
+    if len(found) > 1:
+        raise UserError(f"{where}: {len(found)} columns are named {wanted!r}. Rename all but one.")
+    return found[0]
+
+
+def folded(name: str) -> str:
+    return name.strip().casefold()
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(repr(name[:40]) for name in names[:60] if name) or "none"
