@@ -9,38 +9,35 @@ import gc
 import json
 import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from rnnlab import backend, cli
 from rnnlab.errors import UserError
-from rnnlab.flags import flag_of, number
+from rnnlab.flags import add_flags, flag_of, given_flags
 from rnnlab.inference.unknown import penalty_flag
 from rnnlab.speech.error_rate import Errors, add_up, count_errors, read_references
 from rnnlab.speech.inputs import FORMATS
-from rnnlab.speech.job import MOST_PATHS, NEEDS, Answered, Inputs
+from rnnlab.speech.job import MOST_PATHS, WHY_IDLE, Answered, Inputs
 from rnnlab.speech.kaldi import read_symbols
 from rnnlab.speech.lattice import Source
-from rnnlab.speech.mix import USUAL_LM_SCALE, USUAL_LSTM_WEIGHT, Weights
 from rnnlab.speech.ngram import NGram
 from rnnlab.speech.rescorer import Rescorer
-from rnnlab.speech.search import NO_PRUNING, Answer, Pruning
+from rnnlab.speech.search import Answer
+from rnnlab.speech.settings import NO_PRUNING, Pruning, Weights, between
 from rnnlab.system.threads import use_threads
 from rnnlab.system.workers import usable_cores
 from rnnlab.text.formats.files import check_encoding, files_in
 
 log = logging.getLogger("rnnlab")
 
-PRUNING = ("beam", "recombine", "max_tokens")
-CONFLICTS = {"scores": ["json"], "no_pruning": PRUNING, "tune": ["n_best", "scores", "json"]}
-
-
-def between(kind: type, least: int, most: int) -> Callable[[str], float]:
-    wanted = f"a {'whole ' * (kind is int)}number from {least:,} to {most:,}"
-    return number(kind, lambda value: least <= value <= most, wanted)
+CONFLICTS = {
+    "scores": ["json"],
+    "no_pruning": ["beam", "recombine", "max_tokens"],
+    "tune": ["n_best", "scores", "json"],
+}
 
 
 def word_list(text: str) -> frozenset[str]:
@@ -77,25 +74,7 @@ def make_parser() -> cli.Parser:
 
     add = parser.add_argument_group("the mix").add_argument
     add("--arpa", metavar="FILE", help="an n-gram model to mix in; for Kaldi, the graph's own")
-    add(
-        "--lm-scale",
-        type=between(float, 0, 10**6),
-        metavar="X",
-        help=f"default: the lattice's lmscale, or {USUAL_LM_SCALE:g}",
-    )
-    add(
-        "--word-penalty",
-        type=between(float, -(10**6), 10**6),
-        metavar="X",
-        help="taken off for each word (default: minus the lattice's wdpenalty, or 0)",
-    )
-    add(
-        "--lstm-weight",
-        type=between(float, 0, 1),
-        metavar="X",
-        help="the model's share, against --arpa or else the input's language scores "
-        f"(default: {USUAL_LSTM_WEIGHT}, or 1 with neither)",
-    )
+    add_flags(add, Weights())
     add(
         "--unknown-penalty",
         type=penalty_flag,
@@ -106,25 +85,7 @@ def make_parser() -> cli.Parser:
     )
 
     add = parser.add_argument_group("the search").add_argument
-    add(
-        "--beam",
-        type=between(float, 0, 10**6),
-        metavar="X",
-        help=f"drop paths this many nats of language score behind (default: {Pruning.beam:g})",
-    )
-    add(
-        "--recombine",
-        type=between(int, 1, 1000),
-        metavar="N",
-        help="keep the best of the paths that end in the same N words "
-        f"(default: {Pruning.recombine}, or the context of --arpa if longer)",
-    )
-    add(
-        "--max-tokens",
-        type=between(int, 1, 10_000),
-        metavar="N",
-        help=f"the most paths kept at a node (default: {Pruning.max_tokens})",
-    )
+    add_flags(add, Pruning())
     add("--no-pruning", action="store_true", help=f"try every path, if at most {MOST_PATHS:,}")
 
     add = parser.add_argument_group("output").add_argument
@@ -140,8 +101,8 @@ def make_parser() -> cli.Parser:
     return parser
 
 
-def given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
-    values = {name: getattr(args, name) for name in names}
+def given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, object]:
+    values = {name: getattr(args, name, None) for name in names}
     return {name: v for name, v in values.items() if v is not None and v is not False}
 
 
@@ -154,11 +115,11 @@ def check_flags(parser: cli.Parser, args: argparse.Namespace) -> None:
             parser.error(f"{flag_of(name)} needs the name of a file")
     if args.tune and not args.references:
         parser.error("--tune needs --references")
-    if args.tune and None not in (args.lm_scale, args.word_penalty, args.lstm_weight):
+    if args.tune and len(given_flags(args, Weights)) == 3:
         parser.error("--tune keeps the weights that are given. Leave out one or more of the three.")
 
 
-def find_inputs(args: argparse.Namespace, source: Source) -> Inputs:
+def find_inputs(args: argparse.Namespace, source: Source, weights: Weights) -> Inputs:
     symbols = read_symbols(args.symbols, args.encoding) if args.symbols else None
     others = [args.model, args.symbols, args.references, args.arpa, args.vocabulary]
     not_lattices = {Path(path).resolve() for path in others if path}  # which a folder may hold
@@ -167,8 +128,8 @@ def find_inputs(args: argparse.Namespace, source: Source) -> Inputs:
         for path in files_in(args.inputs)
         if path in args.inputs or Path(path).resolve() not in not_lattices
     ]
-    flags = NEEDS.keys() & map(flag_of, given(args, vars(args)))
-    if args.arpa or args.lstm_weight == 1:
+    flags = WHY_IDLE.keys() & map(flag_of, given(args, vars(args)))
+    if args.arpa or weights.lstm_weight == 1:
         flags.discard("--lstm-weight")
     return Inputs(paths, replace(source, symbols=symbols), args.format, args.no_pruning, flags)
 
@@ -207,7 +168,7 @@ def check_ids(ids: list[str], references: dict[str, str], path: str) -> None:
 
 def load_rescorer(args: argparse.Namespace, cores: int) -> Rescorer:
     ngram = NGram(args.arpa) if args.arpa else None
-    if ngram and args.recombine and args.recombine < ngram.order - 1:
+    if ngram and "recombine" in args and args.recombine < ngram.order - 1:
         raise UserError(f"--recombine must be at least the context of --arpa, {ngram.order - 1}.")
     backend.start("cpu", compiler=False)
     import utils
@@ -215,12 +176,12 @@ def load_rescorer(args: argparse.Namespace, cores: int) -> Rescorer:
     if args.threads:
         use_threads(cores, blas=True)
     model = utils.load(args.model, args.vocabulary, encoding=args.encoding, cell=args.cell)
-    pruning = NO_PRUNING if args.no_pruning else Pruning(**given(args, PRUNING))
+    pruning = NO_PRUNING if args.no_pruning else Pruning(**given_flags(args, Pruning))
     return Rescorer(model, ngram, pruning, args.unknown_penalty)
 
 
 @contextmanager
-def seldom_collecting() -> Iterator[None]:
+def rare_garbage_collection() -> Iterator[None]:
     """Python would keep searching a lattice's many small objects for cycles, and find none."""
     thresholds = gc.get_threshold()
     gc.set_threshold(1_000_000)
@@ -231,7 +192,7 @@ def seldom_collecting() -> Iterator[None]:
 
 
 @cli.command()
-@seldom_collecting()
+@rare_garbage_collection()
 def main(argv: list[str] | None = None) -> None:
     parser = make_parser()
     args = parser.parse_intermixed_args(argv)
@@ -239,10 +200,10 @@ def main(argv: list[str] | None = None) -> None:
     check_encoding(args.encoding)
     source = Source("", args.encoding, args.silences, keep_noise=args.keep_noise, ranks=args.ranks)
     references = read_references(replace(source, path=args.references)) if args.references else {}
-    inputs = find_inputs(args, replace(source, known_ids=references))
+    weights = Weights(**given_flags(args, Weights))
+    inputs = find_inputs(args, replace(source, known_ids=references), weights)
     cores = args.threads or usable_cores()
     rescorer = load_rescorer(args, cores)
-    weights = Weights(args.lm_scale, args.word_penalty, args.lstm_weight)
 
     errors: Errors | None = None
     if args.tune:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rnnlab.errors import UserError
 from rnnlab.speech.lattice import Source, plain
-from rnnlab.speech.other_formats import TELLING_LINES, refuse_other_formats
+from rnnlab.speech.other_formats import HEAD_LINES, refuse_other_formats
 from rnnlab.text.formats.files import read_lines
 
 
@@ -54,7 +54,7 @@ def count_errors(reference: str, answer: str) -> Errors:
 def read_references(source: Source) -> dict[str, str]:
     """From lines of `ID WORDS`. Silences and noises are left out, as they are from the answers."""
     rows = [(n, line.strip()) for n, line in read_lines(source.path, source.encoding)]
-    refuse_other_formats(rows[:TELLING_LINES], source)
+    refuse_other_formats(rows[:HEAD_LINES], source)
     references: dict[str, str] = {}
     for number, line in rows:
         if line and not line.startswith("#"):

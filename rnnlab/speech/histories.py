@@ -1,7 +1,7 @@
 """The sequences of words that the search has tried in one lattice, each scored once."""
 
 from collections.abc import Generator, Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 from weakref import ref
 
 import numpy as np
@@ -9,26 +9,26 @@ import numpy as np
 from rnnlab.speech.lattice import SENTENCE_END, Lattice
 from rnnlab.speech.mix import Mix, WordScores
 from rnnlab.speech.ngram import NGram
-from rnnlab.speech.prefixes import Network, Prefix
+from rnnlab.speech.prefixes import Prefix, PrefixScorer
 
 Result = TypeVar("Result")
-# A computation that pauses to have prefixes read, so that many can share the network's batches.
-Pausing = Generator[list[Prefix], None, Result]
+# A coroutine that yields the prefixes that it needs scored, so that many can share a batch.
+Batched = Generator[list[Prefix], None, Result]
 
 
 class History:
-    """A sequence of words. `scores` and `gain`, a part of the path's total, are the last word's."""
+    """A sequence of words. `scores` are the last word's, and `word_total` is what it adds."""
 
     __slots__ = (
-        *("parent", "word", "scores", "gain", "recent"),
+        *("parent", "word", "scores", "word_total", "recent"),
         *("prefix", "ngram_state", "children", "__weakref__"),
     )
 
     def __init__(self, parent: "History | None", word: str, prefix: Prefix) -> None:
         self.parent, self.word, self.prefix = parent, word, prefix
-        self.scores, self.gain = NO_SCORES, 0.0
+        self.scores, self.word_total = NO_SCORES, 0.0
         self.recent: tuple[str, ...] = ()  # the words that recombination compares
-        self.ngram_state: Any = None
+        self.ngram_state: object = None  # KenLM's
         self.children: dict[str, ref[History]] = {}
 
     def steps(self) -> list["History"]:
@@ -48,44 +48,44 @@ class Histories:
     def __init__(
         self,
         lattice: Lattice,
-        network: Network,
+        scorer: PrefixScorer,
         ngram: NGram | None,
         mix: Mix,
         unknown_penalty: float,
         recent_words: int,
     ) -> None:
         self.ngram, self.mix, self.recent_words = ngram, mix, recent_words
-        columns: dict[int, int] = {}  # where each token is, in a prefix's `next`
+        columns: dict[int, int] = {}  # where each token is, in a prefix's `logprobs`
 
-        def place(tokens: list[int]) -> list[int]:
+        def columns_of(tokens: list[int]) -> list[int]:
             return [columns.setdefault(token, len(columns)) for token in tokens]
 
-        speller, keep_case = network.speller, lattice.has_both_cases
+        speller, keep_case = scorer.speller, lattice.has_both_cases
         self.spellings = {  # each with its penalty
             word: [
-                (place(tokens), unknown_penalty * tokens.count(network.vocabulary.unknown))
+                (columns_of(tokens), unknown_penalty * tokens.count(scorer.vocabulary.unknown))
                 for tokens in speller.spellings(word, keep_case)
             ]
             for word in lattice.words
         }
-        self.between_words = place(network.between_words)
+        self.between_words = columns_of(scorer.between_words)
         self.ngram_forms = {
-            word: ngram.known(speller.forms(word), keep_case or mix.takes_ngram_out)
+            word: ngram.known(speller.forms(word), keep_case or mix.subtracts_ngram)
             for word in lattice.words
             if ngram
         }
 
         tokens = np.array(list(columns))
-        self.empty = History(None, "", network.sentence_start(tokens))
-        self.no_context = History(None, "", network.no_context(tokens))
+        self.empty = History(None, "", scorer.sentence_start(tokens))
+        self.no_context = History(None, "", scorer.no_context(tokens))
         if ngram:
             self.empty.ngram_state = ngram.sentence_start
             self.no_context.ngram_state = ngram.no_context
 
-    def extend(self, wanted: Iterable[Extension]) -> Pausing[dict[Extension, History]]:
+    def extend(self, wanted: Iterable[Extension]) -> Batched[dict[Extension, History]]:
         """Each history with its word added, in the letter case that is likeliest there.
 
-        The network reads one token of every word a pause.
+        Each yield advances every word by one token.
         """
         found, unfinished = {}, []
         best: dict[Extension, tuple[Prefix, float]] = {}
@@ -101,11 +101,11 @@ class Histories:
 
         position = 0
         while unfinished:
-            if unread := [prefix for *_, prefix, _ in unfinished if prefix.next is None]:
-                yield list(dict.fromkeys(unread))
+            if unscored := [prefix for *_, prefix, _ in unfinished if prefix.logprobs is None]:
+                yield list(dict.fromkeys(unscored))
             going, unfinished = unfinished, []
             for history, word, columns, prefix, logprob in going:
-                logprob += prefix.next.item(columns[position])
+                logprob += prefix.logprobs.item(columns[position])
                 prefix = prefix.child(columns[position])
                 if position + 1 < len(columns):
                     unfinished.append((history, word, columns, prefix, logprob))
@@ -119,9 +119,9 @@ class Histories:
         if self.ngram:
             ngram, child.ngram_state = self.ngram.step(history.ngram_state, self.ngram_forms[word])
         child.scores = WordScores(lstm, ngram, self.ngram_forms.get(word) == [])
-        child.gain = self.mix.lm_scale * self.mix.word(child.scores)
+        child.word_total = self.mix.lm_scale * self.mix.word(child.scores)
         if word != SENTENCE_END:
-            child.gain -= self.mix.word_penalty
+            child.word_total -= self.mix.word_penalty
         child.recent = (*history.recent, word)[-self.recent_words :]
         history.children[word] = ref(child)
         return child

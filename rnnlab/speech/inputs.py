@@ -9,7 +9,7 @@ from pathlib import Path
 from rnnlab.errors import UserError
 from rnnlab.speech import kaldi, lists, ranks, slf
 from rnnlab.speech.lattice import Lattice, Source
-from rnnlab.speech.other_formats import TELLING_LINES, refuse_other_formats, refuse_unless_a_list
+from rnnlab.speech.other_formats import HEAD_LINES, refuse_other_formats, refuse_unless_a_list
 from rnnlab.text.formats.files import open_bytes, read_lines, suffix_of
 
 FORMATS = {"htk": slf, "kaldi": kaldi, "n-best": lists}
@@ -23,12 +23,12 @@ def read_lattices(source: Source, format: str | None = None) -> Iterator[Lattice
     """Each utterance in turn, or in its place the reason that it cannot be read."""
     try:
         lines = read_lines(source.path, source.encoding)
-        head = list(islice(lines, TELLING_LINES))
-        telling = [(number, line.strip()) for number, line in head if line.strip()]
-        refuse_other_formats(telling, source)
-        reader = FORMATS[format or guess_format(source.path, [line for _, line in telling])]
+        head = list(islice(lines, HEAD_LINES))
+        filled = [(number, line.strip()) for number, line in head if line.strip()]
+        refuse_other_formats(filled, source)
+        reader = FORMATS[format or guess_format(source.path, [line for _, line in filled])]
         if reader is lists and not format:
-            refuse_unless_a_list(telling, source)
+            refuse_unless_a_list(filled, source)
         blocks = None
         for id, blocks in ranks.utterances(reader.blocks(chain(head, lines)), reader, source):
             try:

@@ -9,17 +9,17 @@ from typing import NamedTuple, TypeVar
 from rnnlab.errors import UserError
 from rnnlab.speech.inputs import read_lattices
 from rnnlab.speech.lattice import Lattice, Source
-from rnnlab.speech.mix import Weights
-from rnnlab.speech.processes import shared_out
+from rnnlab.speech.processes import map_over_files
 from rnnlab.speech.rescorer import LATTICES_AT_ONCE, Rescorer
 from rnnlab.speech.search import Answer
+from rnnlab.speech.settings import Weights
 
 log = logging.getLogger(__name__)
 
 MOST_PATHS = 100_000  # for --no-pruning
 
 # The flags that only some inputs have a use for, and what is lacking if none has.
-NEEDS = {
+WHY_IDLE = {
     **dict.fromkeys(
         ["--beam", "--recombine", "--max-tokens"],
         "every input is an n-best list, whose hypotheses are all scored",
@@ -31,7 +31,7 @@ NEEDS = {
 
 
 def useful_flags(lattice: Lattice) -> set[str]:
-    uses = dict.fromkeys(NEEDS, not lattice.is_list) | {
+    uses = dict.fromkeys(WHY_IDLE, not lattice.is_list) | {
         "--symbols": lattice.had_word_ids,
         "--ranks": lattice.had_ranks,
         "--lstm-weight": lattice.has_old_scores,
@@ -55,11 +55,11 @@ class Inputs:
     source: Source
     format: str | None
     exhaustive: bool
-    flags: Collection[str] = ()  # those of NEEDS that were given
+    flags: Collection[str] = ()  # those of WHY_IDLE that were given
     refused: int = 0
 
     def lattices(self) -> list[Lattice]:
-        return list(self._obeying(self._accepted(self._read(self.paths)), useful_flags))
+        return list(self._refusing_idle_flags(self._accepted(self._read(self.paths)), useful_flags))
 
     def answers(
         self, rescorer: Rescorer, weights: Weights, n: int, workers: int
@@ -67,21 +67,21 @@ class Inputs:
         def answer(paths: Sequence[str]) -> Iterator[Answered | UserError]:
             refusals: list[UserError] = []
 
-            def sound() -> Iterator[Lattice]:
+            def readable() -> Iterator[Lattice]:
                 for found in self._read(paths):
                     if isinstance(found, UserError):
                         refusals.append(found)
                     else:
                         yield found
 
-            for lattice, answers in rescorer.answers(sound(), weights, n):
+            for lattice, answers in rescorer.answers(readable(), weights, n):
                 yield from refusals
                 refusals.clear()
                 yield Answered(lattice.id, lattice.place, answers, useful_flags(lattice))
             yield from refusals
 
-        accepted = self._accepted(shared_out(answer, self.paths, workers))
-        answered = self._obeying(accepted, lambda found: found.useful_flags)
+        accepted = self._accepted(map_over_files(answer, self.paths, workers))
+        answered = self._refusing_idle_flags(accepted, lambda found: found.useful_flags)
         first = list(islice(answered, LATTICES_AT_ONCE))
         rescorer.check_words((found.answers[0] for found in first), weights)
         return chain(first, answered)
@@ -111,7 +111,7 @@ class Inputs:
             log.error("error: %s", found)
             self.refused += 1
 
-    def _obeying(
+    def _refusing_idle_flags(
         self, utterances: Iterator[Utterance], useful: Callable[[Utterance], set[str]]
     ) -> Iterator[Utterance]:
         """Nothing comes out until each flag has met an input that has a use for it."""
@@ -120,5 +120,5 @@ class Inputs:
             held.append(found)
             idle -= useful(found)
         if idle and not self.refused:
-            raise UserError(f"{min(idle)} would do nothing, since {NEEDS[min(idle)]}.")
+            raise UserError(f"{min(idle)} would do nothing, since {WHY_IDLE[min(idle)]}.")
         return chain(held, utterances)

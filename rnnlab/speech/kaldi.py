@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from rnnlab.errors import UserError
-from rnnlab.speech.lattice import FIRST, LAST, SENTENCE_END, Block, Lattice, Link, Source, id_of
-from rnnlab.text.formats.files import Lines, read_lines
+from rnnlab.speech.lattice import FIRST, LAST, SENTENCE_END, Lattice, Link, Source, id_of
+from rnnlab.text.formats.files import Block, Lines, read_lines
 
 NO_COST = "0,0"
 

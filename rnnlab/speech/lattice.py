@@ -4,12 +4,14 @@ import math
 import re
 import reprlib
 import unicodedata
-from collections import Counter
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 from typing import NamedTuple
 
 from rnnlab.errors import UserError
+from rnnlab.text.formats.files import Block
 
 SENTENCE_END = "</s>"
 NEVER_WORDS = frozenset(
@@ -22,8 +24,6 @@ PRONUNCIATION = re.compile(r"(?<=.)\(\d\d?\)$")  # Sphinx's read(2)
 MAX_WORD_CHARACTERS = 2_000
 MAX_SCORE = 1e100  # so that no sum of them overflows
 FIRST, LAST = -1, -2  # two nodes of our own, before and after the file's
-
-Block = list[tuple[int, str]]  # one utterance's lines, with their numbers
 
 
 def plain(text: str) -> str:
@@ -63,7 +63,7 @@ class Lattice:
     word_penalty: float | None = None
 
     def __post_init__(self) -> None:
-        links = [link for links in self.leaving.values() for link in links]
+        links = list(chain.from_iterable(self.leaving.values()))
         self.size = len(links)
         self.words = list(dict.fromkeys(link.word for link in links if link.word))
         self.has_old_scores = any(link.old for link in links)
@@ -102,8 +102,7 @@ class Source:
         """None for a silence, a noise, a sentence's boundary, or no word at all."""
         if len(text) > MAX_WORD_CHARACTERS:
             raise self.fault(line, f"a word is over the limit of {MAX_WORD_CHARACTERS:,} letters.")
-        if text.endswith(")"):
-            text = PRONUNCIATION.sub("", text)
+        text = PRONUNCIATION.sub("", text)
         lower = text.lower()
         is_noise = not self.keep_noise and NOISE.fullmatch(lower) and lower not in UNKNOWN_WORDS
         return None if is_noise or lower in NEVER_WORDS or lower in self.silences else text
@@ -155,30 +154,18 @@ class Source:
         return Lattice(id, f"{self.path}, line {line}", kept, levels)
 
     def _levels(self, leaving: dict[int, list[Link]]) -> list[list[int]]:
-        """The nodes, by the length of the longest path to each (Kahn 1962)."""
-        awaited = Counter(link.end for links in leaving.values() for link in links)
-        levels = [[node for node in leaving if node not in awaited]]
-        while levels[-1]:
-            ready = []
-            for node in levels[-1]:
-                for link in leaving.get(node, ()):
-                    awaited[link.end] -= 1
-                    if not awaited[link.end]:
-                        ready.append(link.end)
-            levels.append(ready)
-        if stuck := [link for node in +awaited for link in leaving.get(node, ())]:
-            link = _on_a_cycle(stuck)
-            raise self.fault(
-                link.line, f"the link from {link.start} to {link.end} is part of a cycle."
-            )
+        """The nodes, by the length of the longest path to each."""
+        graph: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(leaving, ()))
+        for link in chain.from_iterable(leaving.values()):
+            graph.add(link.end, link.start)
+        try:
+            graph.prepare()
+        except CycleError as error:
+            start, end = error.args[1][-2:]
+            line = next(link.line for link in leaving[start] if link.end == end)
+            raise self.fault(line, f"the link from {start} to {end} is part of a cycle.") from None
+        levels = []
+        while level := graph.get_ready():
+            levels.append(list(level))
+            graph.done(*level)
         return levels
-
-
-def _on_a_cycle(stuck: Iterable[Link]) -> Link:
-    """Each of these links follows another of them, so going backwards must come round."""
-    entering = {link.end: link for link in stuck}
-    link, seen = next(iter(entering.values())), set()
-    while link not in seen:
-        seen.add(link)
-        link = entering[link.start]
-    return link

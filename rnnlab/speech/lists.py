@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from rnnlab.speech.lattice import FIRST, LAST, SENTENCE_END, Block, Lattice, Link, Source, id_of
-from rnnlab.text.formats.files import Lines
+from rnnlab.speech.lattice import FIRST, LAST, SENTENCE_END, Lattice, Link, Source, id_of
+from rnnlab.text.formats.files import Block, Lines
 
 NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|-inf", re.IGNORECASE)
 QUOTED = re.compile(r'"([^"]|"")*"')  # as a spreadsheet saves a cell

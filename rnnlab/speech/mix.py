@@ -2,7 +2,8 @@
 
     total = acoustic + lm_scale·language − word_penalty·words
 
-With w the LSTM's weight, and the sums over the words and the sentence's end, `language` is
+With w the LSTM's weight, `old` the first pass's language score, and the sums over the words and
+the sentence's end, `language` is
 
     w·Σ log p_lstm + (1 − w)·old                  with no n-gram model
     Σ log(w·p_lstm + (1 − w)·p_ngram)             with one, which replaces the old scores
@@ -10,13 +11,11 @@ With w the LSTM's weight, and the sums over the words and the sentence's end, `l
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from rnnlab.inference.unknown import UNCOUNTED_WORDS
 from rnnlab.speech.lattice import Lattice
-
-USUAL_LM_SCALE, USUAL_LSTM_WEIGHT = 10.0, 0.5
+from rnnlab.speech.settings import USUAL_LM_SCALE, USUAL_LSTM_WEIGHT, Weights
 
 
 class WordScores(NamedTuple):
@@ -25,15 +24,6 @@ class WordScores(NamedTuple):
     lstm: float  # less the penalty for any unknown tokens
     ngram: float = 0.0
     unknown_to_ngram: bool = False
-
-
-@dataclass(frozen=True)
-class Weights:
-    """The user's choices. None leaves one to the lattice, or else to its usual value."""
-
-    lm_scale: float | None = None
-    word_penalty: float | None = None
-    lstm_weight: float | None = None
 
 
 class Mix:
@@ -47,8 +37,8 @@ class Mix:
         self.word_penalty = _first(weights.word_penalty, lattice.word_penalty, 0.0)
         self.lstm_weight = _first(weights.lstm_weight, 1.0 if alone else USUAL_LSTM_WEIGHT)
         self.has_ngram = has_ngram
-        self.takes_ngram_out = has_ngram and lattice.old_is_graph_cost and lattice.has_old_scores
-        self.old_weight = float(self.takes_ngram_out) if has_ngram else 1 - self.lstm_weight
+        self.subtracts_ngram = has_ngram and lattice.old_is_graph_cost and lattice.has_old_scores
+        self.old_weight = float(self.subtracts_ngram) if has_ngram else 1 - self.lstm_weight
         if isinstance(unknown_penalty, str):  # an ARPA file has no count; alone, it is left as is
             unknown_penalty = math.log(UNCOUNTED_WORDS) if self.lstm_weight else 0.0
         self.ngram_penalty = unknown_penalty
@@ -64,7 +54,7 @@ class Mix:
         else:
             top = max(lstm, ngram)
             mixed = top + math.log(w * math.exp(lstm - top) + (1 - w) * math.exp(ngram - top))
-        return mixed - scores.ngram if self.takes_ngram_out else mixed
+        return mixed - scores.ngram if self.subtracts_ngram else mixed
 
     def language(self, words: list[WordScores], old: float) -> float:
         return sum(map(self.word, words)) + self.old_weight * old

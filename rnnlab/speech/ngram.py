@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from rnnlab.errors import UserError
 from rnnlab.text.formats.files import open_bytes
@@ -48,7 +47,7 @@ class NGram:
         known = [form for form in forms if form in self]
         return known[:1] if keep_case and forms[0] in self else known
 
-    def step(self, state: Any, forms: Sequence[str]) -> tuple[float, Any]:
+    def step(self, state: object, forms: Sequence[str]) -> tuple[float, object]:
         """The log-probability in nats of the word's likeliest form, and the state after it."""
         best, best_state = -math.inf, None
         for form in forms or ["<unk>"]:

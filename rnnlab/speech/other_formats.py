@@ -5,10 +5,11 @@ import reprlib
 from collections import Counter
 
 from rnnlab.errors import UserError
-from rnnlab.speech.lattice import Block, Source
+from rnnlab.speech.lattice import Source
 from rnnlab.speech.lists import columns_of
+from rnnlab.text.formats.files import Block
 
-TELLING_LINES = 200
+HEAD_LINES = 200  # they settle a file's format
 USE_LIST = 'Write lines of "id words", or with tabs: id, acoustic score, language score, words.'
 IF_A_LIST = "If it is an n-best list as it stands, give --format n-best."
 TIME = r"\d+\.\d+"

@@ -18,19 +18,19 @@ SAMPLES, SAMPLE_LENGTH = 32, 12
 
 
 class Prefix:
-    """A sequence of tokens. Once `Network.read` has had it, it has its `states` and `next`.
+    """A sequence of tokens. `PrefixScorer.score` fills in its `states` and `logprobs`.
 
     A prefix holds its children weakly, so that what the search drops is freed.
     """
 
-    __slots__ = ("parent", "token", "tokens", "children", "states", "next", "__weakref__")
+    __slots__ = ("parent", "token", "tokens", "children", "states", "logprobs", "__weakref__")
 
     def __init__(self, parent: "Prefix | None", token: int, tokens: np.ndarray) -> None:
         self.parent, self.token = parent, token
         self.tokens = tokens  # those that the lattice has any use for
         self.children: dict[int, ref[Prefix]] = {}
         self.states: Any = None  # (layers, S, H)
-        self.next: Any = None  # the log-probability of each of `tokens`
+        self.logprobs: Any = None  # of each of `tokens`, as the next
 
     def child(self, column: int) -> "Prefix":
         """This sequence, and then `tokens[column]`."""
@@ -41,7 +41,7 @@ class Prefix:
         return child
 
 
-class Network:
+class PrefixScorer:
     """A trained model, as the search needs it."""
 
     def __init__(self, model: "TextModel") -> None:
@@ -58,11 +58,11 @@ class Network:
     def no_context(self, tokens: np.ndarray) -> Prefix:
         """A prefix after which each token is as likely as it is on average."""
         prefix = self.sentence_start(tokens)
-        prefix.states, prefix.next = self.start_states, self.unigrams[tokens]
+        prefix.states, prefix.logprobs = self.start_states, self.unigrams[tokens]
         return prefix
 
-    def read(self, prefixes: Sequence[Prefix]) -> None:
-        """Step each from its parent, which has been read."""
+    def score(self, prefixes: Sequence[Prefix]) -> None:
+        """Step each from its parent, which has been scored."""
         rows = max(1, LOGITS_AT_ONCE // len(self.vocabulary))
         for top in range(0, len(prefixes), rows):
             batch = prefixes[top : top + rows]
@@ -71,7 +71,7 @@ class Network:
             totals = log_sum_exp(logits)  # (B)
             for row, prefix in enumerate(batch):
                 prefix.states = states[:, :, row].copy()
-                prefix.next = logits[row].take(prefix.tokens) - totals[row]
+                prefix.logprobs = logits[row].take(prefix.tokens) - totals[row]
 
     def _sample(self) -> tuple[np.ndarray, np.ndarray]:
         """The states at a sentence's start, and the log of the mean prediction along some samples.
@@ -92,11 +92,9 @@ class Network:
 
 
 def log_sum_exp(logits: np.ndarray) -> np.ndarray:
-    """Of each row. A few rows at a time stay in the processor's cache."""
-    totals = logits.max(axis=1)
-    if not np.isfinite(totals).all():
+    """Of each row."""
+    highest = logits.max(axis=1)
+    if not np.isfinite(highest).all():
         raise UserError("The model predicts NaN or infinity. Use an earlier checkpoint.")
-    for top in range(0, len(logits), 8):
-        shifted = logits[top : top + 8] - totals[top : top + 8, None]
-        totals[top : top + 8] += np.log(np.exp(shifted, out=shifted).sum(axis=1))
-    return totals
+    shifted = logits - highest[:, None]
+    return highest + np.log(np.exp(shifted, out=shifted).sum(axis=1))

@@ -14,7 +14,7 @@ Work = Callable[[Sequence[str]], Iterable[Result]]
 _inherited: list[Work[Any]] = []  # a forked worker finds the models here, and is sent only paths
 
 
-def shared_out(work: Work[Result], paths: Sequence[str], workers: int) -> Iterator[Result]:
+def map_over_files(work: Work[Result], paths: Sequence[str], workers: int) -> Iterator[Result]:
     """What `work(paths)` yields, in the same order. Pipes stay with this process."""
     workers = min(workers, len(paths))
     if workers < 2 or not all(path != "-" and Path(path).is_file() for path in paths):

@@ -9,11 +9,12 @@ from types import ModuleType
 
 from rnnlab.errors import UserError
 from rnnlab.speech import lists
-from rnnlab.speech.lattice import SENTENCE_END, Block, Source, id_of
+from rnnlab.speech.lattice import SENTENCE_END, Source, id_of
+from rnnlab.text.formats.files import Block
 
 RANKED = re.compile(r"(.+)-([0-9]{1,9})")
-TELLING_PAIRS, TELLING_LETTERS = 100, 200
-LEAST_LIKENESS = 0.6  # rival hypotheses share most of their letters, and two utterances under half
+SAMPLE_PAIRS, SAMPLE_LETTERS = 100, 200
+MIN_SIMILARITY = 0.6  # rival hypotheses share most of their letters, and two utterances under half
 
 Ranked = dict[str, list[tuple[str, Block]]]  # each utterance's hypotheses, with their ranks
 
@@ -64,11 +65,11 @@ def _are_ranks(ranked: Ranked, reader: ModuleType, source: Source) -> bool:
 def _are_alike(ranked: Ranked, reader: ModuleType, source: Source) -> bool:
     def text(block: Block) -> str:
         words = reader.parse(block, source).words
-        return " ".join(word for word in words if word != SENTENCE_END)[:TELLING_LETTERS]
+        return " ".join(word for word in words if word != SENTENCE_END)[:SAMPLE_LETTERS]
 
     pairs = (pair for rivals in ranked.values() for pair in pairwise(rivals))
-    likenesses = (
+    similarities = (
         SequenceMatcher(None, text(first), text(second), autojunk=False).ratio()
-        for (_, first), (_, second) in islice(pairs, TELLING_PAIRS)
+        for (_, first), (_, second) in islice(pairs, SAMPLE_PAIRS)
     )
-    return mean(likenesses) >= LEAST_LIKENESS
+    return mean(similarities) >= MIN_SIMILARITY

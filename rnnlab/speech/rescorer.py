@@ -6,18 +6,19 @@ from typing import TYPE_CHECKING
 
 from rnnlab.errors import UserError
 from rnnlab.inference import unknown
-from rnnlab.speech.histories import Histories, Pausing
+from rnnlab.speech.histories import Batched, Histories
 from rnnlab.speech.lattice import UNKNOWN_WORDS, Lattice
-from rnnlab.speech.mix import Mix, Weights
+from rnnlab.speech.mix import Mix
 from rnnlab.speech.ngram import NGram
-from rnnlab.speech.prefixes import Network
-from rnnlab.speech.search import NO_PRUNING, Answer, Pruning, Search
+from rnnlab.speech.prefixes import PrefixScorer
+from rnnlab.speech.search import Answer, Search
+from rnnlab.speech.settings import NO_PRUNING, Pruning, Weights
 
 if TYPE_CHECKING:
     from rnnlab.inference.text_model import TextModel
 
 LATTICES_AT_ONCE, LINKS_AT_ONCE = 64, 200_000
-TELLING_WORDS = 6  # of fewer, most may be rare ones by chance
+FEWEST_UNKNOWN = 6  # of fewer, most may be rare ones by chance
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Rescorer:
     unknown_penalty: float | str = "auto"
 
     def __post_init__(self) -> None:
-        self.network = Network(self.model)
+        self.scorer = PrefixScorer(self.model)
 
     def mix(self, weights: Weights, lattice: Lattice) -> Mix:
         return Mix(weights, lattice, self.ngram is not None, self.unknown_penalty)
@@ -39,41 +40,41 @@ class Rescorer:
         """Each lattice in order, with up to n answers, best first."""
         for group in _groups(lattices):
             searches = [self._search(lattice, weights, n) for lattice in group]
-            yield from zip(group, self._in_step(searches), strict=True)
+            yield from zip(group, self._run_together(searches), strict=True)
 
     def check_words(self, answers: Iterable[Answer], weights: Weights) -> None:
         """Refuse a model that lacks most of the words: its scores would mean nothing."""
         words = [w for answer in answers for w in answer.words if w.lower() not in UNKNOWN_WORDS]
-        speller, lacking = self.network.speller, {}
+        speller, lacking = self.scorer.speller, {}
         if weights.lstm_weight != 0:
             lacking["the model"] = [word for word in words if word not in speller]
         if self.ngram and weights.lstm_weight != 1:
             lacking["--arpa"] = [w for w in words if not self.ngram.known(speller.forms(w), False)]
-        for name, strange in lacking.items():
-            if len(strange) > len(words) / 2 and len(strange) >= min(len(words), TELLING_WORDS):
+        for name, missing in lacking.items():
+            if len(missing) > len(words) / 2 and len(missing) >= min(len(words), FEWEST_UNKNOWN):
                 raise UserError(
-                    f"{len(strange):,} of {len(words):,} words, such as {strange[0]}, are unknown "
+                    f"{len(missing):,} of {len(words):,} words, such as {missing[0]}, are unknown "
                     f"to {name} in any letter case. Use one that learnt the recogniser's words."
                 )
 
-    def _search(self, lattice: Lattice, weights: Weights, n: int) -> Pausing[list[Answer]]:
+    def _search(self, lattice: Lattice, weights: Weights, n: int) -> Batched[list[Answer]]:
         pruning = NO_PRUNING if lattice.is_list else self.pruning
         recent_words = max(pruning.recombine, self.ngram.order - 1 if self.ngram else 1)
         penalty = unknown.unknown_penalty(self.unknown_penalty, self.model.vocabulary)
         mix = self.mix(weights, lattice)
-        histories = Histories(lattice, self.network, self.ngram, mix, penalty, recent_words)
+        histories = Histories(lattice, self.scorer, self.ngram, mix, penalty, recent_words)
         return Search(lattice, histories, pruning, n).run()
 
-    def _in_step(self, searches: list[Pausing[list[Answer]]]) -> list[list[Answer]]:
-        results: dict[Pausing[list[Answer]], list[Answer]] = {}
+    def _run_together(self, searches: list[Batched[list[Answer]]]) -> list[list[Answer]]:
+        results: dict[Batched[list[Answer]], list[Answer]] = {}
         while running := [search for search in searches if search not in results]:
-            unread = []
+            unscored = []
             for search in running:
                 try:
-                    unread += next(search)
+                    unscored += next(search)
                 except StopIteration as stop:
                     results[search] = stop.value
-            self.network.read(unread)
+            self.scorer.score(unscored)
         return [results[search] for search in searches]
 
 

@@ -6,8 +6,8 @@ import re
 import reprlib
 from collections.abc import Iterator
 
-from rnnlab.speech.lattice import FIRST, LAST, SENTENCE_END, Block, Lattice, Link, Source
-from rnnlab.text.formats.files import COMPRESSED, Lines
+from rnnlab.speech.lattice import FIRST, LAST, SENTENCE_END, Lattice, Link, Source
+from rnnlab.text.formats.files import COMPRESSED, Block, Lines
 
 SHORT_NAMES = {
     "UTTERANCE": "U",
@@ -25,7 +25,7 @@ SHORT_NAMES = {
 }
 BODY = ("I=", "J=", "NODE=", "LINK=")
 HEADER = re.compile(r"(V|VERSION|U|UTTERANCE|N|NODES|SUBLAT)=")
-NEEDS_CARE = re.compile(r"""[\\#"]|='""")
+QUOTE_OR_ESCAPE = re.compile(r"""[\\#"]|='""")
 # A quote that is never closed is a letter: PocketSphinx writes W='em.
 FIELD = re.compile(
     r"""(?P<name>\w+)=
@@ -61,10 +61,7 @@ def blocks(lines: Lines) -> Iterator[Block]:
 
 
 def parse(block: Block, source: Source) -> Lattice:
-    reader = _Reader(source, block[0][0])
-    for number, line in block:
-        reader.read(line, number)
-    return reader.finish()
+    return _Reader(block, source).lattice()
 
 
 def is_one_hypothesis(block: Block) -> bool:
@@ -78,12 +75,14 @@ def _file_id(path: str) -> str:
 
 
 class _Reader:
-    def __init__(self, source: Source, top: int) -> None:
-        self.source, self.top = source, top
+    def __init__(self, block: Block, source: Source) -> None:
+        self.source, self.top = source, block[0][0]
         self.header: Fields = {}
         self.header_lines: dict[str, int] = {}
         self.nodes: dict[int, tuple[Fields, int]] = {}
         self.links: list[tuple[Fields, int]] = []
+        for number, line in block:
+            self.read(line, number)
 
     def read(self, line: str, number: int) -> None:
         fields = self.fields(line, number)
@@ -92,7 +91,7 @@ class _Reader:
         elif ("L" if "I" in fields else "S") in fields:
             raise self.source.fault(number, "sub-lattices are not read. Expand them first.")
         elif "I" in fields:
-            if (node := self.whole(fields, "I", number)) in self.nodes:
+            if (node := self.integer(fields, "I", number)) in self.nodes:
                 raise self.source.fault(number, f"node {node} is defined twice.")
             self.nodes[node] = fields, number
         else:
@@ -101,7 +100,7 @@ class _Reader:
 
     def fields(self, line: str, number: int) -> Fields:
         fields = {}
-        if not NEEDS_CARE.search(line):
+        if not QUOTE_OR_ESCAPE.search(line):  # the usual line, which halves the time to read
             for field in line.split():
                 name, equals, value = field.partition("=")
                 if not equals:
@@ -136,7 +135,7 @@ class _Reader:
                 number, f"the octal codes are not {self.source.encoding}. Give their --encoding."
             ) from None
 
-    def whole(self, fields: Fields, name: str, number: int) -> int:
+    def integer(self, fields: Fields, name: str, number: int) -> int:
         text = fields.get(name, "")
         if not text.isdecimal() or len(text) > 18:
             raise self.source.fault(number, f"{name}= needs a whole number.")
@@ -152,7 +151,7 @@ class _Reader:
             raise self.source.fault(number, f"{name}= must be from {least:,.0f} to a million.")
         return value
 
-    def finish(self) -> Lattice:
+    def lattice(self) -> Lattice:
         self.check_count("N", "nodes", len(self.nodes))
         links = self.scored_links()
         self.check_count("L", "links", len(links))
@@ -181,13 +180,13 @@ class _Reader:
         if name not in self.header or (name == "N" and not found):  # nodes need no definitions
             return
         number = self.header_lines[name]
-        if (stated := self.whole(self.header, name, number)) != found:
+        if (stated := self.integer(self.header, name, number)) != found:
             raise self.source.fault(
                 number, f"{name}={stated}, but {found} {things} follow. Is the file whole?"
             )
 
     def node(self, fields: Fields, name: str, number: int) -> int:
-        node = self.whole(fields, name, number)
+        node = self.integer(fields, name, number)
         if self.nodes:
             exists = node in self.nodes
         else:

@@ -2,7 +2,7 @@
 
 A search is slow and a sum is quick. So each round searches once for many answers, adds them to a
 pool, and tries a whole grid of weights on the pool (after Och 2003). The weights that a round
-proposes are then judged by a real search.
+proposes are then smoothed by a real search.
 """
 
 import logging
@@ -13,9 +13,9 @@ from scipy.ndimage import uniform_filter
 
 from rnnlab.speech.error_rate import Errors, add_up, count_errors
 from rnnlab.speech.lattice import Lattice
-from rnnlab.speech.mix import Weights
 from rnnlab.speech.rescorer import Rescorer
 from rnnlab.speech.search import Answer
+from rnnlab.speech.settings import Weights
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +49,8 @@ def tune(
             pools, rescorer.answers(lattices, weights, n), strict=True
         ):
             errors = [count_errors(references[lattice.id], answer.text) for answer in answers]
-            for answer, made in zip(answers, errors, strict=True):
-                pool[answer.text, answer.acoustic] = answer, made.total
+            for answer, error in zip(answers, errors, strict=True):
+                pool[answer.text, answer.acoustic] = answer, error.total
             firsts.append(errors[0])
             best.append(answers[0])
         if not tried:
@@ -69,7 +69,7 @@ def tune(
 def best_on_grid(
     rescorer: Rescorer, lattices: Sequence[Lattice], pools: list[Pool], given: Weights
 ) -> Weights:
-    """A point is judged with its neighbours, since a lone low one is mostly luck."""
+    """A point is smoothed with its neighbours, since a lone low one is mostly luck."""
     mixable = rescorer.ngram or any(lattice.has_old_scores for lattice in lattices)
     lstm_weights = _axis(given.lstm_weight, LSTM_WEIGHTS if mixable else np.ones(1))
     scales = _axis(given.lm_scale, LM_SCALES)[:, None, None]
@@ -86,12 +86,12 @@ def best_on_grid(
             mix = rescorer.mix(Weights(lstm_weight=lstm_weight), lattice)
             language = np.array([mix.language(answer.scores, answer.old) for answer in answers])
             errors[k] += counts[(rest + scales * language).argmax(axis=-1)]
-    judged = (
+    smoothed = (
         errors
         + uniform_filter(errors, 3, mode="nearest")
         + uniform_filter(errors, 5, mode="nearest")
     )
-    k, i, j = np.unravel_index(judged.argmin(), judged.shape)
+    k, i, j = np.unravel_index(smoothed.argmin(), smoothed.shape)
     return Weights(scales[i].item(), penalties[i, j, 0].item(), lstm_weights[k].item())
 
 

@@ -17,10 +17,9 @@ from speech_samples import (
 import utils
 from rnnlab.errors import UserError
 from rnnlab.speech import prefixes, rescorer
-from rnnlab.speech.mix import Weights
 from rnnlab.speech.ngram import NGram
 from rnnlab.speech.rescorer import Rescorer
-from rnnlab.speech.search import NO_PRUNING, Pruning
+from rnnlab.speech.settings import NO_PRUNING, Pruning, Weights
 from rnnlab.text import subwords
 from rnnlab.text.tokenizers import Tokenizer
 
@@ -129,8 +128,8 @@ def test_with_no_lstm_weight_the_scores_are_kenlms_and_recombination_loses_nothi
 
 def work_and_totals(model, pruning, all_links):
     rescorer, rows = Rescorer(model, pruning=pruning), []
-    advance = rescorer.network.advance
-    rescorer.network.advance = lambda words, states: rows.extend(words) or advance(words, states)
+    advance = rescorer.scorer.advance
+    rescorer.scorer.advance = lambda words, states: rows.extend(words) or advance(words, states)
     totals = [answers[0].total for answers in search(rescorer, all_links)]
     return len(rows), np.array(totals)
 

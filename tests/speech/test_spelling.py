@@ -5,9 +5,9 @@ import pytest
 from speech_samples import ARPA, WORDS, opinionated, read
 
 import rescore
-from rnnlab.speech.mix import Weights
 from rnnlab.speech.ngram import NGram
 from rnnlab.speech.rescorer import Rescorer
+from rnnlab.speech.settings import Weights
 from rnnlab.text import subwords
 from rnnlab.text.tokenizers import Tokenizer
 
