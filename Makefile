@@ -1,10 +1,12 @@
 # Each target first makes its environment, if it is not there. Pass flags as ARGS="...".
 BIN := .venv/bin
 
-.PHONY: train train-gpu check lint test test-builds test-cuda reproduce
+.PHONY: train train-gpu install check lint test test-builds test-cuda reproduce
 
 train: .venv/.installed
 	$(BIN)/python train.py $(ARGS)
+
+install: .venv/.installed
 
 train-gpu: .venv-gpu/.installed
 	.venv-gpu/bin/python train.py --device cuda $(ARGS)

@@ -129,7 +129,7 @@ def add_device_flags(parser: argparse.ArgumentParser) -> None:
         help="default: as THEANO_FLAGS says, else cpu",
     )
     parser.add_argument(
-        "--threads", type=thread_count, metavar="N", help="CPU threads (default: one for each core)"
+        "--threads", type=thread_count, metavar="N", help="CPU threads (default: one a core, to 16)"
     )
 
 

@@ -37,7 +37,7 @@ def add_training_flags(
         "--output", type=Path, metavar="FILE.dat", help="where the model goes (default: in models/)"
     )
     add("--overwrite", action="store_true", help="replace that file if it exists")
-    add("--resume", type=Path, metavar="FILE.dat", help="go on with a run; needs no other flag")
+    add("--resume", type=Path, metavar="FILE.dat", help="go on with a run, as it was set")
     add("--tensorboard", type=Path, metavar="DIR", help="log the run there, beside any others")
     for title, part in vars(defaults).items():
         add_flags(parser.add_argument_group(title).add_argument, part, without)

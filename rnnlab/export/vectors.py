@@ -19,5 +19,5 @@ def vector_lines(words: Sequence[str], vectors: np.ndarray) -> Iterator[bytes]:
     N, D = vectors.shape
     yield f"{N} {D}\n".encode()
     line = "%s" + " %.9g" * D + "\n"
-    for word, vector in zip(words, vectors, strict=True):
+    for word, vector in zip(words[::-1], vectors[::-1], strict=True):  # the commonest first
         yield (line % (spelling(word), *vector.tolist())).encode()

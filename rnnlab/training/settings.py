@@ -148,7 +148,7 @@ class OptimizationSettings:
     learning_rate: float = flag(0.005, "the rate at the start", positive)
     decay: float = flag(0.9, "the decay of RMSprop's cache", fraction)
     clip: float | None = flag(None, "the greatest gradient norm; 0 for none", amount)
-    mean_loss: bool | None = flag(None, "descend the loss per target, not the batch's sum", bool)
+    mean_loss: bool | None = flag(None, "minimize the loss per target, not the batch's sum", bool)
     weight_decay: float | None = flag(
         None, "each step shrinks the matrices by this times the rate", amount
     )
@@ -174,7 +174,9 @@ class RunSettings:
     """Reports, saves, the seed and the arithmetic."""
 
     preset: str | None = None
-    print_every: int | None = flag(None, "sentences between reports; by default an epoch", count)
+    print_every: int | None = flag(
+        None, "sentences between reports; by default an epoch, or 100,000", count
+    )
     save_every: float = flag(60.0, "seconds between saves, beside those of reports", positive)
     seed: int = flag(0, "for the weights, the order and dropout", seed_number)
     precision: str = flag(

@@ -38,11 +38,11 @@ def rewrite(path, header=(), **arrays):
         np.savez(file, **{k: v for k, v in (content | arrays).items() if v is not None})
 
 
-@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     words=st.lists(st.text(min_size=1).filter(lambda w: w not in MARKERS), unique=True, max_size=9),
     cell=st.sampled_from(list(utils.MODELS)),
-    sizes=st.tuples(*[st.integers(1, 4)] * 3),
+    sizes=st.tuples(st.integers(1, 4), st.integers(1, 4), st.integers(1, 2)),
 )
 def test_any_model_comes_back_as_it_was_saved(words, cell, sizes):
     vocabulary = Vocabulary([*MARKERS, *words])

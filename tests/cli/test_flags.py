@@ -18,8 +18,6 @@ from rnnlab.graph.optimizers import sgd
 RELEASED = Path(__file__).parents[1] / "released"
 MODEL, TEXT = RELEASED / "v2/lstm.dat", RELEASED / "text.txt"
 
-pytestmark = pytest.mark.usefixtures("plain")
-
 
 @pytest.mark.parametrize(
     "flags",
@@ -93,7 +91,7 @@ def test_a_preset_for_another_shape_is_refused_in_fine_tuning(command):
         (train, f"--data {TEXT} --kernels", "--kernels"),
     ],
 )
-def test_so_is_one_of_any_other_command(command, module, line, flag):
+def test_so_is_one_of_any_other_command(command, plain, module, line, flag):
     assert flag in command.refusal(module, *line.split())
 
 
@@ -127,7 +125,7 @@ def test_no_average_goes_on_from_the_live_weights(command, tiny):
         ("mogrifier", {"b", "c"}),
     ],
 )
-def test_weight_decay_spares_biases_and_gains(cell, spared):
+def test_weight_decay_spares_biases_and_gains(cell, spared, plain):
     model = utils.MODELS[cell](6, 3)
     ones = {name: np.ones(shape) for name, shape in model.parameters.shapes.items()}
     steps = []
@@ -154,7 +152,7 @@ def test_the_embedding_range_holds_for_a_model_with_its_own_start(command, tiny)
 
 
 def test_dropout_beats_a_presets_own_rates(command, tiny):
-    flags = "--preset", "awd", "--embedding-dim", 4, "--precision", "float32", "--epochs", 1
+    flags = "--preset", "awd", "--embedding-dim", 6, "--precision", "float32", "--epochs", 1
     command(train, *tiny, *flags, "--dropout", 0.05, "--output", "m.dat")
     config = utils.load("m.dat").network.config
     assert (config.dropout, config.input_dropout, config.output_dropout) == (0.05, None, None)

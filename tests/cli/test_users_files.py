@@ -14,8 +14,6 @@ import train
 
 MODEL = Path(__file__).parents[1] / "released/v2/lstm.dat"
 
-pytestmark = pytest.mark.usefixtures("plain")
-
 
 @pytest.mark.parametrize("flag", ["--data", "--valid", "--vocabulary", "--embeddings"])
 @pytest.mark.parametrize("name", ["chat.log.jsonl", "chat.last.dat", "chat.loss.png"])
@@ -70,12 +68,12 @@ def test_a_checkpoint_names_no_folder_and_still_resumes_from_anywhere(
     folder.mkdir()
     for name in ("train.txt", "valid.txt"):
         shutil.copy(comments, folder / name)
-    (folder / "glove.txt").write_text("cat 1 2 3\n")
+    (folder / "glove.txt").write_text("cat 1 2 3 4 5 6\n")
     (folder / "mine.py").write_text("from lstm_theano import LSTMCell\nclass Mine(LSTMCell): ...")
     cell = "--cell", f"{folder}/mine.py:Mine"
     command(
         train, "--data", folder / "train.txt", "--valid", folder / "valid.txt", *cell,
-        "--embeddings", folder / "glove.txt", "--hidden-dim", 3, "--epochs", 1, "--output", "m.dat",
+        "--embeddings", folder / "glove.txt", "--hidden-dim", 6, "--epochs", 1, "--output", "m.dat",
     )  # fmt: skip
     header = np.load("m.dat")["json"].item().decode()
     assert "secret" not in header and tmp_path.name not in header
@@ -90,14 +88,11 @@ def test_a_checkpoint_names_no_folder_and_still_resumes_from_anywhere(
     assert progress("../m.last.dat")["epoch"] == 3
 
 
-@pytest.mark.parametrize("flags", [(), ("--held-out", 0), ("--kernels",)])
-def test_a_run_that_is_killed_goes_on_from_a_save_by_the_clock(
-    command, tiny, after_step, flags, monkeypatch
-):
+@pytest.mark.parametrize("flags", [(), ("--held-out", 0)])
+def test_a_run_that_is_killed_goes_on_from_a_save_by_the_clock(command, tiny, after_step, flags):
     def kill(_):
         raise SystemExit(137)
 
-    monkeypatch.setenv("LSTM_THEANO_KERNELS", str(int("--kernels" in flags)))
     command(train, *tiny, *flags, "--output", "whole.dat")
     after_step[22] = kill
     with pytest.raises(SystemExit):

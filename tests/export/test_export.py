@@ -163,7 +163,7 @@ def test_odd_words_keep_a_line_and_a_name_each(command):
     command(export, "m.dat", "m.vec")
     header, *rows = map(str.split, Path("m.vec").read_text("utf-8").splitlines())
     assert header == ["13", "7"] and {len(row) for row in rows} == {8}
-    assert [row[0] for row in rows] == [
+    assert [row[0] for row in reversed(rows)] == [
         *MARKERS,
         *("new<U+0020>york", "new<U+003C>U+0020>york", "<U+000A>", "<U+000D>", "<U+00A0>"),
         *("<U+DC80>", "▁词", "%s", "<0x0A>"),

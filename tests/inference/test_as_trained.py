@@ -15,8 +15,6 @@ from rnnlab.text.vocabulary import MARKERS, Vocabulary
 
 SHIPPED = Path(__file__).parents[2] / "models/reddit-lstm.dat"
 
-pytestmark = pytest.mark.usefixtures("plain")
-
 
 def scored(command, name, text, *flags):
     Path(name).write_text(text, "utf-8")

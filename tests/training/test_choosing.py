@@ -17,9 +17,7 @@ from rnnlab.text.choice import suitable_tokenizer
 SHIPPED = Path(__file__).parents[2] / "models/reddit-lstm.dat"
 NAMES = ["".join(parts) for parts in itertools.product("BDKMT", "aeiou", ["rin", "lo", "van"])]
 GREEK = [f"Η {a} {b} εδώ." for a in ("γάτα", "κότα", "πάπια") for b in ("τρώει", "μένει", "παίζει")]
-TINY = "--hidden-dim", 4, "--epochs", 1, "--output", "m.dat"
-
-pytestmark = pytest.mark.usefixtures("plain")
+TINY = "--hidden-dim", 6, "--epochs", 1, "--output", "m.dat"
 
 
 @pytest.mark.parametrize(
