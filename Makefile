@@ -28,7 +28,7 @@ lint: .venv/.installed-test
 test-builds: .venv/.installed-test
 	$(BIN)/pytest -m builds $(ARGS)
 
-# The CUDA path, on a card that the CPU emulates. Other files' tests import extras that it lacks.
+# The CUDA path, on a GPU that the CPU emulates. Other files' tests import extras that it lacks.
 test-cuda: .venv-emulated/.installed
 	tests/cuda/emulate python -m pytest tests/test_gpu.py tests/cuda -m "gpu or emulated" $(ARGS)
 

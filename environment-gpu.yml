@@ -10,8 +10,8 @@ dependencies:
   - scipy=1.15
   - libblas[build=*openblas]
   - setuptools<70  # Theano imports numpy.distutils, which later ones break
-  # No newer than the driver, and no older than the card. 12.0 suits every driver for CUDA 12 or 13
-  # and cards up to the H100 and H200. Blackwell cards need 12.8 or later.
+  # No newer than the driver, and no older than the GPU. 12.0 suits every driver for CUDA 12 or 13
+  # and GPUs up to the H100 and H200. Blackwell cards need 12.8 or later.
   - cuda-version=12.0
   - cuda-nvrtc
   - libcublas
