@@ -17,7 +17,7 @@ from rnnlab.errors import UserError
 from rnnlab.flags import add_flags, given_flags
 from rnnlab.inference.options import ScoringOptions
 from rnnlab.inference.picture import picture_file
-from rnnlab.system.atomic import refuse_existing, refuse_to_replace
+from rnnlab.system.atomic import refuse_to_replace
 from rnnlab.text.formats.readers import FORMATS, format_of
 from rnnlab.text.formats.streaming import records_as_they_come
 from rnnlab.text.tokenizers import SentenceTooLong
@@ -132,8 +132,8 @@ def main(argv: list[str] | None = None) -> None:
     if args.ids:
         parser.refuse_idle(args, ["format", "column"], "with --ids, which reads lines")
     if undrawn := None if args.plot is None else picture_file(args.plot):
-        refuse_to_replace([undrawn], [args.model, args.file, args.vocabulary])
-        refuse_existing([] if args.overwrite else [undrawn])
+        inputs = args.model, args.file, args.vocabulary
+        refuse_to_replace([undrawn], inputs, overwrite=args.overwrite)
     else:
         parser.refuse_idle(args, ["overwrite"], "without --plot")
     start_device(args.device, args.threads)

@@ -23,7 +23,7 @@ from rnnlab.cli.planning import add_training_flags, given_settings, make_plan
 from rnnlab.cli.recipes import RECIPES
 from rnnlab.errors import UserError
 from rnnlab.flags import amount, beam_width, number, seed_or_random
-from rnnlab.system.atomic import refuse_existing, refuse_to_replace
+from rnnlab.system.atomic import refuse_to_replace
 from rnnlab.text.formats.streaming import lines_as_they_come
 from rnnlab.text.music import MAX_STEPS, name_step, read_steps
 from rnnlab.text.tokenizers import TOKENIZERS
@@ -97,8 +97,7 @@ def add_composing_flags(parser: argparse.ArgumentParser) -> None:
 
 def train(args: argparse.Namespace) -> None:
     def make_job(plan: Plan, chosen: "Backend") -> "Job":
-        from rnnlab.tasks.job import task_job  # Theano, now that it has its device
-        from rnnlab.tasks.table import TASKS
+        from rnnlab.tasks.job import TASKS, task_job  # Theano, now that it has its device
 
         return task_job(plan, TASKS[args.task], chosen)
 
@@ -112,7 +111,7 @@ def load(args: argparse.Namespace) -> Any:
         backend.start("cpu", compiler=False)  # it runs in NumPy
     else:
         start_device(args.device, args.threads)
-    from rnnlab.tasks.table import TASKS
+    from rnnlab.tasks.job import TASKS
 
     task: Any = TASKS[args.task].restore(checkpoint, args.model, args.cell)
     if "beam" in args:
@@ -171,8 +170,7 @@ def compose(args: argparse.Namespace) -> None:
     if not midi.name or midi.suffix.lower() not in (".mid", ".midi"):
         raise UserError(f"--output {midi} must end in .mid.")
     roll = midi.with_suffix(".png")
-    refuse_to_replace([midi, roll], [args.model, args.file])
-    refuse_existing([] if args.overwrite else [midi, roll])
+    refuse_to_replace([midi, roll], [args.model, args.file], overwrite=args.overwrite)
     opening = read_steps(args.file, args.encoding) if args.file else []
     piece = load(args).compose(opening, args.steps, args.temperature, args.seed)
     write_midi(piece, midi)

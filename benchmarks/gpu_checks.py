@@ -71,8 +71,8 @@ class Case:
         from rnnlab.checkpoint.cells import model_class
         from rnnlab.compiler.choice import choose_backend
         from rnnlab.graph.config import ModelConfig
+        from rnnlab.tasks.job import TASKS
         from rnnlab.tasks.network import NetworkSpec
-        from rnnlab.tasks.table import TASKS
 
         assert self.task
         kind = TASKS[self.task]

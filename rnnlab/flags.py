@@ -24,16 +24,13 @@ def add_flags(add: Callable[..., object], defaults: Any, without: Collection[str
             continue
         options, default = dict(each.metadata), getattr(defaults, each.name)
         if default not in (None, (), {}):
-            options["help"] = (
-                options["help"].partition("; by default")[0] + f" (default: {default})"
-            )
+            purpose = options["help"].partition("; by default")[0]
+            options["help"] = f"{purpose} (default: {default})"
         if options["type"] is bool:
             options = {"help": options["help"], "action": BooleanOptionalAction}
         elif "choices" not in options:
-            kind = str(each.type)
-            options.setdefault(
-                "metavar", "NAME" if "str" in kind else "N" if "int" in kind else "X"
-            )
+            metavar = "NAME" if "str" in str(each.type) else "N" if "int" in str(each.type) else "X"
+            options.setdefault("metavar", metavar)
         add(flag_of(each.name), default=SUPPRESS, **options)
 
 
@@ -44,7 +41,7 @@ def given_flags(args: Namespace, *kinds: Any) -> dict[str, Any]:
 
 
 def flag_of(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return ("--" if len(name) > 1 else "-") + name.replace("_", "-")
 
 
 def number(

@@ -103,7 +103,7 @@ def test_a_carried_state_leaves_nothing_on_the_host():
 def test_a_stored_model_passes_its_fingerprint_on_the_gpu(path):
     from rnnlab.checkpoint.format import Checkpoint, kind_of
     from rnnlab.checkpoint.language import restore_network
-    from rnnlab.tasks.table import TASKS
+    from rnnlab.tasks.job import TASKS
 
     checkpoint = Checkpoint.load(path, kind := kind_of(path))
     if kind in TASKS:

@@ -40,9 +40,7 @@ class Parser(argparse.ArgumentParser):
         """These flags would have no effect, so none may be given."""
         for name in names:
             if getattr(args, name) not in (None, self.get_default(name)):
-                self.error(
-                    f"{flag_of(name) if len(name) > 1 else '-' + name} has no effect {cause}."
-                )
+                self.error(f"{flag_of(name)} has no effect {cause}.")
 
 
 @contextmanager

@@ -62,9 +62,8 @@ class MPICommunicator(Communicator):
     def require_same(self, flags: dict[str, object]) -> None:
         def compare() -> None:
             for theirs in everyones:
-                if differing := [
-                    name for name in flags | theirs if flags.get(name) != theirs.get(name)
-                ]:
+                differing = [name for name in flags | theirs if flags.get(name) != theirs.get(name)]
+                if differing:
                     raise UserError(
                         f"The MPI ranks train one model, but differ in {flag_of(differing[0])}. "
                         + SEPARATE_RUNS

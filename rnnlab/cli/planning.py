@@ -10,14 +10,13 @@ from pathlib import Path
 from rnnlab.checkpoint.format import Checkpoint, unpacking
 from rnnlab.checkpoint.lock import OutputLock
 from rnnlab.checkpoint.outputs import Outputs
-from rnnlab.errors import Damaged, UserError
+from rnnlab.errors import Damaged, UserError, require_extra
 from rnnlab.flags import add_flags, given_flags
 from rnnlab.system.atomic import refuse_to_replace
 from rnnlab.training.data_paths import find_data
 from rnnlab.training.effects import refuse_idle_flags
 from rnnlab.training.plan import Plan
 from rnnlab.training.settings import PARTS, Choices, Settings
-from rnnlab.training.tensorboard import require_tensorboard
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +56,7 @@ def make_plan(
 ) -> Plan:
     """Locks the run's files too, unless their name must wait for the model's sizes."""
     if args.tensorboard:
-        require_tensorboard()
+        require_extra("tensorboard", "tensorboardX", "--tensorboard")
     if args.resume:
         plan = plan_to_resume(args, given, kind, lock)
     elif args.output:

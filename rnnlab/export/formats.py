@@ -1,11 +1,10 @@
 """Writes a model in the format that the file's name asks for."""
 
 from collections.abc import Iterable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rnnlab.errors import UserError
+from rnnlab.errors import UserError, require_extra
 from rnnlab.export.vectors import vector_lines
 from rnnlab.system.atomic import replacing
 
@@ -19,11 +18,8 @@ def format_of(path: Path) -> str:
         raise UserError(
             f"{path} must end in .onnx, for the whole model, or in .vec, for its word vectors."
         )
-    if suffix == ".onnx" and find_spec("onnx") is None:
-        raise UserError(
-            "Writing ONNX needs onnx. Install the [onnx] extra: "
-            "pip install '.[onnx]' in the project's folder, or pip install onnx."
-        )
+    if suffix == ".onnx":
+        require_extra("onnx", "onnx", "Writing ONNX")
     return suffix
 
 

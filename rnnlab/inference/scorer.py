@@ -12,9 +12,8 @@ from rnnlab.backend import Tensor
 from rnnlab.inference import scoring
 from rnnlab.inference.cache import ContinuousCache
 from rnnlab.inference.dynamic import Learner
-from rnnlab.inference.options import ScoringOptions
+from rnnlab.inference.options import ScoringOptions, unknown_penalty
 from rnnlab.inference.scoring import Score
-from rnnlab.inference.unknown import unknown_penalty
 from rnnlab.text.batches import Batch, Ids
 from rnnlab.text.vocabulary import END, UNKNOWN, Vocabulary
 

@@ -100,13 +100,11 @@ def score_in_turn(
     x, y = np.concatenate([s[:-1] for s in sentences]), np.concatenate([s[1:] for s in sentences])
     pieces = []
     for top in range(0, len(x), WINDOW):
-        losses, states = model.losses(
-            model.batch([x[top : top + WINDOW]], [y[top : top + WINDOW]]), states
-        )
+        window = slice(top, top + WINDOW)
+        losses, states = model.losses(model.batch([x[window]], [y[window]]), states)
         pieces.append(-losses[:, 0])
-    return np.split(
-        np.concatenate(pieces), np.cumsum([len(s) - 1 for s in sentences[:-1]], dtype=int)
-    ), states
+    ends = np.cumsum([len(s) - 1 for s in sentences[:-1]], dtype=int)
+    return np.split(np.concatenate(pieces), ends), states
 
 
 def running_loss(model: LSTM_Theano, text: np.ndarray) -> float:

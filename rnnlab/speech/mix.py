@@ -13,7 +13,7 @@ the sentence's end, `language` is
 import math
 from typing import NamedTuple
 
-from rnnlab.inference.unknown import UNCOUNTED_WORDS
+from rnnlab.inference.options import UNCOUNTED_WORDS
 from rnnlab.speech.lattice import Lattice
 from rnnlab.speech.settings import USUAL_LM_SCALE, USUAL_LSTM_WEIGHT, Weights
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from rnnlab.errors import UserError
+from rnnlab.errors import UserError, require_extra
 from rnnlab.text.formats.files import open_bytes
 
 LN_10 = math.log(10)
@@ -16,13 +16,9 @@ KENLM_PLACE = re.compile(r".* threw \w+( because `.*?')?\.\s*", re.DOTALL)
 
 class NGram:
     def __init__(self, path: str) -> None:
-        try:
-            import kenlm
-        except ImportError:
-            raise UserError(
-                "--arpa needs kenlm. Install the [ngram] extra: "
-                "pip install '.[ngram]' in the project's folder, or pip install kenlm."
-            ) from None
+        require_extra("ngram", "kenlm", "--arpa")
+        import kenlm
+
         if not os.access(path, os.R_OK) or Path(path).is_dir():
             with open_bytes(path):  # for its message
                 pass

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from rnnlab.errors import UserError
-from rnnlab.inference import unknown
+from rnnlab.inference.options import unknown_penalty
 from rnnlab.speech.histories import Batched, Histories
 from rnnlab.speech.lattice import UNKNOWN_WORDS, Lattice
 from rnnlab.speech.mix import Mix
@@ -60,7 +60,7 @@ class Rescorer:
     def _search(self, lattice: Lattice, weights: Weights, n: int) -> Batched[list[Answer]]:
         pruning = NO_PRUNING if lattice.is_list else self.pruning
         recent_words = max(pruning.recombine, self.ngram.order - 1 if self.ngram else 1)
-        penalty = unknown.unknown_penalty(self.unknown_penalty, self.model.vocabulary)
+        penalty = unknown_penalty(self.unknown_penalty, self.model.vocabulary)
         mix = self.mix(weights, lattice)
         histories = Histories(lattice, self.scorer, self.ngram, mix, penalty, recent_words)
         return Search(lattice, histories, pruning, n).run()

@@ -61,7 +61,9 @@ def replacing(path: Path, like: Iterable[Path] = ()) -> Iterator[BinaryIO]:
         raise UserError(f"{path} cannot be written: {error.strerror or error}.") from error
 
 
-def refuse_to_replace(outputs: Iterable[Path], inputs: Iterable[str | Path | None]) -> None:
+def refuse_to_replace(
+    outputs: Iterable[Path], inputs: Iterable[str | Path | None], *, overwrite: bool = True
+) -> None:
     """Not even --overwrite lets a command write over what it reads, or into a folder of that."""
     read = [Path(name).resolve() for name in inputs if name and name != "-"]
     for output in outputs:
@@ -70,11 +72,8 @@ def refuse_to_replace(outputs: Iterable[Path], inputs: Iterable[str | Path | Non
                 f"{output} is also the data or the model, or in the data's folder. "
                 "Give the output another name."
             )
-
-
-def refuse_existing(outputs: Iterable[Path]) -> None:
-    for output in filter(Path.exists, outputs):
-        raise UserError(f"{output} exists. Give another name, or replace it with --overwrite.")
+        if not overwrite and output.exists():
+            raise UserError(f"{output} exists. Give another name, or replace it with --overwrite.")
 
 
 def remove_abandoned(target: Path, locked: Collection[str] = ()) -> None:

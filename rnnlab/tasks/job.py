@@ -17,20 +17,25 @@ from rnnlab.checkpoint.outputs import Record
 from rnnlab.compiler.backend import Backend
 from rnnlab.errors import UserError
 from rnnlab.tasks.base import Example, Reading, Task
+from rnnlab.tasks.classifier import Classifier
+from rnnlab.tasks.composer import Composer
 from rnnlab.tasks.network import NetworkSpec
+from rnnlab.tasks.tagger import Tagger
+from rnnlab.tasks.translator import Translator
 from rnnlab.text.batches import Batch, group_by_length
 from rnnlab.text.choice import is_list
 from rnnlab.text.corpus import FEWEST_DOCUMENTS_TO_SPLIT
 from rnnlab.text.formats.files import files_in
 from rnnlab.text.tokenizers import Tokenizer
-from rnnlab.training.cell_options import refuse_idle_options
 from rnnlab.training.job import Job, Report
+from rnnlab.training.language_data import MOST_HELD_OUT
+from rnnlab.training.new_model import refuse_idle_options
 from rnnlab.training.plan import Plan
 from rnnlab.training.settings import DataSettings
 
 log = logging.getLogger(__name__)
 
-MOST_HELD_OUT = 2_000
+TASKS: dict[str, type[Task]] = {t.kind: t for t in (Tagger, Classifier, Translator, Composer)}
 LOSS_EXAMPLES = 64
 
 
@@ -40,9 +45,8 @@ class TaskJob(Job):
     ) -> None:
         self.task, self.kind, self.network, self.text = task, task.kind, task.network, task.text
         self.settings, self.tokenizer, self.valid = settings, task.tokenizer, valid
-        self.digests = {"training": digest(train)} | (
-            {"validation": digest(valid)} if valid else {}
-        )
+        self.digests = {"training": digest(train)}
+        self.digests |= {"validation": digest(valid)} if valid else {}
         self.train = [task.encode(example) for example in train]
         self.lengths, self.targets = np.array([task.size(encoded) for encoded in self.train]).T
 

@@ -144,8 +144,7 @@ class Tagger(Task):
 
     def worth_reading(self, figures: Json) -> Json:
         """Parts of speech make no entities."""
-        is_hidden = {"entities": "entity_f1" not in figures}
-        return {name: value for name, value in figures.items() if not is_hidden.get(name)}
+        return {k: v for k, v in figures.items() if k != "entities" or "entity_f1" in figures}
 
     def answer(self, sentences: Sequence[list[str]]) -> list[str]:
         """Each as "Ada/B-PER wrote it", or as CoNLL's columns with a blank line to follow."""

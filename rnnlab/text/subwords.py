@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from rnnlab.errors import UserError
+from rnnlab.errors import UserError, require_extra
 from rnnlab.text.vocabulary import MARKERS
 
 SPACE = "▁"  # a space as a token, or at the start of one: visible in a word list or a raw sample
@@ -103,11 +103,7 @@ def _load(model: str) -> Any:
 
 
 def _sentencepiece() -> Any:
-    try:
-        import sentencepiece
-    except ImportError:
-        raise UserError(
-            "The bpe tokenizer needs sentencepiece. Install the [bpe] extra: "
-            "pip install '.[bpe]' in the project's folder, or pip install sentencepiece."
-        ) from None
+    require_extra("bpe", "sentencepiece", "The bpe tokenizer")
+    import sentencepiece
+
     return sentencepiece

@@ -12,7 +12,7 @@ from itertools import chain, islice
 from typing import Any
 from unicodedata import normalize
 
-from rnnlab.errors import UserError
+from rnnlab.errors import UserError, require_extra
 from rnnlab.text import english, scripts, subwords
 from rnnlab.text.joining import join_chinese, join_english, join_marked
 from rnnlab.text.subwords import SPACE
@@ -241,15 +241,10 @@ def _chinese_words(sentence: str) -> Iterator[str]:
 
 @cache
 def _jieba() -> Any:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            import jieba
-    except ImportError:
-        raise UserError(
-            "The chinese tokenizer needs jieba. Install the [chinese] extra: "
-            "pip install '.[chinese]' in the project's folder, or pip install jieba."
-        ) from None
+    require_extra("chinese", "jieba", "The chinese tokenizer")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        import jieba
     # Left to initialize itself, jieba prints, and trusts a cache in the shared temporary folder.
     segmenter = jieba.Tokenizer()
     segmenter.FREQ, segmenter.total = segmenter.gen_pfdict(segmenter.get_dict_file())

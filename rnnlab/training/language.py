@@ -14,9 +14,9 @@ from rnnlab.checkpoint.format import LANGUAGE_MODEL
 from rnnlab.checkpoint.outputs import Record
 from rnnlab.compiler.backend import Backend
 from rnnlab.errors import UserError
+from rnnlab.inference.options import unknown_penalty
 from rnnlab.inference.scoring import count_words, perplexity, running_loss
 from rnnlab.inference.text_model import LONGEST_DOCUMENT, LONGEST_SENTENCE, TextModel
-from rnnlab.inference.unknown import unknown_penalty
 from rnnlab.text.batches import Batch, windows
 from rnnlab.text.corpus import Corpus
 from rnnlab.text.sentences import Sentences

@@ -13,7 +13,7 @@ from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 from rnnlab.training.settings import DataSettings
 
-MOST_HELD_OUT = 2_000  # sentences
+MOST_HELD_OUT = 2_000  # sentences, or a task's examples
 
 
 def spooled(paths: Sequence[str], settings: DataSettings) -> Spool:

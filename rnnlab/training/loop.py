@@ -201,11 +201,8 @@ class Trainer:
         """Only the ends of epochs count, so that stopping and resuming changes nothing."""
         progress, best = self.progress, self.progress.best_epoch_error
         gain = math.inf if error is None or best is None else best - error
-        if (
-            self.settings.average
-            and progress.averaged_since is None
-            and gain <= self.settings.stall
-        ):
+        has_stalled = gain <= self.settings.stall
+        if has_stalled and self.settings.average and progress.averaged_since is None:
             progress.averaged_since = progress.steps
             log.info("Validation has stalled: from here on, the weights are averaged.")
         if gain > 0:
@@ -235,17 +232,12 @@ class Trainer:
         raise self.output_failure or Interrupted(signal.SIGTERM)  # another rank had the cause
 
     def save_between_reports(self, *, stopping: bool = False) -> None:
-        def save() -> None:
-            if stopping:
-                self.saver.at_stop(self.progress, arrays, in_spike=in_spike)
-            else:
-                self.saver.by_clock(self.progress, arrays, in_spike=in_spike)
-
+        save = self.saver.at_stop if stopping else self.saver.by_clock
         with self.average.serving():
             arrays = self.checked_arrays()
             measured_bad = self.progress.is_reported and self.monitor.is_bad(self.reported_loss)
             in_spike = measured_bad or self.monitor.in_spike
-            self.world.lead(save)
+            self.world.lead(lambda: save(self.progress, arrays, in_spike=in_spike))
 
     def fail_on(self, verdict: str | None) -> None:
         if self.world.any(verdict is not None):

@@ -72,14 +72,15 @@ class Saver:
         if best:
             progress.best_error = error
         progress.saved_in_spike = False
-        announce(self.write(progress, arrays, best=best, last=self.job.validates))
+        log.info("Saved %s", self.write(progress, arrays, best=best, last=self.job.validates))
         self.lock.outputs.write_history(progress.history)
 
     def at_stop(self, progress: Progress, arrays: Arrays, *, in_spike: bool) -> None:
         self.find_files(progress)
         progress.saved_in_spike = in_spike
         best = progress.best_error is None and not in_spike
-        announce(self.write(progress, arrays, best=best, last=self.job.validates or in_spike))
+        names = self.write(progress, arrays, best=best, last=self.job.validates or in_spike)
+        log.info("Saved %s", names)
         own_code = (
             word for name, code in self.settings.own_code.items() for word in (f"--{name}", code)
         )
@@ -98,7 +99,8 @@ class Saver:
         if not self.lock.outputs.best.exists():
             progress.best_error = None
 
-    def write(self, progress: Progress, arrays: Arrays, *, best: bool, last: bool) -> list[Path]:
+    def write(self, progress: Progress, arrays: Arrays, *, best: bool, last: bool) -> str:
+        """Returns the names of the files."""
         job, outputs, began = self.job, self.lock.outputs, time.monotonic()
         training = {
             "run": self.run,
@@ -121,8 +123,4 @@ class Saver:
             outputs.last.unlink(missing_ok=True)
         self.files_are_ours, self.seconds_to_save = True, time.monotonic() - began
         self.start_clock()
-        return paths
-
-
-def announce(paths: list[Path]) -> None:
-    log.info("Saved %s", " and ".join(map(str, paths)))
+        return " and ".join(map(str, paths))

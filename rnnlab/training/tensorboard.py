@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +17,6 @@ log = logging.getLogger(__name__)
 COUNTERS = {"time", "epoch", "steps", "sentences", "tokens", "seconds"}
 
 
-def require_tensorboard() -> None:
-    if find_spec("tensorboardX") is None:
-        raise UserError(
-            "--tensorboard needs tensorboardX. Install the [tensorboard] extra: "
-            "pip install '.[tensorboard]' in the project's folder, or pip install tensorboardX."
-        )
-
-
 class TensorBoardLog:
     """Writes under folder/run. TensorBoard hides what was logged there after `resumed_at_step`.
 
@@ -33,7 +24,6 @@ class TensorBoardLog:
     """
 
     def __init__(self, folder: Path, run: str, resumed_at_step: int = 0) -> None:
-        require_tensorboard()
         self.folder = (folder / run).absolute()  # tensorboardX would upload to s3:… and gs:…
         self.resumed_at_step = resumed_at_step
         self.writer: Any = None

@@ -18,7 +18,7 @@ needs_full = pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is
 
 
 @needs_full
-@pytest.mark.parametrize("words", [("generate.py", MODEL), ("train.py", "--help")])
+@pytest.mark.parametrize("words", [("generate.py", MODEL, "--seed", 0), ("train.py", "--help")])
 def test_output_that_cannot_be_written_is_one_line_of_error(spawn, words):
     with Path("/dev/full").open("w") as full:
         child = spawn(*words, stdout=full)
@@ -74,7 +74,7 @@ def test_a_pipe_that_has_a_name_is_answered_line_by_line(spawn):
 
 def test_escape_codes_in_the_text_come_out_as_text(command):
     title, red = "\x1b]0;title\x07", "\x9b31m"
-    Path("codes.txt").write_text(f"{title} {red} word\n" * 9, encoding="utf-8")
+    Path("codes.txt").write_text(f"{title} {red} word\n" * 9 + "word\n", encoding="utf-8")
     flags = "--data", "codes.txt", "--tokenizer", "whitespace", "--hidden-dim", 4, "--epochs", 1
     for printed in (
         command(train, *flags, "--output", "m.dat").out,

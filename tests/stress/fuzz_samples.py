@@ -73,7 +73,7 @@ def checkpoints(folder: Path) -> list[Sample]:
 
 def model_in(path: Path, kind: str) -> object:
     from rnnlab.checkpoint.language import read_checkpoint, restore_network
-    from rnnlab.tasks.table import TASKS
+    from rnnlab.tasks.job import TASKS
 
     network: Any
     if kind == LANGUAGE_MODEL:

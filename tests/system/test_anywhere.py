@@ -28,7 +28,7 @@ def test_under_a_read_only_home_every_run_uses_one_folder(spawn, comments, tmp_p
         _, err = spawn("train.py", "--data", comments, *TINY, env=env).communicate()
         assert "Finished" in err and "not cached" not in err and "Matplotlib created" not in err
     (folder,) = temporary.iterdir()
-    assert list(folder.glob("theano/compiledir*")) and list(folder.glob("tokens-*"))
+    assert list(folder.glob("tokens-*")) and (folder / "matplotlib").is_dir()
 
 
 def test_a_folder_that_others_can_write_to_is_not_trusted(monkeypatch, tmp_path):

@@ -11,7 +11,7 @@ import utils
 from rnnlab.checkpoint.format import Checkpoint
 from rnnlab.cli.recipes import RECIPES
 from rnnlab.tasks.base import Reading
-from rnnlab.tasks.table import TASKS
+from rnnlab.tasks.job import TASKS
 
 
 def train(command, data, name, *flags, output="m.dat"):

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
+import train
 from rnnlab.errors import UserError
-from rnnlab.training.tensorboard import TensorBoardLog, require_tensorboard
+from rnnlab.training.tensorboard import TensorBoardLog
 
 RECORD = {"time": "noon", "epoch": 1, "steps": 60, "rate": 0.5, "loss": 2.0, "valid_f1": 0.25}
 
@@ -92,7 +93,6 @@ def test_a_full_disk_ends_the_log_and_not_the_run(tmp_path, caplog):
     assert caplog.text.count("No space left") == 1
 
 
-def test_a_missing_extra_is_named(monkeypatch):
+def test_a_missing_extra_is_named(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboardX", None)
-    with pytest.raises(UserError, match=r"\[tensorboard\] extra"):
-        require_tensorboard()
+    assert "[tensorboard] extra" in command.refusal(train, "--tensorboard", "runs")
