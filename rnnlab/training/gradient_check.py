@@ -16,8 +16,10 @@ def gradient_errors(
 
     A truncated gradient is not the loss's own, so such a model is checked without its truncation.
     """
+    keywords = model.keywords()
+    keywords["bptt_truncate"] = -1
     with theano.change_flags(floatX="float64"):
-        twin = type(model)(**model.keywords() | {"bptt_truncate": -1}, seed=0)
+        twin = type(model)(**keywords, seed=0)
     twin.parameters.assign(model.parameters.arrays(caches=False))
     gradients = (model if model.bptt_truncate == -1 else twin).bptt(x, y)
     weights = twin.parameters.arrays(caches=False)
