@@ -59,7 +59,7 @@ def test_dynamic_evaluation_follows_its_equations(make_model, both_paths, monkey
         for name in copy.parameters.in_tutorial_order()
     }
     squares, seen, expected = dict.fromkeys(trained, 0), 0, []
-    for ids in ([2, 4, 5, 3], [2, 5, 5, 7, 3], [2, 3], [2, 4, 5, 3]):
+    for ids in ([2, 4, 5, 3], [2, 5, 5, 7, 3], [2, 4, 3], [2, 4, 5, 3]):
         x, y = ids[:-1], ids[1:]
         expected.append(-copy.ce_error(x, y))
         seen += len(x)
@@ -69,8 +69,8 @@ def test_dynamic_evaluation_follows_its_equations(make_model, both_paths, monkey
             eta = 0.05 * {"E": 1, "V": 1, "c": 10}.get(name, 0.06)
             back = np.minimum(len(x) * (0.1 * rms + 2 * eta), 1) * (trained[name] - theta)
             getattr(copy, name).set_value(theta - eta * g / (rms + dynamic.EPSILON) + back)
-    found = model.scores(["i do", "do do .", "", "i do"], dynamic=True, dynamic_rate=0.05)
-    assert [line.logprob for line in found] == pytest.approx(expected, abs=1e-3)
+    found = model.scores(["i do", "do do .", "", "i", "i do"], dynamic=True, dynamic_rate=0.05)
+    assert [s.logprob for s in found if s.is_counted] == pytest.approx(expected, abs=1e-3)
 
 
 def test_an_adaptive_softmaxs_rare_words_learn_as_fast_as_its_common_ones(make_model):
