@@ -18,6 +18,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NoReturn
 
+sys.path.append(str(Path(__file__).parents[2]))  # for benchmarks.common
+
 from fuzz_samples import Sample, samples
 
 from benchmarks.common import print_header, print_row

@@ -14,6 +14,8 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).parents[2]))  # for benchmarks.common
+
 from benchmarks.common import ROOT, print_header, print_row, read_log
 from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint
 

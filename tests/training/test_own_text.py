@@ -55,7 +55,7 @@ def test_the_blog_alone_keeps_the_blogs_rules(command, flags, sentences, notice)
     text = file("Ask Prof. Lark. It speaks http. See http://example.org now.")
     result = start(command, text, *flags)
     assert counts(result)[0] == sentences and notice in result.err
-    assert ("prof." in utils.load("m.dat")) == ("blog" not in flags)
+    assert ("prof." in utils.load("m.dat").vocabulary) == ("blog" not in flags)
     assert "prof" in utils.load_data(text)[2]
 
 
@@ -87,14 +87,13 @@ def test_a_document_may_run_past_a_sentences_length(command):
 def test_a_given_vocabulary_is_the_models(command):
     words = file("hare\nunseen\n<unk>\nthe\nHare\n", "words.txt")
     text = file("The hare met the mole.")
-    result = start(command, text, "--vocabulary", words, "--vocabulary-size", 5)
-    assert "'Hare'" in result.err and "--keep-case" in result.err
+    start(command, text, "--vocabulary", words)
     vocabulary = utils.load("m.dat").vocabulary
-    assert sorted(vocabulary.words) == sorted([*MARKERS, "hare", "unseen", "the", "Hare"])
+    assert sorted(vocabulary.words) == sorted([*MARKERS, "hare", "unseen", "the"])
     assert vocabulary.unknown_words == 3
     Path(words).unlink()
     assert "Resuming" in command(train, "--resume", "m.dat", "--epochs", 2).err
-    for clash in (["--tokenizer", "bpe"], ["--init-from", "m.dat"]):
+    for clash in (["--tokenizer", "bpe"], ["--init-from", "m.dat"], ["--vocabulary-size", 5]):
         assert "--vocabulary" in command.refusal(train, "--data", text, "--vocabulary", "w", *clash)
 
 

@@ -99,7 +99,7 @@ def test_a_flag_beats_the_tutorials_variable_which_beats_the_preset(command, com
         (["--learning-rate", "nan"], "--learning-rate"),
         (["--relu"], "--cell rnn"),
         (["--tied", "--embedding-dim", "3"], "Tied"),
-        (["--resume", "comments.txt"], "not a checkpoint"),
+        (["--resume", "empty.txt"], "not a checkpoint"),
     ],
 )
 def test_a_mistake_is_named_and_nothing_is_trained(command, comments, flags, cause):
@@ -144,7 +144,7 @@ def test_chinese_is_trained_on_and_spoken_without_spaces(command):
     flags = "--data", "评论 1.txt", "--tokenizer", "chinese", "--output", "m.dat", *TINY
     assert "--encoding" in command.refusal(train, *flags)
     command(train, *flags, "--encoding", "gbk")
-    out, err = command(generate, "m.dat", "--prompt", "我喜欢北京")
+    out, err = command(generate, "m.dat", "--prompt", "我喜欢北京", "--seed", 0)
     assert all(re.fullmatch(r"我喜欢北京\S+", line) for line in out.splitlines()) and not err
 
 
@@ -154,8 +154,9 @@ def test_a_stream_learns_what_only_the_line_before_can_tell(command):
     command(train, "--data", "turns.txt", "--output", "m.dat", "--stream", "--tied", *flags,
             "--held-out", 0, "--epochs", 4)  # fmt: skip
     model = utils.load("m.dat")
-    assert model.perplexity(list("abc" * 20), stream=True) < 1.2
-    assert model.perplexity(list("abc" * 20)) > 3**0.5 - 0.01  # the best without the line before
+    assert model.perplexity(list("abc" * 20)) < 1.2
+    best_apart = 3**0.5  # without the line before
+    assert model.perplexity(list("abc" * 20), stream=False) > best_apart - 0.01
 
 
 def test_help_and_usage_errors_do_not_start_theano(spawn):
