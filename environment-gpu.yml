@@ -9,7 +9,6 @@ dependencies:
   - numpy=1.26.4
   - scipy=1.15
   - libblas[build=*openblas]
-  - setuptools<70  # Theano imports numpy.distutils, which later ones break
   # No newer than the driver, and no older than the GPU. 12.0 suits every driver for CUDA 12 or 13
   # and GPUs up to the H100 and H200. Blackwell cards need 12.8 or later.
   - cuda-version=12.0

@@ -104,7 +104,7 @@ def main() -> None:
     print(f"Making {args.prefix}: {' '.join(packages)}", file=sys.stderr)
     try:
         create(args.prefix.resolve(), packages)
-        pip(args.prefix / "bin/python", "-r", str(ROOT / "requirements.txt"))
+        pip(args.prefix / "bin/python", "--editable", str(ROOT))
     except subprocess.CalledProcessError as error:
         sys.exit(f"error: {error.cmd[0]} failed, as it says above. Run this again to go on.")
 

@@ -39,7 +39,7 @@ def timer(
         arrays[f"x{n}"] = pad([s[:-1] for s in batch])
         arrays[f"y{n}"] = pad([s[1:] + 1 for s in batch]) - 1
     with tempfile.TemporaryDirectory() as folder:
-        np.savez(path := Path(folder, "batches.npz"), **arrays)
+        np.savez(path := Path(folder, "batches.npz"), **arrays)  # type: ignore[arg-type]
         command = list(map(str, (*worker, path, cell, layers, N, H, device, threads)))
         command += [json.dumps(options)] if options else []
         with subprocess.Popen(

@@ -47,7 +47,7 @@ def main() -> None:
     if args.columns == 1 or options.cache or options.dynamic:
         scorer = model.scorer(options)
         shares = scorer.logprobs([[scorer.first, *ids[1:]] for ids in sentences])
-        loss = -np.concatenate(shares).mean(dtype=np.float64)
+        loss = -float(np.concatenate(shares).mean(dtype=np.float64))
     else:
         loss = loss_in_columns(model.network, text, args.columns)
     print(f"Perplexity: {perplexity(loss):.2f} ({len(text):,} tokens)")

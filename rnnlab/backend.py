@@ -18,12 +18,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from rnnlab.errors import UserError
-from rnnlab.system import cuda
+from rnnlab.system import compatibility, cuda, toolchain
 from rnnlab.system.launcher import mpi_hidden
-from rnnlab.system.toolchain import compiler_works, link_blas, processor, writable_compile_folder
 
 Tensor: TypeAlias = Any  # a symbolic or shared variable; Theano has no type annotations
 Function: TypeAlias = Any  # what `theano.function` gives
@@ -34,7 +31,6 @@ T: Any
 log = logging.getLogger(__name__)
 
 DEVICES = r"cpu|(cuda|gpu)\d*"
-SLOW_AND_UNUSED = ("scipy.stats", "scipy.signal")  # half the time that Theano's import takes
 FLAGS_THAT_WE_SET = [
     *("floatX", "device", "mode", "cxx", "base_compiledir", "compiledir_format", "compile.wait"),
     *("print_active_device", "dnn.enabled", "blas.ldflags", "gcc.cxxflags"),
@@ -68,20 +64,18 @@ def start(
     chosen = users_flags()
     flags = {"floatX": "float32", "compile.wait": "1", "print_active_device": "False"}
     flags["dnn.enabled"] = "False"  # today's cuDNN passes Theano's test, but lacks what it calls
-    flags["compiledir_format"] = f"compiledir_%(short_platform)s-%(python_version)s-{processor()}"
-    flags |= {} if "base_compiledir" in chosen else writable_compile_folder()
+    flags["compiledir_format"] = toolchain.compile_folder_name()
+    flags |= {} if "base_compiledir" in chosen else toolchain.writable_compile_folder()
     flags |= chosen | {"gpuarray.single_stream": "True"}
     flags["device"] = checked_device(device or flags.get("device", "cpu"))
-    if not (compiler and compiler_works(flags, missed)):
+    if not (compiler and toolchain.find_compiler(flags, missed)):
         flags = {"mode": "FAST_COMPILE"} | flags | {"cxx": ""}
-    link_blas(flags)
+    toolchain.link_blas(flags)
 
     # A thread that waits at a barrier soon sleeps, in case another program needs its core.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-    vars(np).update(bool=bool, complex=complex)
-    if sys.version_info >= (3, 11):  # scan's Cython loop does not compile; use its Python loop
-        sys.modules["theano.scan_module.scan_perform_ext"] = None  # type: ignore[assignment]
+    compatibility.restore_numpy()
 
     hook = sys.excepthook
     with nullcontext() if flags["device"] == "cpu" else starting_gpu(flags, rank):
@@ -89,7 +83,7 @@ def start(
     theano, T = module, module.tensor
     if sys.excepthook is theano.gof.link.thunk_hook:  # which fails on today's tracebacks
         sys.excepthook = hook
-    keep_ops_cached(theano.gof.cc.CLinker)
+    compatibility.mend(theano)
 
 
 def checked_device(name: str) -> str:
@@ -127,17 +121,15 @@ def import_with(flags: dict[str, str]) -> ModuleType:
     os.environ["THEANO_FLAGS"] = ",".join(
         shlex.quote(f"{name}={value}") for name, value in flags.items() if value != LEFT_TO_THEANO
     )
-    unused = {name: ModuleType(name) for name in SLOW_AND_UNUSED if name not in sys.modules}
-    sys.modules.update(unused)
     try:
         with warnings.catch_warnings(), redirect_stdout(sys.stderr), mpi_hidden():
             warnings.simplefilter("ignore")  # deprecations that only Theano could mend
-            return importlib.import_module("theano")
+            with compatibility.stand_ins():
+                importlib.import_module("theano.gpuarray")  # which `scan` would import later
+                return sys.modules["theano"]
     except (ValueError, TypeError) as error:
         raise UserError(f"Theano refuses THEANO_FLAGS or .theanorc: {error}") from error
     finally:
-        for name in unused:
-            del sys.modules[name]
         del os.environ["THEANO_FLAGS"]
         if inherited is not None:
             os.environ["THEANO_FLAGS"] = inherited
@@ -154,7 +146,7 @@ def starting_gpu(flags: dict[str, str], rank: int | None) -> Iterator[None]:
             "Run make train-gpu, which makes the environment of environment-gpu.yml, or use"
             " --device cpu."
         ) from None
-    flags["device"] = cuda.prepare(flags["device"], rank, flags.get("cxx", "g++"))
+    flags["device"] = cuda.prepare(flags["device"], rank, flags["cxx"])
     cuda.fix_architecture_name(pygpu)
     if flags.get("mode") == "FAST_COMPILE":
         raise UserError("A GPU runs only compiled ops. Take mode=FAST_COMPILE out of your flags.")
@@ -186,23 +178,6 @@ def starting_gpu(flags: dict[str, str], rank: int | None) -> Iterator[None]:
         pygpu.gpuarray.GpuKernel(TRIAL_KERNEL, "trial", ["int32"], gpuarray.get_context(None))
     except Exception as error:
         raise refuse(RuntimeError(f"NVRTC cannot compile for this GPU ({error})")) from error
-
-
-def keep_ops_cached(linker: Any) -> None:
-    """Theano takes an op's empty `__props__` for "unversioned", and compiles it at every start."""
-    original = linker.cmodule_key_
-
-    def cmodule_key_(self: object, fgraph: Any, *args: object, **kwargs: object) -> object:
-        key = original(self, fgraph, *args, **kwargs)
-        if key is None or key[0]:
-            return key
-        versions = []
-        for node in fgraph.toposort():
-            versions.append(node.op.c_code_cache_version_apply(node))
-            versions += [v.type.c_code_cache_version() for v in node.inputs + node.outputs]
-        return (tuple(versions), key[1]) if all(versions) else key
-
-    linker.cmodule_key_ = cmodule_key_
 
 
 def on_gpu() -> bool:

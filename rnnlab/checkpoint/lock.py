@@ -3,15 +3,14 @@
 It is a lock on a hidden file beside them, which the system lets go however the process ends.
 """
 
-import fcntl
 import logging
 import os
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from rnnlab.checkpoint.outputs import Outputs, writing_to
 from rnnlab.errors import UserError
+from rnnlab.system import locks
 from rnnlab.system.atomic import remove_abandoned
 
 log = logging.getLogger(__name__)
@@ -102,19 +101,16 @@ class OutputLock:
             return False
 
     def _release(self) -> None:
-        if self._holds():
-            with suppress(OSError):  # the next run can use the file as it is
-                self.outputs.lock.unlink()
-        if self._lock is not None:
+        if self._lock is not None and self._holds():
+            locks.release(self._lock, self.outputs.lock)
+        elif self._lock is not None:
             os.close(self._lock)
         self._lock = None
 
 
 def try_to_lock(descriptor: int, outputs: Outputs) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
+        return locks.try_to_lock(descriptor)
     except OSError as error:  # as on Lustre, unless it is mounted with locks
         log.warning(
             "%s cannot be locked (%s), so start no other run on it.", outputs.best, error.strerror

@@ -2,7 +2,6 @@
 
 import argparse
 import errno
-import io
 import logging
 import os
 import re
@@ -17,7 +16,13 @@ from rnnlab import __version__, backend
 from rnnlab.cli.device import memory_advice
 from rnnlab.errors import Interrupted, UserError
 from rnnlab.flags import flag_of, number
-from rnnlab.system.terminal import VisibleFormatter, VisibleStream, visible
+from rnnlab.system.terminal import (
+    VisibleFormatter,
+    VisibleStream,
+    is_broken_pipe,
+    prepare_streams,
+    visible,
+)
 
 log = logging.getLogger("rnnlab")
 
@@ -53,9 +58,9 @@ def command() -> Iterator[None]:
         sys.exit(stop.status)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
-    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
-        pass
     except Exception as error:
+        if is_broken_pipe(error):  # the reader, such as `head`, has all that it wants
+            return
         if message := explanation(error):
             sys.exit(f"error: {visible(message)}")
         raise
@@ -65,16 +70,14 @@ def command() -> Iterator[None]:
 
 @contextmanager
 def console() -> Iterator[None]:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # a console may lack a character
+    prepare_streams()
     handler = logging.StreamHandler()
     handler.setFormatter(VisibleFormatter())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
         if sys.stdout is None:
-            raise UserError("Standard output is closed. To discard it, send it to /dev/null.")
+            raise UserError(f"Standard output is closed. To discard it, send it to {os.devnull}.")
         with redirect_stdout(VisibleStream(sys.stdout)):
             yield
         sys.stdout.flush()

@@ -7,6 +7,7 @@ import re
 from typing import TYPE_CHECKING
 
 from rnnlab import backend
+from rnnlab.system import openmp
 from rnnlab.system.threads import use_threads
 from rnnlab.system.workers import usable_cores
 
@@ -54,8 +55,9 @@ def start_device(
         log.warning("--threads %d is cut to %d, the cores that can be used.", threads, cores)
     chosen = choose_backend(kernels, precision, insist=insist)
     threads = max(1, min(threads, cores))
-    use_threads(threads, blas=not chosen.has_kernels)
-    return chosen, threads
+    if threads > 1 and chosen.lacks_threads:
+        log.warning("The compiler has no OpenMP, so the kernels use one core. %s", openmp.ADVICE)
+    return chosen, use_threads(threads, blas=not chosen.has_kernels)
 
 
 def memory_advice(error: BaseException) -> str | None:

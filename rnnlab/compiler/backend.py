@@ -10,6 +10,7 @@ Platform = dict[str, Any]  # all that can change the last bits of a result, as J
 
 class Backend:
     has_kernels = False
+    lacks_threads = False  # its kernels have no OpenMP
     samples_faster = False  # than NumPy, given many sentences
 
     def fuse(self, outputs: list[Tensor]) -> list[Tensor]:

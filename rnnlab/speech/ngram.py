@@ -3,7 +3,9 @@
 import math
 import os
 import re
+import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from rnnlab.errors import UserError, require_extra
@@ -16,6 +18,11 @@ KENLM_PLACE = re.compile(r".* threw \w+( because `.*?')?\.\s*", re.DOTALL)
 
 class NGram:
     def __init__(self, path: str) -> None:
+        if sys.version_info >= (3, 13) and not find_spec("kenlm"):
+            raise UserError(
+                "--arpa needs kenlm, whose release builds only up to Python 3.12. "
+                "Install the [ngram] extra in such a Python, or KenLM from its repository."
+            )
         require_extra("ngram", "kenlm", "--arpa")
         import kenlm
 

@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 import stat
+import sys
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ from rnnlab.errors import UserError
 
 TEMPORARY = re.compile(r"\.(.+)\.\d+\.part")
 RUN_FILES = (".dat", ".log.jsonl", ".loss.png")
+PATIENCE = 30  # seconds
 ABANDONED_AFTER = 3600  # seconds since a temporary was last written to
 
 
@@ -36,9 +38,20 @@ def atomic_write(path: Path, like: Iterable[Path] = ()) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(target)
+        rename(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def rename(temporary: Path, target: Path) -> None:
+    """Windows refuses for as long as a reader, such as a virus scanner, has either file open."""
+    for _ in range(PATIENCE * 10 if sys.platform == "win32" else 0):
+        try:
+            temporary.replace(target)
+            return
+        except PermissionError:
+            time.sleep(0.1)
+    temporary.replace(target)
 
 
 def restrict(temporary: Path, target: Path, like: Iterable[Path]) -> None:
@@ -48,7 +61,8 @@ def restrict(temporary: Path, target: Path, like: Iterable[Path]) -> None:
         mode &= other.stat().st_mode | stat.S_IRWXU
     with suppress(OSError):  # not every file system has owners and permissions
         temporary.chmod(mode)
-        os.chown(temporary, -1, before.st_gid)
+        if sys.platform != "win32":
+            os.chown(temporary, -1, before.st_gid)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import atexit
 import os
 import shutil
 import stat
+import sys
 import tempfile
 from contextlib import suppress
 from functools import cache
@@ -40,6 +41,8 @@ def scratch_folder() -> Path:
 
     Compiled code is loaded from it, so one that another user could have filled is not taken.
     """
+    if sys.platform == "win32":  # where each user has a temporary folder of their own
+        return Path(tempfile.gettempdir(), "lstm-theano")
     folder = Path(tempfile.gettempdir(), f"lstm-theano-{os.getuid()}")
     with suppress(OSError):
         folder.mkdir(mode=0o700, exist_ok=True)

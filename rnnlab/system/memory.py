@@ -1,18 +1,21 @@
 """Refusing what cannot fit in memory, before the system kills the process for trying."""
 
-import os
-import resource
+import sys
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
+
+import psutil
 
 from rnnlab.errors import UserError
 
 
 def memory_limit() -> int:
     """In bytes: the least of the machine's, `ulimit -v`'s, and a container's or scheduler's."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+    limits = [psutil.virtual_memory().total]
+    if sys.platform != "linux":
+        return limits[0]
+    if (address_space := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
         limits.append(address_space)
     with suppress(OSError):
         group = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())

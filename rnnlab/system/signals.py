@@ -1,8 +1,11 @@
 """The signals that ask a run to stop: Ctrl-C, `kill`, a closed terminal, a scheduler's warning."""
 
 import signal
+import threading
 
-STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
+NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGBREAK")
+STOPPING = [getattr(signal, name) for name in NAMES if hasattr(signal, name)]
+BROKEN_PIPE = 13  # SIGPIPE, which Windows lacks
 
 
 class StopSignals:
@@ -14,12 +17,11 @@ class StopSignals:
         self.deferred = False
 
     def __enter__(self) -> "StopSignals":
-        under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-        self.previous = {
-            number: signal.signal(number, self.note)
-            for number in STOPPING
-            if not (under_nohup and number == signal.SIGHUP)
-        }
+        def is_ours(number: signal.Signals) -> bool:
+            under_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
+            return threading.current_thread() is threading.main_thread() and not under_nohup
+
+        self.previous = {n: signal.signal(n, self.note) for n in filter(is_ours, STOPPING)}
         return self
 
     def __exit__(self, *_: object) -> None:

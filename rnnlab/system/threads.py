@@ -1,28 +1,36 @@
 """How many threads compute, and what lets several threads or forked processes use a model."""
 
-import ctypes
 import os
 import threading
-from contextlib import suppress
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
+
+from rnnlab.system import openmp
 
 # Theano's compiler, its flags and each function's storage serve one thread at a time.
 LOCK = threading.RLock()
 
 
-def use_threads(count: int, *, blas: bool = False) -> None:
-    """Give the cores to the kernels' pool or else the BLAS's: two would spin against each other."""
-    with suppress(OSError):
-        ctypes.CDLL("libgomp.so.1")  # its limit can be set only once it is loaded
-    threadpool_limits({"openmp": count, "blas": count if blas else 1})
+def use_threads(count: int, *, blas: bool = False) -> int:
+    """Give the cores to the kernels' pool or else the BLAS's: two would spin against each other.
+
+    Returns how many threads that pool now has.
+    """
+    libraries = ThreadpoolController().select(user_api="blas")
+    libraries.limit(limits=count if blas else 1)
+    in_blas = [library["num_threads"] for library in libraries.info()]
+    in_kernels = [found.probe.use_threads(count) for found in openmp.loaded]
+    return max(in_blas if blas else in_kernels, default=1)
 
 
 def _start_child() -> None:
-    """libgomp would wait for ever for the parent's threads, which a fork does not copy."""
+    """OpenMP would wait for ever for the parent's threads, which a fork does not copy."""
     LOCK.release()
-    with suppress(OSError):  # it is not loaded, so it has started none
-        ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD).omp_set_num_threads(1)
+    for found in openmp.loaded:
+        found.probe.use_threads(1)
 
 
-os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=_start_child)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=_start_child
+    )

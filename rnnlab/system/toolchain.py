@@ -4,14 +4,19 @@ import ctypes
 import logging
 import os
 import platform
+import shutil
 import subprocess
+import sys
 import sysconfig
 import tempfile
 import zlib
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from rnnlab.errors import UserError
+from rnnlab.system import compatibility
 from rnnlab.system.folders import is_writable, scratch_folder
 
 log = logging.getLogger(__name__)
@@ -20,62 +25,111 @@ CPU_INFO = "/proc/cpuinfo"
 BLAS_ROUTINES = [
     kind + name + "_" for kind in "sd" for name in ("gemm", "gemv", "ger", "dot", "axpy")
 ]
-COMPILER_ADVICE = (
-    "Install g++ and Python's headers (Debian: apt install g++ python3-dev; "
-    "macOS: xcode-select --install)."
-)
+COMPILERS = ("clang++",) if sys.platform == "darwin" else ("g++", "clang++")
+COMPILER_ADVICE = {
+    "win32": "Install MinGW's g++, as with: winget install BrechtSanders.WinLibs.POSIX.UCRT",
+    "darwin": "Install Apple's, with: xcode-select --install",
+}.get(sys.platform, "Install g++ and Python's headers, as with: apt install g++ python3-dev")
 
 
 def processor() -> str:
     """Code is compiled for the processor at hand, and a cluster's nodes may share one home."""
-    features = ""
-    with suppress(OSError), Path(CPU_INFO).open(encoding="ascii") as lines:
-        features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
-    return f"{platform.machine()}-{zlib.crc32(features.encode()):08x}"
+    try:
+        with Path(CPU_INFO).open(encoding="ascii") as lines:
+            features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
+    except OSError:
+        features = os.getenv("PROCESSOR_IDENTIFIER", "")
+    return f"{zlib.crc32(features.encode()):08x}"
+
+
+def compile_folder_name() -> str:
+    """It is short, since Windows limits a path to 260 characters."""
+    versions = f"{platform.python_version()}-numpy{np.__version__}"
+    return f"compiledir_{sysconfig.get_platform()}-{versions}-{processor()}"
 
 
 def writable_compile_folder() -> dict[str, str]:
     usual = Path(os.path.expanduser("~/.theano"))  # noqa: PTH111 (pathlib's fails with no home)
+    if sys.platform == "win32" and "LOCALAPPDATA" in os.environ:
+        usual = Path(os.environ["LOCALAPPDATA"], "Theano")
     is_usable = usual.is_absolute() and is_writable(usual)
     return {} if is_usable else {"base_compiledir": str(scratch_folder() / "theano")}
 
 
-def compiler_works(flags: dict[str, str], missed: bool = True) -> bool:
-    """Try the compiler on one line, so that a fault gives advice and not a page of C++."""
-    cxx = flags.get("cxx", "g++")
-    include = sysconfig.get_path("include")
+def targets() -> list[list[str]]:
+    """Ways to compile for this processor, the best first."""
+    if sysconfig.get_platform().endswith(("aarch64", "arm64")) or platform.machine() == "arm64":
+        return [["-march=armv8-a"]]
+    if sys.platform == "win32":
+        # GCC spills AVX registers to a stack that Windows does not align for them (its bug 54412).
+        # The assembler can mend that from binutils 2.38 on.
+        return [["-march=native", "-Wa,-muse-unaligned-vector-move"], ["-march=nehalem"]]
+    return [["-march=native"], []]
+
+
+def build_library(cxx: str, source: str, options: Sequence[str], library: Path) -> bool:
+    """Whether the compiler can. The source is left beside the library."""
+    (file := library.with_suffix(".cpp")).write_text(source, encoding="utf-8")
+    program = shutil.which(cxx.strip('"')) or cxx  # which also finds a g++.bat
+    command = [program, "-shared", "-fPIC", str(file), "-o", str(library), *options]
     try:
-        with tempfile.TemporaryDirectory() as folder:
-            options = ["-x", "c++", "-shared", "-fPIC", f"-I{include}", "-o", f"{folder}/probe"]
-            source = b"#include <pyconfig.h>\n#include <cstddef>\n"
-            subprocess.run([cxx, *options, "-"], input=source, capture_output=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        cause = (
-            f"The C++ compiler ({cxx}) is missing or broken" if cxx else "No C++ compiler is set"
-        )
-        if flags["device"] != "cpu":
-            raise UserError(f"{cause}, and a GPU needs one. {COMPILER_ADVICE}") from None
-        if missed:
-            log.warning(
-                "%s, so Theano runs in Python, many times slower. %s", cause, COMPILER_ADVICE
-            )
+        return not subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode
+    except OSError:
         return False
-    return True
+
+
+def find_compiler(flags: dict[str, str], missed: bool = True) -> bool:
+    """Try it on two lines, so that a fault gives advice and not a page of C++."""
+    cxx = flags.setdefault("cxx", next(filter(shutil.which, COMPILERS), COMPILERS[0]))
+    users = flags.get("gcc.cxxflags", "")
+    source = "#include <pyconfig.h>\n#include <cstddef>\n"
+    include = f"-I{sysconfig.get_path('include')}"
+    with tempfile.TemporaryDirectory() as folder:
+        for target in targets():
+            if cxx and build_library(cxx, source, [include, *target], Path(folder, "probe.so")):
+                ours = ["-g0", "-Wno-narrowing", *compatibility.macros()]
+                ours.append(f"-DPROCESSOR_{processor()}")  # in case the user's folder is shared
+                ours += target[1:] if "-march=" in users else target
+                flags["gcc.cxxflags"] = " ".join([*ours, users]).strip()
+                find_its_libraries(cxx)
+                return True
+    cause = f"The C++ compiler ({cxx}) is missing or broken" if cxx else "No C++ compiler is set"
+    if flags["device"] != "cpu":
+        raise UserError(f"{cause}, and a GPU needs one. {COMPILER_ADVICE}")
+    if missed:
+        log.warning("%s, so Theano runs in Python, many times slower. %s", cause, COMPILER_ADVICE)
+    return False
+
+
+def find_its_libraries(cxx: str) -> None:
+    """MinGW's lie beside it, and Python does not look for a DLL along the PATH."""
+    if sys.platform == "win32" and (program := shutil.which(cxx.strip('"'))):
+        os.add_dll_directory(str(Path(program).resolve().parent))
+
+
+def defines(cxx: str, options: Sequence[str], macro: str) -> bool:
+    source = f"#ifndef {macro}\n#error\n#endif\n"
+    with tempfile.TemporaryDirectory() as folder:
+        return build_library(cxx, source, options, Path(folder, "probe.so"))
 
 
 def link_blas(flags: dict[str, str]) -> None:
     """Let Theano's C code call the BLAS that SciPy has loaded.
 
     Theano's own search crashes on NumPy's wheels. Making the symbols global needs no path
-    (in which a space would break the link) and starts no further thread pool.
+    (in which a space would break the link) and starts no further thread pool. Windows has no
+    global symbols, so there Theano multiplies through NumPy.
     """
-    options = ["-g0"]
-    if "blas.ldflags" not in flags:
-        from scipy.linalg import cython_blas
+    if "blas.ldflags" in flags:
+        return
+    flags["blas.ldflags"] = ""
+    if sys.platform == "win32":
+        return
+    from scipy.linalg import cython_blas
 
-        blas = ctypes.CDLL(cython_blas.__file__, ctypes.RTLD_GLOBAL)
-        if hasattr(blas, "scipy_sgemm_"):
-            options += [f"-D{name}=scipy_{name}" for name in BLAS_ROUTINES]
-        found = hasattr(blas, "scipy_sgemm_") or hasattr(blas, "sgemm_")
-        flags["blas.ldflags"] = "-lm" if found else ""  # anything but empty means "there is a BLAS"
-    flags["gcc.cxxflags"] = " ".join([*options, flags.get("gcc.cxxflags", "")]).strip()
+    blas = ctypes.CDLL(cython_blas.__file__, ctypes.RTLD_GLOBAL)
+    if hasattr(blas, "scipy_sgemm_"):
+        renamed = (f"-D{name}=scipy_{name}" for name in BLAS_ROUTINES)
+        flags["gcc.cxxflags"] = " ".join([*renamed, flags.get("gcc.cxxflags", "")]).strip()
+    if hasattr(blas, "scipy_sgemm_") or hasattr(blas, "sgemm_"):
+        flags["blas.ldflags"] = "-lm"  # anything but empty means "there is a BLAS"

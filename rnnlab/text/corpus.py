@@ -60,7 +60,7 @@ class Corpus:
         )
         if len(sizes) < FEWEST_DOCUMENTS_TO_SPLIT or fraction <= 0:
             return self, None
-        budget = min(max(fraction * len(self), sizes.min()), most_sentences, len(self) - 1)
+        budget = min(max(fraction * len(self), int(sizes.min())), most_sentences, len(self) - 1)
         order = np.random.RandomState(0).permutation(len(sizes))
         order = order[sizes[order] <= budget]
         held = np.isin(owner, order[np.cumsum(sizes[order]) <= budget])

@@ -12,7 +12,7 @@ def in_order_of_count(vocabulary: Vocabulary, ids: np.ndarray) -> tuple[Vocabula
     counts = np.bincount(ids, minlength=len(vocabulary))
     counts[vocabulary.start] = 0  # it is never a target
     markers = vocabulary.words.index(MASK), vocabulary.words.index(UNKNOWN)
-    words = [n for n in np.argsort(counts, kind="stable") if n not in markers]
+    words = [n for n in np.argsort(counts, kind="stable").tolist() if n not in markers]
     covered = np.cumsum(counts[[*markers, *reversed(words)]]) / counts.sum()
     cutoffs = (np.searchsorted(covered, COVERED) + 1).clip(len(markers) + 1, len(vocabulary) - 1)
     ordered = Vocabulary(vocabulary.decode([*markers, *words]), vocabulary.unknown_words)

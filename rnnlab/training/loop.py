@@ -9,7 +9,8 @@ from typing import NamedTuple, NoReturn, SupportsFloat
 import numpy as np
 
 from rnnlab.errors import Interrupted, UserError
-from rnnlab.system.signals import StopSignals
+from rnnlab.system.signals import BROKEN_PIPE, StopSignals
+from rnnlab.system.terminal import is_broken_pipe
 from rnnlab.training.averaging import Average
 from rnnlab.training.communicator import Communicator
 from rnnlab.training.divergence import INTERVAL, NOT_FINITE, DivergenceMonitor
@@ -227,8 +228,8 @@ class Trainer:
             self.save_between_reports(stopping=True)
         if self.signals.noted:
             raise Interrupted(self.signals.noted[0])
-        if isinstance(self.output_failure, BrokenPipeError):
-            raise Interrupted(signal.SIGPIPE)
+        if is_broken_pipe(self.output_failure):
+            raise Interrupted(BROKEN_PIPE)
         raise self.output_failure or Interrupted(signal.SIGTERM)  # another rank had the cause
 
     def save_between_reports(self, *, stopping: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""Progress on stderr: a bar on a terminal, and a plain line now and then elsewhere."""
+"""Progress on stderr: a bar on a terminal or in a notebook, and elsewhere a line now and then."""
 
 import logging
 import math
@@ -6,6 +6,8 @@ import sys
 import time
 
 from tqdm import tqdm
+
+from rnnlab.system.terminal import NotebookLine, in_notebook
 
 log = logging.getLogger(__name__)
 
@@ -17,9 +19,12 @@ class ProgressBar:
     """Counts sentences. Its speed and time left leave out the time spent on reports."""
 
     def __init__(self, done: int, total: int, *, silent: bool) -> None:
+        screen = NotebookLine() if in_notebook() else sys.stderr
         self.bar = tqdm(
-            initial=done, total=total, disable=silent or not sys.stderr.isatty(), leave=False,
-            bar_format="{percentage:3.0f}%|{bar}| {desc}", dynamic_ncols=True,
+            initial=done, total=total, file=screen, leave=False,
+            disable=silent or not (in_notebook() or screen.isatty()),
+            bar_format="{percentage:3.0f}%|{bar}| {desc}",
+            **{"ncols": 100} if in_notebook() else {"dynamic_ncols": True},
         )  # fmt: skip
         self.first, self.done, self.total = done, done, total
         self.tokens, self.seconds, self.loss = 0, 0.0, 0.0

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import shlex
 import time
 from dataclasses import asdict
 from functools import cached_property
@@ -16,6 +15,7 @@ from rnnlab.checkpoint.format import Checkpoint, Json
 from rnnlab.checkpoint.lock import OutputLock
 from rnnlab.checkpoint.outputs import Outputs
 from rnnlab.compiler.backend import Platform
+from rnnlab.system.terminal import as_typed
 from rnnlab.training.data_paths import remember_data
 from rnnlab.training.job import Job
 from rnnlab.training.plan import Plan
@@ -84,7 +84,7 @@ class Saver:
         own_code = (
             word for name, code in self.settings.own_code.items() for word in (f"--{name}", code)
         )
-        flags = shlex.join(["--resume", str(self.lock.outputs.best), *own_code])
+        flags = as_typed(["--resume", str(self.lock.outputs.best), *own_code])
         log.warning("Stopped and saved. To go on: %s", flags)
 
     def give_up(self, progress: Progress) -> Path | None:

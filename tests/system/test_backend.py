@@ -7,9 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from rnnlab import cli
+from rnnlab import backend, cli
 from rnnlab.cli.device import start_device
 from rnnlab.system import cuda
 from rnnlab.system.workers import usable_cores
@@ -287,3 +288,19 @@ def test_a_lack_of_memory_gives_advice(error, expected):
 def test_other_errors_keep_their_traceback():
     with pytest.raises(KeyError), cli.command():
         raise KeyError("a bug")
+
+
+@pytest.mark.parametrize(
+    ("number", "dtype"), [(127, "int8"), (128, "int16"), (-(2**40), "int64"), (0.1, "float64")]
+)
+def test_a_constant_keeps_its_value_under_any_numpy(float64, number, dtype):
+    constant = backend.T.constant(number)
+    assert (constant.dtype, constant.data.item()) == (dtype, number)
+
+
+def test_compiled_ops_still_know_the_axis_that_means_all():
+    T, v = backend.T, np.arange(6, dtype="float32").reshape(2, 3)
+    x = T.fmatrix()
+    compiled = backend.theano.function([x], [T.cumsum(x), T.argmax(x)], mode="FAST_RUN")
+    sums, place = compiled(v)
+    assert list(sums) == list(v.cumsum()) and place == 5

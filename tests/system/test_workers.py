@@ -36,3 +36,24 @@ def test_threads_and_forked_workers_get_the_numbers_that_the_parent_does(spawn):
     child = spawn(Path("program.py").resolve(), MODEL, env=env)
     _, err = child.communicate(timeout=500)
     assert child.returncode == 0, err
+
+
+NO_FORK = """
+import sys
+import utils
+from rnnlab.system import workers
+
+print("started")
+workers.MAY_FORK = False
+model = utils.load(sys.argv[1])
+work = model.next_words
+lines = ["the cat", "the dog sees", "the"]
+assert list(workers.parallel_map(work, lines, 2)) == list(map(work, lines))
+"""
+
+
+def test_where_there_is_no_fork_workers_are_sent_the_model_and_do_not_rerun_the_script(spawn):
+    Path("program.py").write_text(NO_FORK)
+    child = spawn(Path("program.py").resolve(), MODEL)
+    out, err = child.communicate(timeout=500)
+    assert (child.returncode, out, err) == (0, "started\n", "")

@@ -201,6 +201,6 @@ def test_another_version_of_the_library_gets_a_notice(caplog):
 
 
 def test_nltk_is_pinned_to_the_version_that_these_tokens_are_from():
-    requirements = (Path(__file__).parents[2] / "requirements.txt").read_text().split()
+    requirements = (Path(__file__).parents[2] / "pyproject.toml").read_text().split('"')
     assert tokenizers.installed_library("nltk") in requirements
     assert TODAY.words("'tween us—all") == ["'", "tween", "us", "—", "all"]

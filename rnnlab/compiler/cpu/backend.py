@@ -6,7 +6,7 @@ and its caches are kept by columns, and the kernels are given their transposes, 
 
 from rnnlab.backend import T, Tensor
 from rnnlab.compiler import calls
-from rnnlab.compiler.cpu.kernel import CpuKernel
+from rnnlab.compiler.cpu.kernel import CpuKernel, openmp
 from rnnlab.compiler.cpu.lazy import as_sparse, lazy_update, take_rows
 from rnnlab.compiler.fusing import FusedBackend
 from rnnlab.compiler.rewriting import match
@@ -16,6 +16,10 @@ from rnnlab.graph.stored import Stored
 
 class CpuBackend(FusedBackend):
     samples_faster = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lacks_threads = not openmp()
 
     def kernel(self, call: calls.Call) -> CpuKernel:
         return CpuKernel(call)

@@ -3,7 +3,6 @@
 Each factor is rounded as it is packed (vector.c). Sums, weights and caches stay in float32.
 """
 
-import subprocess
 from functools import cache
 
 from rnnlab.backend import theano
@@ -11,15 +10,14 @@ from rnnlab.compiler import calls
 from rnnlab.compiler.backend import Platform
 from rnnlab.compiler.cpu.backend import CpuBackend
 from rnnlab.compiler.cpu.kernel import CpuKernel
+from rnnlab.system.toolchain import defines
 
 
 @cache
 def has_bf16() -> bool:
     """Whether Theano compiles for AVX512-BF16, which takes the processor, compiler and flags."""
     flags = theano.gof.cmodule.GCC_compiler.compile_args()
-    command = [theano.config.cxx, *flags, "-dM", "-E", "-x", "c++", "/dev/null"]
-    macros = subprocess.run(" ".join(command), shell=True, capture_output=True)  # as Theano does
-    return b"__AVX512BF16__" in macros.stdout
+    return defines(theano.config.cxx, flags, "__AVX512BF16__")
 
 
 class Bf16Kernel(CpuKernel):

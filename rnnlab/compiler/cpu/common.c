@@ -4,7 +4,9 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#if __has_include(<sys/mman.h>)
 #include <sys/mman.h>
+#endif
 #ifdef _OPENMP
 #include <omp.h>
 #else
@@ -13,43 +15,45 @@ static inline int omp_get_num_threads(void) { return 1; }
 static inline int omp_get_max_threads(void) { return 1; }
 #endif
 
+typedef int64_t i64;
+
 /* A kernel returns one of these. */
 enum { DONE, ID_OUT_OF_RANGE, OUT_OF_MEMORY };
 
 /* The loop's turns are independent, so the compiler may vectorise it. */
-#define EACH(j, n) _Pragma("omp simd") for (long j = 0; j < (n); j++)
+#define EACH(j, n) _Pragma("omp simd") for (i64 j = 0; j < (n); j++)
 
-static inline long smaller(long a, long b) { return a < b ? a : b; }
-static inline long larger(long a, long b) { return a > b ? a : b; }
-static inline long blocks_of(long n, long size) { return (n + size - 1) / size; }
-static inline long rounded_up(long n, long size) { return blocks_of(n, size) * size; }
-static inline void copy(real *to, const real *from, long n) { memcpy(to, from, n * sizeof *to); }
-static inline void clear(real *to, long n) { memset(to, 0, n * sizeof *to); }
+static inline i64 smaller(i64 a, i64 b) { return a < b ? a : b; }
+static inline i64 larger(i64 a, i64 b) { return a > b ? a : b; }
+static inline i64 blocks_of(i64 n, i64 size) { return (n + size - 1) / size; }
+static inline i64 rounded_up(i64 n, i64 size) { return blocks_of(n, size) * size; }
+static inline void copy(real *to, const real *from, i64 n) { memcpy(to, from, n * sizeof *to); }
+static inline void clear(real *to, i64 n) { memset(to, 0, n * sizeof *to); }
 
 /* The size, in whole units, of the fewest even parts of n that are no larger than `most`. */
-static inline long even_part(long n, long most, long unit)
+static inline i64 even_part(i64 n, i64 most, i64 unit)
 {
     return n > 0 ? rounded_up(blocks_of(n, blocks_of(n, most)), unit) : unit;
 }
 
-typedef struct { long first, count; } range;
+typedef struct { i64 first, count; } range;
 
 /* One of several nearly equal parts of n. Each starts at a multiple of `unit`. */
-static inline range part_of(long n, long unit, long part, long parts)
+static inline range part_of(i64 n, i64 unit, i64 part, i64 parts)
 {
-    long units = blocks_of(n, unit), first = units * part / parts * unit;
+    i64 units = blocks_of(n, unit), first = units * part / parts * unit;
     return (range){first, smaller(n, units * (part + 1) / parts * unit) - first};
 }
 
-static inline range own_part(long n, long unit)
+static inline range own_part(i64 n, i64 unit)
 {
     return part_of(n, unit, omp_get_thread_num(), omp_get_num_threads());
 }
 
-static inline void clear_together(real *to, long n)
+static inline void clear_together(real *to, i64 n)
 {
 #pragma omp for schedule(static) nowait
-    for (long first = 0; first < n; first += 4096)
+    for (i64 first = 0; first < n; first += 4096)
         clear(to + first, smaller(4096, n - first));
 }
 
@@ -71,25 +75,27 @@ static inline void restore_denormals(unsigned mode) { (void)mode; }
 
 /* Working memory that lasts from call to call, but for a large block of which a call needs little.
  * Python's lock lets in one call at a time. */
-static inline real *scratch(long count)
+static inline real *scratch(i64 count)
 {
-    static void *memory;
-    static long capacity;
+    enum { PAGE = 4096 };
+    static void *block;
+    static real *memory; /* from its first whole page on */
+    static i64 capacity;
     if (count > capacity || !memory || (capacity > 1 << 24 && count < capacity / 4)) {
-        free(memory);
+        free(block);
         capacity = count + count / 4 + 16;
-        if (posix_memalign(&memory, 4096, capacity * sizeof(real)))
-            memory = NULL;
+        block = malloc(capacity * sizeof(real) + PAGE);
+        memory = (real *)(((uintptr_t)block + PAGE - 1) / PAGE * PAGE);
 #ifdef MADV_HUGEPAGE
         if (memory)
             madvise(memory, capacity * sizeof(real), MADV_HUGEPAGE);
 #endif
     }
-    return (real *)memory;
+    return memory;
 }
 
 /* The next part of that memory. */
-static inline real *take(real **room, long count)
+static inline real *take(real **room, i64 count)
 {
     *room += count;
     return *room - count;

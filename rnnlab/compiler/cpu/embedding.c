@@ -1,48 +1,48 @@
 /* A table (N, D) holds a row for each word: it is E (D, N), or one of its caches, transposed. */
 
-static inline int ids_fit(const int *ids, long count, long N)
+static inline int ids_fit(const int *ids, i64 count, i64 N)
 {
-    for (long at = 0; at < count; at++)
+    for (i64 at = 0; at < count; at++)
         if (ids[at] < 0 || ids[at] >= N)
             return 0;
     return 1;
 }
 
-static inline int take_rows(long N, long D, long T, long B, const real *table, const int *ids,
+static inline int take_rows(i64 N, i64 D, i64 T, i64 B, const real *table, const int *ids,
                             real *rows)
 {
     if (!ids_fit(ids, T * B, N))
         return ID_OUT_OF_RANGE;
-    for (long at = 0; at < T * B; at++)
+    for (i64 at = 0; at < T * B; at++)
         copy(rows + at * D, table + ids[at] * D, D);
     return DONE;
 }
 
-static inline int put_rows(long N, long D, long T, long B, real *table, const int *ids,
+static inline int put_rows(i64 N, i64 D, i64 T, i64 B, real *table, const int *ids,
                            const real *rows)
 {
     if (!ids_fit(ids, T * B, N))
         return ID_OUT_OF_RANGE;
-    for (long at = 0; at < T * B; at++)
+    for (i64 at = 0; at < T * B; at++)
         copy(table + ids[at] * D, rows + at * D, D);
     return DONE;
 }
 
 /* Each word's sum (N, D) of the rows at its places in the batch. The table only gives the shape. */
-static inline int sum_rows(long N, long D, long T, long B, const real *table, const int *ids,
+static inline int sum_rows(i64 N, i64 D, i64 T, i64 B, const real *table, const int *ids,
                            const real *rows, real *sums)
 {
     if (!ids_fit(ids, T * B, N))
         return ID_OUT_OF_RANGE;
 #pragma omp parallel if (N * D > 1 << 16)
     clear_together(sums, N * D);
-    for (long at = 0; at < T * B; at++)
+    for (i64 at = 0; at < T * B; at++)
         EACH(d, D) sums[ids[at] * D + d] += rows[at * D + d];
     return DONE;
 }
 
 /* The same for only the K distinct words. `ranks` (T, B) gives each id's place among them. */
-static inline int sum_by_word(long T, long B, long D, long K, const real *rows, const int *ranks,
+static inline int sum_by_word(i64 T, i64 B, i64 D, i64 K, const real *rows, const int *ranks,
                               const int *words, real *sums)
 {
     return sum_rows(K, D, T, B, NULL, ranks, rows, sums);

@@ -1,13 +1,17 @@
 """The bridge from a plain C function to a Theano Op."""
 
-import sys
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-from rnnlab.backend import Node
+from rnnlab.backend import Node, theano
 from rnnlab.compiler.calls import Call, Kernel
 from rnnlab.compiler.cpu.emitter import source_of
+from rnnlab.system.openmp import OpenMP, find_openmp
+
+
+def openmp() -> OpenMP | None:
+    return find_openmp(theano.config.cxx, theano.config.compiledir)
 
 
 class CpuKernel(Kernel):
@@ -36,8 +40,8 @@ class CpuKernel(Kernel):
         return f"typedef npy_{node.inputs[0].dtype} real;\n{self.source}"
 
     def c_compile_args(self) -> list[str]:
-        threads = "-fopenmp-simd" if sys.platform == "darwin" else "-fopenmp"  # Apple has no OpenMP
-        return ["-O3", "-fno-math-errno", "-fno-trapping-math", threads]
+        threads = found.options if (found := openmp()) else ["-fopenmp-simd"]
+        return ["-O3", "-fno-math-errno", "-fno-trapping-math", *threads]
 
     def c_code_cache_version(self) -> tuple[int]:
         return (zlib.crc32(Path(__file__).read_bytes()),)
@@ -78,7 +82,7 @@ class CpuKernel(Kernel):
             arguments.append(f"(real *)PyArray_DATA({array})")
 
         return f"""{{
-            long {", ".join(f"{size} = {actual}" for size, actual in sizes.items())};
+            i64 {", ".join(f"{size} = {actual}" for size, actual in sizes.items())};
             PyArrayObject *in[{len(inputs)}] = {{NULL}};
             bool ok = {" && ".join(checks) or "true"};
             if (!ok) PyErr_SetString(PyExc_ValueError, "{call.function}: the shapes do not fit");

@@ -7,11 +7,11 @@ enum { LARGE_MATRIX = 1 << 17, WORTH_SHARING = 1 << 16 };
 
 /* C (B, n) = v (B, k) times M. A thread takes its own rows, or of a large M its own columns, so that
  * it reads only a part of M and has work even in a batch of one. Either way gives the same bits. */
-static void step_product(long B, range rows, long n, long k, matrix v, panels M, real *C, long stride)
+static void step_product(i64 B, range rows, i64 n, i64 k, matrix v, panels M, real *C, i64 stride)
 {
     int is_shared = n * k >= (B < omp_get_num_threads() ? WORTH_SHARING : LARGE_MATRIX);
     rectangle own = is_shared ? own_rectangle(B, n) : (rectangle){rows, {0, n}};
-    long i = own.rows.first, j = own.columns.first;
+    i64 i = own.rows.first, j = own.columns.first;
     if (is_shared) {
 #pragma omp barrier
     }
@@ -23,15 +23,15 @@ static void step_product(long B, range rows, long n, long k, matrix v, panels M,
 }
 
 /* To each of the n entries of `to`, add its column's sum over m rows of A. All threads call it. */
-static inline void add_rows(long m, long n, matrix A, real *to)
+static inline void add_rows(i64 m, i64 n, matrix A, real *to)
 {
     range own = own_part(n, PANEL);
 #pragma omp barrier
-    for (long i = 0; i < m; i++)
+    for (i64 i = 0; i < m; i++)
         EACH(j, own.count) to[own.first + j] += A.at[i * A.row + own.first + j];
 }
 
-static int $function(long T, long B, long D, long H, $arguments)
+static int $function(i64 T, i64 B, i64 D, i64 H, $arguments)
 {
     real *memory = scratch(room_for_products() + $room);
     if (!memory)
@@ -43,8 +43,8 @@ static int $function(long T, long B, long D, long H, $arguments)
         $ahead
 #pragma omp barrier
         range rows = own_part(B, 1);
-        for (long step = 0; step < T; step++) {
-            long t = $time;
+        for (i64 step = 0; step < T; step++) {
+            i64 t = $time;
             if (step == 0)
                 $first
             $steps

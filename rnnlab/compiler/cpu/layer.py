@@ -86,8 +86,8 @@ class LayerWriter:
         """A stage's pass over the units of this thread's rows."""
         once, each, totals = stage_lines(self.sweep, stage)
         reductions = "".join(f" reduction(+ : {total})" for total in totals)
-        lines = ["for (long row = rows.first; row < rows.first + rows.count; row++) {", *once]
-        lines += [f"#pragma omp simd{reductions}", "for (long j = 0; j < H; j++) {", *each, "}"]
+        lines = ["for (i64 row = rows.first; row < rows.first + rows.count; row++) {", *once]
+        lines += [f"#pragma omp simd{reductions}", "for (i64 j = 0; j < H; j++) {", *each, "}"]
         lines += [f"{place} = {total};" for total, place in totals.items()]
         return "\n".join([*lines, "}"])
 

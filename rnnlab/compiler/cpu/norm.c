@@ -1,9 +1,9 @@
 /* Partial sums are added in a fixed order, so the number of threads changes no bit. */
 enum { CHUNK = 2048 };
 
-static inline int squared_norm(long size, const real *gradient, real *result)
+static inline int squared_norm(i64 size, const real *gradient, real *result)
 {
-    long chunks = blocks_of(size, CHUNK);
+    i64 chunks = blocks_of(size, CHUNK);
     real *sums = scratch(chunks);
     if (!sums)
         return OUT_OF_MEMORY;
@@ -11,19 +11,19 @@ static inline int squared_norm(long size, const real *gradient, real *result)
     {
         unsigned mode = flush_denormals();
 #pragma omp for schedule(static) nowait
-        for (long n = 0; n < chunks; n++) {
+        for (i64 n = 0; n < chunks; n++) {
             const real *g = gradient + n * CHUNK;
-            long count = smaller(CHUNK, size - n * CHUNK);
+            i64 count = smaller(CHUNK, size - n * CHUNK);
             real sum = 0;
 #pragma omp simd reduction(+ : sum)
-            for (long j = 0; j < count; j++)
+            for (i64 j = 0; j < count; j++)
                 sum += g[j] * g[j];
             sums[n] = sum;
         }
         restore_denormals(mode);
     }
     double total = 0;
-    for (long n = 0; n < chunks; n++)
+    for (i64 n = 0; n < chunks; n++)
         total += sums[n];
     *result = total;
     return DONE;

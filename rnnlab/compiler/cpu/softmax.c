@@ -15,10 +15,10 @@ enum {
 };
 
 typedef struct {
-    long N, H, slices, strips;     /* strips in a slice */
+    i64 N, H, slices, strips;     /* strips in a slice */
     const real *V, *c;
-    long tokens, width, stride;    /* in this block; rounded up to vectors; of a row of logits */
-    long where[TOKENS];            /* each token's place in the batch */
+    i64 tokens, width, stride;    /* in this block; rounded up to vectors; of a row of logits */
+    i64 where[TOKENS];            /* each token's place in the batch */
     int y[TOKENS];
     real weight[TOKENS], target_logit[TOKENS];
     real highest[TOKENS], sum[TOKENS]; /* over all words: the logit; exp(logit - highest) */
@@ -27,40 +27,40 @@ typedef struct {
     real *parts;                   /* each slice's share of dstates, (slices, tokens, H) */
 } block;
 
-static inline range words_of(const block *b, long strip)
+static inline range words_of(const block *b, i64 strip)
 {
     return part_of(b->N, TILE, strip, b->slices * b->strips);
 }
 
-static inline int is_in(range words, long word)
+static inline int is_in(range words, i64 word)
 {
-    return (unsigned long)(word - words.first) < (unsigned long)words.count;
+    return (uint64_t)(word - words.first) < (uint64_t)words.count;
 }
 
 /* Leave a strip's exp(logit - peak) in `logits`, and note its peak and total for each token. */
-static void exponentiate(block *b, long strip, panels states_t, real *logits)
+static void exponentiate(block *b, i64 strip, panels states_t, real *logits)
 {
     range words = words_of(b, strip);
-    long width = b->width, stride = b->stride;
+    i64 width = b->width, stride = b->stride;
     const real *c = b->c + words.first;
     multiply(words.count, width, b->H, rows_of(b->V + words.first * b->H, b->H), states_t, logits,
              stride, SET);
-    for (long j = 0; j < b->tokens; j++)
+    for (i64 j = 0; j < b->tokens; j++)
         if (is_in(words, b->y[j]))
             b->target_logit[j] = logits[(b->y[j] - words.first) * stride + j] + b->c[b->y[j]];
     real peak[TOKENS], total[TOKENS];
     EACH(j, width) peak[j] = -FLT_MAX, total[j] = 0;
-    for (long word = 0; word < words.count; word++)
-        for (long left = 0; left < width; left += LANES)
+    for (i64 word = 0; word < words.count; word++)
+        for (i64 left = 0; left < width; left += LANES)
             EACH(lane, LANES) {
-                long j = left + lane;
+                i64 j = left + lane;
                 real logit = logits[word * stride + j] + c[word];
                 peak[j] = logit > peak[j] ? logit : peak[j];
             }
-    for (long word = 0; word < words.count; word++)
-        for (long left = 0; left < width; left += LANES)
+    for (i64 word = 0; word < words.count; word++)
+        for (i64 left = 0; left < width; left += LANES)
             EACH(lane, LANES) {
-                long j = left + lane, at = word * stride + j;
+                i64 j = left + lane, at = word * stride + j;
                 total[j] += logits[at] = exp_real(logits[at] + c[word] - peak[j]);
             }
     copy(b->peak + strip * stride, peak, width);
@@ -68,32 +68,32 @@ static void exponentiate(block *b, long strip, panels states_t, real *logits)
 }
 
 /* Join the strips, for some of the tokens. */
-static void normalise(block *b, long left)
+static void normalise(block *b, i64 left)
 {
     real *highest = b->highest + left, *sum = b->sum + left;
-    long end = b->slices * b->strips * b->stride;
+    i64 end = b->slices * b->strips * b->stride;
     EACH(j, LANES) highest[j] = -FLT_MAX, sum[j] = 0;
-    for (long at = left; at < end; at += b->stride)
+    for (i64 at = left; at < end; at += b->stride)
         EACH(j, LANES) highest[j] = b->peak[at + j] > highest[j] ? b->peak[at + j] : highest[j];
-    for (long at = left; at < end; at += b->stride)
+    for (i64 at = left; at < end; at += b->stride)
         EACH(j, LANES) sum[j] += b->total[at + j] * exp_real(b->peak[at + j] - highest[j]);
 }
 
 /* From a strip's exponentials, the gradient d = weight (p - onehot) of its logits, and that of c. */
-static void differentiate(const block *b, long strip, const real *from, real *d, real *dc, int add)
+static void differentiate(const block *b, i64 strip, const real *from, real *d, real *dc, int add)
 {
     range words = words_of(b, strip);
-    long width = b->width, stride = b->stride;
+    i64 width = b->width, stride = b->stride;
     real scale[TOKENS];
     EACH(j, width)
         scale[j] = b->weight[j] * exp_real(b->peak[strip * stride + j] - b->highest[j]) / b->sum[j];
-    for (long word = 0; word < words.count; word++) {
+    for (i64 word = 0; word < words.count; word++) {
         vector totals = {0};
-        for (long j = 0, at = word * stride; j < width; j += LANES, at += LANES)
+        for (i64 j = 0, at = word * stride; j < width; j += LANES, at += LANES)
             totals += *(vector *)(d + at) = *(const vector *)(from + at) * *(vector *)(scale + j);
         dc[words.first + word] = sum_of_lanes(totals) + (add ? dc[words.first + word] : 0);
     }
-    for (long j = 0; j < b->tokens; j++)
+    for (i64 j = 0; j < b->tokens; j++)
         if (is_in(words, b->y[j])) {
             d[(b->y[j] - words.first) * stride + j] -= b->weight[j];
             dc[b->y[j]] -= b->weight[j];
@@ -104,14 +104,14 @@ static void differentiate(const block *b, long strip, const real *from, real *d,
 static void find_losses(block *b, panels states_t, real *own, real *losses)
 {
 #pragma omp for schedule(static)
-    for (long strip = 0; strip < b->slices * b->strips; strip++) {
+    for (i64 strip = 0; strip < b->slices * b->strips; strip++) {
         real *to = b->kept ? b->kept + words_of(b, strip).first * b->stride : own;
         exponentiate(b, strip, states_t, to);
     }
 #pragma omp for schedule(static)
-    for (long left = 0; left < b->width; left += LANES) {
+    for (i64 left = 0; left < b->width; left += LANES) {
         normalise(b, left);
-        for (long j = left; j < smaller(b->tokens, left + LANES); j++)
+        for (i64 j = left; j < smaller(b->tokens, left + LANES); j++)
             losses[b->where[j]] = b->weight[j] * (log(b->sum[j]) + (b->highest[j] - b->target_logit[j]));
     }
 }
@@ -119,11 +119,11 @@ static void find_losses(block *b, panels states_t, real *own, real *losses)
 static void find_gradients(block *b, panels states, panels states_t, real *own, real *dstates,
                            real *dV, real *dc, int add)
 {
-    long H = b->H, tokens = b->tokens, stride = b->stride;
+    i64 H = b->H, tokens = b->tokens, stride = b->stride;
 #pragma omp for schedule(static)
-    for (long slice = 0; slice < b->slices; slice++)
-        for (long n = 0; n < b->strips; n++) {
-            long strip = slice * b->strips + n;
+    for (i64 slice = 0; slice < b->slices; slice++)
+        for (i64 n = 0; n < b->strips; n++) {
+            i64 strip = slice * b->strips + n;
             range words = words_of(b, strip);
             if (!b->kept)
                 exponentiate(b, strip, states_t, own);
@@ -133,18 +133,18 @@ static void find_gradients(block *b, panels states, panels states_t, real *own, 
                               rows_of(b->V + words.first * H, H), b->parts + slice * tokens * H, H, n > 0);
         }
 #pragma omp for schedule(static) nowait
-    for (long j = 0; j < tokens; j++)
-        for (long slice = 0; slice < b->slices; slice++)
+    for (i64 j = 0; j < tokens; j++)
+        for (i64 slice = 0; slice < b->slices; slice++)
             EACH(h, H) dstates[b->where[j] * H + h] += b->parts[(slice * tokens + j) * H + h];
 }
 
 /* With dV null, only the losses. */
-static int output_layer(long count, long H, long N, const real *states, const real *V,
+static int output_layer(i64 count, i64 H, i64 N, const real *states, const real *V,
                         const real *c, const int *y, const real *weights,
                         real *losses, real *dstates, real *dV, real *dc)
 {
-    long tokens = 0;
-    for (long at = 0; at < count; at++)
+    i64 tokens = 0;
+    for (i64 at = 0; at < count; at++)
         if (weights[at]) {
             if (y[at] < 0 || y[at] >= N)
                 return ID_OUT_OF_RANGE;
@@ -163,11 +163,11 @@ static int output_layer(long count, long H, long N, const real *states, const re
     b.slices = smaller(MOST_SLICES, rounded_up(blocks_of(N, SLICE_WORDS), 8));
     b.strips = blocks_of(N, b.slices * STRIP);
     int keep = dV && (H > NARROW || N * tokens <= CACHED);
-    long most = even_part(tokens, smaller(TOKENS, larger(keep ? MOST_KEPT / N / PANEL : TOKENS, 4) * PANEL), LANES);
+    i64 most = even_part(tokens, smaller(TOKENS, larger(keep ? MOST_KEPT / N / PANEL : TOKENS, 4) * PANEL), LANES);
     b.stride = rounded_up(most, LINE) | LINE; /* an odd number of lines spreads rows over the cache */
-    long area = rounded_up(most, PANEL) * rounded_up(H, PANEL), notes = b.slices * b.strips * b.stride;
-    long each = STRIP * b.stride + DEPTH * CHUNK, threads = omp_get_max_threads();
-    long parts = dV ? b.slices * area : 0, kept = keep ? N * b.stride : 0;
+    i64 area = rounded_up(most, PANEL) * rounded_up(H, PANEL), notes = b.slices * b.strips * b.stride;
+    i64 each = STRIP * b.stride + DEPTH * CHUNK, threads = omp_get_max_threads();
+    i64 parts = dV ? b.slices * area : 0, kept = keep ? N * b.stride : 0;
     real *room = scratch(3 * area + 2 * notes + threads * each + parts + kept);
     if (!room)
         return OUT_OF_MEMORY;
@@ -176,18 +176,18 @@ static int output_layer(long count, long H, long N, const real *states, const re
     b.peak = take(&room, notes), b.total = take(&room, notes), b.parts = take(&room, parts);
     b.kept = keep ? room : NULL;
 
-    for (long done = 0, at = 0; done < tokens; done += b.tokens) {
+    for (i64 done = 0, at = 0; done < tokens; done += b.tokens) {
         b.tokens = smaller(most, tokens - done);
         b.width = rounded_up(b.tokens, LANES);
         clear(b.weight, b.width);
-        for (long j = 0; j < b.tokens; at++)
+        for (i64 j = 0; j < b.tokens; at++)
             if (weights[at])
                 b.y[j] = y[at], b.weight[j] = weights[at], b.where[j++] = at;
 #pragma omp parallel
         {
             unsigned mode = flush_denormals();
 #pragma omp for schedule(static)
-            for (long j = 0; j < b.tokens; j++)
+            for (i64 j = 0; j < b.tokens; j++)
                 copy(gathered + j * H, states + b.where[j] * H, H);
             panels s = pack(for_states, rows_of(gathered, H), b.tokens, dV ? H : 0);
             panels s_t = pack(for_states_t, transposed(gathered, H), H, b.tokens);
@@ -202,26 +202,26 @@ static int output_layer(long count, long H, long N, const real *states, const re
     return DONE;
 }
 
-static inline int softmax_losses(long T, long B, long H, long N, const real *states, const real *V,
+static inline int softmax_losses(i64 T, i64 B, i64 H, i64 N, const real *states, const real *V,
                                  const real *c, const int *y, const real *weights, real *losses)
 {
     return output_layer(T * B, H, N, states, V, c, y, weights, losses, NULL, NULL, NULL);
 }
 
-static inline int softmax_cost(long T, long B, long H, long N, const real *states, const real *V,
+static inline int softmax_cost(i64 T, i64 B, i64 H, i64 N, const real *states, const real *V,
                                const real *c, const int *y, const real *weights,
                                real *cost, real *dstates, real *dV, real *dc, real *losses)
 {
     int status = output_layer(T * B, H, N, states, V, c, y, weights, losses, dstates, dV, dc);
     double sum = 0;
-    for (long at = 0; status == DONE && at < T * B; at++)
+    for (i64 at = 0; status == DONE && at < T * B; at++)
         sum += losses[at];
     *cost = sum;
     return status;
 }
 
 /* For sampling, which needs them all. */
-static inline int all_logits(long T, long B, long H, long N, const real *states, const real *V,
+static inline int all_logits(i64 T, i64 B, i64 H, i64 N, const real *states, const real *V,
                              const real *c, real *logits)
 {
     real *room = scratch(room_for_products());
@@ -230,7 +230,7 @@ static inline int all_logits(long T, long B, long H, long N, const real *states,
 #pragma omp parallel
     {
 #pragma omp for schedule(static)
-        for (long at = 0; at < T * B; at++)
+        for (i64 at = 0; at < T * B; at++)
             copy(logits + at * N, c, N);
         product(room, T * B, N, H, rows_of(states, H), transposed(V, H), logits, N, ADD);
     }

@@ -12,6 +12,12 @@
 #define VECTOR_BYTES 16
 #endif
 
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define REGISTERS 32
+#else
+#define REGISTERS 16
+#endif
+
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED(i, n) _Pragma("GCC unroll 16") for (int i = 0; i < (n); i++)
 
@@ -19,7 +25,7 @@ typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(rea
 enum { LANES = VECTOR_BYTES / sizeof(real), LINE = 64 / sizeof(real) };
 
 /* The first n numbers, or as many as fit, and then zeros. */
-INLINE vector load(const real *from, long n)
+INLINE vector load(const real *from, i64 n)
 {
     if (n >= LANES)
         return *(const vector *)from;
@@ -27,7 +33,7 @@ INLINE vector load(const real *from, long n)
     return (vector)_mm512_maskz_loadu_ps((1 << larger(n, 0) * sizeof(real) / 4) - 1, from);
 #else
     vector v = {0};
-    for (long lane = 0; lane < n; lane++)
+    for (i64 lane = 0; lane < n; lane++)
         v[lane] = from[lane];
     return v;
 #endif
@@ -71,13 +77,13 @@ INLINE vector rounded(vector first, vector second)
 }
 
 /* Entries of one sum, from its next terms, of which k are left. */
-INLINE vector entries_along(const real *from, long k)
+INLINE vector entries_along(const real *from, i64 k)
 {
     return rounded(load(from, k), load(from + LANES, k - LANES));
 }
 
 /* An entry for each of n sums that stand side by side. Their next terms are `stride` further on. */
-INLINE vector entries_across(const real *from, long n, long stride, long k)
+INLINE vector entries_across(const real *from, i64 n, i64 stride, i64 k)
 {
     vector first = load(from, n), second = load(from + stride, k > 1 ? n : 0);
     return rounded(zip(first, second, 0), zip(first, second, 1));
@@ -89,7 +95,7 @@ INLINE vector multiply_add(vector sums, const real *a, vector b)
 }
 #else
 enum { TERMS = 1 };
-INLINE vector entries_along(const real *from, long k) { return load(from, k); }
-INLINE vector entries_across(const real *from, long n, long stride, long k) { return load(from, n); }
+INLINE vector entries_along(const real *from, i64 k) { return load(from, k); }
+INLINE vector entries_across(const real *from, i64 n, i64 stride, i64 k) { return load(from, n); }
 INLINE vector multiply_add(vector sums, const real *a, vector b) { return sums + *a * b; }
 #endif

@@ -1,12 +1,12 @@
 """A file or pipe that is opened once, and whose first lines can be seen before they are read."""
 
 import io
-import select
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
 from rnnlab.errors import UserError
+from rnnlab.system.terminal import has_input
 from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, Block, read_parts, whole_lines
 
 READ_BYTES = 1 << 18  # more than any buffer below holds, so that one read empties it
@@ -86,7 +86,4 @@ class _LineByLine(io.BufferedIOBase):
     def ready(self) -> bool:
         if any(line.endswith((b"\n", b"\r")) and line.strip() for line in self.arrived):
             return True
-        try:
-            return bool(select.select([self.file], [], [], 0)[0])
-        except (OSError, TypeError, ValueError):  # compressed, closed or in memory: it cannot pause
-            return True
+        return has_input(self.file)

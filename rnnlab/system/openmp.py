@@ -1,0 +1,54 @@
+"""Whether the compiler has OpenMP, on which the CPU's kernels share their work among threads."""
+
+import ctypes
+import shutil
+import sys
+import tempfile
+import zlib
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from rnnlab.system.toolchain import build_library
+
+PROBE = """#include <omp.h>
+extern "C" int use_threads(int count) {
+    omp_set_dynamic(0);
+    omp_set_num_threads(count < omp_get_thread_limit() ? count : omp_get_thread_limit());
+    return omp_get_max_threads();
+}
+"""
+OPTIONS = [["-fopenmp"]]
+ADVICE = "Install its OpenMP library, as with: apt install libomp-dev"
+if sys.platform == "darwin":  # Apple's clang knows OpenMP, but comes without the library
+    ADVICE = "Install its OpenMP library, with: brew install libomp"
+    OPTIONS += [
+        ["-Xpreprocessor", "-fopenmp", f"-I{at}/include", f"-L{at}/lib", "-lomp"]
+        for at in ("/opt/homebrew/opt/libomp", "/usr/local/opt/libomp")
+    ]
+
+
+class OpenMP(NamedTuple):
+    options: list[str]  # for the compiler
+    probe: ctypes.CDLL  # linked to the very library that the kernels will be
+
+
+loaded: list[OpenMP] = []
+
+
+@cache
+def find_openmp(cxx: str, folder: str) -> OpenMP | None:
+    """What has been built stays in `folder`, as Windows cannot delete a library that is in use."""
+    program = Path(shutil.which(cxx.strip('"')) or cxx).resolve()
+    for options in OPTIONS:
+        key = repr([PROBE, options, program, program.stat().st_mtime])
+        library = Path(folder, f"openmp-{zlib.crc32(key.encode()):08x}.so")
+        with suppress(OSError):  # it was not built, or what it needs does not load
+            if not library.exists():
+                with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                    build_library(cxx, PROBE, options, built := Path(scratch, library.name))
+                    built.replace(library)
+            loaded.append(OpenMP(options, ctypes.CDLL(str(library))))
+            return loaded[-1]
+    return None

@@ -1,0 +1,28 @@
+"""The tutorial's notebook, from top to bottom."""
+
+import os
+import shutil
+from pathlib import Path
+
+import nbclient
+import nbformat
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_notebook_runs_with_a_progress_bar_and_no_warning(monkeypatch):
+    for folder in ("data", "docs"):
+        Path(folder).mkdir()
+    shutil.copy(ROOT / "data/sample-comments.csv", "data")
+    monkeypatch.setenv("THEANO_FLAGS", os.environ["THEANO_FLAGS"] + ",gcc.cxxflags=")
+    notebook = nbformat.read(ROOT / "docs/tutorial.ipynb", as_version=4)
+    nbclient.execute(notebook, cwd="docs", timeout=900)
+
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    said = "".join(output.get("text", "") for output in outputs)
+    shown = [output.get("data", {}) for output in outputs]
+    assert said.count("Finished at") == 2 and "Coupled.step runs on fused kernels" in said
+    assert "warning" not in said.lower() and "\r" not in said and "tokens/s" not in said
+    assert sum(output.output_type == "display_data" for output in outputs) >= 2  # the bars
+    assert any("image/png" in data for data in shown)
+    assert any("i think" in data.get("text/plain", "") for data in shown)
