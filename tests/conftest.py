@@ -21,7 +21,7 @@ USERS_FLAGS = re.sub(f"^{QUICK},base_compiledir=[^,]*,", "", os.getenv("THEANO_F
 if not any(name in USERS_FLAGS for name in ("cuda", "gpu")):
     # Theano compiles under one lock for each cache, at which the workers would wait for each other.
     cache = Path.home() / ".theano" / f"tests-{os.getenv('PYTEST_XDIST_WORKER', 'gw0')}"
-    os.environ["THEANO_FLAGS"] = f"{QUICK},base_compiledir={cache},{USERS_FLAGS}"
+    os.environ["THEANO_FLAGS"] = f"{QUICK},base_compiledir={cache.as_posix()},{USERS_FLAGS}"
 os.environ["LSTM_THEANO_DATA_URL"] = "http://127.0.0.1:9/comments.csv"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests themselves run side by side
 for variable in ("LEARNING_RATE", "VOCABULARY_SIZE", "EMBEDDING_DIM", "HIDDEN_DIM", "NEPOCH",

@@ -7,8 +7,10 @@ import os
 import re
 import select
 import shlex
+import stat
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, TextIO
 
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # all but the tab and the line feed
@@ -52,9 +54,11 @@ def has_input(file: io.BufferedIOBase) -> bool:
             import _winapi
             import msvcrt
 
-            if file.isatty():
-                return False
-            return _winapi.PeekNamedPipe(msvcrt.get_osfhandle(file.fileno()))[0] > 0
+            if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                return True
+            with suppress(OSError):  # a console
+                return _winapi.PeekNamedPipe(msvcrt.get_osfhandle(file.fileno()))[0] > 0
+            return False
         return bool(select.select([file], [], [], 0)[0])
     except (OSError, TypeError, ValueError):  # compressed, closed or no pipe: it cannot pause
         return True

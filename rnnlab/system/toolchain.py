@@ -90,8 +90,7 @@ def find_compiler(flags: dict[str, str], missed: bool = True) -> bool:
                 ours = ["-g0", "-Wno-narrowing", *compatibility.macros()]
                 ours.append(f"-DPROCESSOR_{processor()}")  # in case the user's folder is shared
                 ours += target[1:] if "-march=" in users else target
-                flags["gcc.cxxflags"] = " ".join([*ours, users]).strip()
-                find_its_libraries(cxx)
+                flags["gcc.cxxflags"] = " ".join([*ours, *for_windows(cxx), users]).strip()
                 return True
     cause = f"The C++ compiler ({cxx}) is missing or broken" if cxx else "No C++ compiler is set"
     if flags["device"] != "cpu":
@@ -101,10 +100,13 @@ def find_compiler(flags: dict[str, str], missed: bool = True) -> bool:
     return False
 
 
-def find_its_libraries(cxx: str) -> None:
-    """MinGW's lie beside it, and Python does not look for a DLL along the PATH."""
-    if sys.platform == "win32" and (program := shutil.which(cxx.strip('"'))):
-        os.add_dll_directory(str(Path(program).resolve().parent))
+def for_windows(cxx: str) -> list[str]:
+    """An old MinGW can link only Python's DLL, and not its .lib. Its own DLLs lie beside it, and
+    Python does not look for those along the PATH."""
+    if sys.platform != "win32":
+        return []
+    os.add_dll_directory(str(Path(shutil.which(cxx.strip('"')) or cxx).resolve().parent))
+    return [f'-L"{sys.base_prefix}"']
 
 
 def defines(cxx: str, options: Sequence[str], macro: str) -> bool:

@@ -17,7 +17,7 @@ from rnnlab.system.toolchain import defines
 def has_bf16() -> bool:
     """Whether Theano compiles for AVX512-BF16, which takes the processor, compiler and flags."""
     flags = theano.gof.cmodule.GCC_compiler.compile_args()
-    return defines(theano.config.cxx, flags, "__AVX512BF16__")
+    return defines(theano.config.cxx, [f for f in flags if f.startswith("-m")], "__AVX512BF16__")
 
 
 class Bf16Kernel(CpuKernel):
