@@ -13,7 +13,7 @@ install: .venv/.installed
 install-gpu: .venv-gpu/.installed
 
 train-gpu: .venv-gpu/.installed
-	.venv-gpu/bin/python train.py --device cuda $(ARGS)
+	PYTHONNOUSERSITE=1 .venv-gpu/bin/python train.py --device cuda $(ARGS)
 
 # Lint, types, imports, and the tests that start no training.
 check: lint

@@ -3,6 +3,8 @@ name: lstm-theano-gpu
 channels:
   - conda-forge
   - nodefaults
+variables:
+  PYTHONNOUSERSITE: "1"
 dependencies:
   - python=3.10  # the last for which pygpu is built
   - pygpu=0.7.6

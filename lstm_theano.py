@@ -316,13 +316,13 @@ class LSTM_Theano:
         cost, gradients, carried = self.differentiate(dropout, **batch)
         updates = self.updates(gradients, batch["mask"].sum(), rate, decay) + carried
         inputs = [*batch.values(), dropout.seed, rate, decay]
-        return theano.function(
-            inputs, self.backend.deferred(cost), updates=updates, **FUNCTION_OPTIONS
-        )
+        loss = self.backend.deferred(cost)
+        step = theano.function(inputs, loss, updates=updates, **FUNCTION_OPTIONS)
+        return self.backend.replayed(step)
 
     def step(self, batch: Batch, rate: float, decay: float, seed: int = 0) -> SupportsFloat:
         """Update the weights, and return the batch's loss from before. The seed is for dropout."""
-        values = *self.functions.feed(batch), seed, rate, decay
+        values = *self.functions.feed(batch, bucketed=self.carried is None), seed, rate, decay
         return self.functions.call(self.compile_step, *values, key=self.optimizer)
 
     def train_batch(

@@ -102,8 +102,11 @@ def main() -> None:
         driver, capabilities = ask_driver()
         packages.append(choose_cuda(driver, max(capabilities)))
     print(f"Making {args.prefix}: {' '.join(packages)}", file=sys.stderr)
+    os.environ["PYTHONNOUSERSITE"] = "1"  # or its pip would remove packages from ~/.local
     try:
         create(args.prefix.resolve(), packages)
+        # So that it never looks there, however it is started.
+        (args.prefix / "pyvenv.cfg").write_text("include-system-site-packages = false\n")
         pip(args.prefix / "bin/python", "--editable", str(ROOT))
     except subprocess.CalledProcessError as error:
         sys.exit(f"error: {error.cmd[0]} failed, as it says above. Run this again to go on.")

@@ -26,18 +26,19 @@ from rnnlab.text.batches import group_by_length
 if TYPE_CHECKING:
     from rnnlab.compiler.backend import Backend
 
-SIZES = [(2000, 128), (10000, 650)]  # N, H
+Size = tuple[int, int, int]  # N, layers, H
+SIZES = [(2000, 1, 128), (10000, 2, 650)]
 BATCH_SIZES = [32, 256]
 BATCHES, ROUNDS = 30, 5
-COLUMNS = ["kernel", "graph", "calls", "default", "tf32", "PyTorch"]
+COLUMNS = ["kernel", "graph", "calls", "default", "PyTorch"]
 
 
-def check_cells() -> bool:
+def check_cells(names: list[str]) -> bool:
     print(f"Greatest differences from the CPU in {gpu_checks.STEPS} steps\n")
     print_header("cell", "losses", "gradients", "weights", "ops on the host", "result")
-    expected, passed = gpu_checks.cpu_results(list(gpu_checks.CELLS)), True
-    for name, case in gpu_checks.CELLS.items():
-        model, batches = case.make()
+    expected, passed = gpu_checks.cpu_results(names), True
+    for name in names:
+        model, batches = gpu_checks.CELLS[name].make()
         found = gpu_checks.results(model, batches)
         errors = gpu_checks.differences(found, expected[name]).values()
         on_host = gpu_checks.host_work(gpu_checks.compiled_step(model))
@@ -79,10 +80,11 @@ def median_seconds(run: Callable[[], float]) -> float:
     return statistics.median(run() for _ in range(ROUNDS))
 
 
-def our_speed(N: int, H: int, batches: list[Sentences], chosen: "Backend") -> float:
+def our_speed(size: Size, batches: list[Sentences], chosen: "Backend") -> float:
     from lstm_theano import LSTM_Theano
 
-    model = LSTM_Theano(N, H, seed=0, backend=chosen)
+    N, layers, H = size
+    model = LSTM_Theano(N, H, layers=layers, seed=0, backend=chosen)
 
     def run() -> float:
         began = time.perf_counter()
@@ -100,25 +102,25 @@ def count_targets(batches: list[Sentences]) -> int:
     return sum(len(sentence) - 1 for batch in batches for sentence in batch)
 
 
-def compare_speed(N: int, H: int, batch_size: int, torch_python: str | None, device: str) -> None:
+def compare_speed(
+    size: Size, batch_size: int, precision: str, torch_python: str | None, quick: bool
+) -> None:
     from rnnlab.compiler.gpu.backend import GpuBackend
     from rnnlab.compiler.gpu.loops import STRATEGIES, WIDEST_IN_ONE_KERNEL
 
-    batches = made_up_batches(N, batch_size)
-    backends = {name: GpuBackend(loop=name) for name in STRATEGIES} | {"default": GpuBackend()}
-    if H > WIDEST_IN_ONE_KERNEL:
-        del backends["kernel"]
-    if cuda.has_tf32():
-        backends["tf32"] = GpuBackend(tf32=True)
-    speeds = {name: our_speed(N, H, batches, chosen) for name, chosen in backends.items()}
+    (N, layers, H), batches = size, made_up_batches(size[0], batch_size)
+    named = [] if quick else STRATEGIES[H > WIDEST_IN_ONE_KERNEL :]
+    backends = {name: GpuBackend(precision, name) for name in named}
+    backends["default"] = GpuBackend(precision)
+    speeds = {name: our_speed(size, batches, chosen) for name, chosen in backends.items()}
     ratio = ""
     if torch_python:
-        gpu = f"cuda:{device.removeprefix('cuda') or 0}"
-        with timer([torch_python, TORCH_SPEED], batches, "lstm", 1, N, H, gpu, 1) as theirs:
+        model = "lstm", layers, N, H, f"cuda:{cuda.in_use[0]}", 1
+        with timer([torch_python, TORCH_SPEED], batches, *model, precision=precision) as theirs:
             speeds["PyTorch"] = count_targets(batches) / median_seconds(theirs)
         ratio = f"{speeds['default'] / speeds['PyTorch']:.2f}"
     cells = (f"{speeds[column]:,.0f}" if column in speeds else "" for column in COLUMNS)
-    print_row(N, H, batch_size, *cells, ratio)
+    print_row(N, f"{layers} × {H}", batch_size, precision, *cells, ratio)
 
 
 def find_torch(named: str | None) -> str | None:
@@ -139,7 +141,7 @@ def main() -> None:
     add = parser.add_argument
     add("--device", type=cli.device_name, help="default: as THEANO_FLAGS says, else cuda")
     add("--torch-python", help="a Python that has PyTorch (default: look on PATH)")
-    add("--quick", action="store_true", help="time only a tiny model, to try this script")
+    add("--quick", action="store_true", help="fewer cells, sizes and strategies; run this first")
     args, began = parser.parse_args(), time.perf_counter()
     start_device(args.device or backend.users_flags().get("device", "cuda"), threads=1)
     if not backend.on_gpu():
@@ -147,12 +149,20 @@ def main() -> None:
     device, torch_python = backend.theano.config.device, find_torch(args.torch_python)
     print(f"{backend.device_name()}, {backend.theano.config.floatX}\n", flush=True)
 
-    passed = [check_cells(), check_checkpoint(device)]
+    from rnnlab.compiler.choice import what_is_lacking
+
+    cells = ["lstm", "gru"] if args.quick else list(gpu_checks.CELLS)
+    passed = [check_cells(cells), check_checkpoint(device)]
     print(f"\nPyTorch: {torch_python or 'none sees a GPU; name one with --torch-python'}\n")
-    print("Tokens/s. Only our column tf32 uses TF32; PyTorch's LSTM does where the GPU has it.\n")
-    print_header("N", "H", "batch", *COLUMNS, "default / PyTorch")
-    for (N, H), batch_size in [((50, 12), 2)] if args.quick else product(SIZES, BATCH_SIZES):
-        compare_speed(N, H, batch_size, torch_python, device)
+    print("Tokens/s, with both sides at the same precision\n")
+    print_header("N", "model", "batch", "precision", *COLUMNS, "default / PyTorch")
+    rounded = [name for name in ("bf16", "fp16", "tf32") if not what_is_lacking(name, True)]
+    precisions = ["float32", *(rounded[:1] if args.quick else rounded)]
+    sizes, batch_sizes = SIZES, BATCH_SIZES[:1] if args.quick else BATCH_SIZES
+    if "EMULATED" in backend.device_name():  # on which those would take hours
+        sizes, batch_sizes = [(50, 1, 12)], [2]
+    for batch_size, size, precision in product(batch_sizes, sizes, precisions):
+        compare_speed(size, batch_size, precision, torch_python, args.quick)
     print(f"\nThis took {time.perf_counter() - began:.0f} s.")
     if not all(passed):
         raise UserError("A check FAILED above. LSTM_THEANO_KERNELS=0 tries Theano's own scan.")

@@ -39,7 +39,7 @@ class Races:
             for precision in ("bf16", "float32")
         }
         self.race(f"{sizes(tied)}, tied", tokens, sides)
-        with self.pytorch(LARGE, batches, bf16=True) as pytorch:
+        with self.pytorch(LARGE, batches, precision="bf16") as pytorch:
             sides = {
                 precision: training(model_of(LARGE, precision), batches, self.threads)
                 for precision in ("bf16", "float32")

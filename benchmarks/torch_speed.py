@@ -4,7 +4,7 @@
 
 The archive holds arrays (T, B) named x0, y0, x1, y1, ..., padded on the right, where y is -1.
 For each line on stdin this trains once over them all, and prints the seconds that it took.
-OPTIONS is JSON, with "bf16" for autocast or the "cutoffs" of an adaptive softmax.
+OPTIONS is JSON, with a "precision" or the "cutoffs" of an adaptive softmax.
 """
 
 import json
@@ -29,7 +29,12 @@ def main(
     N, H = int(words), int(hidden)
     torch.set_num_threads(int(threads))
     torch.set_flush_denormal(True)
-    bf16, cutoffs = map(json.loads(options).get, ("bf16", "cutoffs"))
+    precision, cutoffs = map(json.loads(options).get, ("precision", "cutoffs"))
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    narrow, kind = (
+        {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision),
+        device.partition(":")[0],
+    )
     embedding = nn.Embedding(N, H)
     output = nn.AdaptiveLogSoftmaxWithLoss(H, N, cutoffs) if cutoffs else nn.Linear(H, N)
     recurrent = {"lstm": nn.LSTM, "gru": nn.GRU}[cell](H, H, int(layers))
@@ -54,7 +59,7 @@ def main(
     for _ in sys.stdin:
         began = time.perf_counter()
         for batch in batches:
-            with torch.autocast("cpu", torch.bfloat16, enabled=bool(bf16)):
+            with torch.autocast(kind, narrow, enabled=bool(narrow)):
                 loss = summed_loss(*(part.to(device) for part in batch))
             optimizer.zero_grad(set_to_none=True)
             loss.backward()

@@ -147,7 +147,7 @@ def starting_gpu(flags: dict[str, str], rank: int | None) -> Iterator[None]:
             " --device cpu."
         ) from None
     flags["device"] = cuda.prepare(flags["device"], rank, flags["cxx"])
-    cuda.fix_architecture_name(pygpu)
+    cuda.ask_each_context(pygpu)
     if flags.get("mode") == "FAST_COMPILE":
         raise UserError("A GPU runs only compiled ops. Take mode=FAST_COMPILE out of your flags.")
 

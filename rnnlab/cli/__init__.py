@@ -13,7 +13,7 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any, NoReturn
 
 from rnnlab import __version__, backend
-from rnnlab.cli.device import memory_advice
+from rnnlab.cli.sizes import memory_advice
 from rnnlab.errors import Interrupted, UserError
 from rnnlab.flags import flag_of, number
 from rnnlab.system.terminal import (

@@ -1,12 +1,11 @@
-"""A command's device: its back end, its threads, and what to say when its memory runs out."""
+"""A command's device: its back end and its threads."""
 
-import gc
 import logging
 import os
-import re
 from typing import TYPE_CHECKING
 
 from rnnlab import backend
+from rnnlab.cli.sizes import Sizes
 from rnnlab.system import openmp
 from rnnlab.system.threads import use_threads
 from rnnlab.system.workers import usable_cores
@@ -17,11 +16,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MAX_THREADS = 16  # a batch has too little work in it for more
-OUT_OF_MEMORY = "Out of memory. Try a smaller --batch-size, --vocabulary-size or --hidden-dim."
-GPU_IS_FULL = "CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED|cuMemAlloc"
-TOO_MANY_ENTRIES = "overflow the ints in the cublas interface"
-SMALLER_MODEL = "Try a smaller --vocabulary-size or --hidden-dim: no batch would be small enough."
-SMALLER_BATCH = "Try a smaller --batch-size, or with --stream a shorter --window."
 
 
 def start_device(
@@ -33,6 +27,7 @@ def start_device(
     kernels: bool = True,
     precision: str = "float32",
     insist: bool = False,
+    sizes: Sizes | None = None,
 ) -> tuple["Backend", int]:
     """Start Theano. Returns the back end and the CPU threads.
 
@@ -45,7 +40,7 @@ def start_device(
     if backend.on_gpu() and os.getenv("LSTM_THEANO_GPU_CHECK") != "0":
         from rnnlab.cli.gpu_check import check_gpu
 
-        check_gpu(kernels=kernels and kernels_allowed())
+        check_gpu(sizes or Sizes(), kernels=kernels and kernels_allowed(), precision=precision)
     cores = usable_cores()
     if threads is None:
         limit = os.getenv("OMP_NUM_THREADS", "")
@@ -58,22 +53,3 @@ def start_device(
     if threads > 1 and chosen.lacks_threads:
         log.warning("The compiler has no OpenMP, so the kernels use one core. %s", openmp.ADVICE)
     return chosen, use_threads(threads, blas=not chosen.has_kernels)
-
-
-def memory_advice(error: BaseException) -> str | None:
-    """What to say, if the error is a lack of memory. pygpu has no class of its own for that."""
-    if re.search(GPU_IS_FULL, str(error)):
-        in_a_step = "Apply node that caused the error" in str(error)
-        too_large = not in_a_step or sum(weight_sizes()) * 4 > backend.gpu_memory() / 2
-        advice = SMALLER_MODEL if too_large else SMALLER_BATCH
-        return f"Out of GPU memory. {advice}\nnvidia-smi shows what else is using the GPU."
-    if TOO_MANY_ENTRIES in str(error):
-        advice = SMALLER_MODEL if max(weight_sizes(), default=0) >= 2**31 else SMALLER_BATCH
-        return f"cuBLAS takes no matrix of 2³¹ entries or more. {advice}"
-    return OUT_OF_MEMORY if isinstance(error, MemoryError) else None
-
-
-def weight_sizes() -> list[int]:
-    """Of all the parameters and caches, whichever model they belong to."""
-    shared = backend.theano.compile.SharedVariable
-    return [v.container.data.size for v in gc.get_objects() if issubclass(type(v), shared)]

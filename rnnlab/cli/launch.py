@@ -11,7 +11,9 @@ from rnnlab.checkpoint.lock import OutputLock
 from rnnlab.cli.device import start_device
 from rnnlab.cli.mpi import connect
 from rnnlab.cli.planning import MODELS_FOLDER
+from rnnlab.cli.sizes import Sizes
 from rnnlab.errors import UserError
+from rnnlab.system import cuda
 from rnnlab.system.signals import StopSignals
 from rnnlab.training.communicator import Communicator
 from rnnlab.training.effects import refuse_idle_flags
@@ -77,6 +79,7 @@ def start_platform(
 ) -> tuple["Backend", "Platform"]:
     """Start Theano. Returns the back end, and all that can change the last bits of a result."""
     before = (plan.resumed.training or {}).get("platform", {}) if plan.resumed else {}
+    model, data = plan.settings.model, plan.settings.data
     chosen, threads = start_device(
         args.device,
         args.threads or before.get("blas_threads"),
@@ -85,6 +88,7 @@ def start_platform(
         kernels=plan.settings.run.kernels,
         precision=plan.settings.run.precision,
         insist="precision" in plan.given,
+        sizes=Sizes(data.vocabulary_size, model.hidden_dim, max(1, data.batch_size // world.size)),
     )
     if plan.given.get("kernels") and not chosen.has_kernels:
         raise UserError("--kernels cannot be had here. Leave it out, to run on plain Theano.")
@@ -92,6 +96,8 @@ def start_platform(
     details = [floatX] + ([] if backend.on_gpu() else [f"{threads} thread" + "s" * (threads > 1)])
     details += [f"{world.size} MPI ranks"] * (world.size > 1)
     log.info("Device: %s (%s)", backend.device_name(), ", ".join(details))
+    if not backend.on_gpu() and not args.device and cuda.has_driver():
+        log.info("This machine has an NVIDIA driver. To train on its GPU: make train-gpu")
     return chosen, {
         "device": backend.device_name(),
         "floatX": floatX,

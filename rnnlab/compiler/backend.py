@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from rnnlab.backend import Tensor
+from rnnlab.backend import Function, Tensor
 from rnnlab.graph.parameters import Updates
+from rnnlab.text.batches import Batch
 
 Platform = dict[str, Any]  # all that can change the last bits of a result, as JSON
 
@@ -27,6 +28,14 @@ class Backend:
     def deferred(self, number: Tensor) -> Tensor:
         """As an output for which a function need not wait. `float` then gives its value."""
         return number
+
+    def replayed(self, step: Function) -> Function:
+        """The same function, which a GPU records for each shape of its inputs."""
+        return step
+
+    def bucketed(self, batch: Batch) -> Batch:
+        """With more padding above, if that leaves fewer shapes to record."""
+        return batch
 
     def platform(self, before: Platform) -> Platform:
         """Its choices that change the last bits. A resumed run keeps those made `before`."""

@@ -7,15 +7,13 @@ from rnnlab.backend import on_gpu, theano
 from rnnlab.compiler.backend import Backend
 from rnnlab.compiler.cpu.backend import CpuBackend
 from rnnlab.compiler.cpu.bf16 import Bf16Backend, has_bf16
+from rnnlab.compiler.gpu import device_cache
 from rnnlab.errors import UserError
 from rnnlab.system import cuda
 
 log = logging.getLogger(__name__)
 
-NEEDS = {
-    "bf16": "--device cpu with a processor and compiler that have AVX512-BF16",
-    "tf32": "a GPU of sm_80 or later",
-}
+FIRST_GPU = {"fp16": 70, "bf16": 80, "tf32": 80}  # the capability from which tensor cores have it
 
 
 def kernels_allowed() -> bool:
@@ -26,19 +24,38 @@ def choose_backend(
     kernels: bool = True, precision: str = "float32", *, insist: bool = False
 ) -> Backend:
     """The fastest for Theano's device. LSTM_THEANO_KERNELS=0 asks for the plain one."""
-    kernels, floatX = kernels and kernels_allowed(), theano.config.floatX
-    may_round = kernels and floatX == "float32"
-    tf32 = precision == "tf32" and may_round and on_gpu() and cuda.has_tf32()
-    if precision == "bf16" and may_round and not on_gpu() and has_bf16():
-        return Bf16Backend()
-    if precision in NEEDS and not tf32:
-        needs = f"--precision {precision} needs float32, the kernels, and {NEEDS[precision]}."
+    kernels = kernels and kernels_allowed() and not has_failed("kernels")
+    if precision != "float32" and (lacking := what_is_lacking(precision, kernels)):
         if insist:
-            raise UserError(f"{needs} Leave it out.")
-        log.warning("%s So the products are in %s.", needs, floatX)
-    if kernels and on_gpu():
-        from rnnlab.compiler.gpu import device_cache
+            raise UserError(f"--precision {precision} needs {lacking}. Leave it out.")
+        floatX = theano.config.floatX
+        log.warning(
+            "--precision %s needs %s. So the products are in %s.", precision, lacking, floatX
+        )
+        precision = "float32"
+    if not kernels:
+        return Backend()
+    if on_gpu():
         from rnnlab.compiler.gpu.backend import GpuBackend
 
-        return Backend() if device_cache.load("kernels") == "failed" else GpuBackend(tf32=tf32)
-    return CpuBackend() if kernels else Backend()
+        return GpuBackend(precision)
+    return Bf16Backend() if precision == "bf16" else CpuBackend()
+
+
+def has_failed(part: str) -> bool:
+    """In the check of this GPU."""
+    return on_gpu() and device_cache.load(part) == "failed"
+
+
+def what_is_lacking(precision: str, kernels: bool) -> str | None:
+    if not kernels or theano.config.floatX != "float32":
+        return "float32 and the kernels"
+    gpu = f"a GPU of sm_{FIRST_GPU[precision]} or later"
+    if not on_gpu() and precision == "bf16":
+        return None if has_bf16() else f"a processor and compiler that have AVX512-BF16, or {gpu}"
+    if not on_gpu():
+        return gpu
+    if cuda.capability() < FIRST_GPU[precision]:
+        has = "fp16" if cuda.capability() >= FIRST_GPU["fp16"] else "no tensor cores"
+        return f"{gpu}, and this sm_{cuda.capability()} has {has}"
+    return "a GPU on which it agrees with the CPU" if has_failed(precision) else None

@@ -41,8 +41,9 @@ class Functions:
             for name, (kind, rank) in self.inputs.items()
         }
 
-    def feed(self, batch: Batch) -> list[np.ndarray]:
+    def feed(self, batch: Batch, *, bucketed: bool = False) -> list[np.ndarray]:
         """Theano's compiled transpose reads past the end of an array with a stride of 0."""
+        batch = self.backend.bucketed(batch) if bucketed else batch
         return [np.ascontiguousarray(batch[name]) for name in self.inputs]
 
     def cached(self, make: Callable[[], Made], key: Hashable = None) -> Made:

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 class FusedBackend(Backend, ABC):
     has_kernels = True
+    row_alignment = 1  # in entries, for the arrays of a layer's sweeps
 
     def __init__(self) -> None:
         self.unfused: set[str] = set()  # the cells whose steps stay under theano.scan
@@ -50,7 +51,7 @@ class FusedBackend(Backend, ABC):
                 log.warning("No kernels for %s.step, because %s.", node.op.name, reason)
             self.unfused.add(node.op.name)
             return None
-        return self.kernel(calls.LayerForward(Forward(step)))(*inputs)
+        return self.kernel(calls.LayerForward(Forward(step, self.row_alignment)))(*inputs)
 
     def fuse_variable(self, variable: Tensor) -> Tensor | None:
         if found := match(variable, calls.Embed.plain, "f2 i2"):

@@ -42,6 +42,7 @@ class Sweep:
     """`first` runs before the loop over time, `stages` at each step, and `last` after it."""
 
     is_backward = False
+    alignment: int
     Ux: Place  # or its gradient
     widths: dict[str, int]  # of each array's rows; weights have none
 
@@ -93,15 +94,16 @@ class Sweep:
 
     def own_widths(self, *per_state: str) -> dict[str, int]:
         states = {f"{name}{n}": self.H for name in per_state for n in range(len(self.step.old))}
-        return states | {self.array: (self.blocks | 1) * self.H}  # odd, to spread over the cache
+        width = (self.blocks | 1) * self.H  # odd, to spread over the cache
+        return states | {self.array: width + -width % self.alignment}
 
 
 class Forward(Sweep):
     """It keeps the costly values, so that the backward sweep need not work them out again."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: Step, alignment: int = 1) -> None:
         super().__init__(step, "saved", [*step.old, *step.Ux])
-        self.Ux = self.places[step.Ux[0]]
+        self.alignment, self.Ux = alignment, self.places[step.Ux[0]]
         for n, (old, new) in enumerate(zip(step.old, step.new, strict=True)):
             self.first.writes.append((old.data, e.read(Place(f"start{n}", time=None))))
             self.writes += [(old.data._replace(time=1), new), (Place(f"out{n}"), new)]
@@ -116,6 +118,7 @@ class Backward(Sweep):
 
     def __init__(self, forward: Forward, arriving: Sequence[int]) -> None:
         super().__init__(step := forward.step, "work", [])
+        self.alignment = forward.alignment
         carried, seeds = [self.allocate(1) for _ in step.old], []
         for n, (place, new) in enumerate(zip(carried, step.new, strict=True)):
             outside = e.read(Place(f"dout{n}")) if n in arriving else e.ZERO

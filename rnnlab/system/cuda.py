@@ -13,16 +13,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rnnlab.errors import UserError
 
 Version = tuple[int, int]
+Answer = tuple[Version, list[int], str]  # with the architectures that it knows, and its file
 
 CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # a GPU's attributes
 ARCHITECTURE_NAME = 7  # a property of libgpuarray's context
 
 versions: dict[str, Version] = {}  # of the libraries that `prepare` loaded, and the "capability"
+in_use: list[int] = []  # the number of the GPU that the context is on
 
 
 class Gpu(NamedTuple):
@@ -46,6 +48,7 @@ DRIVER = Library(
     "libcuda.so",
     (1,),
     "assert not lib.cuDriverGetVersion(byref(minor))\n"  # the toolkit's stub fails here
+    "assert not lib.cuInit(0) or sys.argv[2:]\n"  # under WSL2, one that cannot may come first
     "major.value, minor.value = minor.value // 1000, minor.value % 1000 // 10",
     "Install a driver for CUDA 12 or 13 (in Docker, add --gpus all), or use --device cpu.",
 )
@@ -80,7 +83,6 @@ def prepare(device: str, rank: int | None, cxx: str) -> str:
         )
     index = int(number) if number else (rank or 0) % gpus
     gpu = describe_gpu(driver, index)
-    versions["capability"] = divmod(gpu.capability, 10)
     for library in (NVRTC, CUBLAS):
         load(library, gpu, cxx)
     return device if number or rank is None else f"cuda{index}"
@@ -94,27 +96,48 @@ def describe_gpu(driver: ctypes.CDLL, index: int) -> Gpu:
     return Gpu(name.value.decode(), 10 * major.value + minor.value, versions[DRIVER.name])
 
 
-def has_tf32() -> bool:
-    is_ampere_or_later = versions["capability"] >= (8, 0)
-    return is_ampere_or_later and hasattr(ctypes.CDLL(CUBLAS.name), "cublasSetMathMode")
+def attribute(which: int) -> int:
+    """Of the GPU in use."""
+    ctypes.CDLL(DRIVER.name).cuDeviceGetAttribute(
+        ctypes.byref(value := ctypes.c_int()), which, *in_use
+    )
+    return value.value
 
 
-def fix_architecture_name(pygpu: ModuleType) -> None:
-    """libgpuarray cuts compute_120 to compute_12, though its buffer has room for the rest."""
-    if versions["capability"] < (10, 0):
-        return
-    original = pygpu.init
+def capability() -> int:
+    major, minor = versions["capability"]
+    return 10 * major + minor
+
+
+def ask_each_context(pygpu: ModuleType) -> None:
+    """Plain "cuda" is the first GPU that is free, so only the context knows which it is.
+
+    libgpuarray also cuts compute_120 to compute_12, though its buffer has room for the rest.
+    """
+    original: Any = vars(pygpu).get("init")
 
     def init(*args: object, **options: object) -> object:
-        context, buffer = original(*args, **options), ctypes.c_void_p()
-        library = ctypes.CDLL(pygpu.gpuarray.__file__)
-        pointer = ctypes.c_void_p(context.ptr)
-        if not library.gpucontext_property(pointer, ARCHITECTURE_NAME, ctypes.byref(buffer)):
-            name = b"compute_%d%d\0" % versions["capability"]
+        context, number, buffer = original(*args, **options), ctypes.c_int(), ctypes.c_void_p()
+        with context:
+            ctypes.CDLL(DRIVER.name).cuCtxGetDevice(ctypes.byref(number))
+        in_use[:] = [number.value]
+        versions["capability"] = attribute(CAPABILITY_MAJOR), attribute(CAPABILITY_MINOR)
+        ask, pointer = ctypes.CDLL(pygpu.gpuarray.__file__).gpucontext_property, context.ptr
+        if not ask(ctypes.c_void_p(pointer), ARCHITECTURE_NAME, ctypes.byref(buffer)):
+            name = b"compute_%d\0" % capability()
             ctypes.memmove(buffer, name, len(name))
         return context
 
     vars(pygpu).update(init=init)
+
+
+def has_driver() -> bool:
+    """Without starting it. Our GPU path is for Linux alone, where it has this name."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def count_gpus(driver: ctypes.CDLL) -> int:
@@ -132,10 +155,8 @@ def count_gpus(driver: ctypes.CDLL) -> int:
 def load(library: Library, gpu: Gpu | None, cxx: str) -> ctypes.CDLL:
     """The first copy that works, and that suits both the GPU and its driver."""
     rejected = []
-    for file in candidates(library):
-        if (answer := probe(library, file)) is None:
-            continue
-        version, architectures = answer
+    for name, answer in copies_that_work(library):
+        version, architectures, file = answer
         if gpu and (reason := incompatibility(library, version, architectures, gpu)):
             rejected.append(f"{version[0]}.{version[1]} is {reason}")
             continue
@@ -143,7 +164,7 @@ def load(library: Library, gpu: Gpu | None, cxx: str) -> ctypes.CDLL:
             with suppress(OSError):
                 ctypes.CDLL(companion)
         loaded = ctypes.CDLL(file)
-        if file != library.name:
+        if name != library.name:
             load_alias(library.name, file, cxx)
         versions[library.name] = version
         return loaded
@@ -152,6 +173,14 @@ def load(library: Library, gpu: Gpu | None, cxx: str) -> ctypes.CDLL:
         found = "; ".join(dict.fromkeys(rejected))
         problem = f"does not suit {gpu.name} (sm_{gpu.capability}): {found}"
     raise UserError(f"{library.title} ({library.name}) {problem}. {library.remedy}")
+
+
+def copies_that_work(library: Library) -> Iterator[tuple[str, Answer]]:
+    """Last come the drivers that cannot start, whose error says why."""
+    for leniency in ([], ["lenient"]) if library is DRIVER else ([],):
+        for name in candidates(library):
+            if answer := probe(library, name, *leniency):
+                yield name, answer
 
 
 def incompatibility(
@@ -167,8 +196,13 @@ def incompatibility(
 
 
 def candidates(library: Library) -> Iterator[str]:
-    """Those on LD_LIBRARY_PATH, then this environment's, and only then the system's."""
+    """Those on LD_LIBRARY_PATH, then this environment's, and only then the system's.
+
+    The driver must match the kernel's module, so there the loader's choice comes first.
+    """
     names = [library.name, *(f"{library.name}.{major}" for major in library.majors)]
+    if library is DRIVER:
+        yield from names
     folders = [Path(p) for p in os.getenv("LD_LIBRARY_PATH", "").split(os.pathsep) if p]
     folders.append(Path(sys.prefix, "lib"))
     for entry in sys.path:
@@ -180,38 +214,31 @@ def candidates(library: Library) -> Iterator[str]:
     folders += [Path("/usr/lib64"), Path("/usr/lib/wsl/lib")]
     files = (folder / name for folder in folders for name in names)
     yield from dict.fromkeys(str(file.absolute()) for file in files if os.access(file, os.R_OK))
-    yield library.name
-    yield from filter(None, map(in_loader_cache, names))
-
-
-def in_loader_cache(name: str) -> str | None:
-    with suppress(OSError):
-        listing = subprocess.run(["/sbin/ldconfig", "-p"], capture_output=True, text=True).stdout
-        for line in listing.splitlines():
-            if line.split()[:1] == [name]:
-                return line.rpartition(" => ")[2]
-    return None
+    if library is not DRIVER:
+        yield from names
 
 
 def companions(library: Library, file: str) -> list[str]:
-    if file == library.name or not library.companions:
+    if not library.companions:
         return []
     return sorted(map(str, Path(file).parent.glob(library.companions)))
 
 
-def probe(library: Library, file: str) -> tuple[Version, list[int]] | None:
+def probe(library: Library, file: str, *options: str) -> Answer | None:
     """Ask in another process: a copy that was loaded and rejected would shadow the right one."""
     script = (
         "import sys\nfrom ctypes import *\n"
         "lib, major, minor = CDLL(sys.argv[1]), c_int(), c_int()\n"
         "archs = (c_int * 256)()\n"
-        f"{library.query}\nprint(major.value, minor.value, *filter(None, archs))"
+        f"{library.query}\nprint(major.value, minor.value, *filter(None, archs), flush=True)\n"
+        "sys.stdout.buffer.write(cast(lib._handle, POINTER(c_char_p))[1])"  # its link_map's l_name
     )
-    child = subprocess.run([sys.executable, "-I", "-S", "-c", script, file], capture_output=True)
-    if child.returncode:
+    command = [sys.executable, "-I", "-S", "-c", script, file, *options]
+    if (child := subprocess.run(command, capture_output=True)).returncode:
         return None
-    major, minor, *architectures = map(int, child.stdout.splitlines()[-1].split())
-    return (major, minor), architectures
+    *_, numbers, found = child.stdout.splitlines()
+    major, minor, *architectures = map(int, numbers.split())
+    return (major, minor), architectures, os.fsdecode(found)
 
 
 def load_alias(name: str, file: str, cxx: str) -> None:

@@ -23,6 +23,14 @@ class Spool:
 
     def __enter__(self) -> "Spool":
         self.file = tempfile.TemporaryFile("w+", encoding="ascii")
+        try:
+            self._fill()
+        except BaseException:
+            self.file.close()
+            raise
+        return self
+
+    def _fill(self) -> None:
         filled, stride = 0, 1
         for path, record in self.records:
             print(json.dumps([path, *record]), file=self.file)
@@ -32,7 +40,6 @@ class Spool:
                 filled += 1
             if len(self.sample) > SAMPLE_DOCUMENTS:
                 self.sample, stride = self.sample[::2], 2 * stride
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.file.close()

@@ -181,8 +181,8 @@ class RunSettings:
     seed: int = flag(0, "for the weights, the order and dropout", seed_number)
     precision: str = flag(
         "float32",
-        "round the factors of products: bf16 on a CPU, tf32 on a GPU",
-        choices=("float32", "bf16", "tf32"),
+        "round the factors of products; all but bf16 are for a GPU",
+        choices=("float32", "bf16", "fp16", "tf32"),
     )
     kernels: bool = flag(True, "run on generated kernels, not on plain Theano", bool)
 

@@ -1,6 +1,7 @@
 """A training step, taken by one process or shared among several."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import SupportsFloat
 
 import numpy as np
@@ -59,14 +60,16 @@ class ParallelStepper(Stepper):
         rate, decay = T.scalars("rate", "decay")
         updates = self.model.updates(sums, targets, rate, decay)
         inputs = [*batch.values(), dropout.seed]
+        differentiate = theano.function(inputs, outputs, updates=carried, **FUNCTION_OPTIONS)
         return (
-            theano.function(inputs, outputs, updates=carried, **FUNCTION_OPTIONS),
+            self.model.backend.replayed(differentiate),
             theano.function([targets, *sums, rate, decay], updates=updates, **FUNCTION_OPTIONS),
         )
 
     def step(self, batch: Batch | None, rate: float, decay: float, seed: int) -> float:
         """`batch` is this process's share, or None where the others have all the sentences."""
-        (differentiate, update), feed = self.compile(), self.model.functions.feed
+        differentiate, update = self.compile()
+        feed = partial(self.model.functions.feed, bucketed=self.model.carried is None)
         values = differentiate(*feed(batch), seed) if batch else [0] * len(self.parts)
         for part, value in zip(self.parts, values, strict=True):
             part[...] = value

@@ -85,7 +85,7 @@ def test_where_files_cannot_be_locked_runs_still_get_their_own_names(monkeypatch
     def no_locks(*_):
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
 
-    monkeypatch.setattr("fcntl.flock", no_locks)
+    monkeypatch.setattr("portalocker.portalocker.LOCKER", no_locks)
     with OutputLock() as first, OutputLock() as second:
         first.take_unused(Path("m.dat"))
         second.take_unused(Path("m.dat"))

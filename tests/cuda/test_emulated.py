@@ -1,11 +1,13 @@
 """What only an emulated GPU can show: other GPUs, counts, small memories and faults."""
 
 import ctypes
+import gc
 import json
 import os
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -76,10 +78,34 @@ def test_the_check_and_the_timing_are_cached_and_a_checkpoint_keeps_its_strategy
         assert set(loops().values()) == {"kernel"}
 
 
-def test_kernels_that_disagree_fall_back_to_the_plain_graph(loss, on_the_cpu):
-    unwritable = {"LSTM_THEANO_CACHE": "comments.txt"}
-    assert loss(FAULT="graphs", env=unwritable) == pytest.approx(on_the_cpu, abs=1e-4)
-    assert "kernels fail on this GPU" in loss.err and "under theano.scan" in loss.err
+@pytest.mark.parametrize(
+    ("fault", "part"),
+    [("graphs", "CUDA graphs"), ("loop", "the one-kernel loop")],
+)
+def test_only_the_part_that_disagrees_is_given_up(loss, on_the_cpu, fault, part):
+    assert loss(FAULT=fault) == pytest.approx(on_the_cpu, abs=1e-4)
+    assert loss.err.count("Going on without") == 1 and f"without {part}: it differs" in loss.err
+    assert "on fused kernels" in loss.err
+    assert loss() == pytest.approx(on_the_cpu, abs=1e-4) and "it disagreed" in loss.err
+
+
+def test_tensor_cores_that_disagree_are_refused(train):
+    status, err = train("--precision", "bf16", FAULT="tensor-cores")
+    assert status == 1 and "needs a GPU on which it agrees" in err
+
+
+def test_an_error_in_the_check_is_not_remembered(loss, on_the_cpu):
+    assert loss(FAULT="launch") == pytest.approx(on_the_cpu, abs=1e-4)
+    assert "without the kernels" in loss.err and "under theano.scan" in loss.err
+    loss()
+    assert "on fused kernels" in loss.err and "Going on" not in loss.err
+    loss("--hidden-dim", 13)
+    assert "Checking this GPU" in loss.err
+
+
+def test_plain_cuda_describes_the_gpu_that_it_runs_on(loss):
+    loss("--precision", "bf16", env=UNCHECKED, FAULT="busy", CAPABILITY=120)
+    assert "multiplies in bf16" in loss.err
 
 
 def test_a_gpu_whose_plain_graph_disagrees_too_is_refused(train):
@@ -89,7 +115,70 @@ def test_a_gpu_whose_plain_graph_disagrees_too_is_refused(train):
 
 def test_training_goes_on_where_a_capture_fails(loss, on_the_cpu):
     found = loss(FAULT="capture", env=UNCHECKED | {"LSTM_THEANO_GPU_LOOP": "graph"})
-    assert found == pytest.approx(on_the_cpu, abs=1e-4) and loss.err.count("no CUDA graphs") == 1
+    assert found == pytest.approx(on_the_cpu, abs=1e-4) and loss.err.count("no CUDA graph") == 1
+
+
+def test_a_failed_recording_costs_only_its_own_shape(loss, on_the_cpu):
+    env = UNCHECKED | {"LSTM_THEANO_GPU_LOOP": "kernel"}
+    found = loss("--epochs", 2, FAULT="first-capture", COUNTS="counts.json", env=env)
+    assert found == pytest.approx(on_the_cpu, abs=1e-4) and "no CUDA graph" in loss.err
+    assert json.loads(Path("counts.json").read_text())["graph_launches"] > 0
+
+
+def test_a_gpu_that_lacks_a_format_says_which_it_has(train):
+    status, err = train("--precision", "bf16", env=UNCHECKED, CAPABILITY=75)
+    assert status == 1 and "this sm_75 has fp16" in err
+    assert train("--precision", "fp16", CAPABILITY=75)[0] == 0
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_the_16_bit_formats_round_to_nearest_even(precision):
+    from rnnlab.compiler.gpu import device
+    from rnnlab.compiler.gpu.blas import Rows, blas
+
+    rng = np.random.default_rng(0)
+    x = (rng.normal(size=999) * 2.0 ** rng.integers(-30, 14, 999)).astype("float32")
+    x[:4] = 1 + 2**-11, 1 + 3 * 2**-11, 1 + 2**-8, 1 + 3 * 2**-8  # ties, in one format or the other
+    with device.context():
+        factor = blas(precision).factor(Rows(device.upload(x), 999), 1, 999)
+    bits = np.asarray(factor.array)[0, :999]
+    assert factor.stride == 1000
+    if precision == "fp16":
+        np.testing.assert_array_equal(bits, x.astype("float16").view("uint16"))
+    else:
+        fractions, exponents = np.frexp(x)
+        expected = np.ldexp(np.rint(fractions * 256) / 256, exponents)
+        np.testing.assert_array_equal((bits.astype("uint32") << 16).view("float32"), expected)
+
+
+def test_rounded_products_train_to_within_a_hundredth_of_float32():
+    import utils
+    from rnnlab.compiler.gpu.backend import GpuBackend
+
+    def final_loss(precision):
+        model = utils.LSTM_Theano(51, 13, seed=0, backend=GpuBackend(precision, "graph"))
+        rng = np.random.default_rng(0)
+        text = [(rng.integers(51) + np.cumsum(rng.integers(3, size=7))) % 51 for _ in range(1600)]
+        X, Y = [s[:-1] for s in text], [s[1:] for s in text]
+        for n in range(0, 1600, 8):
+            model.train_batch(X[n : n + 8], Y[n : n + 8], 0.01)
+        return model.calculate_loss(X, Y)
+
+    exact, *rounded = map(final_loss, ["float32", "bf16", "fp16"])
+    print(exact, rounded)
+    assert exact < 2.5 and all(0 < abs(loss / exact - 1) < 0.01 for loss in rounded)
+
+
+def test_fp16_keeps_small_gradients_by_scaling_them():
+    from rnnlab.compiler.gpu import device
+    from rnnlab.compiler.gpu.blas import Rows, blas
+
+    small, one, result = (device.upload(np.full(4, x, "float32")) for x in (1e-8, 1, 0))
+    with device.context():
+        blas("fp16").multiply(
+            1, 1, 1, Rows(small, 1, is_gradient=True), Rows(one, 1), Rows(result, 4)
+        )
+    assert np.asarray(result)[0] == pytest.approx(1e-8, rel=0.02)
 
 
 def test_tf32_rounds_only_where_it_is_asked_for_and_the_gpu_has_it(loss, train):
@@ -117,29 +206,109 @@ def counts():
     return json.loads(report())
 
 
+def made_by(work):
+    before = counts()
+    work()
+    return {name: n - before[name] for name, n in counts().items() if n != before[name]}
+
+
 @pytest.mark.parametrize(
-    ("cell", "H", "strategy", "most"),
+    ("cell", "H", "strategy", "precision", "regularised"),
     [
-        *(("lstm", H, strategy, 25) for H in (32, 128) for strategy in ("kernel", "graph")),
-        *(("gru", 32, strategy, 40) for strategy in ("kernel", "graph")),
-        ("lstm", 650, None, 25),
+        ("lstm", 128, "kernel", "float32", False),
+        ("gru", 32, "graph", "float32", False),
+        ("lstm", 32, "kernel", "float32", True),
+        ("gru", 30, "graph", "fp16", True),
+        ("lstm", 650, None, "bf16", False),
     ],
 )
-def test_a_steps_calls_are_few_do_not_grow_and_never_wait(cell, H, strategy, most):
+def test_a_known_shape_is_one_launch_and_two_copies(cell, H, strategy, precision, regularised):
+    import lstm_theano
     import utils
     from rnnlab.compiler.gpu.backend import GpuBackend
 
-    model, made = utils.MODELS[cell](50, H, backend=GpuBackend(loop=strategy)), []
-    for words in (60, 20):
-        X = [np.arange(words) % 50, np.arange(3)]
-        for _ in range(5):  # the buffers settle, and then the graphs are recorded
-            before = counts()
-            model.step(model.batch(X, X), 0.001, 0.9)
-        made.append({name: count - before[name] for name, count in counts().items()})
-    print(cell, H, strategy, made[0])
-    assert all(made[0][name] == made[1][name] for name in made[0] if name != "peak_bytes")
-    assert 10 < sum(made[0][name] for name in ("launches", "cublas", "graph_launches")) <= most
-    assert made[0]["syncs"] == made[0]["to_host"] == 0
+    options = {"dropout": 0.2, "embedding_dropout": 0.1, "weight_drop": 0.1} if regularised else {}
+    model = utils.MODELS[cell](50, H, backend=GpuBackend(precision, strategy), **options)
+    if regularised:
+        model.optimizer = lstm_theano.Optimizer(lstm_theano.adam, clip=1, mean_loss=True)
+    for words in (17, 18, 19, 20):  # one bucket
+        X = [np.arange(words), np.arange(3)]
+        made = made_by(partial(model.step, model.batch(X, X), 0.001, 0.9))
+    assert made == {"graph_launches": 1, "to_device": 1, "to_host": 1}
+
+
+def test_replaying_gives_the_bits_of_launching_one_by_one():
+    """The rate, the seed and the batch all change, and other arrays are made in between."""
+    import lstm_theano
+    from rnnlab.compiler.gpu.backend import GpuBackend
+
+    def run(strategy):
+        options = {"dropout": 0.2, "embedding_dropout": 0.2, "temporal_penalty": 1, "layers": 2}
+        model = lstm_theano.LSTM_Theano(20, 8, seed=0, backend=GpuBackend(loop=strategy), **options)
+        model.optimizer = lstm_theano.Optimizer(lstm_theano.adam, clip=1, mean_loss=True)
+        rng, losses = np.random.default_rng(0), []
+        for step in range(30):
+            X = [rng.integers(20, size=rng.integers(1, 7)) for _ in range(3)]
+            losses.append(model.step(model.batch(X, X), 0.1 / (1 + step), 0.9, step))
+            if step == 20:
+                model.c.set_value(np.ones(20, model.dtype))
+        return list(map(float, losses)), model.parameters.arrays()
+
+    np.testing.assert_equal(run("graph"), run("calls"))
+
+
+def test_graphs_are_few_and_those_that_are_dropped_are_destroyed(monkeypatch):
+    import utils
+    from rnnlab.compiler.gpu import graphs
+    from rnnlab.compiler.gpu.backend import GpuBackend
+
+    monkeypatch.setattr(graphs, "MOST_GRAPHS", 2)
+    model = utils.LSTM_Theano(9, 4, backend=GpuBackend(loop="kernel"))
+
+    def steps(*lengths):
+        for length in lengths:
+            model.sgd_step([1] * length, [2] * length, 0.01)
+
+    gc.collect()
+    made = made_by(lambda: steps(*[2, 4, 6] * 3, *[8] * 9))
+    assert (made["captures"], made["live_graphs"]) == (3, 2)
+    assert made.get("memory_queries", 0) <= 1
+
+
+def test_a_shape_whose_graph_would_take_too_much_memory_runs_without(monkeypatch):
+    import utils
+    from rnnlab.compiler.gpu import graphs
+    from rnnlab.compiler.gpu.backend import GpuBackend
+
+    monkeypatch.setattr(graphs, "SHARE_OF_MEMORY", 2**-16)  # 128 KiB
+    model = utils.LSTM_Theano(9, 4, backend=GpuBackend(loop="kernel"))
+    for B, launches in ((1, 1), (500, None)):
+        X = [[1, 2, 3, 4]] * B
+        made = [made_by(partial(model.train_batch, X, X, 0.01)) for _ in range(3)]
+        assert made[-1].get("graph_launches") == launches
+    assert np.isfinite(model.calculate_loss(X, X))
+
+
+def test_buckets_are_few_and_add_little():
+    from rnnlab.compiler.gpu.backend import bucket
+
+    assert len({bucket(T) for T in range(1, 129)}) == 20
+    assert all(T <= bucket(T) <= max(T + 1, 1.25 * T) for T in range(1, 10_001))
+
+
+def test_the_one_kernel_loop_holds_all_of_the_blogs_w_on_an_h100():
+    import utils
+    from rnnlab.compiler.gpu.backend import GpuBackend
+
+    model = utils.LSTM_Theano(9, 128, backend=GpuBackend(loop="kernel"))
+    model.sgd_step([1, 2], [2, 3], 0.01)
+    assert counts()["most_shared"] > model.W.get_value().nbytes / 2  # and half is in registers
+
+
+def test_the_environment_does_not_see_the_users_own_packages():
+    code = "import site; print(site.ENABLE_USER_SITE)"
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONNOUSERSITE"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True) == "False\n"
 
 
 def words(count, lengths):
@@ -172,48 +341,39 @@ def test_a_full_gpu_names_a_flag_that_helps(train, too_much, flag, less):
 
 
 def test_a_matrix_past_the_limit_of_cublas_names_the_batch():
-    from rnnlab.cli.device import memory_advice
+    from rnnlab.cli.sizes import memory_advice
     from rnnlab.compiler.gpu import device
     from rnnlab.compiler.gpu.blas import Rows, blas
 
     A = Rows(device.zeros([1], "float32"), 2**11)
     with pytest.raises(OverflowError) as error:
-        blas(False).multiply(2**20, 2**11, 1, A, A, A)
+        blas("float32").multiply(2**20, 2**11, 1, A, A, A)
     assert "--batch-size" in memory_advice(error.value)
 
 
-@pytest.mark.parametrize("architecture", [75, 90, 120])
-def test_no_register_is_spilled_by_a_stock_cell(architecture, monkeypatch):
+@pytest.mark.parametrize(("architecture", "shared_kib"), [(75, 64), (90, 227), (120, 99)])
+def test_no_register_is_spilled_by_a_stock_cell(architecture, shared_kib, monkeypatch):
     import utils
-    from rnnlab.compiler.gpu import device
+    from rnnlab.compiler.gpu import launch
     from rnnlab.compiler.gpu.backend import GpuBackend
 
-    sources = set()
+    sources = {launch.whole_source(launch.read("formats"), "float32")}
 
-    def collect(code, name, dtype):
-        sources.add(device.whole_source(code, dtype))
+    def collect(code, name, dtype, shared=0):
+        sources.add(launch.whole_source(code, dtype))
         return lambda *arguments, **options: None
 
-    monkeypatch.setattr(device, "kernel", collect)
+    monkeypatch.setattr(launch, "kernel", collect)
+    monkeypatch.setattr(launch, "most_shared_bytes", lambda: 1024 * shared_kib)
     for kind in utils.MODELS.values():
-        model = kind(5, 128, layers=1, backend=GpuBackend(loop="kernel"))
-        for model.backend.loop, B in [("kernel", 1), ("kernel", 65), ("calls", 1)]:
+        model = kind(5, 128, layers=1, backend=GpuBackend(loop="calls"))
+        for model.backend.loop, B in [("calls", 1), ("kernel", 1), ("kernel", 65)]:
             model.train_batch([[1]] * B, [[1]] * B, 0.001)
     assert sum("loop(" in source for source in sources) == 4 * len(utils.MODELS)
 
+    real_nvrtc = str(Path(sys.prefix, "lib/libnvrtc.so.12"))
     for source in sources:
-        Path("k.ptx").write_bytes(ptx_of(source, architecture))
+        Path("k.ptx").write_text(launch.compile_to_ptx(source, architecture, real_nvrtc))
         command = ["ptxas", "-v", f"-arch=sm_{architecture}", "k.ptx"]
         report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-        assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, report
-
-
-def ptx_of(source, architecture):
-    nvrtc = ctypes.CDLL(str(Path(sys.prefix, "lib/libnvrtc.so.12")))
-    program, size = ctypes.c_void_p(), ctypes.c_size_t()
-    options = (ctypes.c_char_p * 1)(b"-arch=compute_%d" % architecture)
-    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"k", 0, None, None)
-    assert nvrtc.nvrtcCompileProgram(program, 1, options) == 0
-    nvrtc.nvrtcGetPTXSize(program, ctypes.byref(size))
-    nvrtc.nvrtcGetPTX(program, ptx := ctypes.create_string_buffer(size.value))
-    return ptx.value
+        assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}, report

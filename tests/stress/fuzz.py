@@ -99,6 +99,7 @@ def fuzz(folder: Path, cases: range) -> dict[str, Counter[str]]:
         expected[sample.name] = sample.read(folder / sample.name)
     logging.disable()
     warnings.simplefilter("error")
+    warnings.filterwarnings("ignore", category=DeprecationWarning, module="theano")
     signal.signal(signal.SIGPROF, give_up)
     resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, MOST_BYTES))
 

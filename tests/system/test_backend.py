@@ -262,6 +262,29 @@ def test_the_right_files_get_the_plain_names(python, machine, tmp_path):
 
 @needs_linux
 @needs_compiler
+def test_a_driver_that_cannot_start_is_passed_over(python, machine, tmp_path):
+    """As under WSL2, where a Linux package's libcuda.so may come before the one that works."""
+    install(machine)
+    mock_library(tmp_path / "first/libcuda.so", DRIVER, STUB=0, GPUS=0, SM=90)
+    code = "from rnnlab.system.cuda import prepare\nprint(prepare('cuda', None, 'g++'))"
+    child = python("-c", code, LD_LIBRARY_PATH=f"{tmp_path / 'first'}:{machine}")
+    assert child.stdout == "cuda\n", child.stderr
+
+
+@needs_linux
+@needs_compiler
+def test_a_cpu_run_beside_a_driver_says_how_to_use_it(python, machine, comments):
+    flags = ROOT / "train.py", "--data", comments, "--max-sentences", "1", "--hidden-dim", "2"
+    install(machine)
+    said = [
+        python(*flags, *more, THEANO_FLAGS="cxx=", LD_LIBRARY_PATH=path).stderr.count("train-gpu")
+        for path, more in [(machine, []), (machine, ["--device", "cpu"]), ("", [])]
+    ]
+    assert said == [1, 0, 0]
+
+
+@needs_linux
+@needs_compiler
 def test_ranks_take_the_gpus_in_turn(python, machine):
     install(machine, gpus=2)
     asked = [("cuda", None), ("cuda", 1), ("cuda", 2), ("cuda1", 2)]

@@ -9,9 +9,9 @@ import generate
 import task
 import utils
 from rnnlab.checkpoint.format import Checkpoint
-from rnnlab.cli.recipes import RECIPES
 from rnnlab.tasks.base import Reading
 from rnnlab.tasks.job import TASKS
+from rnnlab.training.settings import DataSettings
 
 
 def train(command, data, name, *flags, output="m.dat"):
@@ -143,7 +143,7 @@ def test_every_cell_serves_in_two_layers_and_padding_changes_nothing(
 def test_transposing_moves_input_and_target_together_and_stays_on_the_piano(command, data):
     train(command, data, "compose", "--max-sentences", 1)
     composer = TASKS["compose"].restore(Checkpoint.load("m.dat", "compose"), "m.dat")
-    settings = RECIPES["compose"].settings({"data": ["x"], "transpose": 3, "word_dropout": 0})
+    settings = DataSettings(transpose=3)
     batch = composer.batch([composer.encode([[22], [30]])] * 50)
     batch = composer.vary(batch, settings, np.random.default_rng(0))
     assert set(batch["y"][0].argmax(axis=1) + 21) == {21, 22, 23, 24, 25}

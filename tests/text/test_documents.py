@@ -12,9 +12,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from backports import zstd
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from xopen import zstd  # the standard library's, or its backport
 
 from rnnlab.errors import UserError
 from rnnlab.text.annotated import read_aligned, read_conll, read_pairs

@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
-from rnnlab.backend import Tensor
+import numpy as np
+
+from rnnlab.backend import Function, Tensor
 from rnnlab.compiler import calls
 from rnnlab.compiler.backend import Platform
 from rnnlab.compiler.fusing import FusedBackend
@@ -15,9 +17,11 @@ from rnnlab.compiler.gpu.device import Array
 from rnnlab.compiler.gpu.dropout import GpuKeepMask
 from rnnlab.compiler.gpu.kernel import DeferFetch, GpuKernel
 from rnnlab.compiler.gpu.loops import STRATEGIES, Arrays, TimeLoop, rows_in_block
+from rnnlab.compiler.gpu.replay import Replay
 from rnnlab.compiler.update_tracer import TracedUpdate
 from rnnlab.errors import UserError
 from rnnlab.graph.dropout import KeepMask
+from rnnlab.text.batches import Batch
 
 LAUNCHERS: dict[str, Callable[..., list[Array]]] = {
     "embed": words.embed,
@@ -30,16 +34,19 @@ LAUNCHERS: dict[str, Callable[..., list[Array]]] = {
 class GpuBackend(FusedBackend):
     """`loop` is one of STRATEGIES. With none, each size of layer gets the fastest."""
 
-    def __init__(self, *, tf32: bool = False, loop: str | None = None) -> None:
+    row_alignment = 4
+
+    def __init__(self, precision: str = "float32", loop: str | None = None) -> None:
         super().__init__()
-        self.tf32, self.loop = tf32, loop or os.getenv("LSTM_THEANO_GPU_LOOP")
+        self.precision, self.loop = precision, loop or os.getenv("LSTM_THEANO_GPU_LOOP")
+        self.failed = {part for part in ("graphs", "loop") if device_cache.load(part) == "failed"}
         self.loops: dict[str, str] = {}  # the strategy for each size of layer
         if self.loop and self.loop not in STRATEGIES:
             known = ", ".join(STRATEGIES)
             raise UserError(f"LSTM_THEANO_GPU_LOOP is {known} or unset, not {self.loop}.")
 
     def kernel(self, call: calls.Call) -> GpuKernel:
-        return GpuKernel(call, self.kernel, self.launcher(call, blas(self.tf32)))
+        return GpuKernel(call, self.kernel, self.launcher(call, blas(self.precision)))
 
     def launcher(self, call: calls.Call, cublas: Blas) -> Callable[..., list[Array]]:
         if isinstance(call, update.Updates):
@@ -52,9 +59,11 @@ class GpuBackend(FusedBackend):
 
     def choose_strategy(self, loop: TimeLoop, arrays: Arrays) -> str:
         B = arrays["mask"].shape[1]
-        if not loop.fits_one_kernel(B):
+        if not loop.fits_one_kernel(B) or "loop" in self.failed:
             return "calls" if self.loop == "calls" else "graph"
-        size = f"{loop.name}-{rows_in_block(B)}-rows{'-tf32' * self.tf32}"
+        if "graphs" in self.failed:
+            return self.loop or "kernel"
+        size = f"{loop.name}-{rows_in_block(B)}-rows-{self.precision}".removesuffix("-float32")
         if not self.loop and self.loops.get(size) not in STRATEGIES:
             if (strategy := device_cache.load(size)) not in STRATEGIES:
                 device_cache.store(size, strategy := loop.fastest_strategy(arrays))
@@ -64,7 +73,12 @@ class GpuBackend(FusedBackend):
     def platform(self, before: Platform) -> Platform:
         """`loops` goes on filling, so each checkpoint has the choices made until then."""
         self.loops |= before.get("loops", {})
-        return super().platform(before) | {"tf32": self.tf32, "loops": self.loops}
+        narrow = {self.precision: True} if self.precision in ("bf16", "fp16") else {}
+        return (
+            super().platform(before)
+            | {"tf32": self.precision == "tf32", "loops": self.loops}
+            | narrow
+        )
 
     def fuse_variable(self, variable: Tensor) -> Tensor | None:
         if type(op := variable.owner.op) is KeepMask:
@@ -90,6 +104,27 @@ class GpuBackend(FusedBackend):
 
     def deferred(self, number: Tensor) -> Tensor:
         return DeferFetch()(number)
+
+    def replayed(self, step: Function) -> Function:
+        return step if self.loop == "calls" or "graphs" in self.failed else Replay(step)
+
+    def bucketed(self, batch: Batch) -> Batch:
+        T, B = batch["mask"].shape if batch.keys() == {"x", "y", "mask"} else (0, 0)
+        if bucket(T) == T or any(array.shape != (T, B) for array in batch.values()):
+            return batch
+        padded = {name: np.zeros((bucket(T), B), array.dtype) for name, array in batch.items()}
+        for name, array in batch.items():
+            padded[name][-T:] = array
+        return padded
+
+    def describe(self, cell: str) -> str:
+        products = f" cuBLAS multiplies in {self.precision}, and adds in float32."
+        return super().describe(cell) + products * (self.precision != "float32")
+
+
+def bucket(length: int) -> int:
+    """Even up to 16, and then four to each doubling: 20, 24, 28, 32, 40, 48, ..."""
+    return length + -length % max(2, (1 << (length - 1).bit_length()) // 8)
 
 
 def by_role(rows: list[list[Tensor]]) -> list[Tensor]:

@@ -1,10 +1,9 @@
-"""The GPU: its arrays, its kernels and its one stream, on which all work is queued in order."""
+"""The GPU: its arrays, and its one stream, on which all work is queued in order."""
 
 import ctypes
 from collections.abc import Callable, Sequence
-from ctypes import byref, c_void_p
+from ctypes import c_size_t, c_void_p
 from functools import cache
-from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -14,8 +13,8 @@ from numpy.typing import DTypeLike
 from rnnlab.backend import theano
 
 Array: TypeAlias = Any  # pygpu's
-THREADS = 256
-RELAXED = 2  # the mode of capture in which memory may still be allocated and freed
+
+recording: list[Callable[[np.ndarray], Array]] = []  # while a graph is recorded: its `upload`
 
 
 class CudaError(RuntimeError):
@@ -32,8 +31,14 @@ def pygpu() -> ModuleType:
     return theano.gpuarray.pygpu
 
 
+@cache
 def context() -> Any:
     return theano.gpuarray.get_context(None)
+
+
+@cache
+def total_memory() -> int:
+    return context().total_gmem
 
 
 def empty(shape: Sequence[int], dtype: DTypeLike) -> Array:
@@ -45,7 +50,7 @@ def zeros(shape: Sequence[int], dtype: DTypeLike) -> Array:
 
 
 def upload(array: np.ndarray) -> Array:
-    return pygpu().array(array, context=context())
+    return recording[0](array) if recording else pygpu().array(array, context=context())
 
 
 def address(array: Array, offset: int = 0) -> int:
@@ -53,41 +58,29 @@ def address(array: Array, offset: int = 0) -> int:
 
 
 @cache
-def read(name: str) -> str:
-    return Path(__file__).with_name(f"{name}.cu").read_text(encoding="utf-8")
+def extension(name: str, *argument_types: Any) -> Callable[..., int]:
+    """One of libgpuarray's functions for CUDA alone, which returns a pointer."""
+    find = ctypes.CDLL(pygpu().gpuarray.__file__).gpuarray_get_extension
+    find.restype = ctypes.CFUNCTYPE(c_void_p, *argument_types)
+    return find(name.encode())
 
 
-def whole_source(code: str, dtype: str) -> str:
-    return f"typedef {'float' if dtype == 'float32' else 'double'} real;\n{read('common')}\n{code}"
+def buffer_at(start: int, size: int) -> int:
+    """One of libgpuarray's, over memory that it will not free."""
+    return extension("cuda_make_buf", c_void_p, c_void_p, c_size_t)(context().ptr, start, size)
 
 
-@cache
-def kernel(code: str, name: str, dtype: str) -> Callable[..., None]:
-    """A function of the blocks, and of the kernel's arguments: arrays, addresses or `long`s.
-
-    Left to work out the blocks and threads itself, pygpu makes some 15 calls of the driver.
-    """
-    parameters = code.partition(f" {name}(")[2].partition(")")[0].split(",")
-    source, types = whole_source(code, dtype), ["int64"] * len(parameters)
-    compiled = pygpu().gpuarray.GpuKernel(source.encode(), name, types, context=context())
-
-    def launch(blocks: int, *values: Array | int, threads: int = THREADS) -> None:
-        if blocks:
-            compiled(*(getattr(value, "gpudata", value) for value in values), gs=blocks, ls=threads)
-
-    return launch
-
-
-def blocks_for(count: int) -> int:
-    """For a kernel that goes over `count` entries with EACH."""
-    return min(-(-count // THREADS), 8192)
+def view(memory: Array, offset: int, like: np.ndarray) -> Array:
+    buffer, library = buffer_at(address(memory, offset), like.nbytes), pygpu().gpuarray
+    shape, strides = [like.size], [like.itemsize]  # pygpu crashes without one of each
+    array = library.from_gpudata(buffer, 0, like.dtype, shape, context(), strides, base=memory)
+    ctypes.CDLL(library.__file__).gpudata_release(c_void_p(buffer))  # the array now holds it
+    return array.reshape(like.shape)
 
 
 @cache
 def stream() -> c_void_p:
-    extension = ctypes.CDLL(pygpu().gpuarray.__file__).gpuarray_get_extension
-    extension.restype = ctypes.CFUNCTYPE(c_void_p, c_void_p)
-    return c_void_p(extension(b"cuda_get_stream")(context().ptr))
+    return c_void_p(extension("cuda_get_stream", c_void_p)(context().ptr))
 
 
 @cache
@@ -95,28 +88,9 @@ def driver() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so")
 
 
+def call(name: str, *arguments: object) -> None:
+    check(getattr(driver(), name)(*arguments), name)
+
+
 def synchronize() -> None:
-    check(driver().cuStreamSynchronize(stream()), "cuStreamSynchronize")
-
-
-class Graph:
-    """The launches that `work` makes, recorded to be made again by one call. None of them runs."""
-
-    def __init__(self, work: Callable[[], None]) -> None:
-        self.executable, graph = c_void_p(), c_void_p()
-        check(driver().cuStreamBeginCapture_v2(stream(), RELAXED), "cuStreamBeginCapture")
-        try:
-            work()
-        finally:
-            status = driver().cuStreamEndCapture(stream(), byref(graph))
-        check(status, "cuStreamEndCapture")
-        no_flags = ctypes.c_ulonglong(0)
-        status = driver().cuGraphInstantiateWithFlags(byref(self.executable), graph, no_flags)
-        driver().cuGraphDestroy(graph)
-        check(status, "cuGraphInstantiate")
-
-    def launch(self) -> None:
-        check(driver().cuGraphLaunch(self.executable, stream()), "cuGraphLaunch")
-
-    def destroy(self) -> None:
-        driver().cuGraphExecDestroy(self.executable)
+    call("cuStreamSynchronize", stream())

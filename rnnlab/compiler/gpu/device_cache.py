@@ -1,11 +1,11 @@
-"""What is cached about a GPU: whether it passed its check, and its fastest loop strategies."""
+"""What is cached about a GPU: its checks, its fastest loop strategies and its kernels."""
 
 import json
 import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from rnnlab.compiler.gpu import device
+from rnnlab.backend import device_name
 from rnnlab.system import cuda
 from rnnlab.system.atomic import atomic_write
 from rnnlab.system.folders import cached
@@ -16,7 +16,11 @@ in_memory: dict[str, str] = {}  # serves this process where the disk is read-onl
 def folder() -> Path:
     """Another GPU, driver, NVRTC, cuBLAS or version of our kernels starts afresh."""
     sources = sorted(Path(__file__).parent.glob("*.*"))
-    facts = [device.context().devname, cuda.versions, *(file.read_bytes() for file in sources)]
+    facts = [
+        device_name().partition(", ")[2],
+        cuda.versions,
+        *(file.read_bytes() for file in sources),
+    ]
     return cached(f"gpu-{zlib.crc32(repr(facts).encode()):08x}")
 
 

@@ -9,7 +9,7 @@ from rnnlab.compiler.calls import Call, Kernel, MakeOp, Tensors
 from rnnlab.compiler.gpu import device
 from rnnlab.compiler.gpu.device import Array
 
-ON_HOST = ("ids", "y", "weights")
+OF_THE_BATCH = ("ids", "y", "weights")
 
 
 class GpuKernel(Kernel):
@@ -20,12 +20,13 @@ class GpuKernel(Kernel):
         self.key, self.sibling, self.run = str(id(self)), sibling, run
 
     def make_node(self, *values: Tensor) -> Node:
-        node, inputs = super().make_node(*values), []
-        for name, variable in zip(self.call.inputs, node.inputs, strict=True):
-            if name in ON_HOST:  # or Theano would send the batch up, and fetch a part of it back
-                for source in theano.gof.graph.inputs([variable]):
-                    source.tag.target = "cpu"
-            inputs.append(variable if name in ON_HOST else to_gpu(variable))
+        node = super().make_node(*values)
+        given = dict(zip(self.call.inputs, node.inputs, strict=True))
+        sources = {k: set(theano.gof.graph.inputs([given[k]])) for k in given.keys() & OF_THE_BATCH}
+        for source in set().union(*sources.values()):
+            source.tag.target = "cpu"  # or Theano would send it up, and fetch a part of it back
+        on_host = ("y", "weights") if depends_on_targets(sources) else ()
+        inputs = [v if name in on_host else to_gpu(v) for name, v in given.items()]
         outputs = [theano.gpuarray.GpuArrayType(v.dtype, v.broadcastable)() for v in node.outputs]
         return theano.Apply(self, inputs, outputs)
 
@@ -43,6 +44,12 @@ class GpuKernel(Kernel):
             results = self.run(*(a if a.flags.c_contiguous else a.copy("C") for a in inputs))
         for output, result in zip(outputs, results, strict=True):
             output[0] = result
+
+
+def depends_on_targets(sources: dict[str, set[Tensor]]) -> bool:
+    """Whether a softmax's weights do, in which case most of them may be 0."""
+    shared = sources.get("y", set()) & sources.get("weights", set())
+    return any(not isinstance(source, theano.Constant) for source in shared)
 
 
 def to_gpu(variable: Tensor) -> Tensor:

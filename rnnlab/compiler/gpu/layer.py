@@ -38,6 +38,7 @@ def run(
     filled = {"dx", "dU"} | {n for n, M in first.items() if M.rows * M.columns == prod(shapes[n])}
     for name in shapes.keys() - arrays.keys():
         arrays[name] = (device.empty if name in filled else device.zeros)(shapes[name], loop.dtype)
+    Ux = blas.factor(Ux, T * B, GH)
     blas.multiply(T * B, D, GH, Ux, U, Rows(arrays["dx"], D))
     blas.multiply(GH, D, T * B, Ux.T, x, Rows(arrays["dU"], D))
     for M, *sides in sweep.outer_products:

@@ -1,39 +1,87 @@
-/* For one block's rows, of which there are at most ROWS: out = v·M, where M (K, N) has unbroken
- * rows `down` apart. Neighbouring threads read neighbouring weights, and each weight serves all
- * the rows. Where there are more threads than columns, they share each sum in slices. */
-template <int K, int N>
-__device__ inline void multiply(real *shared, int rows, const real *v, long v_stride,
-                                const real *__restrict__ M, long down, real *out, long out_stride)
-{
-    const int SLICES = THREADS > N ? THREADS / N : 1, DEPTH = (K + SLICES - 1) / SLICES;
-    real *parts = shared + K * ROWS;
-    EACH_IN_BLOCK(i, K * ROWS)
-        shared[i % K * ROWS + i / K] = i / K < rows ? v[i / K * v_stride + i % K] : 0;
-    __syncthreads();
-    EACH_IN_BLOCK(i, SLICES * N) {
-        const int column = i % N, top = i / N * DEPTH;
-        real sums[ROWS] = {};
-#pragma unroll 16
-        for (int k = top; k < top + DEPTH; k++)
-            if (K % SLICES == 0 || k < K) {
-                const real weight = M[k * down + column];
-                for (int r = 0; r < ROWS; r++)
-                    sums[r] += shared[k * ROWS + r] * weight;
-            }
-        for (int r = 0; r < ROWS; r++)
-            if (SLICES > 1)
-                parts[r * THREADS + i] = sums[r];
-            else if (r < rows)
-                out[r * out_stride + column] = sums[r];
+/* A matrix M (K, N) with unbroken rows `down` apart, for a block that multiplies by it at each
+ * time step. Neighbouring threads take neighbouring columns, and each weight serves all of the
+ * block's rows. Where there are more threads than columns, they share each sum in slices.
+ *
+ * Of its part of a column, a thread keeps the first HELD weights in registers and the next NEAR in
+ * shared memory. Only the rest are read again at each step. No thread reads another's.
+ */
+template <int K, int N, int HELD, int NEAR> struct Weights {
+    enum { SLICES = THREADS > N ? THREADS / N : 1, DEPTH = (K + SLICES - 1) / SLICES };
+    enum { PASSES = (SLICES * N + THREADS - 1) / THREADS };
+    const real *__restrict__ M;
+    const long down;
+    real *near, held[PASSES][HELD ? HELD : 1];
+
+    __device__ __forceinline__ real fetch(int i, int step) const
+    {
+        const int k = i / N * DEPTH + step;
+        return i < SLICES * N && k < K ? M[k * down + i % N] : 0;
     }
-    __syncthreads();
-    if (SLICES > 1) {
-        EACH_IN_BLOCK(i, rows * N) {
-            real sum = 0;
-            for (int slice = 0; slice < SLICES; slice++)
-                sum += parts[i / N * THREADS + slice * N + i % N];
-            out[i / N * out_stride + i % N] = sum;
+
+    __device__ __forceinline__ Weights(const real *M, long down, real *room)
+        : M(M), down(down), near(room + threadIdx.x)
+    {
+#pragma unroll
+        for (int pass = 0; pass < PASSES; pass++) {
+            const int i = pass * THREADS + threadIdx.x;
+#pragma unroll
+            for (int step = 0; step < HELD; step++)
+                held[pass][step] = fetch(i, step);
+            for (int step = 0; step < NEAR; step++)
+                near[(pass * NEAR + step) * THREADS] = fetch(i, HELD + step);
+        }
+    }
+
+    __device__ __forceinline__ static void add(real *sums, const real *v, real weight)
+    {
+#pragma unroll
+        for (int r = 0; r < ROWS; r++)
+            sums[r] += v[r] * weight;
+    }
+
+    /* out = v·M, for at most ROWS rows. */
+    __device__ __forceinline__ void multiply(real *shared, int rows, const real *v, long v_stride,
+                                             real *out, long out_stride) const
+    {
+        const int PADDED = SLICES * DEPTH;
+        real *parts = shared + PADDED * ROWS;
+        EACH_IN_BLOCK(i, PADDED * ROWS) {
+            const int row = i / PADDED, k = i % PADDED;
+            shared[k * ROWS + row] = row < rows && k < K ? v[row * v_stride + k] : 0;
         }
         __syncthreads();
+#pragma unroll
+        for (int pass = 0; pass < PASSES; pass++) {
+            const int i = pass * THREADS + threadIdx.x;
+            if (i >= SLICES * N)
+                break;
+            const real *mine = shared + i / N * DEPTH * ROWS;
+            real sums[ROWS] = {};
+#pragma unroll
+            for (int step = 0; step < HELD; step++)
+                add(sums, mine + step * ROWS, held[pass][step]);
+#pragma unroll 8
+            for (int step = 0; step < NEAR; step++)
+                add(sums, mine + (HELD + step) * ROWS, near[(pass * NEAR + step) * THREADS]);
+#pragma unroll 8
+            for (int step = HELD + NEAR; step < DEPTH; step++)
+                add(sums, mine + step * ROWS, fetch(i, step));
+#pragma unroll
+            for (int r = 0; r < ROWS; r++)
+                if (SLICES > 1)
+                    parts[r * THREADS + i] = sums[r];
+                else if (r < rows)
+                    out[r * out_stride + i] = sums[r];
+        }
+        __syncthreads();
+        if (SLICES > 1) {
+            EACH_IN_BLOCK(i, rows * N) {
+                real sum = 0;
+                for (int slice = 0; slice < SLICES; slice++)
+                    sum += parts[i / N * THREADS + slice * N + i % N];
+                out[i / N * out_stride + i % N] = sum;
+            }
+            __syncthreads();
+        }
     }
-}
+};

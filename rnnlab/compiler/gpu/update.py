@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from rnnlab.compiler.calls import Call, Update
-from rnnlab.compiler.gpu import device, words
+from rnnlab.compiler.gpu import device, launch, words
 from rnnlab.compiler.gpu.device import Array
 from rnnlab.compiler.source import update_lines
 
@@ -58,7 +58,7 @@ def squared_norms(*gradients: Array) -> list[Array]:
     """In two stages: a sum from each block, and then the sum of those."""
     blocks, table = table_of([[gradient] for gradient in gradients])
     sums = device.empty([blocks], gradients[0].dtype)
-    device.kernel(SQUARES, "squares", sums.dtype.name)(blocks, table, sums)
+    launch.kernel(SQUARES, "squares", sums.dtype.name)(blocks, table, sums)
     return [words.total(sums)]
 
 
@@ -66,7 +66,7 @@ def updates(call: Updates, *arrays: Array) -> list[Array]:
     rows = [arrays[n :: call.count] for n in range(call.count)]
     if any(array.ndim and array.shape != row[0].shape for row in rows for array in row):
         raise ValueError("updates: the shapes do not fit")
-    device.kernel(update_code(call.rule), "update", arrays[0].dtype.name)(*table_of(rows))
+    launch.kernel(update_code(call.rule), "update", arrays[0].dtype.name)(*table_of(rows))
     return list(arrays[: call.in_place])
 
 

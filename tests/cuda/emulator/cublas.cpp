@@ -1,14 +1,16 @@
 // cuBLAS in plain loops. Each routine is one product of matrices with the right strides.
 #include <algorithm>
+#include <cmath>
 
 #include "emulator.h"
 
-enum { BLAS_INVALID_VALUE = 7, BLAS_FAILED = 13 };
+enum { BLAS_INVALID_VALUE = 7, BLAS_FAILED = 13, BLAS_NOT_SUPPORTED = 15 };
 
 struct Handle {
     Stream stream;
     int scalars_on_device; // the pointer mode
     bool tf32;             // the math mode
+    bool has_workspace;
 };
 
 template <class T> struct Matrix {
@@ -90,6 +92,8 @@ static int product(const char *name, Handle *handle, std::function<T()> alpha, M
 {
     if (!A.valid || !B.valid || !C.valid)
         return fail(BLAS_INVALID_VALUE, string(name) + " was given a bad size or stride");
+    if (is_capturing(handle->stream) && !handle->has_workspace)
+        return fail(BLAS_FAILED, string(name) + " may allocate in a capture: it has no workspace");
     return enqueue(handle->stream, counts.cublas, [=] {
         Matrix<T> a = A, b = B, c = C;
         for (int i = 0; i < batch.count; i++) {
@@ -148,6 +152,51 @@ template <class T> static int dot(Handle *h, int n, T *x, int incx, T *y, int in
 ROUTINES(S, float)
 ROUTINES(D, double)
 
+// ---- Tensor cores, with 16-bit factors and float sums ----
+
+enum { FLOAT32 = 0, FLOAT16 = 2, BFLOAT16 = 14, FLOAT32_SUMS = 68 };
+
+static float widened(unsigned short bits, int type)
+{
+    if (type == BFLOAT16)
+        return __builtin_bit_cast(float, unsigned(bits) << 16);
+    int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    float size = exponent == 31 ? (fraction ? NAN : INFINITY)
+                                : ldexpf(fraction + (exponent ? 1024 : 0), std::max(exponent, 1) - 25);
+    return bits >> 15 ? -size : size;
+}
+
+static Matrix<float> widened(Matrix<unsigned short> M, int type, std::vector<float> &room)
+{
+    room.resize(M.rows * M.columns);
+    for (long j = 0; j < M.columns; j++)
+        for (long i = 0; i < M.rows; i++)
+            room[j * M.rows + i] = widened(M(i, j), type);
+    return matrix(room.data(), M.rows, M.columns, M.rows);
+}
+
+API int cublasGemmEx(Handle *h, int ta, int tb, int m, int n, int k, float *alpha, unsigned short *a,
+                     int type, int lda, unsigned short *b, int b_type, int ldb, float *beta,
+                     float *c, int c_type, int ldc, int sums)
+{
+    bool known = type == FLOAT16 ? capability() >= 70 : type == BFLOAT16 && capability() >= 80;
+    if (!known || b_type != type || c_type != FLOAT32 || sums != FLOAT32_SUMS)
+        return fail(BLAS_NOT_SUPPORTED, "the card has no tensor cores for these types");
+    auto A = matrix(a, m, k, lda, ta), B = matrix(b, k, n, ldb, tb);
+    auto C = matrix(c, m, n, ldc);
+    if (!A.valid || !B.valid || !C.valid || lda % 8 || ldb % 8 || ldc % 4)
+        return fail(BLAS_INVALID_VALUE, "tensor cores want strides that are multiples of 16 bytes");
+    if (is_capturing(h->stream) && !h->has_workspace)
+        return fail(BLAS_FAILED, "GemmEx may allocate in a capture: it has no workspace");
+    float scale = *alpha * (has_fault("tensor-cores") ? 2 : 1), kept = *beta;
+    return enqueue(h->stream, counts.cublas, [=] {
+        if (!A.allocated() || !B.allocated() || !C.allocated())
+            _Exit(fail(1, "GemmEx goes outside the device's memory"));
+        std::vector<float> left, right;
+        multiply(scale, widened(A, type, left), widened(B, type, right), kept, C, false);
+    }) ? BLAS_FAILED : 0;
+}
+
 API int cublasCreate_v2(Handle **handle)
 {
     *handle = new Handle{};
@@ -155,7 +204,20 @@ API int cublasCreate_v2(Handle **handle)
 }
 
 API int cublasDestroy_v2(Handle *handle) { delete handle; return 0; }
-API int cublasSetStream_v2(Handle *handle, Stream stream) { handle->stream = stream; return 0; }
+
+API int cublasSetStream_v2(Handle *handle, Stream stream)
+{
+    handle->stream = stream;
+    handle->has_workspace = false; // as NVIDIA's does
+    return 0;
+}
+
+API int cublasSetWorkspace_v2(Handle *handle, void *room, size_t size)
+{
+    handle->has_workspace = on_device(room, size) && size_t(room) % 256 == 0;
+    return handle->has_workspace ? 0 : fail(BLAS_INVALID_VALUE, "a workspace is not aligned");
+}
+
 API int cublasSetPointerMode_v2(Handle *h, int mode) { h->scalars_on_device = mode; return 0; }
 API int cublasGetPointerMode_v2(Handle *h, int *mode) { *mode = h->scalars_on_device; return 0; }
 API int cublasSetMathMode(Handle *h, int mode) { h->tf32 = mode == 3; return 0; }

@@ -28,6 +28,7 @@ enum { MAX_SHARED = 49152, UNSET = 0xFF }; // UNSET bytes make a NaN of any widt
 
 struct Counts {
     size_t launches, cublas, to_device, to_host, on_device, memsets, syncs, graph_launches;
+    size_t captures, live_graphs, event_waits, memory_queries, most_shared;
     size_t allocations, bytes, peak_bytes;
 };
 inline Counts counts;
@@ -39,11 +40,15 @@ inline string setting(const string &name, const char *otherwise = "")
     return value && *value ? value : otherwise;
 }
 
-// EMULATOR_FAULT breaks one thing on purpose: "capture", "graphs" (their replay) or "cublas".
+// EMULATOR_FAULT breaks one thing on purpose: "capture", "first-capture", "graphs" (their replay),
+// "loop" (that kernel), "launch" (which is refused), "cublas" or "tensor-cores". With "idle" no work
+// is done at all, which leaves the host's time. With "busy", the first of two cards is in use.
 inline bool has_fault(const char *name) { return setting("FAULT") == name; }
 
 // device.cpp
 int capability();
+size_t most_shared();                          // bytes, for a kernel that asks
+bool is_pinned(const void *start);
 int fail(int error, const string &why);        // logs a FAIL line and returns the error
 bool on_device(const void *start, size_t size); // whether one allocation holds it all
 
@@ -51,6 +56,8 @@ bool on_device(const void *start, size_t size); // whether one allocation holds 
 int enqueue(Stream stream, size_t &count, Work work); // does the work now, or captures it
 int synchronize(Stream stream);
 int outside_capture(const char *call);
+bool is_capturing(Stream stream);
+void when_waited_for(Work work); // by a sync, or by the event that is recorded next
 
 // compiler.cpp: null if g++ fails.
 Kernel *build(const string &file, const string &name);

@@ -6,6 +6,7 @@
 struct Function {
     string file, name;
     Kernel *kernel; // null until the first launch
+    size_t most_dynamic = 0;
 };
 
 static bool reverse; // read at each launch, so that a test can change it
@@ -80,8 +81,10 @@ static void unsupported(const char *what)
 static void run(const Function &function, Dim grid, Dim block, size_t shared)
 {
     const size_t FENCE = 256; // bytes after the dynamic shared memory, which must stay unset
-    alignas(16) static char dynamic[MAX_SHARED + FENCE];
+    alignas(16) static char dynamic[(1 << 18) + FENCE];
     Kernel &kernel = *function.kernel;
+    if (function.name == "loop" && has_fault("loop"))
+        return;
     running = &function;
     reverse = setting("REVERSE", "0") != "0";
     kernel.grid = grid;
@@ -118,10 +121,20 @@ API int cuFuncGetAttribute(int *value, int attribute)
     return OK;
 }
 
+API int cuFuncSetAttribute(Function *function, int attribute, int value)
+{
+    if (attribute != 8 || size_t(value) > most_shared())
+        return fail(INVALID_VALUE, "a kernel asked for more shared memory than the card has");
+    function->most_dynamic = value;
+    return OK;
+}
+
 API int cuLaunchKernel(Function *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
                        unsigned by, unsigned bz, unsigned shared, Stream stream, char **pointers)
 {
     Kernel *&kernel = function->kernel;
+    if (function->name == "softmax" && has_fault("launch"))
+        return NOT_SUPPORTED;
     if (!kernel && !(kernel = build(function->file, function->name)))
         return fail(INVALID_PTX, "g++ cannot build " + function->name + " of " + function->file);
 
@@ -129,7 +142,8 @@ API int cuLaunchKernel(Function *function, unsigned gx, unsigned gy, unsigned gz
     size_t all_shared = kernel->shared_end - kernel->shared + shared;
     bool grid_ok = gx && gy && gz && gx <= MAX_GRID_X && gy <= MAX_GRID_YZ && gz <= MAX_GRID_YZ;
     bool block_ok = threads > 0 && threads <= MAX_THREADS && bz <= MAX_BLOCK_Z;
-    if (!grid_ok || !block_ok || all_shared > MAX_SHARED) {
+    counts.most_shared = std::max(counts.most_shared, all_shared);
+    if (!grid_ok || !block_ok || all_shared > std::max<size_t>(MAX_SHARED, function->most_dynamic)) {
         char shape[128];
         sprintf(shape, ": grid %u,%u,%u, block %u,%u,%u, %zu shared bytes",
                 gx, gy, gz, bx, by, bz, all_shared);

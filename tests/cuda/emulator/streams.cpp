@@ -1,4 +1,6 @@
 // Streams, which do their work at once, and the capture of one stream at a time into a graph.
+#include <deque>
+
 #include "emulator.h"
 
 using Graph = std::vector<Work>;
@@ -21,13 +23,28 @@ int outside_capture(const char *call)
     return capture.stream && !capture.relaxed ? refuse(CAPTURE_UNSUPPORTED, call) : OK;
 }
 
+bool is_capturing(Stream stream) { return stream && stream == capture.stream; }
+
+static std::deque<Work> unfinished;
+static size_t finished;
+
+void when_waited_for(Work work) { unfinished.push_back(work); }
+
+static void finish(size_t until)
+{
+    for (; finished < until; finished++, unfinished.pop_front())
+        unfinished.front()();
+}
+
 int enqueue(Stream stream, size_t &count, Work work)
 {
     if (capture.stream && !stream)
         return refuse(CAPTURE_IMPLICIT, "work on the default stream");
     if (!capture.stream || stream != capture.stream) {
+        static const bool is_idle = has_fault("idle");
         count++;
-        work();
+        if (!is_idle)
+            work();
         return OK;
     }
     capture.graph.push_back(work);
@@ -39,6 +56,7 @@ int synchronize(Stream stream)
     if (capture.stream && (!stream || stream == capture.stream))
         return refuse(stream ? CAPTURE_UNSUPPORTED : CAPTURE_IMPLICIT, "a sync");
     counts.syncs++;
+    finish(finished + unfinished.size());
     return OK;
 }
 
@@ -47,18 +65,30 @@ API int cuStreamDestroy_v2(char *stream) { delete stream; return OK; }
 API int cuStreamSynchronize(Stream stream) { return synchronize(stream); }
 API int cuCtxSynchronize() { return synchronize(capture.stream); }
 
-// Work is done in the order of the calls, so events have nothing to do. Capturing them is
+// Work is done in the order of the calls, so an event only marks the copies before it.
+// Capturing them is
 // not emulated; Theano's default, gpuarray.single_stream, records none.
 static int event(Stream stream)
 {
     return stream && stream == capture.stream ? refuse(NOT_SUPPORTED, "an event") : OK;
 }
 
-API int cuEventCreate(void **handle) { *handle = &capture; return OK; }
-API int cuEventDestroy_v2() { return OK; }
-API int cuEventRecord(void *, Stream stream) { return event(stream); }
+API int cuEventCreate(size_t **mark) { *mark = new size_t(0); return OK; }
+API int cuEventDestroy_v2(size_t *mark) { delete mark; return OK; }
 API int cuStreamWaitEvent(Stream stream) { return event(stream); }
-API int cuEventSynchronize() { return synchronize(capture.stream); }
+
+API int cuEventRecord(size_t *mark, Stream stream)
+{
+    *mark = finished + unfinished.size();
+    return event(stream);
+}
+
+API int cuEventSynchronize(size_t *mark)
+{
+    counts.event_waits++;
+    finish(*mark);
+    return outside_capture("cuEventSynchronize");
+}
 
 // ---- Graphs ----
 
@@ -67,6 +97,7 @@ API int cuStreamBeginCapture_v2(Stream stream, int mode)
     if (!stream || capture.stream)
         return fail(stream ? ILLEGAL_STATE : CAPTURE_UNSUPPORTED, "this capture cannot begin");
     capture = {stream, mode == 2};
+    counts.captures++;
     return OK;
 }
 
@@ -74,7 +105,8 @@ API int cuStreamEndCapture(Stream stream, Graph **graph)
 {
     if (!stream || stream != capture.stream)
         return fail(ILLEGAL_STATE, "this stream is not being captured");
-    *graph = capture.broken || has_fault("capture") ? nullptr : new Graph(capture.graph);
+    bool fails = has_fault("capture") || (has_fault("first-capture") && counts.captures == 1);
+    *graph = capture.broken || fails ? nullptr : new Graph(capture.graph);
     capture = {};
     return *graph ? OK : CAPTURE_INVALIDATED;
 }
@@ -84,6 +116,7 @@ API int cuGraphInstantiateWithFlags(Graph **executable, const Graph *graph)
     if (!graph)
         return fail(INVALID_VALUE, "there is no graph to instantiate");
     *executable = new Graph(*graph);
+    counts.live_graphs++;
     return OK;
 }
 
@@ -94,10 +127,10 @@ API int cuGraphLaunch(const Graph *executable, Stream stream)
     if (stream && stream == capture.stream)
         return refuse(CAPTURE_UNSUPPORTED, "cuGraphLaunch");
     return enqueue(stream, counts.graph_launches, [=] {
-        for (size_t n = has_fault("graphs") ? 3 : 0; n < executable->size(); n++)
+        for (size_t n = 0; n < executable->size() / (has_fault("graphs") ? 2 : 1); n++)
             (*executable)[n]();
     });
 }
 
 API int cuGraphDestroy(Graph *graph) { delete graph; return OK; }
-API int cuGraphExecDestroy(Graph *executable) { delete executable; return OK; }
+API int cuGraphExecDestroy(Graph *executable) { delete executable; counts.live_graphs--; return OK; }
