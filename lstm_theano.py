@@ -25,7 +25,7 @@ from rnnlab.graph.adaptive import AdaptiveSoftmax
 from rnnlab.graph.cell import Cell, Math, Weights, configured
 from rnnlab.graph.config import ModelConfig
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout, activation_penalties
-from rnnlab.graph.optimizers import Gradients, State, UpdateRule, adam, sgd
+from rnnlab.graph.optimizers import Gradients, State, UpdateRule, adam, muon, sgd
 from rnnlab.graph.output import OutputLayer
 from rnnlab.graph.parameters import Parameters, Updates
 from rnnlab.graph.widths import NarrowTop, projections
@@ -175,7 +175,8 @@ def rmsprop(gradients: Gradients, state: State, rate: Tensor, decay: Tensor) -> 
     return updates
 
 
-UPDATE_RULES: dict[str, UpdateRule] = {"rmsprop": rmsprop, "sgd": sgd, "adam": adam}  # --optimizer
+# --optimizer
+UPDATE_RULES: dict[str, UpdateRule] = {"rmsprop": rmsprop, "sgd": sgd, "adam": adam, "muon": muon}
 
 
 @dataclass(frozen=True)

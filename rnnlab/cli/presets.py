@@ -22,6 +22,11 @@ PRESETS: dict[str, Choices] = {
         "batch_size": 1, "learning_rate": 0.001, "print_every": 25_000, "held_out": 0.0,
         "clean": False, "tokenizer": "nltk", "format": BY_NAME, "blog_rules": True,
     },
+    "fast": {
+        "hidden_dim": 256, "tied": True, "smooth_sigmoid": True, "embedding_range": 0.1,
+        "dropout": 0.1, "optimizer": "muon", "learning_rate": 0.01, "weight_decay": 0.05,
+        "mean_loss": True, "clip": 1.0, "schedule": "cosine", "precision": "bf16",
+    },
     # The recipe of PyTorch's word-language-model example. Its 10,000 words include the end marker.
     "ptb": {
         "tokenizer": "whitespace", "vocabulary_size": 10_003, "stream": True, "window": 35,

@@ -154,6 +154,16 @@ class SoftmaxCost(SoftmaxLosses):
         return dict(zip(self.inputs, parts, strict=False))
 
 
+class Products(Call):
+    """K products side by side, as in an update rule. B may come transposed."""
+
+    outputs = {"C": "K m n"}
+
+    def __init__(self, transposed: bool) -> None:
+        self.transposed, self.function = transposed, "products" + "_transposed" * transposed
+        self.inputs = {"A": "K m k", "B": "K n k" if transposed else "K k n"}
+
+
 class SquaredNorm(Call):
     function, inputs, outputs = "squared_norm", {"gradient": "*size"}, {"result": ""}
 

@@ -80,11 +80,19 @@ class FusedBackend(Backend, ABC):
             return self.squared_norm(found) if found == on_device else None
 
         variables, values = zip(*updates, strict=True)
-        following = dict(zip(variables, rewrite(values, norm), strict=True))
+        following = dict(zip(variables, rewrite(values, norm, self.products), strict=True))
         fused: dict[Tensor, Tensor | None] = dict(following)
         for traced in self.grouped(list(trace_updates(following, gradients))):
             fused |= dict.fromkeys(traced.targets) | self.update(traced, following)
         return [(variable, value) for variable, value in fused.items() if value is not None]
+
+    def products(self, variable: Tensor) -> Tensor | None:
+        """The BLAS has only one thread beside the kernels, and on a GPU cannot be recorded."""
+        if not isinstance(variable.owner.op, T.blas.BatchedDot) or variable.ndim != 3:
+            return None
+        A, B = variable.owner.inputs
+        found = match(B, each_transposed, "f3")
+        return self.kernel(calls.Products(bool(found)))(A, *(found or [B]))[0]
 
     def update(self, traced: TracedUpdate, following: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
         """The updates that stand for this call's. `following` has the whole step's, unfused."""
@@ -101,3 +109,7 @@ class FusedBackend(Backend, ABC):
 
 def sum_of_squares(*gradients: Tensor) -> Tensor:
     return sum(T.sqr(gradient).sum() for gradient in gradients)
+
+
+def each_transposed(matrices: Tensor) -> Tensor:
+    return matrices.transpose(0, 2, 1)

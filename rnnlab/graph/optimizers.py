@@ -39,3 +39,29 @@ def adam(gradients: Gradients, state: State, rate: Tensor, decay: Tensor) -> Upd
         theta_next = theta - rate * m_next / (T.sqrt(v_next) + epsilon)
         updates += [(theta, theta_next), (m, m_next), (v, v_next)]
     return updates
+
+
+def muon(gradients: Gradients, state: State, rate: Tensor, decay: Tensor) -> Updates:
+    """m ← β·m + g;  θ ← θ − 2·rate·orthogonalized(g + β·m)  (Jordan et al. 2024)
+
+    for each gate's matrix in U, W and the like. The words' vectors and the biases follow Adam.
+    """
+    beta = 0.95
+    matrices = {theta: g for theta, g in gradients.items() if theta.ndim == 3}
+    others = {theta: g for theta, g in gradients.items() if theta not in matrices}
+    updates = adam(others, state, rate, decay)
+    for theta, g in matrices.items():
+        m = state("m", like=theta)
+        m_next = beta * m + g
+        updates += [(theta, theta - 2 * rate * orthogonalized(g + beta * m_next)), (m, m_next)]
+    return updates
+
+
+def orthogonalized(X: Tensor) -> Tensor:
+    """Each matrix of X (K, m, n), with all its singular values near 1, by Newton–Schulz steps."""
+    a, b, c = 3.4445, -4.7750, 2.0315
+    X = X / (T.sqrt(T.sqr(X).sum(axis=(1, 2), keepdims=True)) + 1e-7)
+    for _ in range(5):
+        A = T.batched_dot(X, X.transpose(0, 2, 1))  # (K, m, m)
+        X = a * X + T.batched_dot(b * A + c * T.batched_dot(A, A), X)
+    return X

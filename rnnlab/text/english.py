@@ -1,16 +1,21 @@
 """English sentences and words, by NLTK, with none of its data."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 # NLTK takes quadratic time on some texts, so it gets a bounded piece at a time.
 PIECE = 2_000
 MARGIN = 200
 WORDS_PIECE = 100_000
-SHORT = 20  # characters: sentences this short come again and again
+LONGEST_CACHED = 40  # characters
+
+# What NLTK leaves whole, but for one mark after it.
+PLAIN = re.compile(r"(?ai)(?!cannot|gimme|gonna|gotta|lemme|wanna)([a-z\d]+)([.,?!]?)")
+CLOSERS = "])}>\"'»”’"  # which may follow a sentence's full stop
+PLAIN_BOUNDARY = re.compile(r"(?a)([A-Za-z][A-Za-z']*[A-Za-z])(?:(\.)|[?!]) +[A-Za-z][^ ]*")
 
 # None is also a common word, as "no", "sat" and "gen" are. Checkpoints rely on this very list.
 ABBREVIATIONS = re.compile(
@@ -40,16 +45,45 @@ def split_sentences(text: str, *, abbreviations: bool) -> Iterator[str]:
 
 
 def split_words(sentence: str) -> Iterator[str]:
-    if len(sentence) <= SHORT:
-        yield from _short_words(sentence)
-        return
-    for piece in range(0, len(sentence), WORDS_PIECE):
-        yield from _treebank().tokenize(sentence[piece : piece + WORDS_PIECE])
+    pieces = (sentence[at : at + WORDS_PIECE] for at in range(0, len(sentence), WORDS_PIECE))
+    return chain.from_iterable(map(_words, pieces))
 
 
-@lru_cache(10_000)
-def _short_words(sentence: str) -> tuple[str, ...]:
-    return tuple(_treebank().tokenize(sentence))
+def _words(sentence: str) -> Iterable[str]:
+    """NLTK's rules reach across a space only at the sentence's end. So what lies between two
+    spaces is split by itself, and only once."""
+    parts = sentence.split(" ")
+    end = len(parts) - 1
+    while end and not "".join(parts[end].split()).strip(CLOSERS):
+        end -= 1
+    if not end:
+        return _WHOLE[sentence]
+    middle = chain.from_iterable(map(_MIDDLE.__getitem__, parts[1:end]))
+    return chain(_FIRST[parts[0]], middle, _LAST[" ".join(parts[end:])])
+
+
+class _Splits(dict[str, list[str]]):
+    """The tokens of each text, where it has or lacks a word before and after it."""
+
+    def __init__(self, before: bool, after: bool) -> None:
+        self.before, self.after = before, after
+
+    def __missing__(self, text: str) -> list[str]:
+        plain = PLAIN.fullmatch(text)
+        if plain and not (self.after and plain[2] == "."):
+            tokens = list(filter(None, plain.groups()))
+        else:
+            tokens = _treebank().tokenize("x " * self.before + text + " x" * self.after)
+            tokens = tokens[self.before : len(tokens) - self.after]
+        if len(self) > 200_000:
+            self.clear()
+        if len(text) <= LONGEST_CACHED:
+            self[text] = tokens
+        return tokens
+
+
+_WHOLE, _FIRST = _Splits(before=False, after=False), _Splits(before=False, after=True)
+_LAST, _MIDDLE = _Splits(before=True, after=False), _Splits(before=True, after=True)
 
 
 class _Abbreviations:
@@ -68,7 +102,16 @@ def punkt(abbreviations: bool) -> Any:
     if abbreviations:
         parameters.abbrev_types = _Abbreviations()
     splitter = PunktSentenceTokenizer(parameters)
-    splitter.text_contains_sentbreak = lru_cache(10_000)(splitter.text_contains_sentbreak)
+    weigh = lru_cache(10_000)(splitter.text_contains_sentbreak)
+
+    def is_boundary(context: str) -> bool:
+        """Of a word with its mark, and the next word. Most need no weighing."""
+        plain = PLAIN_BOUNDARY.fullmatch(context)
+        if plain and not (plain[2] and plain[1].lower() in parameters.abbrev_types):
+            return True
+        return weigh(context)
+
+    splitter.text_contains_sentbreak = is_boundary
     return splitter
 
 

@@ -143,7 +143,7 @@ class OptimizationSettings:
     """The updates, their rate, and when they end."""
 
     optimizer: str | None = flag(
-        None, "rmsprop, sgd, adam, or your own as FILE.py:NAME; by default the model file's"
+        None, "rmsprop, sgd, adam, muon, or your own as FILE.py:NAME; by default the model file's"
     )
     learning_rate: float = flag(0.005, "the rate at the start", positive)
     decay: float = flag(0.9, "the decay of RMSprop's cache", fraction)

@@ -23,6 +23,8 @@ def source_of(call: calls.Call) -> str:
         return read("common") + update(call)
     if isinstance(call, calls.SoftmaxLosses | calls.Logits):
         return read("common") + read("vector") + read("matmul") + read("softmax")
+    if isinstance(call, calls.Products):
+        return read("common") + read("vector") + read("matmul") + read("products")
     if isinstance(call, WordCall):
         return read("common") + read("embedding") + read("backlog") * isinstance(call, CatchUp)
     return read("common") + read("norm")

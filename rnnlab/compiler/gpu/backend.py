@@ -55,6 +55,8 @@ class GpuBackend(FusedBackend):
             return partial(layer.run, call, TimeLoop(call.sweep, cublas), self.choose_strategy)
         if isinstance(call, calls.SoftmaxLosses):
             return partial(words.output_layer, cublas, gradient=isinstance(call, calls.SoftmaxCost))
+        if isinstance(call, calls.Products):
+            return partial(update.products, cublas, call.transposed)
         return LAUNCHERS[call.function]
 
     def choose_strategy(self, loop: TimeLoop, arrays: Arrays) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from rnnlab.compiler.calls import Call, Update
 from rnnlab.compiler.gpu import device, launch, words
+from rnnlab.compiler.gpu.blas import Blas, Rows
 from rnnlab.compiler.gpu.device import Array
 from rnnlab.compiler.source import update_lines
 
@@ -60,6 +61,17 @@ def squared_norms(*gradients: Array) -> list[Array]:
     sums = device.empty([blocks], gradients[0].dtype)
     launch.kernel(SQUARES, "squares", sums.dtype.name)(blocks, table, sums)
     return [words.total(sums)]
+
+
+def products(blas: Blas, transposed: bool, A: Array, B: Array) -> list[Array]:
+    (K, m, k), n = A.shape, B.shape[1 if transposed else 2]
+    if B.shape != ((K, n, k) if transposed else (K, k, n)):
+        raise ValueError("products: the shapes do not fit")
+    C = device.empty((K, m, n), A.dtype)
+    for i in range(K):
+        right = Rows(B, B.shape[2], i * k * n, transposed)
+        blas.multiply(m, n, k, Rows(A, k, i * m * k), right, Rows(C, n, i * m * n))
+    return [C]
 
 
 def updates(call: Updates, *arrays: Array) -> list[Array]:
