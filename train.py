@@ -18,6 +18,7 @@ from rnnlab.checkpoint.lock import OutputLock
 from rnnlab.cli.launch import launch
 from rnnlab.cli.planning import add_training_flags, given_settings, make_plan
 from rnnlab.cli.presets import PRESETS, from_environment, language_plan
+from rnnlab.training.pace import PACED
 from rnnlab.training.plan import Plan
 from rnnlab.training.settings import TASK_ONLY, Settings
 
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 def make_parser() -> cli.Parser:
     parser = cli.Parser(description=__doc__)
-    add_training_flags(parser, Settings.of({}), PRESETS, without=TASK_ONLY)
+    add_training_flags(parser, Settings.of(dict.fromkeys(PACED)), PRESETS, without=TASK_ONLY)
     cli.add_device_flags(parser)
     return parser
 

@@ -106,6 +106,7 @@ CASES = CELLS | {
         {"rule": "adam", "clip": 0.5, "mean_loss": True},
     ),
     "relu-sgd": Case("rnn", {"relu": True, "embedding_dim": 7, "layers": 2}, {"rule": "sgd"}),
+    "muon": Case("gru", {"embedding_dim": 7}, {"rule": "muon", "clip": 1.0}),
     "truncated": Case("lstm", {"bptt_truncate": 3}),
     "narrow-penalised": Case(
         "lstm",

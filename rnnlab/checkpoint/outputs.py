@@ -91,9 +91,11 @@ class Outputs:
                 finally:
                     temporary.unlink(missing_ok=True)
 
-    def write_history(self, history: Sequence[Record]) -> None:
+    def write_log(self, history: Sequence[Record]) -> None:
         with replacing(self.log, [self.best]) as file:
             file.writelines(json.dumps(record).encode() + b"\n" for record in history)
+
+    def draw(self, history: Sequence[Record]) -> None:
         with replacing(self.plot, [self.best]) as file:
             loss_curve(history).savefig(file, format="png")
 

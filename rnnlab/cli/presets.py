@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 PRESETS: dict[str, Choices] = {
     "blog": {
         "batch_size": 1, "learning_rate": 0.001, "print_every": 25_000, "held_out": 0.0,
-        "clean": False, "tokenizer": "nltk", "format": BY_NAME, "blog_rules": True,
+        "clean": False, "tokenizer": "nltk", "format": BY_NAME, "blog_rules": True, "epochs": 20,
     },
     "fast": {
         "hidden_dim": 256, "tied": True, "smooth_sigmoid": True, "embedding_range": 0.1,
@@ -47,7 +47,7 @@ PRESETS: dict[str, Choices] = {
     },
 }  # fmt: skip
 
-SAMPLE_SIZES: Choices = {"vocabulary_size": 1000, "hidden_dim": 64, "batch_size": 16, "epochs": 10}
+SAMPLE_SIZES: Choices = {"vocabulary_size": 1000, "hidden_dim": 64, "batch_size": 16}
 FINE_TUNING: Choices = {"learning_rate": 0.001, "epochs": 5}
 
 TUTORIAL_VARIABLES = {

@@ -6,16 +6,20 @@ from functools import cache, lru_cache
 from itertools import chain, pairwise
 from typing import Any
 
+import regex
+
 # NLTK takes quadratic time on some texts, so it gets a bounded piece at a time.
 PIECE = 2_000
 MARGIN = 200
 WORDS_PIECE = 100_000
 LONGEST_CACHED = 40  # characters
 
-# What NLTK leaves whole, but for one mark after it.
-PLAIN = re.compile(r"(?ai)(?!cannot|gimme|gonna|gotta|lemme|wanna)([a-z\d]+)([.,?!]?)")
+# Letters of which NLTK's rules take no notice, so that any others would be split alike.
+INERT = re.compile(
+    r"(?ai)(?<![a-z])(?!cannot|gimme|gonna|gotta|lemme|wanna|more|tis|twas)([a-z]{3,})(?!'t)"
+)
 CLOSERS = "])}>\"'»”’"  # which may follow a sentence's full stop
-PLAIN_BOUNDARY = re.compile(r"(?a)([A-Za-z][A-Za-z']*[A-Za-z])(?:(\.)|[?!]) +[A-Za-z][^ ]*")
+PLAIN_BOUNDARY = re.compile(r"([A-Za-z][A-Za-z']*[A-Za-z])(?:(\.)|[?!])\s+\S+")
 
 # None is also a common word, as "no", "sat" and "gen" are. Checkpoints rely on this very list.
 ABBREVIATIONS = re.compile(
@@ -69,17 +73,22 @@ class _Splits(dict[str, list[str]]):
         self.before, self.after = before, after
 
     def __missing__(self, text: str) -> list[str]:
-        plain = PLAIN.fullmatch(text)
-        if plain and not (self.after and plain[2] == "."):
-            tokens = list(filter(None, plain.groups()))
-        else:
-            tokens = _treebank().tokenize("x " * self.before + text + " x" * self.after)
-            tokens = tokens[self.before : len(tokens) - self.after]
+        parts = INERT.split(text) if text.isascii() and "xxx" not in text else [text]
+        shape = _split_shape("xxx".join(parts[::2]), self.before, self.after)
+        if len(parts) > 1:
+            shape = shape.replace("%", "%%").replace("xxx", "%s") % tuple(parts[1::2])
+        tokens = shape.split()
         if len(self) > 200_000:
             self.clear()
         if len(text) <= LONGEST_CACHED:
             self[text] = tokens
         return tokens
+
+
+@lru_cache(20_000)
+def _split_shape(text: str, before: bool, after: bool) -> str:
+    tokens = _treebank().tokenize("x " * before + text + " x" * after)
+    return " ".join(tokens[before : len(tokens) - after])
 
 
 _WHOLE, _FIRST = _Splits(before=False, after=False), _Splits(before=False, after=True)
@@ -96,12 +105,15 @@ class _Abbreviations:
 @cache
 def punkt(abbreviations: bool) -> Any:
     """Untrained, but for any abbreviations."""
-    from nltk.tokenize.punkt import PunktParameters, PunktSentenceTokenizer
+    from nltk.tokenize.punkt import PunktLanguageVars, PunktParameters, PunktSentenceTokenizer
 
     parameters = PunktParameters()
     if abbreviations:
         parameters.abbrev_types = _Abbreviations()
-    splitter = PunktSentenceTokenizer(parameters)
+    splitter = PunktSentenceTokenizer(parameters, lang_vars=PunktLanguageVars())
+    # Its own time limit on each search costs more than the search, and our pieces are bounded.
+    marks = splitter._lang_vars.period_context_re()
+    splitter._lang_vars._re_period_context = regex.compile(marks.pattern, marks.flags)
     weigh = lru_cache(10_000)(splitter.text_contains_sentbreak)
 
     def is_boundary(context: str) -> bool:

@@ -14,6 +14,7 @@ from rnnlab.checkpoint.format import LANGUAGE_MODEL
 from rnnlab.checkpoint.outputs import Record
 from rnnlab.compiler.backend import Backend
 from rnnlab.errors import UserError
+from rnnlab.flags import flag_of
 from rnnlab.inference.options import unknown_penalty
 from rnnlab.inference.scoring import count_words, perplexity, running_loss
 from rnnlab.inference.text_model import LONGEST_DOCUMENT, LONGEST_SENTENCE, TextModel
@@ -25,12 +26,13 @@ from rnnlab.training.fine_tuning import model_to_tune, with_new_words
 from rnnlab.training.job import Job, Report
 from rnnlab.training.language_data import read_data
 from rnnlab.training.new_model import new_model
+from rnnlab.training.pace import pace_for
 from rnnlab.training.plan import Plan
 from rnnlab.training.settings import DataSettings
 
 log = logging.getLogger(__name__)
 
-LOSS_SENTENCES = 10_000
+FEWEST_MEASURED, MOST_MEASURED = 100, 10_000  # training sentences, for a report's loss
 MOSTLY, NEARLY_ALL = 0.5, 0.9  # shares of unknown words
 
 
@@ -79,8 +81,17 @@ class SentenceJob(Job):
         """As score.py would have it."""
         return self.loss(sentences)
 
+    def measured(self) -> np.ndarray:
+        """The blog's are the first. Otherwise a twentieth of all, which costs 2% of an epoch."""
+        count = len(self.train)
+        if self.settings.blog_rules:
+            return np.arange(min(MOST_MEASURED, count))
+        wanted = min(max(FEWEST_MEASURED, count // 20), MOST_MEASURED, count)
+        runs = np.array_split(np.arange(count), 10)  # unbroken, for the sake of running text
+        return np.concatenate([run[: math.ceil(wanted / 10)] for run in runs])
+
     def report(self, record: Record, seed: int) -> Report:
-        record["loss"] = self.loss(self.train.select(range(min(LOSS_SENTENCES, len(self.train)))))
+        record["loss"] = self.loss(self.train.select(self.measured()))
         lines = [
             f"\n{record['time']} ({record['sentences']})",
             "-" * 50,
@@ -198,6 +209,15 @@ def language_job(plan: Plan, backend: Backend) -> SentenceJob:
         f"{len(train):,} sentences ({tokens:,} tokens) to train on, {len(valid or ()):,} held out. "
         f"Vocabulary: {len(model.vocabulary):,} words, with {unknown:.1%} of tokens unknown."
     )
+    weights = sum(map(math.prod, model.network.parameters.shapes.values()))
+    log.info(f"The model has {weights:,} parameters.")
+    chosen = {*plan.given, *plan.preset}
+    if not (plan.resumed or plan.settings.model.init_from or "epochs" in chosen):
+        pace = pace_for(int(tokens), plan.settings, validates=job.validates)
+        pace = {name: value for name, value in pace.items() if name not in chosen}
+        plan.settings = plan.settings.changed(pace)
+        flags = (f"{flag_of(name)} {value}" for name, value in pace.items())
+        log.info("Using %s, for this much text.", " ".join(flags))
     if cutoffs := model.network.config.cutoffs:
         log.info("The adaptive softmax has --cutoffs %s.", " ".join(map(str, cutoffs)))
     return job

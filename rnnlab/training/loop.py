@@ -4,6 +4,7 @@ import logging
 import math
 import signal
 import time
+from contextlib import suppress
 from typing import NamedTuple, NoReturn, SupportsFloat
 
 import numpy as np
@@ -65,8 +66,14 @@ class Trainer:
         self.display = ProgressBar(self.progress.sentences, int(total), silent=self.world.rank > 0)
         self.signals.deferred = True
         self.saver.start_clock()
-        with self.display.bar:
-            self.train()
+        try:
+            with self.display.bar:
+                self.train()
+        except (Interrupted, UserError):
+            with suppress(UserError):  # which would hide why the run has ended
+                self.saver.draw()
+            raise
+        self.saver.draw()
 
     def train(self) -> None:
         self.shuffle()

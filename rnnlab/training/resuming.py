@@ -43,7 +43,8 @@ def resume(plan: Plan, job: Job, outputs: Outputs, platform: Platform) -> Progre
     if not keep_best(plan.source, outputs, job.kind):
         progress.best_error = None
     if progress.history and progress.why_finished(settings):
-        outputs.write_history(progress.history)  # a kill may have come just after the last save
+        outputs.write_log(progress.history)  # a kill may have come just after the last save
+        outputs.draw(progress.history)
     log.info("Resuming from %s, after %s sentences.", plan.source, f"{progress.sentences:,}")
     return progress
 

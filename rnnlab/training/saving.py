@@ -13,7 +13,7 @@ from rnnlab.checkpoint.cells import name_of
 from rnnlab.checkpoint.fingerprint import fingerprint
 from rnnlab.checkpoint.format import Checkpoint, Json
 from rnnlab.checkpoint.lock import OutputLock
-from rnnlab.checkpoint.outputs import Outputs
+from rnnlab.checkpoint.outputs import Outputs, Record
 from rnnlab.compiler.backend import Platform
 from rnnlab.system.terminal import as_typed
 from rnnlab.training.data_paths import remember_data
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 Arrays = dict[str, np.ndarray]
 
-USUAL_SAVE = 2.0  # seconds
+USUAL_SAVE, BETWEEN_PICTURES = 2.0, 20.0  # seconds
 
 
 class Saver:
@@ -38,6 +38,8 @@ class Saver:
             origins = [plan.source, Outputs.beside(plan.source).best]
         self.origins = [Path(origin) for origin in origins if origin]  # which may be private
         self.next_time, self.seconds_to_save = math.inf, 0.0
+        self.undrawn: list[Record] = []
+        self.drawn_at = time.monotonic()
 
     @cached_property
     def run(self) -> str:
@@ -73,7 +75,16 @@ class Saver:
             progress.best_error = error
         progress.saved_in_spike = False
         log.info("Saved %s", self.write(progress, arrays, best=best, last=self.job.validates))
-        self.lock.outputs.write_history(progress.history)
+        self.lock.outputs.write_log(progress.history)
+        self.undrawn = list(progress.history)
+        if time.monotonic() >= self.drawn_at + BETWEEN_PICTURES:
+            self.draw()
+
+    def draw(self) -> None:
+        """Any reports that the picture lacks."""
+        if self.undrawn:
+            self.lock.outputs.draw(self.undrawn)
+        self.undrawn, self.drawn_at = [], time.monotonic()
 
     def at_stop(self, progress: Progress, arrays: Arrays, *, in_spike: bool) -> None:
         self.find_files(progress)

@@ -145,7 +145,11 @@ class OptimizationSettings:
     optimizer: str | None = flag(
         None, "rmsprop, sgd, adam, muon, or your own as FILE.py:NAME; by default the model file's"
     )
-    learning_rate: float = flag(0.005, "the rate at the start", positive)
+    learning_rate: float = flag(
+        0.005,
+        "the rate at the start; by default as suits the run, or 0.005 with --epochs",
+        positive,
+    )
     decay: float = flag(0.9, "the decay of RMSprop's cache", fraction)
     clip: float | None = flag(None, "the greatest gradient norm; 0 for none", amount)
     mean_loss: bool | None = flag(None, "minimize the loss per target, not the batch's sum", bool)
@@ -155,13 +159,19 @@ class OptimizationSettings:
     decay_biases: bool | None = flag(None, "shrink the biases and gains too", bool)
     warmup: int = flag(0, "steps over which the rate rises from 0", whole)
     schedule: str = flag(
-        "constant", "cosine lowers the rate to 0 over --epochs", choices=("constant", "cosine")
+        "constant",
+        "cosine lowers the rate to 0 over the epochs; by default unless --epochs is given",
+        choices=("constant", "cosine"),
     )
     average: bool = flag(False, "once validation stalls, serve the mean of later weights", bool)
     stall: float = flag(0.0, "for --average: an epoch stalls if it gains at most this", amount)
     rate_cut: float = flag(1.0, "divide the rate by this after an epoch with no gain", divisor)
-    patience: int = flag(0, "stop after this many epochs with no gain; 0 for never", whole)
-    epochs: int = flag(20, "passes over the data", count)
+    patience: int = flag(
+        0,
+        "stop after this many epochs with no gain, or 0 for never; by default 2 without --epochs",
+        whole,
+    )
+    epochs: int = flag(20, "passes over the data; by default as suits its size", count)
     max_sentences: int | None = flag(None, "stop at this many, counted from the very start", count)
 
     @property

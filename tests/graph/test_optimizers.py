@@ -60,3 +60,28 @@ def test_dropout_keeps_the_mean_and_depends_on_its_seed_and_place():
     assert first.mean() == pytest.approx(1, abs=0.015)
     assert ((first == 0) & (second == 0)).mean() == pytest.approx(0.25**2, abs=0.01)
     assert (run(ones, 1)[0] == first).all() and (run(ones, 2)[0] != first).any()
+
+
+def test_muon_takes_an_orthogonal_step_on_each_gate_and_adams_on_the_rest(both_paths):
+    import lstm_theano
+
+    def changes(rule):
+        model = lstm_theano.LSTM_Theano(9, 6, embedding_dim=4, seed=0)
+        model.optimizer = lstm_theano.Optimizer(lstm_theano.UPDATE_RULES[rule])
+        before = {name: a.copy() for name, a in model.parameters.arrays(caches=False).items()}
+        X = list(np.random.default_rng(0).integers(9, size=(8, 7)))
+        model.train_batch(X, [x[::-1] for x in X], 1.0)
+        return {k: before[k] - a for k, a in model.parameters.arrays(caches=False).items()}
+
+    muon, adam, gradients = map(changes, ["muon", "adam", "sgd"])
+    for name in "EbVc":
+        np.testing.assert_allclose(muon[name], adam[name], atol=1e-5)
+    for step, gradient in [
+        *zip(muon["U"], gradients["U"], strict=True),
+        *zip(muon["W"], gradients["W"], strict=True),
+    ]:
+        left, sizes, right = np.linalg.svd(gradient, full_matrices=False)
+        sizes /= np.linalg.norm(sizes)
+        for _ in range(5):
+            sizes = 3.4445 * sizes - 4.7750 * sizes**3 + 2.0315 * sizes**5
+        np.testing.assert_allclose(step, 2 * left * sizes @ right, atol=0.02)

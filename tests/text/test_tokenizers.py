@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rnnlab.errors import UserError
@@ -204,3 +204,19 @@ def test_nltk_is_pinned_to_the_version_that_these_tokens_are_from():
     requirements = (Path(__file__).parents[2] / "pyproject.toml").read_text().split('"')
     assert tokenizers.installed_library("nltk") in requirements
     assert TODAY.words("'tween us—all") == ["'", "tween", "us", "—", "all"]
+
+
+PIECES = [*"ax1n .,:;?!'\"`()[]<>*%-\n\t»’ſ", "''", "...", "--", "  ", "xxx", "n't", "'s", "'ll"]
+PIECES += ["does", "Word", "cannot", "wanna", "more", "'n", "'tis", "'Twas", "d'ye", "Mr", "etc"]
+AWKWARD = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
+
+
+@settings(max_examples=1500)
+@given(AWKWARD)
+def test_the_shortcuts_give_nltks_own_words_and_sentences(text):
+    from nltk.tokenize import NLTKWordTokenizer
+
+    assert list(english.split_words(text)) == NLTKWordTokenizer().tokenize(text)
+    for abbreviations in (False, True):
+        ours = english.punkt(abbreviations)
+        assert ours.tokenize(text) == type(ours)(ours._params).tokenize(text)
