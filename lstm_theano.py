@@ -22,12 +22,13 @@ from rnnlab.compiler.numeric import NumPyFunction
 from rnnlab.compiler.trial import Trial, forget_gate
 from rnnlab.errors import UserError
 from rnnlab.graph.adaptive import AdaptiveSoftmax
-from rnnlab.graph.cell import Cell, Math, Weights, configured
+from rnnlab.graph.cell import Cell, Math, Weights
 from rnnlab.graph.config import ModelConfig
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout, activation_penalties
 from rnnlab.graph.optimizers import Gradients, State, UpdateRule, adam, muon, sgd
 from rnnlab.graph.output import OutputLayer
 from rnnlab.graph.parameters import Parameters, Updates
+from rnnlab.graph.states import States, configured
 from rnnlab.graph.widths import NarrowTop, projections
 from rnnlab.text.batches import Batch, Ids, group_by_length, sentence_batch
 
@@ -64,28 +65,31 @@ class Layers:
     def __init__(
         self, parameters: Parameters, cell: Cell, D: int, H: int, depth: int, prefix: str = ""
     ) -> None:
-        self.cell, self.H, self.depth = cell, H, depth
+        self.cell, self.H, self.depth, self.states = cell, H, depth, States(cell, H)
+        out = self.states.sizes[0]  # H, unless the cell's output has another width
         trial = Trial(cell, H)
         trial.check()
+        cell.chances = trial.chances
         parameters.vectors |= {prefix + name for name in trial.vectors()}
 
         def uniform(width: int, count: int) -> list[np.ndarray]:
             return list(parameters.rng.uniform(-(H**-0.5), H**-0.5, (count, cell.gates, H, width)))
 
+        below = H if cell.reads_input else out  # the width that an upper layer's U takes
         if cell.reads_input:
-            self.to_width, D = projections(parameters, D, H, depth, prefix), H
-        alike = depth if D == H else 1  # the layers whose input is D wide
+            self.to_width, D = projections(parameters, D, H, out, depth, prefix), H
+        alike = depth if below == D else 1  # the layers whose input is D wide
         self.U = parameters.stack(prefix + "U", uniform(D, alike))  # each (G, H, D)
-        self.W = parameters.stack(prefix + "W", uniform(H, depth))  # each (G, H, H)
+        self.W = parameters.stack(prefix + "W", uniform(out, depth * trial.takes_W))  # (G, H, H)
         self.b = parameters.stack(prefix + "b", [cell.biases(H)] * depth)  # each (G, H)
-        self.U += parameters.stack(prefix + "U_upper", uniform(H, depth - alike))
+        self.U += parameters.stack(prefix + "U_upper", uniform(below, depth - alike))
         own = [cell.parameters(H, parameters.rng) for _ in range(depth)]
         self.own = {
             name: parameters.stack(prefix + name, [o[name] for o in own]) for name in own[0]
         }
 
     def state_shape(self, batch: Tensor) -> tuple[int, int, Tensor, int]:
-        return self.depth, len(self.cell.states), batch, self.H
+        return self.depth, self.states.rows[-1], batch, self.H
 
     def __call__(
         self, x: Tensor, mask: Tensor, start: Tensor | None = None, dropout: Dropout = NO_DROPOUT
@@ -94,34 +98,39 @@ class Layers:
         zero = T.unbroadcast(T.zeros((mask.shape[1], self.H), x.dtype), 1)
         finals = []
         for n in range(self.depth):
-            first = [zero if start is None else start[n, k] for k in range(len(self.cell.states))]
+            first = self.states.unpack(None if start is None else start[n], zero)
             traces = self.scan(n, dropout.between_layers(x) if n else x, mask, first, dropout)
             x = traces[0]
-            finals.append(T.stack([trace[-1] for trace in traces]))
+            finals.append(self.states.pack([trace[-1] for trace in traces]))
         return x, T.unbroadcast(T.stack(finals), 0, 1)
 
     def scan(
         self, n: int, x: Tensor, mask: Tensor, first: list[Tensor], dropout: Dropout = NO_DROPOUT
     ) -> list[Tensor]:
         """Each state of layer n at every time, (T, B, H). Where mask is 0, they pass unchanged."""
-        U, W, b = self.U[n], dropout.weights(self.W[n]), self.b[n]
+        U, b = self.U[n], self.b[n]
+        W = [side_by_side(dropout.weights(self.W[n]))] if self.W else []
         own = {name: layers[n] for name, layers in self.own.items()}
         if self.cell.reads_input:  # then U and b wait until the step has changed x
             own |= {"U": side_by_side(U), "b": b.flatten()}
             U, b = self.to_width[n]
         Ux = T.dot(x, side_by_side(U)) + b.flatten()  # (T, B, G·H): all gates and times at once
+        Ux, width = dropout.with_masks(Ux, mask, self.cell.chances, self.H)  # if it asks for any
 
         def step(Ux_t: Tensor, is_word: Tensor, *rest: Tensor) -> list[Tensor]:
-            states, (W, *others) = rest[: len(first)], rest[len(first) :]
-            named = dict(zip(own, others, strict=True))
-            following = self.cell.next_states(Ux_t, *states, W, **named)  # its `step`
+            states, weights = rest[: len(first)], rest[len(first) :]
+            Ux_t, masks = (Ux_t[:, :-width], Ux_t[:, -width:]) if width else (Ux_t, None)
+            named = dict(zip(own, weights[len(W) :], strict=True))
+            values = Ux_t, *self.states.shaped(states), *weights[: len(W)]
+            following = self.cell.next_states(Math(masks, self.H), *values, **named)  # its `step`
+            following = self.states.flat(following)
             return [T.switch(is_word, *pair) for pair in zip(following, states, strict=True)]
 
         traces, _ = theano.scan(
             step,
             sequences=[Ux, mask[:, :, None]],
             outputs_info=first,
-            non_sequences=[side_by_side(W), *own.values()],
+            non_sequences=[*W, *own.values()],
             strict=True,
             name=type(self.cell).__name__,
         )
@@ -226,11 +235,13 @@ class LSTM_Theano:
         config, parameters = self.config, self.parameters
         self.E = parameters.uniform("E", (D, N), N**-0.5)
         self.stack: Layers | NarrowTop
-        if config.output_size == H:
+        if config.output_size == config.cell_output:
             self.stack = Layers(parameters, self.cell, D, H, config.depth)  # U, W, b
         else:
             wide = Layers(parameters, self.cell, D, H, config.depth - 1)
             self.stack = NarrowTop(wide, Layers(parameters, self.cell, H, D, 1, "top_"))
+        if config.weight_drop and "W" not in parameters:
+            raise UserError("--weight-drop has no effect on a cell that takes no W.")
         if config.softmax not in OUTPUT_LAYERS:
             raise UserError(f"--softmax is {' or '.join(OUTPUT_LAYERS)}, not {config.softmax!r}.")
         self.output = OUTPUT_LAYERS[config.softmax](parameters, config, N)  # V, c
@@ -331,7 +342,7 @@ class LSTM_Theano:
     ) -> float:
         """One step on the summed loss of several sentences, which it returns."""
         rate, decay = real_number("learning_rate", learning_rate), real_number("decay", decay, 0, 1)
-        seed = np.random.randint(2**31) if self.config.drops else 0
+        seed = np.random.randint(2**31) if self.config.drops or self.cell.chances else 0
         return float(self.step(self.batch(X, Y), rate, decay, seed))
 
     def sgd_step(self, x: Ids, y: Ids, learning_rate: float, decay: float = 0.9) -> None:

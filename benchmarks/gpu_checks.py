@@ -118,6 +118,12 @@ CASES = CELLS | {
     "adaptive-tied": Case("lstm", {"softmax": "adaptive", "tied": True}),
     "own-sums": Case(f"{ROOT}/benchmarks/own_cells.py:Rivalry", {"layers": 2}),
     "own-matrix": Case(f"{ROOT}/benchmarks/own_cells.py:Deep"),
+    "projected": Case(f"{ROOT}/examples/projected.py:Projected", {"layers": 2}),
+    "on-lstm": Case(f"{ROOT}/examples/on_lstm.py:OrderedLSTM"),
+    "min-gru": Case(f"{ROOT}/examples/min_gru.py:MinGRU"),
+    "slstm": Case(f"{ROOT}/examples/slstm.py:SLSTM"),
+    # The two devices draw other masks, but agree on these.
+    "zoneout": Case(f"{ROOT}/examples/zoneout.py:Zoneout", {"zone_s": 0.0, "zone_cell": 1.0}),
     "large-batch": Case("layer-norm", {"smooth_sigmoid": True}, {"rule": "sgd"}, more_examples=64),
     "tag": Case("lstm", task="tag"),
     "classify-last": Case("lstm", task="classify"),

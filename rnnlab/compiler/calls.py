@@ -177,6 +177,7 @@ class LayerForward(Call):
         self.sweep, step = sweep, sweep.step
         G, states = len(step.Ux), range(len(step.old))
         self.inputs = {"x": "T B D", "mask": "T B", "U": f"{G} H D", "b": f"{G} H"}
+        self.inputs |= {"masks": f"T B {step.masks}*H"} if step.masks else {}
         self.inputs |= {f"start{n}": "B H" for n in states}
         self.inputs |= {w: "*" + in_units(size, step.H, 2) for w, size in step.weights.items()}
         self.outputs = {f"out{n}": "T B H" for n in states}
@@ -187,7 +188,8 @@ class LayerForward(Call):
         arriving = [n for n, part in enumerate(d[:-1]) if not isinstance(part.type, disconnected)]
         call = LayerBackward(self, arriving)
         parts = kernel(call)(*inputs, outputs[-1], *(d[n] for n in arriving))
-        return dict(zip(call.outputs.values(), parts, strict=True))
+        found = dict(zip(call.outputs.values(), parts, strict=True))
+        return found | ({"masks": inputs[4].zeros_like()} if "masks" in self.inputs else {})
 
 
 class LayerBackward(Call):
@@ -197,7 +199,7 @@ class LayerBackward(Call):
         self.sweep = Backward(forward.sweep, arriving)
         self.inputs = forward.inputs | {"saved": forward.outputs["saved"]}
         self.inputs |= {f"dout{n}": "T B H" for n in arriving}
-        self.outputs = {"d" + name: name for name in forward.inputs if name != "mask"}
+        self.outputs = {"d" + name: name for name in forward.inputs if "mask" not in name}
 
 
 class Update(Call):

@@ -1,7 +1,8 @@
 """A step as arithmetic on blocks of H units, and its gradient. Nothing here knows a device.
 
 An `Expr` stands for a value (B, H). One that is not `wide` is the same for all of a row's units.
-Units are mixed only by a PRODUCT with a matrix, or by the SUM of a row.
+Units are mixed only by a PRODUCT with a matrix, or by the SUM of a row. A row's running sum and its
+highest value are laid out as products too, with matrices that are never made.
 """
 
 from collections import defaultdict
@@ -14,6 +15,7 @@ from rnnlab.backend import T, Tensor, theano
 
 scalar = theano.scalar
 READ, CONSTANT, PRODUCT, SUM = "read", "constant", "product", "sum"
+RUNNING_SUM, HIGHEST = ALONG_ROWS = "running_sum", "highest"  # the names of those matrices
 
 # Theano's scalar ops, in C that serves a CPU and a GPU alike.
 COMPARE = {scalar.lt: "<", scalar.le: "<=", scalar.gt: ">", scalar.ge: ">=", scalar.eq: "=="}
@@ -132,6 +134,19 @@ def multiply(operands: Sequence[Expr], matrix: Matrix) -> list[Expr]:
     return [node(PRODUCT, tuple(operands), matrix._replace(offset=at, columns=H)) for at in offsets]
 
 
+def along_row(kind: str, operands: Sequence[Expr], H: int) -> list[Expr]:
+    """The transpose of a running sum runs from the other end."""
+    width = len(operands) * H
+    return multiply(operands, Matrix(kind, 0, width, width, width, 1))
+
+
+def softmax(blocks: Sequence[Expr], H: int) -> list[Expr]:
+    shifted = zip(blocks, along_row(HIGHEST, blocks, H), strict=True)
+    powers = [apply(scalar.exp, apply(scalar.sub, *pair)) for pair in shifted]
+    share = apply(scalar.true_div, ONE, node(SUM, (add(*powers),)))
+    return [apply(scalar.mul, power, share) for power in powers]
+
+
 def products(nodes: Iterable[Expr]) -> list[tuple[list[Expr], Matrix]]:
     """The blocks that one product gives side by side, and its matrix."""
     found: list[tuple[list[Expr], Matrix]] = []
@@ -169,6 +184,8 @@ def backward(seeds: Sequence[tuple[Expr, Expr]]) -> dict[Expr, Expr]:
     level = levels(list(d))
     whole = {blocks[0]: (blocks, matrix) for blocks, matrix in products(level)}
     for n in sorted(level, key=lambda n: (level[n], n.op not in (PRODUCT, SUM)))[::-1]:
+        if n.op == PRODUCT and n.data.array == HIGHEST:  # a softmax does not change with it
+            continue
         if n in whole:
             blocks, matrix = whole[n]
             parts = multiply([d[block] for block in blocks], matrix.transposed())

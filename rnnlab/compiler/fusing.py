@@ -10,7 +10,7 @@ from rnnlab.compiler.backend import Backend
 from rnnlab.compiler.expression import Untraceable
 from rnnlab.compiler.rewriting import before_transfer, match, read_loop, rewrite, scan_behind
 from rnnlab.compiler.schedule import Forward
-from rnnlab.compiler.tracer import trace
+from rnnlab.compiler.tracer import in_parts, trace
 from rnnlab.compiler.update_tracer import TracedUpdate, trace_updates
 from rnnlab.graph.parameters import Updates
 
@@ -51,7 +51,8 @@ class FusedBackend(Backend, ABC):
                 log.warning("No kernels for %s.step, because %s.", node.op.name, reason)
             self.unfused.add(node.op.name)
             return None
-        return self.kernel(calls.LayerForward(Forward(step, self.row_alignment)))(*inputs)
+        traces = self.kernel(calls.LayerForward(Forward(step, self.row_alignment)))(*inputs)
+        return [T.concatenate(blocks, axis=2) for blocks in in_parts(traces, step.blocks)]
 
     def fuse_variable(self, variable: Tensor) -> Tensor | None:
         if found := match(variable, calls.Embed.plain, "f2 i2"):

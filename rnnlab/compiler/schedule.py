@@ -19,6 +19,7 @@ class Stage:
 
     writes: list[tuple[Place, Expr]] = field(default_factory=list)
     products: list[tuple[Place, Matrix, Place]] = field(default_factory=list)  # v·M → the last
+    along_rows: list[tuple[Place, Matrix, Place]] = field(default_factory=list)  # likewise
     known: dict[Expr, Place] = field(default_factory=dict)  # read, and not worked out again
 
 
@@ -76,8 +77,11 @@ class Sweep:
         self.operands: list[tuple[Place, Matrix, list[Expr]]] = []
         for blocks, matrix in e.products(fresh):
             operand, result = self.hold(blocks[0].args), self.allocate(len(blocks))
-            self.stages[level[blocks[0]]].products.append((operand, matrix, result))
-            self.operands.append((operand, matrix, blocks))
+            if matrix.array in e.ALONG_ROWS:
+                self.stages[level[blocks[0]]].along_rows.append((operand, matrix, result))
+            else:
+                self.stages[level[blocks[0]]].products.append((operand, matrix, result))
+                self.operands.append((operand, matrix, blocks))
             self.known |= self.along(blocks, result)
         for node in fresh:
             if node.op == e.SUM:
@@ -90,7 +94,7 @@ class Sweep:
         for n, stage in enumerate(self.stages):
             later = {node for node in fresh if node.op in e.COSTLY and level[node] >= n}
             stage.known = {node: place for node, place in self.known.items() if node not in later}
-        self.stages = [stage for stage in self.stages if stage.writes or stage.products]
+        self.stages = [s for s in self.stages if s.writes or s.products or s.along_rows]
 
     def own_widths(self, *per_state: str) -> dict[str, int]:
         states = {f"{name}{n}": self.H for name in per_state for n in range(len(self.step.old))}
@@ -108,7 +112,7 @@ class Forward(Sweep):
             self.first.writes.append((old.data, e.read(Place(f"start{n}", time=None))))
             self.writes += [(old.data._replace(time=1), new), (Place(f"out{n}"), new)]
         self.lay_out({})
-        self.widths = {"mask": 1} | self.own_widths("start", "out")
+        self.widths = {"mask": 1, "masks": step.masks * step.H} | self.own_widths("start", "out")
 
 
 class Backward(Sweep):

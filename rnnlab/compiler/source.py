@@ -46,6 +46,16 @@ def update_lines(results: list[Expr], inputs: Iterable[str]) -> tuple[list[str],
     return once, each + stores
 
 
+def along_row_calls(sweep: Sweep, stage: Stage) -> list[str]:
+    """For one `row` at time t. Each device has these functions."""
+    calls = []
+    for operand, M, result in stage.along_rows:
+        rows = (row_start(sweep, place, "t * B + row") for place in (operand, result))
+        name = M.array + "_backward" * (M.across != 1)
+        calls.append(f"{name}({in_units(M.rows, sweep.H)}, {', '.join(rows)});")
+    return calls
+
+
 def stage_lines(sweep: Sweep, stage: Stage) -> tuple[list[str], list[str], dict[str, str]]:
     """For one `row` at time t: those two kinds of line, and where each of its sums belongs."""
 

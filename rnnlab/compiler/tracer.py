@@ -4,7 +4,10 @@ The graph is run in NumPy on addresses in place of numbers. So NumPy itself carr
 slicing, reshaping and joining, and the addresses that come out tell which block is meant.
 """
 
+import math
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +16,11 @@ from rnnlab.compiler import expression as e
 from rnnlab.compiler.expression import Expr, Matrix, Place, Untraceable
 from rnnlab.compiler.numeric import NumPyFunction, Storage
 from rnnlab.compiler.rewriting import Loop, match
+from rnnlab.graph.dropout import followed_by
 
 REARRANGING = (T.Subtensor, T.DimShuffle, T.Reshape, T.Rebroadcast, T.Split)
 LOGIC = {*e.COMPARE, e.scalar.and_}  # other ops mean something else on truth values
+MOST_BLOCKS = 8  # to a gate, since the kernel's source grows with them
 SPAN = 2**40  # the addresses that each block, or each array of weights, has to itself
 
 Arrays = list[np.ndarray]
@@ -23,13 +28,18 @@ Arrays = list[np.ndarray]
 
 @dataclass
 class Step:
-    """The array "saved" starts with the states before the step, and then U·x."""
+    """The array "saved" starts with the states before the step, and then U·x.
+
+    H is the width of a block: the layer's, or else the most that also divides each state's.
+    """
 
     H: int
     old: list[Expr]
     Ux: list[Expr]
     new: list[Expr]
     weights: dict[str, int]  # the size of each
+    masks: int  # blocks of them
+    blocks: list[int]  # in each state
 
 
 def input_product(x: Tensor, U: Tensor, b: Tensor) -> Tensor:
@@ -41,11 +51,12 @@ def by_row(mask: Tensor) -> Tensor:
 
 
 def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
-    """The step, and what its kernels take: x, mask, U, b, the first states and the weights."""
-    Ux, mask = match(loop.sequences[0], input_product, "f3 f3 f2"), loop.sequences[1]
-    if not (Ux and (masks := match(mask, by_row, "f2"))):
+    """The step, and what its kernels take: x, mask, U, b, any masks, the states, the weights."""
+    Ux, *masks = match(loop.sequences[0], followed_by, "f3 f3") or loop.sequences[:1]
+    product, mask = match(Ux, input_product, "f3 f3 f2"), match(loop.sequences[1], by_row, "f2")
+    if not (product and mask):
         raise Untraceable("the sequences of its scan are not just U·x + b and the mask")
-    x, U, b = Ux
+    x, U, b = product
     arrays = list(map(array_under, loop.weights))
     fixed = theano.compile.SharedVariable | theano.Constant
     seeds = [v for v in theano.gof.graph.inputs([b, *arrays]) if not isinstance(v, fixed)]
@@ -53,10 +64,40 @@ def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
         raise Untraceable("its weights depend on the batch")
     weights = NumPyFunction(seeds, [b, *arrays])(*[0] * len(seeds))
     (G, H), *shapes = (value.shape for value in weights)
-    step, again = (Tracer(B, H).run(loop, G, arrays, shapes) for B in (2, 3))
+    widths = [width_of(start) or H for start in loop.starts]
+    unit, masked = math.gcd(H, *widths), len(masks_in(masks)) * H
+    if H // unit > MOST_BLOCKS or max(widths) // unit > 2 * MOST_BLOCKS:
+        raise Untraceable(f"its states are not a few blocks of H/{MOST_BLOCKS} units or more")
+    blocks = G * H // unit, masked // unit, [width // unit for width in widths]
+    step, again = (Tracer(B, unit).run(loop, *blocks, arrays, shapes) for B in (2, 3))
     if step != again:
         raise Untraceable("it depends on the size of the batch")
-    return step, [x, masks[0], U, b, *loop.starts, *arrays]
+    if unit < H:
+        U, b = U.reshape((-1, unit, U.shape[2])), b.reshape((-1, unit))
+    starts = [
+        start if count == 1 else start[:, k * unit : (k + 1) * unit]
+        for start, count in zip(loop.starts, step.blocks, strict=True)
+        for k in range(count)
+    ]
+    return step, [x, *mask, U, b, *masks, *starts, *arrays]
+
+
+def width_of(start: Tensor) -> int | None:
+    """A state that is not (B, H) comes with its width."""
+    is_told = start.owner and isinstance(start.owner.op, T.Reshape)
+    return int(T.get_scalar_constant_value(start.owner.inputs[1][1])) if is_told else None
+
+
+def masks_in(joined: list[Tensor]) -> list[Tensor]:
+    """As `Dropout.with_masks` has joined and cast them."""
+    if not joined:
+        return []
+    node = joined[0].owner.inputs[0].owner
+    return node.inputs[1:] if isinstance(node.op, T.Join) else joined
+
+
+def in_parts(items: list[Any], counts: list[int]) -> list[list[Any]]:
+    return [items[start:end] for start, end in pairwise(accumulate(counts, initial=0))]
 
 
 def array_under(view: Tensor) -> Tensor:
@@ -70,20 +111,28 @@ class Tracer:
         self.owners: list[tuple[Expr | str, np.ndarray]] = []  # with their addresses
         self.storage, self.traced = Storage(), set[Tensor]()
 
-    def run(self, loop: Loop, G: int, arrays: list[Tensor], shapes: list[tuple[int, ...]]) -> Step:
-        B, H, S = self.B, self.H, len(loop.starts)
+    def run(
+        self,
+        loop: Loop,
+        G: int,
+        masks: int,
+        blocks: list[int],
+        arrays: list[Tensor],
+        shapes: list[tuple[int, ...]],
+    ) -> Step:
+        B, H, S = self.B, self.H, sum(blocks)
         saved = [e.read(Place("saved", k * H)) for k in range(S + G)]
         Ux = [e.add(block, e.read(Place("b", k * H, None))) for k, block in enumerate(saved[S:])]
-        values = [self.addresses(Ux, (B, G * H))]
+        Ux += [e.read(Place("masks", k * H)) for k in range(masks)]
+        values = [self.addresses(Ux, (B, len(Ux) * H))]
         values += [self.addresses([e.read(Place("mask", wide=False))], (B, 1))]
-        values += [self.addresses([state], (B, H)) for state in saved[:S]]
+        values += [self.addresses(state, (B, len(state) * H)) for state in in_parts(saved, blocks)]
         sizes = {f"w{n}": int(np.prod(shape)) for n, shape in enumerate(shapes)}
         for name, shape, array, view in zip(sizes, shapes, arrays, loop.weights, strict=True):
             values += self.follow([array], [self.allocate(name, shape)], [view])
-        new = self.follow(loop.op.inputs, values, loop.op.outputs)
-        if any(state.shape != (B, H) for state in new):
-            raise Untraceable("a next state is not (B, H)")
-        return Step(H, saved[:S], saved[S:], [self.blocks(v)[0] for v in loop.op.outputs], sizes)
+        self.follow(loop.op.inputs, values, loop.op.outputs)
+        new = [block for state in loop.op.outputs for block in self.blocks(state)]
+        return Step(H, saved[:S], saved[S:], new, sizes, masks, blocks)
 
     def follow(self, inputs: list[Tensor], values: Arrays, outputs: list[Tensor]) -> Arrays:
         self.traced.update(inputs)
@@ -110,6 +159,11 @@ class Tracer:
         if isinstance(op, T.elemwise.Sum) and has_blocks and op.axis == (1,):
             total = e.node(e.SUM, (e.add(*self.blocks(node.inputs[0])),))
             return self.addresses([total], (len(values[0]), 1))[:, 0]
+        if isinstance(op, T.nnet.Softmax) and has_blocks:
+            return self.addresses(e.softmax(self.blocks(node.inputs[0]), self.H), values[0].shape)
+        if op == T.extra_ops.CumOp(1, "add") and has_blocks:
+            sums = e.along_row(e.RUNNING_SUM, self.blocks(node.inputs[0]), self.H)
+            return self.addresses(sums, values[0].shape)
         if isinstance(op, T.basic.Dot) and has_blocks and values[0].shape[1] == len(values[1]):
             blocks = e.multiply(self.blocks(node.inputs[0]), self.matrix(node.inputs[1]))
             return self.addresses(blocks, (len(values[0]), len(blocks) * self.H))

@@ -14,7 +14,8 @@ import numpy as np
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.compiler.numeric import Storage
 from rnnlab.errors import UserError
-from rnnlab.graph.cell import Cell
+from rnnlab.graph.cell import Cell, Math
+from rnnlab.graph.states import States
 
 log = logging.getLogger(__name__)
 
@@ -38,16 +39,21 @@ class Trial:
             raise UserError(f"The name {min(taken)!r} is taken. Give the cell's parameter another.")
 
         block = rng.uniform(-0.1, 0.1, width + 1).astype(self.dtype)
-        self.weights = {"W": np.resize(block, (H, width))} | own
         if cell.reads_input:
-            self.weights |= {"U": self.weights["W"], "b": self.b.flatten()}
+            own |= {"U": np.resize(block, (H, width)), "b": self.b.flatten()}
+        with self.blaming("shapes"):
+            self.layout, self.takes_W = States(cell, H), cell.takes_W(own)
+        W = {"W": np.resize(block, (self.layout.sizes[0], width))} if self.takes_W else {}
+        self.weights = W | own
         self.symbols = {
             name: T.tensor(self.dtype, [False] * array.ndim) for name, array in self.weights.items()
         }
         self.Ux, *self.states = (T.matrix() for _ in range(1 + len(cell.states)))
         with self.blaming("step"):
-            W, *others = self.symbols.items()
-            following = cell.next_states(self.Ux, *self.states, W[1], **dict(others))
+            math, states = Math(), self.layout.shaped(self.states)
+            values = self.Ux, *states, *(self.symbols[name] for name in W)
+            following = cell.next_states(math, *values, **{k: self.symbols[k] for k in own})
+            self.chances = math.chances
             self.following = list(map(T.as_tensor_variable, following))
 
     def run(self, biases: np.ndarray, states: Iterable[float]) -> list[np.ndarray]:
@@ -57,8 +63,8 @@ class Trial:
         if self.cell.reads_input:
             values[self.Ux] = np.full((self.B, self.H), 0.1)
             values[self.symbols["b"]] = biases.flatten()
-        for state, value in zip(self.states, states, strict=False):
-            values[state] = np.full((self.B, self.H), value)
+        for state, value, size in zip(self.states, states, self.layout.sizes, strict=False):
+            values[state] = np.full((self.B, size), value)
         storage = Storage({v: [np.asarray(array, self.dtype)] for v, array in values.items()})
         for node in theano.gof.graph.io_toposort(list(values), self.following):
             shapes = [np.shape(storage[variable][0]) for variable in node.inputs]
@@ -79,9 +85,11 @@ class Trial:
             if self.symbols[name] not in used:
                 log.warning("%s", self.slip([], f"it makes no use of its parameter {name}"))
         following = self.run(self.b, [0.0] * len(self.states))
-        for name, state, value in zip(self.cell.states, self.following, following, strict=True):
-            if value.shape != (self.B, self.H):
-                cause = f"the next {name} is {value.shape} and must be (B, H), {self.sizes}"
+        described = zip(self.cell.states, self.layout.shapes, strict=True)
+        for (name, shape), state, value in zip(described, self.following, following, strict=True):
+            if value.shape != (self.B, *shape):
+                wanted = "(B, H)" if shape == (self.H,) else (self.B, *shape)
+                cause = f"the next {name} is {value.shape} and must be {wanted}, {self.sizes}"
                 raise self.slip(frames_of(state), cause)
             if np.promote_types(state.dtype, self.dtype) != self.dtype:
                 cause = f"the next {name} is {state.dtype}. Cast NumPy's arrays to {self.dtype}"

@@ -1,15 +1,15 @@
 """A cell is one step's equations, with the parameters and options that they need."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from inspect import get_annotations
+from collections.abc import Callable, Collection, Mapping, Sequence
+from inspect import get_annotations, signature
 from typing import Any, ClassVar
 
 import numpy as np
 
-from rnnlab.backend import T, Tensor
+from rnnlab.backend import T, Tensor, theano
+from rnnlab.checks import real_number
 from rnnlab.errors import UserError
-from rnnlab.graph.config import FIELDS, ModelConfig
+from rnnlab.graph.config import FIELDS
 
 Weights = dict[str, np.ndarray]
 
@@ -23,6 +23,24 @@ class Math:
     dot, clip, maximum, minimum = map(staticmethod, (T.dot, T.clip, T.maximum, T.minimum))
     tanh, logistic, softplus = T.tanh, T.nnet.sigmoid, T.nnet.softplus
     exp, log, sqrt = T.exp, T.log, T.sqrt
+
+    def __init__(self, masks: Tensor | None = None, H: int = 0) -> None:
+        self.masks, self.H = masks, H  # in training, (B, ·): all that a step asks for, side by side
+        self.chances: list[float] = []
+
+    def mask(self, chance: float) -> Tensor:
+        """(B, H), of which each is 1 by this chance and else 0. Outside training, their mean."""
+        self.chances.append(real_number("A mask's chance", chance, 0, 1))
+        if self.masks is None:
+            return T.constant(chance, dtype=theano.config.floatX)
+        return self.masks[:, (len(self.chances) - 1) * self.H : len(self.chances) * self.H]
+
+    def softmax(self, a: Tensor) -> Tensor:
+        """Along each row."""
+        return T.nnet.softmax(a)
+
+    def cumsum(self, a: Tensor) -> Tensor:
+        return T.cumsum(a, axis=1)
 
     def relu(self, a: Tensor) -> Tensor:
         return T.switch(a > 0, a, 0)
@@ -44,6 +62,7 @@ class Cell:
     """`step(math, Ux, *states, W)` returns the next states, of which the first is the output.
 
     Ux (B, G·H) is U·x + b for all G gates side by side, and W (H, G·H) is laid out to match.
+    A step that takes no W gets none.
     The cell's own `parameters` follow by name. An attribute with an annotation is an option.
     A cell that `reads_input` gets x (B, H) in place of Ux, and U (H, G·H) and b (G·H) by name.
     """
@@ -53,6 +72,8 @@ class Cell:
     states: ClassVar[tuple[str, ...]] = ("s",)
     reads_input: ClassVar[bool] = False
     step: Callable[..., Sequence[Tensor]]
+
+    chances: Sequence[float] = ()  # of the masks that `step` asks for, once it has been tried
 
     smooth_sigmoid: bool = False
 
@@ -78,8 +99,8 @@ class Cell:
                 raise UserError(f"{title}'s {name} is like {known[name]!r}, and not {value!r}.")
             vars(self)[name] = type(known[name])(value)
 
-    def next_states(self, *values: Tensor, **own: Tensor) -> Sequence[Tensor]:
-        following = self.step(Math(), *values, **own)
+    def next_states(self, math: Math, *values: Tensor, **own: Tensor) -> Sequence[Tensor]:
+        following = self.step(math, *values, **own)
         if not isinstance(following, list | tuple) or len(following) != len(self.states):
             wanted = ", ".join(self.states)
             raise TypeError(f"it must return a list of the next {wanted}")
@@ -89,21 +110,23 @@ class Cell:
         """How one layer's own weights start, by name."""
         return {}
 
+    def shapes(self, H: int) -> dict[str, tuple[int, ...]]:
+        """For one sentence, by name: those of the states that are not (H,)."""
+        return {}
+
+    def takes_W(self, own: Collection[str]) -> bool:
+        """Whether `step` has an argument left for it."""
+        arguments = signature(self.step).parameters.values()
+        places = [a for a in arguments if a.name not in own and a.kind < a.KEYWORD_ONLY]
+        is_named = any(a.name == "W" or a.kind == a.VAR_POSITIONAL for a in places)
+        return is_named or len(places) > 2 + len(self.states)
+
     def biases(self, H: int) -> np.ndarray:
         """How b starts."""
         return np.zeros((self.gates, H))
 
     def sigmoid(self, math: Math, a: Tensor) -> Tensor:
         return math.logistic(a) if self.smooth_sigmoid else math.clip(0.2 * a + 0.5, 0, 1)
-
-
-def configured(kind: type[Cell], config: ModelConfig, words: int) -> tuple[Cell, ModelConfig]:
-    """A cell with the options of `config`, and that with all its defaults filled in."""
-    cell = kind()
-    cell.configure(config.cell_options)
-    config = replace(config.settled(words), cell_options=cell.options)
-    config.require_room(cell.gates, words)
-    return cell, config
 
 
 def is_like(value: object, default: Any) -> bool:

@@ -46,6 +46,7 @@ class ModelConfig:
     cell_options: dict[str, Any] = flag(
         {}, "options that your own cell declares", assignment, nargs="+", metavar="NAME=VALUE"
     )
+    cell_output: int | None = None  # its width, which the cell tells; no flag and no keyword
 
     @classmethod
     def of(cls, **keywords: Any) -> "ModelConfig":
@@ -66,12 +67,12 @@ class ModelConfig:
 
     @property
     def word_size(self) -> int:
-        return self.embedding_dim or self.hidden_dim
+        return self.embedding_dim or (self.tied and self.cell_output) or self.hidden_dim
 
     @property
     def output_size(self) -> int:
         """The units of the last layer."""
-        return self.word_size if self.tied else self.hidden_dim
+        return self.word_size if self.tied else self.cell_output or self.hidden_dim
 
     @property
     def drops(self) -> bool:
@@ -93,7 +94,13 @@ class ModelConfig:
             raise UserError(f"{total[0]} must be below 1.")
         config = replace(self, **sizes, **rates, cutoffs=self.cutoffs_among(words))
         D, H = config.word_size, config.hidden_dim
-        if config.tied and (D > H or (D < H and config.depth == 1)):
+        if self.cell_output not in (None, H):
+            if config.tied and self.cell_output != D:
+                raise UserError(
+                    f"Tied weights need the embedding ({D}) as wide as this cell's output "
+                    f"({self.cell_output})."
+                )
+        elif config.tied and (D > H or (D < H and config.depth == 1)):
             raise UserError(
                 f"Tied weights need the embedding ({D}) as wide as the layers ({H}), "
                 "or else narrower and two --layers or more."
@@ -126,7 +133,7 @@ class ModelConfig:
         )
 
 
-FIELDS = fields(ModelConfig)
+FIELDS = [field for field in fields(ModelConfig) if field.metadata]
 SIZES = ("layers", "embedding_dim", "hidden_dim", "bptt_truncate")
 PLACED_DROPOUTS = ("input_dropout", "layer_dropout", "output_dropout")  # each in place of `dropout`
 DROPOUTS = ("dropout", *PLACED_DROPOUTS, "embedding_dropout", "weight_drop")

@@ -1,5 +1,6 @@
 """The regularizers. Dropout's masks come from NumPy: Theano's own generator is twice as slow."""
 
+from collections.abc import Sequence
 from itertools import count
 
 import numpy as np
@@ -77,6 +78,16 @@ class Dropout:
         keep = KeepWords(rate, next(self._places), ids.ndim)(self.seed, ids)
         return self._scaled(vectors, T.shape_padright(keep), rate)
 
+    def with_masks(
+        self, Ux: Tensor, mask: Tensor, chances: Sequence[float], H: int
+    ) -> tuple[Tensor, int]:
+        """In training, Ux (T, B, ·) with a cell's own masks after it, and their width."""
+        if self is NO_DROPOUT or not chances:
+            return Ux, 0
+        shape = T.join(0, theano.gradient.disconnected_grad(mask).shape, [H])
+        masks = [KeepMask(1 - p, next(self._places), 3)(self.seed, shape) for p in chances]
+        return followed_by(Ux, T.concatenate(masks, axis=2).astype(Ux.dtype)), len(chances) * H
+
     def _mask(self, like: Tensor, rate: float) -> Tensor:
         shape = theano.gradient.disconnected_grad(like).shape
         return KeepMask(rate, next(self._places), like.ndim)(self.seed, shape)
@@ -85,6 +96,10 @@ class Dropout:
         dropped = x * keep * np.asarray(1 / (1 - rate), x.dtype)
         self.undropped[dropped] = x
         return dropped
+
+
+def followed_by(Ux: Tensor, masks: Tensor) -> Tensor:
+    return T.concatenate([Ux, masks], axis=2)
 
 
 NO_DROPOUT = Dropout(ModelConfig())

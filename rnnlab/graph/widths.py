@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rnnlab.backend import T, Tensor, theano
+from rnnlab.errors import UserError
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout
 from rnnlab.graph.parameters import Parameters
 
@@ -25,6 +26,10 @@ class NarrowTop:
     ) -> tuple[Tensor, Tensor]:
         """From x (T, B, D): the top outputs (T, B, D), and the final states (layers, S, B, H)."""
         D, H = self.top.H, self.wide.H
+        if not (self.wide.states.are_usual and self.top.states.are_usual):
+            raise UserError(
+                "With this cell, tied weights need the embedding as wide as the layers."
+            )
         top_start = None if start is None else start[-1:, :, :, :D]
         x, wide_final = self.wide(x, mask, start, dropout)
         x, top_final = self.top(dropout.between_layers(x), mask, top_start, dropout)
@@ -33,13 +38,17 @@ class NarrowTop:
 
 
 def projections(
-    parameters: Parameters, D: int, H: int, depth: int, prefix: str
+    parameters: Parameters, D: int, H: int, out: int, depth: int, prefix: str
 ) -> list[tuple[Tensor, Tensor]]:
     """What stands for U and b in each layer of a cell that reads its input: (1, H, ·), and zeros.
 
-    The matrix is the identity, except that it is learnt for a first layer whose D is not H.
+    The matrix is the identity, except that it is learnt for a layer whose input is not H wide.
     """
     identity = theano.shared(np.eye(H, dtype=parameters.dtype)[None], "identity")
     zeros = theano.shared(np.zeros((1, H), parameters.dtype), "zeros")
     first = identity if D == H else parameters.uniform(prefix + "U_input", (1, H, D), D**-0.5)
-    return [(identity if n else first, zeros) for n in range(depth)]
+    upper = (
+        identity if out == H else parameters.uniform(f"{prefix}U_input{n}", (1, H, out), out**-0.5)
+        for n in range(1, depth)
+    )
+    return [(matrix, zeros) for matrix in (first, *upper)]

@@ -97,7 +97,7 @@ def read(model: LSTM_Theano, sentences: Sequence[Ids], carry: bool) -> Iterator[
         states = states if carry else model.zero_state(1)
         for word in ids:
             states, *batches = advance([word], states)
-            values = (np.array(batch[0], ndmin=1) for batch in batches)
+            values = (np.array(batch[0]).ravel() for batch in batches)
             yield [{name: next(values) for name in layer} for layer in layers]
 
 

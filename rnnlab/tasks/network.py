@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from lstm_theano import LSTM_Theano
 from rnnlab.backend import Tensor
 from rnnlab.compiler.backend import Backend
+from rnnlab.errors import UserError
 from rnnlab.graph.cell import Cell
 from rnnlab.graph.config import ModelConfig
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout
@@ -27,6 +28,8 @@ class TaskNetwork(LSTM_Theano):
     def __init__(self, spec: NetworkSpec) -> None:
         self.cell_type = spec.cell_type
         super().__init__(1, **spec.config.keywords(), seed=spec.seed, backend=spec.backend)
+        if self.config.cell_output != self.hidden_dim:
+            raise UserError("The tasks need a cell whose output is --hidden-dim wide.")
 
     def add_parameters(self, N: int, D: int, H: int) -> None:
         """Not those of a language model."""

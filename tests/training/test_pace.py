@@ -26,7 +26,7 @@ def test_the_rate_falls_and_the_run_ends_by_itself_and_resumes_alike(command, co
     flags = "--data", comments, "--hidden-dim", 6
     assert "Using --epochs" in command(train, *flags, "--output", "whole.dat").err
     rates = [json.loads(line)["rate"] for line in Path("whole.log.jsonl").read_text().splitlines()]
-    assert rates == sorted(set(rates), reverse=True) and len(rates) < 20
+    assert rates == sorted(set(rates), reverse=True) and rates[-1] < 0.001
     assert Path("whole.loss.png").exists()
     command(train, *flags, "--output", "cut.dat", "--max-sentences", 100)
     command(train, "--resume", "cut.dat", "--max-sentences", 10**6)

@@ -31,6 +31,29 @@ static inline void add_rows(i64 m, i64 n, matrix A, real *to)
         EACH(j, own.count) to[own.first + j] += A.at[i * A.row + own.first + j];
 }
 
+static inline void running_sum(i64 n, const real *v, real *to)
+{
+    real sum = 0;
+    for (i64 j = 0; j < n; j++)
+        to[j] = sum += v[j];
+}
+
+static inline void running_sum_backward(i64 n, const real *v, real *to)
+{
+    real sum = 0;
+    for (i64 j = n - 1; j >= 0; j--)
+        to[j] = sum += v[j];
+}
+
+static inline void highest(i64 n, const real *v, real *to)
+{
+    real most = v[0];
+#pragma omp simd reduction(max : most)
+    for (i64 j = 0; j < n; j++)
+        most = v[j] > most ? v[j] : most;
+    EACH(j, n) to[j] = most;
+}
+
 static int $function(i64 T, i64 B, i64 D, i64 H, $arguments)
 {
     real *memory = scratch(room_for_products() + $room);

@@ -5,7 +5,7 @@ from string import Template
 from rnnlab.compiler import calls
 from rnnlab.compiler.expression import Matrix, Place
 from rnnlab.compiler.schedule import Backward, Stage, Sweep
-from rnnlab.compiler.source import in_units, row_start, stage_lines
+from rnnlab.compiler.source import along_row_calls, in_units, row_start, stage_lines
 
 
 class LayerWriter:
@@ -86,7 +86,8 @@ class LayerWriter:
         """A stage's pass over the units of this thread's rows."""
         once, each, totals = stage_lines(self.sweep, stage)
         reductions = "".join(f" reduction(+ : {total})" for total in totals)
-        lines = ["for (i64 row = rows.first; row < rows.first + rows.count; row++) {", *once]
+        lines = ["for (i64 row = rows.first; row < rows.first + rows.count; row++) {"]
+        lines += [*along_row_calls(self.sweep, stage), *once]
         lines += [f"#pragma omp simd{reductions}", "for (i64 j = 0; j < H; j++) {", *each, "}"]
         lines += [f"{place} = {total};" for total, place in totals.items()]
         return "\n".join([*lines, "}"])

@@ -39,3 +39,18 @@ __device__ inline const long *my_row(const long *table, int arrays)
 #define EACH_IN_CHUNK(j, row)                                                   \
     for (long first = (blockIdx.x - row[0]) * CHUNK, j = first + threadIdx.x;   \
          j < row[1] && j < first + CHUNK; j += blockDim.x)
+
+/* Along a row of n. Each thread works out its own entries, so none waits for another. */
+#define ALONG_ROW(name, start, first, end, next)                  \
+    __device__ inline void name(int n, const real *v, real *to)   \
+    {                                                             \
+        EACH_IN_BLOCK(j, n) {                                     \
+            real so_far = start;                                  \
+            for (int k = first; k < end; k++)                     \
+                so_far = next;                                    \
+            to[j] = so_far;                                       \
+        }                                                         \
+    }
+ALONG_ROW(running_sum, 0, 0, j + 1, so_far + v[k])
+ALONG_ROW(running_sum_backward, 0, j, n, so_far + v[k])
+ALONG_ROW(highest, v[0], 1, n, fmax(so_far, v[k]))

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from rnnlab.compiler.expression import Matrix
 from rnnlab.compiler.gpu import launch
 from rnnlab.compiler.schedule import Stage, Sweep
-from rnnlab.compiler.source import row_start, stage_lines
+from rnnlab.compiler.source import along_row_calls, row_start, stage_lines
 
+EACH_ROW = "for (long row = first; row < first + rows; row++) {"
 LOOP_THREADS = 512
 HELD_BYTES = 256  # of the 512 that each of those threads can have in registers
 
@@ -103,12 +104,18 @@ def stages_code(sweep: Sweep, arrays: tuple[str, ...], stages: tuple[Stage, ...]
 
 
 def units_of(sweep: Sweep, stage: Stage) -> list[str]:
+    calls = along_row_calls(sweep, stage)
+    before = [EACH_ROW, *calls, "}", "__syncthreads();"] if calls else []
+    return before + unit_by_unit(sweep, stage)
+
+
+def unit_by_unit(sweep: Sweep, stage: Stage) -> list[str]:
     """With no sums, all of a block's rows go at once. Otherwise they take turns."""
     once, each, totals = stage_lines(sweep, stage)
     if not totals:
         place = "const long row = first + i / (int)H, j = i % (int)H;"
         return ["EACH_IN_BLOCK(i, rows * H) {", place, *once, *each, "}", "__syncthreads();"]
-    lines = ["for (long row = first; row < first + rows; row++) {", *once]
+    lines = [EACH_ROW, *once]
     lines += ["EACH_IN_BLOCK(j, H) {", *each, "}"]
     for total, target in totals.items():
         lines += [f"{total} = reduce(shared, {total});", f"if (!threadIdx.x) {target} = {total};"]

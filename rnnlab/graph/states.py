@@ -1,0 +1,79 @@
+"""A cell's states, of any shape, in the one array (layers, S, B, H) that holds them outside."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rnnlab.backend import T, Tensor
+from rnnlab.checks import whole_number
+from rnnlab.errors import UserError
+from rnnlab.graph.cell import Cell
+from rnnlab.graph.config import ModelConfig
+
+
+class States:
+    """Each is made flat, as `scan` carries it, and then fills whole rows of H, with zeros after."""
+
+    def __init__(self, cell: Cell, H: int) -> None:
+        given, title = cell.shapes(H), f"{type(cell).__name__}.shapes"
+        if not given.keys() <= set(cell.states):
+            raise UserError(f"{title} may name only the states: {', '.join(cell.states)}.")
+        self.H, self.shapes = (
+            H,
+            [tuple(np.ravel(given.get(name, H)).tolist()) for name in cell.states],
+        )
+        if len(self.shapes[0]) != 1 or not all(s and all(map(is_size, s)) for s in self.shapes):
+            raise UserError(f"{title} must give sizes above 0, and for the output just one.")
+        self.sizes = list(map(math.prod, self.shapes))
+        self.rows = np.cumsum([0, *(-(-size // H) for size in self.sizes)]).tolist()
+        self.are_usual = set(self.shapes) == {(H,)}
+
+    def unpack(self, start: Tensor | None, zero: Tensor) -> list[Tensor]:
+        """From one layer's (S, B, H), or from zeros (B, H) where there is none."""
+        if self.are_usual:
+            return [zero if start is None else start[k] for k in range(len(self.sizes))]
+        B = zero.shape[0]
+        if start is None:
+            start = T.zeros((self.rows[-1], B, self.H), zero.dtype)
+        flat = start.transpose(1, 0, 2).reshape((B, -1))
+        places = zip(self.rows, self.sizes, strict=False)
+        states = (flat[:, row * self.H : row * self.H + n].reshape((B, n)) for row, n in places)
+        return [T.unbroadcast(state, 1) for state in states]
+
+    def pack(self, states: Sequence[Tensor]) -> Tensor:
+        if self.are_usual:
+            return T.stack(states)
+        B, parts = states[0].shape[0], []
+        for state, size in zip(states, self.sizes, strict=True):
+            parts += [state, T.zeros((B, -size % self.H), state.dtype)][: 1 + bool(size % self.H)]
+        return T.concatenate(parts, axis=1).reshape((B, self.rows[-1], self.H)).transpose(1, 0, 2)
+
+    def shaped(self, states: Sequence[Tensor]) -> list[Tensor]:
+        """As `step` takes them."""
+        pairs = zip(states, self.shapes, strict=True)
+        return [s if self.is_row(shape) else s.reshape((-1, *shape)) for s, shape in pairs]
+
+    def flat(self, states: Sequence[Tensor]) -> list[Tensor]:
+        pairs = zip(states, self.shapes, strict=True)
+        return [s if self.is_row(shape) else T.unbroadcast(s.flatten(2), 1) for s, shape in pairs]
+
+    def is_row(self, shape: tuple[int, ...]) -> bool:
+        """A lone number is not, since it must stretch along a row."""
+        return len(shape) == 1 and (shape[0] > 1 or self.H == 1)
+
+
+def is_size(number: object) -> bool:
+    return isinstance(number, int) and number > 0
+
+
+def configured(kind: type[Cell], config: ModelConfig, words: int) -> tuple[Cell, ModelConfig]:
+    """A cell with the options of `config`, and that with all its defaults filled in."""
+    cell = kind()
+    cell.configure(config.cell_options)
+    H = whole_number("hidden_dim", config.hidden_dim, 1)
+    config = replace(config, cell_options=cell.options, cell_output=States(cell, H).sizes[0])
+    config = config.settled(words)
+    config.require_room(cell.gates, words)
+    return cell, config

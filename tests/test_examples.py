@@ -1,0 +1,114 @@
+"""Each file of examples/ trains, and with it each part of a cell's contract."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import score
+import train
+import utils
+from rnnlab.backend import theano
+from rnnlab.checkpoint.cells import model_class
+from rnnlab.compiler.backend import Backend
+from rnnlab.errors import UserError
+from rnnlab.graph.cell import Cell
+from rnnlab.graph.dropout import Dropout
+from tests.runs import assert_same, progress
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+NAMES = ["zoneout.py:Zoneout", "projected.py:Projected", "on_lstm.py:OrderedLSTM"]
+NAMES += ["min_gru.py:MinGRU", "slstm.py:SLSTM", "mlstm.py:MLSTM"]
+X = [[1, 2, 3, 4], [5, 6], [2]]
+
+
+def model_of(name, H=4, **keywords):
+    return model_class(f"{EXAMPLES}/{name}")(7, H, seed=0, **keywords)
+
+
+def test_each_example_is_short_and_is_tested():
+    files = sorted(EXAMPLES.glob("*.py"))
+    assert [f.name for f in files] == sorted(["adabelief.py", *(n.split(":")[0] for n in NAMES)])
+    assert all(len(file.read_text("utf-8").splitlines()) < 35 for file in files)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_gradient_check_passes(name, plain, float64):
+    model = model_of(name, H=2, smooth_sigmoid=True)
+    model.E.set_value(model.E.get_value() * 4)
+    assert utils.gradient_check_theano(model, [1, 2, 3], [2, 3, 4], h=1e-5, error_threshold=1e-3)
+
+
+@pytest.mark.parametrize("name", NAMES[:-1])
+def test_the_kernels_take_the_steps_of_scan(name):
+    fused, plain = (model_of(name, H=6, layers=2, backend=b) for b in (None, Backend()))
+    for model in (fused, plain):
+        model.E.set_value(model.E.get_value() * 4)
+        for seed in range(3):
+            model.step(model.batch(X, X), 0.01, 0.9, seed)
+    assert "runs on fused kernels" in fused.backend.describe(name)
+    for key, value in plain.parameters.arrays().items():
+        np.testing.assert_allclose(fused.parameters.arrays()[key], value, atol=1e-4, err_msg=key)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_trains_resumes_scores_and_samples(name, command, tiny, comments, plain):
+    cell = "--cell", f"{EXAMPLES}/{name}"
+    flags = *tiny, *cell, "--tied", "--learning-rate", 0.03, "--batch-size", 8, "--stream"
+    flags += "--window", 9
+    command(train, *flags, "--output", "whole.dat")
+    command(train, *flags, "--output", "cut.dat", "--max-sentences", 30)
+    command(train, *cell, "--resume", "cut.dat", "--max-sentences", 9999)
+    assert_same("whole.last.dat", "cut.last.dat")
+    first, second = progress("whole.last.dat")["history"]
+    assert second["loss"] < first["loss"]
+
+    model = utils.load("whole.dat", cell=cell[1])
+    word, chance = model.next_words("the cat", 1)[0]  # in NumPy, a word at a time
+    (scored,) = model.scores([f"the cat {word}"])
+    assert scored.words[2][1] == pytest.approx(np.log(chance), abs=1e-4)
+    assert model.generate(1, "the", seed=0)[0].startswith("the")
+    assert set(model.network.cell.states) <= set(model.inside("the cat").layers[0])
+    assert "Perplexity" in command(score, "whole.dat", comments, *cell).err
+
+
+def test_the_update_rule_trains(command, tiny):
+    rule = f"{EXAMPLES}/adabelief.py:adabelief"
+    command(train, *tiny, "--optimizer", rule, "--output", "m.dat")
+    first, second = progress("m.last.dat")["history"]
+    assert second["loss"] < first["loss"]
+
+
+def test_masks_are_drawn_only_in_training_and_by_their_chance(plain):
+    class Masked(Cell):
+        gates = 1
+
+        def step(self, math, Ux, s):
+            return [0 * Ux + math.mask(0.25) + 2 * math.mask(0.5)]
+
+    model = model_class(Masked)(7, 500)
+    batch = model.batch(X[:1], X[:1])
+    assert (model.losses(batch)[1] == 1.25).all()
+    dropout = Dropout(model.config)
+    x, _, mask = model.functions.symbols().values()
+    draw = theano.function([x, mask, dropout.seed], model.forward(x, mask, None, dropout)[0])
+    one, again, other = (draw(batch["x"], batch["mask"], seed) for seed in (1, 1, 2))
+    assert (one == again).all() and (one != other).any() and (one[0] != one[1]).any()
+    assert [(one % 2).mean(), (one // 2).mean()] == pytest.approx([0.25, 0.5], abs=0.04)
+
+
+def test_the_widths_follow_the_cell():
+    shapes = model_of(NAMES[1], H=6, layers=2).parameters.shapes
+    assert [shapes[k] for k in ("U", "U_upper", "W", "V")] == [
+        (4, 6, 6),
+        (4, 6, 3),
+        (8, 6, 3),
+        (7, 3),
+    ]
+    assert "W" not in model_of(NAMES[3]).parameters
+    with pytest.raises(UserError, match="takes no W"):
+        model_of(NAMES[3], weight_drop=0.1)
+    with pytest.raises(UserError, match="as wide as this cell's output"):
+        model_of(NAMES[1], tied=True, embedding_dim=4)
+    with pytest.raises(UserError, match="sizes above 0"):
+        model_of(NAMES[1], H=1)
