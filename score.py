@@ -9,6 +9,7 @@ import logging
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rnnlab import cli
@@ -20,6 +21,7 @@ from rnnlab.inference.picture import picture_file
 from rnnlab.system.atomic import refuse_to_replace
 from rnnlab.text.formats.readers import FORMATS, format_of
 from rnnlab.text.formats.streaming import records_as_they_come
+from rnnlab.text.minimal_pairs import read_minimal_pairs
 from rnnlab.text.tokenizers import SentenceTooLong
 
 if TYPE_CHECKING:
@@ -40,6 +42,12 @@ def make_parser() -> cli.Parser:
     add("--column", metavar="NAME", help="the column, or JSON key, that holds the text")
     add("--json", action="store_true", help="print one JSON object for each line")
     add("--words", action="store_true", help="give each word's share too, and mark the unknown")
+    add("--table", action="store_true", help="print TSV, with each word's surprisal in bits")
+    add(
+        "--pairs",
+        metavar="FILE",
+        help="give the share of these minimal pairs that it orders rightly",
+    )
     add("--ids", action="store_true", help="each line starts with an id, as in an n-best list")
     add("--plot", metavar="FILE.png", help="draw the first line, with its surprise and gates")
     add("--overwrite", action="store_true", help="replace that picture if it exists")
@@ -129,6 +137,14 @@ def main(argv: list[str] | None = None) -> None:
     parser = make_parser()
     args = parser.parse_intermixed_args(argv)
     options = ScoringOptions.checked(**given_flags(args, ScoringOptions))
+    if args.table:
+        parser.refuse_idle(args, ["json", "words"], "with --table")
+    if args.pairs:
+        idle = ["format", "column", "words", "table", "ids", "plot"]
+        parser.refuse_idle(args, idle, "with --pairs")
+        if args.file != "-" or options.stream or options.cache or options.dynamic:
+            parser.error("--pairs scores each of its own sentences by itself.")
+        pairs = list(read_minimal_pairs(args.pairs, args.encoding))
     if args.ids:
         parser.refuse_idle(args, ["format", "column"], "with --ids, which reads lines")
     if undrawn := None if args.plot is None else picture_file(args.plot):
@@ -138,13 +154,20 @@ def main(argv: list[str] | None = None) -> None:
         parser.refuse_idle(args, ["overwrite"], "without --plot")
     start_device(args.device, args.threads)
     import utils
+    from rnnlab.inference.linguistics import SurprisalTable, judge_pairs
     from rnnlab.inference.scoring import by_typed_word
 
     model = utils.load(args.model, args.vocabulary, encoding=args.encoding, cell=args.cell)
+    if args.pairs:
+        return judge_pairs(model, pairs, replace(options, stream=False), args.pairs, args.json)
+    table = SurprisalTable(model, args.ids) if args.table else None
     totals: Counter[str] = Counter()
     for name, score in scored_lines(model, options, args):
         words = by_typed_word(score, model.tokenizer) if args.words else None
-        print((as_json if args.json else as_text)(name, score, words))
+        if table:
+            table.add(name, score)
+        else:
+            print((as_json if args.json else as_text)(name, score, words))
         if undrawn and score.tokens > 1:
             model.plot(score, undrawn)
             undrawn = None

@@ -1,8 +1,9 @@
-"""The tutorial's functions, the table of models, and `load` and `save` for text."""
+"""The tutorial's functions, the table of models, and `train`, `load` and `save` for text."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from rnnlab import checks
 from rnnlab.checkpoint import language as files
 from rnnlab.checkpoint.cells import MODELS as MODELS
 from rnnlab.checkpoint.cells import CellChoice
+from rnnlab.cli import keywords
 from rnnlab.errors import UserError
 from rnnlab.inference.sampling import Rules, Sampler, sample
 from rnnlab.inference.text_model import TextModel
@@ -45,6 +47,15 @@ def load(
     if vocabulary is not None:
         words = Vocabulary.read(checks.file_name(vocabulary), checks.string("encoding", encoding))
     return files.restore_text_model(checkpoint, path, network, words)
+
+
+def train(texts: keywords.Texts | None = None, **flags: Any) -> TextModel:
+    """Train on a list of strings, or of paths. The keywords are the flags of train.py.
+
+    `cell` and `optimizer` may be Python objects. Nothing is written unless `output` is given.
+    The result is the best model on held-out text, or after an interrupt the model so far.
+    """
+    return keywords.train(texts, flags)
 
 
 def save(model: TextModel, path: str | Path) -> None:

@@ -50,6 +50,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_flag_in_the_manual_exists(capsys):
+    import compare
     import export
     import generate
     import rescore
@@ -58,7 +59,10 @@ def test_every_flag_in_the_manual_exists(capsys):
     import train
 
     tasks = [(task, [name, action]) for name in task.RECIPES for action in ("train", "eval", "run")]
-    for module, words in [*((m, []) for m in (train, generate, score, rescore, export)), *tasks]:
+    for module, words in [
+        *((m, []) for m in (train, generate, score, compare, rescore, export)),
+        *tasks,
+    ]:
         with pytest.raises(SystemExit):
             module.main([*words, "--help"])
     known = capsys.readouterr().out + "".join(

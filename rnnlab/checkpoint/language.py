@@ -69,7 +69,8 @@ def restore_text_model(
             own = Vocabulary.from_json(checkpoint.text["vocabulary"])
             text, tokenizer = checkpoint.text, Tokenizer(**checkpoint.text["tokenizer"])
             longest, reading = int(text.get("longest", 0)), dict(text.get("reading", {}))
-            model = TextModel(network, own, tokenizer, text["stream"], longest, reading)
+            history = checkpoint.training["progress"]["history"] if checkpoint.training else []
+            model = TextModel(network, own, tokenizer, text["stream"], longest, reading, history)
         model.tokenizer.check_library(path)
         if words is not None and words != own:
             raise UserError(f"{path} has a vocabulary of its own. Leave out --vocabulary.")

@@ -5,16 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from rnnlab.errors import UserError
+from rnnlab.inference.curves import Record as Record
+from rnnlab.inference.curves import loss_curve
 from rnnlab.system.atomic import replacing, temporary_for
-from rnnlab.system.figures import new_figure
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-Record = dict[str, Any]  # one report's figures
 
 
 @dataclass(frozen=True)
@@ -108,15 +103,3 @@ def writing_to(output: Path) -> Iterator[None]:
         raise UserError(
             f"{output} cannot be written ({error.strerror}). Give another --output."
         ) from None
-
-
-def loss_curve(history: Sequence[Record]) -> "Figure":
-    figure = new_figure(6.4, 3.6)
-    axes = figure.subplots()
-    for key, label in (("loss", "training"), ("valid_loss", "validation")):
-        if points := [(record["sentences"], record[key]) for record in history if key in record]:
-            axes.plot(*zip(*points, strict=True), marker="o", markersize=3, label=label)
-    axes.set(xlabel="sentences seen", ylabel="loss (nats per target)")
-    axes.grid(alpha=0.3)
-    axes.legend()
-    return figure

@@ -4,10 +4,12 @@ import argparse
 import logging
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from rnnlab import backend
 from rnnlab.checkpoint.lock import OutputLock
+from rnnlab.checkpoint.outputs import Record
 from rnnlab.cli.device import start_device
 from rnnlab.cli.mpi import connect
 from rnnlab.cli.planning import MODELS_FOLDER
@@ -24,17 +26,30 @@ from rnnlab.training.tensorboard import TensorBoardLog
 if TYPE_CHECKING:  # these import Theano, which must wait for the device to be chosen
     from rnnlab.compiler.backend import Backend, Platform
     from rnnlab.training.job import Job
+    from rnnlab.training.saving import Keeper
 
 log = logging.getLogger(__name__)
 
 OWN_TO_A_RANK = ("device", "threads")
 
 
+@dataclass
+class Run:
+    """For a caller that wants what was trained, even if it is interrupted."""
+
+    saves: bool = True
+    job: "Job | None" = None
+    saver: "Keeper | None" = None
+    history: list[Record] = field(default_factory=list)
+
+
 def launch(
     args: argparse.Namespace,
     make_plan: Callable[[OutputLock], Plan],
     make_job: Callable[[Plan, "Backend"], "Job"],
+    run: Run | None = None,
 ) -> None:
+    run = run or Run()
     with connect() as world, StopSignals() as signals, OutputLock() as lock:
         world.require_same({k: value for k, value in vars(args).items() if k not in OWN_TO_A_RANK})
         plan = world.lead(lambda: make_plan(lock))
@@ -42,7 +57,7 @@ def launch(
         from rnnlab.training.loop import Trainer
         from rnnlab.training.optimizer import set_optimizer
         from rnnlab.training.resuming import resume
-        from rnnlab.training.saving import Saver
+        from rnnlab.training.saving import Keeper, Saver
 
         job = world.leader_first(lambda: make_job(plan, chosen))
         plan.settings = plan.settings.describing(job.network.config, job.tokenizer)
@@ -51,27 +66,32 @@ def launch(
         set_optimizer(job.network, settings, plan.given)
         if settings.needs_validation and not job.validates:
             log.warning("With no validation set there is no rate cut, early stop or averaging.")
-        if not (args.resume or args.output):
+        if run.saves and not (args.resume or args.output):
             world.lead(lambda: lock.take_unused(MODELS_FOLDER / f"{job.name()}.dat"))
-        progress, saver = Progress(settings.learning_rate), Saver(job, plan, lock, platform)
+        progress = Progress(settings.learning_rate)
+        saver = Saver(job, plan, lock, platform) if run.saves else Keeper(job)
         if plan.resumed:
             progress = world.lead(lambda: resume(plan, job, lock.outputs, platform))
             plan.resumed = None  # its arrays are as large as the model
-            if (why := progress.why_finished(settings)) and progress.is_reported:
-                log.warning("This run has already reached %s. Raise that to go on.", why)
-                return
+        run.job, run.saver, run.history = job, saver, progress.history
+        if (why := progress.why_finished(settings)) and progress.is_reported:
+            log.warning("This run has already reached %s. Raise that to go on.", why)
+            return
 
         log.info("Compiling. The first run of a new kind of model takes longer.")
         logs = args.tensorboard and world.rank == 0
         with (
-            TensorBoardLog(args.tensorboard, lock.outputs.name, progress.steps)
+            TensorBoardLog(
+                args.tensorboard, lock.outputs.name if run.saves else job.name(), progress.steps
+            )
             if logs
             else nullcontext() as board
         ):
             Trainer(job, settings, plan.settings.run, progress, saver, world, signals, board).run()
         if world.rank == 0:
             why = progress.why_finished(settings)
-            log.info("Finished at %s. The model to use is %s", why, lock.outputs.best)
+            where = f" The model to use is {lock.outputs.best}" if run.saves else ""
+            log.info("Finished at %s.%s", why, where)
 
 
 def start_platform(

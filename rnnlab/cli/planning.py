@@ -53,6 +53,7 @@ def make_plan(
     kind: str,
     new_plan: Callable[[Choices], Plan],
     lock: OutputLock,
+    saves: bool = True,
 ) -> Plan:
     """Locks the run's files too, unless their name must wait for the model's sizes."""
     if args.tensorboard:
@@ -65,11 +66,12 @@ def make_plan(
     elif args.overwrite:
         raise UserError("--overwrite has no effect without --output.")
     else:
-        Outputs(MODELS_FOLDER / "model.dat").check()
+        if saves:
+            Outputs(MODELS_FOLDER / "model.dat").check()
         plan = new_plan(given)
     plan.settings.model.require_room()
     plan.settings = replace(plan.settings, data=plan.settings.data.with_paths(os.path.abspath))
-    written = lock.outputs.files if args.resume or args.output else [MODELS_FOLDER]
+    written = lock.outputs.files if args.resume or args.output else [MODELS_FOLDER] * saves
     refuse_to_replace([*written, *filter(None, [args.tensorboard])], plan.settings.files_read)
     return plan
 

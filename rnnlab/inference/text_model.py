@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lstm_theano import LSTM_Theano
 from rnnlab.checks import generator, refusal, string, whole_number
 from rnnlab.errors import UserError
-from rnnlab.inference import LONGEST_SAMPLE, picture, scoring
+from rnnlab.inference import LONGEST_SAMPLE, curves, picture, scoring
 from rnnlab.inference.beam import beam_search, log_softmax
 from rnnlab.inference.cache import unit_rows
 from rnnlab.inference.inside import Inside, look_inside, read
@@ -27,6 +27,9 @@ from rnnlab.text.formats.streaming import LINES_AT_ONCE
 from rnnlab.text.subwords import SPACE
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import END, MARKERS, START, Vocabulary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +62,7 @@ class TextModel:
     stream: bool = False
     longest: int = 0  # the tokens of the longest sentence that it learnt from, if that is known
     reading: dict[str, str | None] = field(default_factory=dict)  # its --format and --column
+    history: list[curves.Record] = field(default_factory=list, repr=False)  # training's reports
 
     def __contains__(self, word: str) -> bool:
         """Whether this word is scored with no unknown token."""
@@ -212,6 +216,15 @@ class TextModel:
         values = self._inside(sentences).choose(names, layer)
         known = [word in self.vocabulary for word in words]
         picture.save(picture.draw(words, known, -shares, values), path)
+
+    def plot_loss(self, path: str | Path | None = None) -> "Figure":
+        """The curves of `history`, which a notebook shows. They are saved if given a name."""
+        if not self.history:
+            raise UserError("This model has no history of training.")
+        figure = curves.loss_curve(self.history)
+        if path is not None:
+            picture.save(figure, picture.picture_file(path))
+        return figure
 
     def _inside(self, sentences: list[list[str]]) -> Inside:
         words = [word for sentence in sentences for word in sentence]

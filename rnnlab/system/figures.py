@@ -1,8 +1,10 @@
 """Matplotlib's figures, which are only ever saved, and so need none of its windows."""
 
+import io
 import os
 import sys
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 import platformdirs
@@ -18,7 +20,14 @@ def new_figure(width: float, height: float) -> "Figure":
         import_matplotlib()
     from matplotlib.figure import Figure
 
-    return Figure(figsize=(width, height), dpi=110, layout="constrained")
+    figure = Figure(figsize=(width, height), dpi=110, layout="constrained")
+    vars(figure)["_repr_png_"] = partial(as_png, figure)  # which a notebook shows
+    return figure
+
+
+def as_png(figure: "Figure") -> bytes:
+    figure.savefig(picture := io.BytesIO(), format="png")
+    return picture.getvalue()
 
 
 def import_matplotlib() -> None:

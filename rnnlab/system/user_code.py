@@ -6,11 +6,25 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from rnnlab.errors import UserError
 
 
+class InMemory(str):
+    """The name of a file or of code, that a Python program has given as an object instead."""
+
+    value: Any
+
+    @classmethod
+    def of(cls, name: str, value: object) -> "InMemory":
+        (named := cls(name)).value = value
+        return named
+
+
 def named_in_file(choice: str, flag: str) -> object:
+    if isinstance(choice, InMemory):
+        return choice.value
     name, _, title = choice.rpartition(":")
     if not (file := Path(name).expanduser()).is_file():
         raise UserError(f"{flag} {choice}: there is no file {file}.")

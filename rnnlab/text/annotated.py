@@ -86,7 +86,7 @@ def read_pairs(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[int,
     """Yield (line number, source, target) from a table whose header names them, or else from
     lines of source, tab, target."""
     file = Source(path, encoding)
-    if header := _pair_header([line for _, line in file.top(tables.HEADER_LINES)]):
+    if header := pair_header([line for _, line in file.top(tables.HEADER_LINES)], PAIR_HEADERS):
         rows = tables.read_table(file, TextColumn(header[1]), header[:1], tsv=False)
     else:
         rows = tables.read_tab_rows(file)
@@ -100,12 +100,12 @@ def read_pairs(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[int,
         yield number, cells[0], cells[1]
 
 
-def _pair_header(top: list[str]) -> list[str] | None:
-    """The names of the source and the target, if the first full row has them."""
+def pair_header(top: list[str], known: list[list[str]]) -> list[str] | None:
+    """One of these pairs of names, if the first full row has them."""
     for delimiter in tables.DELIMITERS:
         rows = tables.sample_rows(top, delimiter)
         full = [{name.casefold() for name in row} for row in rows if sum(map(bool, row)) > 1]
-        for names in PAIR_HEADERS:
+        for names in known:
             if full and full[0].issuperset(names):
                 return names
     return None

@@ -149,9 +149,9 @@ def tokenized(spool: Spool, tokenizer: Tokenizer, names: str) -> Corpus:
         workers = min(usable_cores(), chunks // CHUNKS_PER_WORKER)
         parts = parallel_map(partial(_tokenize, in_words), spool.chunks(tokenizer), workers)
         corpus = _merge(parts)
-        token_cache.save(
-            key.hexdigest(), corpus.types, corpus.tokens, corpus.documents, corpus.linked
-        )
+        if spool.is_cached:
+            entry = corpus.types, corpus.tokens, corpus.documents, corpus.linked
+            token_cache.save(key.hexdigest(), *entry)
 
     if not corpus.types:
         remedy = "Check the file and --column"

@@ -17,8 +17,8 @@ Chunk = tuple[str, list[tuple[int, str]]]  # a file, and some of its (line, docu
 class Spool:
     """`sample` holds the starts of documents from all over the text."""
 
-    def __init__(self, records: Iterable[tuple[str, Record]]) -> None:
-        self.records = records
+    def __init__(self, records: Iterable[tuple[str, Record]], *, is_cached: bool = True) -> None:
+        self.records, self.is_cached = records, is_cached  # whether its tokens may stay on disk
         self.sample: list[str] = []
 
     def __enter__(self) -> "Spool":

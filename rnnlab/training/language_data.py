@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from rnnlab.system.user_code import InMemory
 from rnnlab.text import subwords
 from rnnlab.text.choice import choose_tokenizer
 from rnnlab.text.corpus import Corpus, tokenized
-from rnnlab.text.formats.readers import read_records
+from rnnlab.text.formats.readers import Record, read_records
 from rnnlab.text.joining import learn_spacing
 from rnnlab.text.spool import Spool
 from rnnlab.text.tokenizers import Tokenizer
@@ -17,6 +18,9 @@ MOST_HELD_OUT = 2_000  # sentences, or a task's examples
 
 
 def spooled(paths: Sequence[str], settings: DataSettings) -> Spool:
+    if isinstance(name := paths[0], InMemory):
+        numbered = enumerate(name.value, 1)
+        return Spool(((name, Record(n, text)) for n, text in numbered), is_cached=False)
     records = read_records(
         paths,
         format=settings.format,

@@ -18,7 +18,7 @@ from rnnlab.training.divergence import INTERVAL, NOT_FINITE, DivergenceMonitor
 from rnnlab.training.job import Job
 from rnnlab.training.progress import Progress
 from rnnlab.training.progress_bar import ProgressBar
-from rnnlab.training.saving import Arrays, Saver
+from rnnlab.training.saving import Arrays, Keeper
 from rnnlab.training.settings import OptimizationSettings, RunSettings
 from rnnlab.training.tensorboard import TensorBoardLog
 
@@ -40,7 +40,7 @@ class Trainer:
         settings: OptimizationSettings,
         run: RunSettings,
         progress: Progress,
-        saver: Saver,
+        saver: Keeper,
         world: Communicator,
         signals: StopSignals,
         board: TensorBoardLog | None = None,

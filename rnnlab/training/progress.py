@@ -41,6 +41,12 @@ class Progress:
     def is_reported(self) -> bool:
         return self.steps == self.at_last_report("steps")
 
+    def takes_as_best(self, error: float | None) -> bool:
+        """With no validation error, the latest is the best."""
+        is_best = error is None or self.best_error is None or error < self.best_error
+        self.best_error = error if is_best else self.best_error
+        return is_best
+
     def next_epoch(self) -> None:
         self.epoch, self.batch = self.epoch + 1, 0
 

@@ -29,7 +29,39 @@ Arrays = dict[str, np.ndarray]
 USUAL_SAVE, BETWEEN_PICTURES = 2.0, 20.0  # seconds
 
 
-class Saver:
+class Keeper:
+    """Keeps the best weights in memory, for a run that writes no file."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.best = job, Arrays()
+
+    def start_clock(self) -> None:
+        pass
+
+    def is_due(self) -> bool:
+        return False
+
+    def by_clock(self, progress: Progress, arrays: Arrays, *, in_spike: bool) -> None:
+        pass
+
+    def at_stop(self, progress: Progress, arrays: Arrays, *, in_spike: bool) -> None:
+        pass
+
+    def draw(self) -> None:
+        pass
+
+    def at_report(self, progress: Progress, arrays: Arrays, error: float | None) -> None:
+        if progress.takes_as_best(error):
+            self.best = {name: arrays[name].copy() for name in self.job.network.parameters}
+
+    def give_up(self, progress: Progress) -> Path | None:
+        return None
+
+    def best_weights(self) -> Arrays:
+        return self.best
+
+
+class Saver(Keeper):
     def __init__(self, job: Job, plan: Plan, lock: OutputLock, platform: Platform) -> None:
         self.job, self.settings, self.lock, self.platform = job, plan.settings, lock, platform
         self.files_are_ours = bool(plan.resumed)  # else any that exist are of a run to overwrite
@@ -70,9 +102,7 @@ class Saver:
     def at_report(self, progress: Progress, arrays: Arrays, error: float | None) -> None:
         """`error` is that on the validation set."""
         self.find_files(progress)
-        best = error is None or progress.best_error is None or error < progress.best_error
-        if best:
-            progress.best_error = error
+        best = progress.takes_as_best(error)
         progress.saved_in_spike = False
         log.info("Saved %s", self.write(progress, arrays, best=best, last=self.job.validates))
         self.lock.outputs.write_log(progress.history)
@@ -104,6 +134,9 @@ class Saver:
         if progress.saved_in_spike:
             outputs.last.unlink(missing_ok=True)
         return outputs.best if self.files_are_ours and outputs.best.exists() else None
+
+    def best_weights(self) -> Arrays:
+        return Checkpoint.load(self.lock.outputs.best, self.job.kind).weights
 
     def find_files(self, progress: Progress) -> None:
         self.lock.renew()

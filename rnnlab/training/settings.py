@@ -19,6 +19,7 @@ from rnnlab.flags import (
     whole,
 )
 from rnnlab.graph.config import ModelConfig
+from rnnlab.system.user_code import InMemory
 from rnnlab.text.formats.readers import FORMATS
 from rnnlab.text.tokenizers import TOKENIZERS, Tokenizer, installed_library
 
@@ -123,11 +124,11 @@ class DataSettings:
     @property
     def paths(self) -> list[str]:
         named = (*self.data, *self.target, self.valid, self.valid_target)
-        return [path for path in named if path and path != "-"]
+        return [path for path in named if path and is_file_name(path)]
 
     def with_paths(self, change: Callable[[str], str]) -> "DataSettings":
         def changed(name: str) -> str:
-            return name if name == "-" else change(name)
+            return change(name) if is_file_name(name) else name
 
         return replace(
             self,
@@ -250,6 +251,10 @@ class Settings:
             if rule.rpartition(":")[2] != before.rpartition(":")[2]:
                 refuse_changes({"optimizer": before}, {"optimizer": rule}, "resume")
         return self.changed({name: given[name] for name in given if name in MAY_CHANGE})
+
+
+def is_file_name(name: str) -> bool:
+    return name != "-" and not isinstance(name, InMemory)
 
 
 def text_settings(tokenizer: Tokenizer) -> Choices:

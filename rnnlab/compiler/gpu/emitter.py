@@ -15,6 +15,7 @@ from rnnlab.compiler.source import along_row_calls, row_start, stage_lines
 EACH_ROW = "for (long row = first; row < first + rows; row++) {"
 LOOP_THREADS = 512
 HELD_BYTES = 256  # of the 512 that each of those threads can have in registers
+FEW_STAGES = 3  # a step with more needs more registers of its own
 
 
 class Kept(NamedTuple):
@@ -42,7 +43,7 @@ def working_entries(sweep: Sweep, rows: int) -> int:
 @cache
 def kept_on_chip(sweep: Sweep, rows: int, itemsize: int, shared_bytes: int) -> tuple[Kept, ...]:
     """The first matrices take all that they can."""
-    registers = HELD_BYTES // itemsize
+    registers = HELD_BYTES // itemsize // (1 if len(sweep.stages) <= FEW_STAGES else 2)
     room = (shared_bytes // itemsize - working_entries(sweep, rows)) // LOOP_THREADS
     kept = []
     for M in matrices(sweep):

@@ -1,0 +1,36 @@
+"""The losses in a run's reports, drawn."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rnnlab.system.figures import new_figure
+from rnnlab.system.terminal import visible
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Record = dict[str, Any]  # one report's figures
+History = Sequence[Record]
+
+
+def loss_curve(history: History) -> "Figure":
+    return curves({"training": [(history, "loss")], "validation": [(history, "valid_loss")]})
+
+
+def curves(lines: Mapping[str, Sequence[tuple[History, str]]]) -> "Figure":
+    """Under each label, in one colour: some histories, each with the key to draw."""
+    figure, legend = new_figure(6.4, 3.6), {}
+    axes = figure.subplots()
+    for n, (label, histories) in enumerate(lines.items()):
+        style = f"C{n % 10}o" + ["-", "--", ":"][n // 10 % 3]
+        for history, key in histories:
+            if points := [
+                (record["sentences"], record[key]) for record in history if key in record
+            ]:
+                (legend[label],) = axes.plot(*zip(*points, strict=True), style, markersize=3)
+    axes.set(xlabel="sentences seen", ylabel="loss (nats per target)")
+    axes.grid(alpha=0.3)
+    box = axes.legend(legend.values(), [""] * len(legend), ncols=1 + len(legend) // 8)
+    for text, label in zip(box.get_texts(), legend, strict=True):  # whatever $ or _ it holds
+        text.set(text=visible(label), parse_math=False)
+    return figure

@@ -1,0 +1,66 @@
+"""For the study of language: each word's surprisal as a table, and minimal pairs."""
+
+import csv
+import json
+import math
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+
+from rnnlab.errors import UserError
+from rnnlab.inference.options import ScoringOptions
+from rnnlab.inference.scoring import Score, by_typed_word
+from rnnlab.inference.text_model import TextModel
+from rnnlab.text.minimal_pairs import Pair
+from rnnlab.text.tokenizers import SentenceTooLong
+from rnnlab.text.vocabulary import END
+
+TIE = 1e-4  # nats, within which rounding could decide
+
+
+def as_cell(text: str) -> str:
+    """A spreadsheet would take these for the start of a formula."""
+    return "'" * text.startswith(("=", "+", "-", "@")) + text
+
+
+class SurprisalTable:
+    def __init__(self, model: TextModel, with_ids: bool) -> None:
+        self.tokenizer, self.sentence = model.tokenizer, 1
+        self.writer = csv.writer(sys.stdout, delimiter="\t", lineterminator="\n")
+        self.writer.writerow(
+            ["id"] * with_ids + ["sentence", "place", "word", "surprisal", "unknown"]
+        )
+
+    def add(self, name: str | None, score: Score) -> None:
+        place, named = 1, [] if name is None else [as_cell(name)]
+        for word, logprob, is_unknown in by_typed_word(score, self.tokenizer) * score.is_counted:
+            bits = f"{-logprob / math.log(2):.4f}"
+            self.writer.writerow(
+                [*named, self.sentence, place, as_cell(word), bits, int(is_unknown)]
+            )
+            is_end = word == END and not is_unknown
+            self.sentence, place = self.sentence + is_end, 1 if is_end else place + 1
+
+
+def judge_pairs(
+    model: TextModel, pairs: Iterable[Pair], options: ScoringOptions, path: str, as_json: bool
+) -> None:
+    """Each sentence is scored by itself. A tie is not right."""
+    scorer, margins = model.scorer(options), defaultdict(list)
+    for pair in pairs:
+        try:
+            good, bad = scorer([(text, model.split(text)) for text in (pair.good, pair.bad)])
+        except SentenceTooLong as error:
+            raise UserError(f"{path}, line {pair.line}: {error}") from None
+        for kind in {pair.kind or "all", "all"}:
+            margins[kind].append((good.logprob - bad.logprob, bool(good.unknown or bad.unknown)))
+    if not margins:
+        raise UserError(f"{path} holds no pairs.")
+    for kind in [*sorted(margins.keys() - {"all"})] * (len(margins) > 2) + ["all"]:
+        found = margins[kind]
+        right, ties = sum(m > TIE for m, _ in found), sum(abs(m) <= TIE for m, _ in found)
+        unknown, share = sum(has_unknown for _, has_unknown in found), right / len(found)
+        counts = {"pairs": len(found), "right": right, "ties": ties, "with_unknown": unknown}
+        line = f"{kind}: {share:.1%} right ({right} of {len(found)} pairs; {ties} tied, "
+        line += f"{unknown} with an unknown word)"
+        print(json.dumps({"kind": kind, "accuracy": share} | counts) if as_json else line)

@@ -1,0 +1,109 @@
+"""utils.train."""
+
+import json
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lstm_theano
+import train
+import utils
+from gru_theano import GRUCell
+from rnnlab.errors import UserError
+from tests.runs import arrays
+
+TINY = {"hidden_dim": 6, "batch_size": 4, "epochs": 2}
+
+
+@pytest.fixture
+def texts(comments):
+    return comments.read_text().splitlines()
+
+
+def weights(model):
+    return model.network.parameters.arrays(caches=False)
+
+
+def test_strings_give_the_commands_model_and_leave_no_file(command, tiny, texts, monkeypatch):
+    monkeypatch.setenv("MODEL_OUTPUT_FILE", "unasked.dat")
+    model = utils.train(texts, **TINY, dropout=0.1, kernels=True, tied=False, clip=None)
+    assert [path.name for path in Path().rglob("*") if path.is_file()] == ["comments.txt"]
+    assert not Path("models").exists()
+    command(train, *tiny, "--dropout", 0.1, "--output", "m.dat")
+    for name, value in weights(model).items():
+        np.testing.assert_array_equal(value, arrays("m.dat")[name])
+    log = list(map(json.loads, Path("m.log.jsonl").read_text().splitlines()))
+    assert [(set(r), r["loss"]) for r in model.history] == [(set(r), r["loss"]) for r in log]
+    assert model.plot_loss("loss.svg")._repr_png_().startswith(b"\x89PNG")
+    assert Path("loss.svg").exists() and model.generate(1, "the")
+
+
+@pytest.mark.parametrize("output", [None, "m.dat"])
+def test_the_result_is_the_best_model_and_not_the_last(texts, output):
+    valid = ["Hen owl cat dog the the."] * 3
+    model = utils.train(
+        texts, **TINY | {"epochs": 5}, valid=valid, learning_rate=0.05, output=output
+    )
+    perplexities = [record["valid_perplexity"] for record in model.history]
+    assert model.perplexity(valid) == pytest.approx(min(perplexities), rel=1e-4)
+    assert min(perplexities) < perplexities[-1] and len(perplexities) == 5
+
+
+def test_a_cell_and_a_rule_may_be_objects_and_are_given_again_to_resume(texts, plain):
+    class Damped(GRUCell):
+        share: float = 1.0
+
+        def step(self, math, Ux, s, W):
+            return [self.share * super().step(math, Ux, s, W)[0]]
+
+    def halved(gradients, state, rate, decay):
+        return [(theta, theta - rate * g / 2) for theta, g in gradients.items()]
+
+    own = {"cell": Damped, "optimizer": lstm_theano.Optimizer(halved, clip=1.0)}
+    options = TINY | {"cell_options": {"share": 0.5}, "layers": 1, "held_out": 0}
+    whole = utils.train(texts, **options, **own)
+    assert whole.network.cell.share == 0.5
+    utils.train(texts, **options | {"epochs": 1}, **own, output="m.dat")
+    with pytest.raises(UserError, match="never runs code"):
+        utils.train(texts, resume="m.dat")
+    np.testing.assert_equal(
+        weights(utils.train(texts, resume="m.dat", epochs=2, **own)), weights(whole)
+    )
+    assert len(utils.load("m.dat", cell=Damped).history) == 2
+
+
+def test_an_interrupt_returns_the_model_so_far(texts, after_step):
+    after_step[20] = lambda trainer: signal.raise_signal(signal.SIGINT)
+    stopped = utils.train(texts, **TINY, stream=False)
+    so_far = utils.train(texts, **TINY, max_sentences=80)
+    np.testing.assert_equal(weights(stopped), weights(so_far))
+    assert len(stopped.history) == 1
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_paths_are_read(comments):
+    for data in ([comments], ["comments.txt"], "comments.txt"):
+        assert "owl" in utils.train(data, **TINY, max_sentences=1)
+
+
+@pytest.mark.parametrize(
+    ("data", "keywords", "cause"),
+    [
+        (["misspelt.txt"], {}, "no such file"),
+        ([], {}, "a list of strings"),
+        (["a cat", None], {}, "a list of strings"),
+        (["a cat", Path("comments.txt")], {}, "not both"),
+        (["a cat"], {"hidden": 3}, "unrecognized"),
+        (["a cat"], {"epochs": -1}, "above 0"),
+        (["a cat"], {"window": 3}, "no effect"),
+        (["a cat"], {"column": "body"}, "no effect"),
+        (["a cat"], {"cell": dict}, "not a cell"),
+        (["a cat"], {"optimizer": 3}, "not a function"),
+        (["a cat"], {"device": "cuda"}, "THEANO_FLAGS=device=cuda"),
+    ],
+)
+def test_mistakes_are_named(data, keywords, cause):
+    with pytest.raises(UserError, match=cause):
+        utils.train(data, **keywords)
