@@ -78,8 +78,8 @@ def loop_code(sweep: Sweep, arrays: tuple[str, ...], rows: int, kept: tuple[Kept
     lines += opening(sweep, "loop", [*parameters, "long B", "long T"], shared)
     for n, (M, (_, held, near)) in enumerate(zip(matrices(sweep), kept, strict=True)):
         down, room = M.down if M.across == 1 else M.columns, shared_entries(sweep, rows, kept[:n])
-        kind = f"Weights<{M.rows}, {M.columns}, {held}, {near}>"
-        lines.append(f"const {kind} W{n}(M{n}, {down}, shared + {room});")
+        kind = f"Weights<{M.rows}, {M.columns}, {down}, {held}, {near}>"
+        lines.append(f"const {kind} W{n}(M{n}, shared + {room});")
     first, last, move = ("T - 1", "0", "t--") if sweep.is_backward else ("0", "T - 1", "t++")
     lines += [f"long t = {first};", *units_of(sweep, sweep.first)]
     lines.append(f"for (; 0 <= t && t < T; {move}) {{")

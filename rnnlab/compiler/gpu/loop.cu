@@ -1,29 +1,28 @@
-/* A matrix M (K, N) with unbroken rows `down` apart, for a block that multiplies by it at each
+/* A matrix M (K, N) with unbroken rows DOWN apart, for a block that multiplies by it at each
  * time step. Neighbouring threads take neighbouring columns, and each weight serves all of the
  * block's rows. Where there are more threads than columns, they share each sum in slices.
  *
  * Of its part of a column, a thread keeps the first HELD weights in registers and the next NEAR in
  * shared memory. Only the rest are read again at each step. No thread reads another's.
  */
-template <int K, int N, int HELD, int NEAR> struct Weights {
+template <int K, int N, int DOWN, int HELD, int NEAR> struct Weights {
     enum { SLICES = THREADS > N ? THREADS / N : 1, DEPTH = (K + SLICES - 1) / SLICES };
     enum { PASSES = (SLICES * N + THREADS - 1) / THREADS };
     const real *__restrict__ M;
-    const long down;
     real *near, held[PASSES][HELD ? HELD : 1];
 
     __device__ __forceinline__ real fetch(int i, int step) const
     {
-        const int k = i / N * DEPTH + step;
-        return i < SLICES * N && k < K ? M[k * down + i % N] : 0;
+        const int top = i / N * DEPTH;
+        return K % SLICES == 0 || top + step < K ? (M + (top * DOWN + i % N))[step * DOWN] : 0;
     }
 
-    __device__ __forceinline__ Weights(const real *M, long down, real *room)
-        : M(M), down(down), near(room + threadIdx.x)
+    __device__ __forceinline__ Weights(const real *M, real *room)
+        : M(M), near(room + threadIdx.x)
     {
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++) {
-            const int i = pass * THREADS + threadIdx.x;
+            const int i = min(pass * THREADS + (int)threadIdx.x, SLICES * N - 1);
 #pragma unroll
             for (int step = 0; step < HELD; step++)
                 held[pass][step] = fetch(i, step);
