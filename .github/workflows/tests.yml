@@ -24,8 +24,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: python -m venv .venv && .venv/bin/pip install "${{ matrix.numpy }}"
-      - run: make test
+      - run: echo "${{ matrix.numpy }}" > "$RUNNER_TEMP/numpy.txt"
+      - run: PIP_CONSTRAINT="$RUNNER_TEMP/numpy.txt" make test
 
   ports:
     name: the commands, on ${{ matrix.os }} ${{ matrix.brew }}

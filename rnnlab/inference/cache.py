@@ -18,7 +18,8 @@ class ContinuousCache:
 
     def __init__(self, size: int) -> None:
         self.size, self.shares = size, np.array(FIRST_SHARES)
-        self.keys, self.targets = np.zeros(0, np.float32), np.zeros(0, np.int32)
+        self.keys: np.ndarray = np.zeros(0, np.float32)
+        self.targets: np.ndarray = np.zeros(0, np.int32)
 
     def mix(self, logprobs: np.ndarray, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """log p (T) of the next T targets, from the model's and its outputs (T, H)."""

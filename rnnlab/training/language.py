@@ -213,7 +213,8 @@ def language_job(plan: Plan, backend: Backend) -> SentenceJob:
     log.info(f"The model has {weights:,} parameters.")
     chosen = {*plan.given, *plan.preset}
     if not (plan.resumed or plan.settings.model.init_from or "epochs" in chosen):
-        pace = pace_for(int(tokens), plan.settings, validates=job.validates)
+        steps = len(job.groups(np.random.default_rng(0)))
+        pace = pace_for(int(tokens), steps, plan.settings, validates=job.validates)
         pace = {name: value for name, value in pace.items() if name not in chosen}
         plan.settings = plan.settings.changed(pace)
         flags = (f"{flag_of(name)} {value}" for name, value in pace.items())

@@ -94,7 +94,8 @@ class GpuBackend(FusedBackend):
         """All the parameters that follow one rule share a launch."""
         alike = defaultdict(list)
         for one in traced:
-            alike[(*one.call.results, *one.call.inputs)].append(one)
+            rule = *one.call.results, *one.call.inputs
+            alike[rule].append(one)
         return [
             TracedUpdate(
                 update.Updates(group[0].call, len(group)),

@@ -4,6 +4,7 @@ import ctypes
 import weakref
 from collections.abc import Iterable
 from ctypes import byref, c_size_t, c_void_p
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,9 @@ class Slot:
         device.call("cuMemAllocHost_v2", byref(self.pointer), c_size_t(size + LOSS_BYTES))
         device.call("cuEventCreate", byref(self.event), NO_TIMING)
         weakref.finalize(self, free, self.pointer, self.event).atexit = False
-        self.memory = (ctypes.c_char * (size + LOSS_BYTES)).from_address(self.pointer.value or 0)
+        self.memory: Any = (ctypes.c_char * (size + LOSS_BYTES)).from_address(
+            self.pointer.value or 0
+        )
         self.loss: Loss | None = None
 
     def wait(self) -> None:
