@@ -69,7 +69,7 @@ class Layers:
         out = self.states.sizes[0]  # H, unless the cell's output has another width
         trial = Trial(cell, H)
         trial.check()
-        cell.chances = trial.chances
+        vars(cell)["chances"] = trial.chances  # even if it is a frozen dataclass
         parameters.vectors |= {prefix + name for name in trial.vectors()}
 
         def uniform(width: int, count: int) -> list[np.ndarray]:

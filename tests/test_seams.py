@@ -93,7 +93,7 @@ def test_a_row_in_the_table_of_output_layers_is_a_choice_of_softmax(command, tin
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--optimizer", "adamw"], "rmsprop, sgd, adam or FILE.py:NAME"),
+        (["--optimizer", "adamw"], "rmsprop, sgd, adam, muon or FILE.py:NAME"),
         (["--optimizer", "slip.py:rule"], "slip.py, line 2: NameError"),
         (["--optimizer", "slip.py:number"], "not a function"),
         (["--softmax", "sampled"], "full or adaptive"),

@@ -212,7 +212,8 @@ def language_job(plan: Plan, backend: Backend) -> SentenceJob:
     weights = sum(map(math.prod, model.network.parameters.shapes.values()))
     log.info(f"The model has {weights:,} parameters.")
     chosen = {*plan.given, *plan.preset}
-    if not (plan.resumed or plan.settings.model.init_from or "epochs" in chosen):
+    has_an_end = "epochs" in chosen or plan.settings.optimization.needs_validation
+    if not (plan.resumed or plan.settings.model.init_from or has_an_end):
         steps = len(job.groups(np.random.default_rng(0)))
         pace = pace_for(int(tokens), steps, plan.settings, validates=job.validates)
         pace = {name: value for name, value in pace.items() if name not in chosen}

@@ -50,7 +50,7 @@ def test_under_nohup_a_run_goes_on(command, tiny, after_step):
 
 
 def test_a_signal_before_the_first_step_leaves_nothing(command, tiny, monkeypatch):
-    monkeypatch.setattr(train, "make_job", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(train.language, "make_job", lambda *_: signal.raise_signal(signal.SIGTERM))
     assert status_of(command, *tiny, "--output", "out/m.dat") == 128 + signal.SIGTERM
     assert not list(Path("out").iterdir())
 
