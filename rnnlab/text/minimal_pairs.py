@@ -12,6 +12,7 @@ from rnnlab.text.formats.source import Source
 HEADERS = [
     ["sentence_good", "sentence_bad"],
     ["good_sentence", "bad_sentence"],
+    ["good sentence", "bad sentence"],
     ["good", "bad"],
     ["grammatical", "ungrammatical"],
     ["acceptable", "unacceptable"],
@@ -46,6 +47,14 @@ def rows_of(source: Source) -> Iterator[tuple[int, list[object], str]]:
             yield line, list(cells), ""
     else:
         for n, (line, cells) in enumerate(tables.read_tab_rows(source)):
-            if n == 0 and not any(" " in cell for cell in cells) and " " in "".join(top[1:]):
+            if n == 0 and is_unlike(cells, top[1:]):
                 raise UserError(f"{source.path}, line {line} may be a header. {WANTED}")
             yield line, list(filter(None, cells)), ""
+
+
+def is_unlike(first: list[str], lines: list[str]) -> bool:
+    """Whether a row lacks the spaces, or the closing marks, that all the lines below it have."""
+    is_bare = all(cell[-1:].isalnum() for cell in first)
+    lacks_marks = is_bare and not any(line.rstrip()[-1].isalnum() for line in lines)
+    lacks_spaces = " " not in "".join(first) and all(" " in line for line in lines)
+    return bool(lines) and (lacks_marks or lacks_spaces)

@@ -58,6 +58,7 @@ def test_the_share_of_pairs_in_the_right_order(command, name):
     ("text", "cause"),
     [
         ("one\ttwo\nHe is.\tHe are.\n", "may be a header"),
+        ("version 1\tversion 2\nHe is.\tHe are.\n", "may be a header"),
         ("He is.\tHe are.\nShe is.\n", "line 2"),
         ('{"sentence_good": "He is."}\n', "line 1"),
         ("", "no pairs"),
