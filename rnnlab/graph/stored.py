@@ -38,7 +38,9 @@ class Stored(InMemory):
     def set_value(self, new_value: object, borrow: bool = False) -> None:
         self.catch_up()
         value = self.type.filter(new_value)
-        self.container.value = (np.asarray if borrow else np.array)(value, order=self.order)
+        self.container.value = (
+            np.asarray(value, order=self.order) if borrow else value.copy(self.order)
+        )
 
     def clone(self) -> Tensor:
         """Theano clones what it compiles, and compiled code reads the memory without asking."""
