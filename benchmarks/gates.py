@@ -37,7 +37,7 @@ def accuracies(model: LSTM_Theano, steps: int, rng: np.random.Generator) -> Iter
     """At each gap, after `steps` batches with gaps of up to that length."""
     model.optimizer = Optimizer(adam, clip=1.0, mean_loss=True)
     for longest in GAPS:
-        for gap in rng.integers(1, longest + 1, steps):
+        for gap in rng.integers(1, longest + 1, steps).tolist():
             ids = sentences(BATCH, gap, rng)
             model.step(model.batch(list(ids[:, :-1]), list(ids[:, 1:])), rate=0.005, decay=0.0)
         yield accuracy(model, longest, rng)

@@ -106,7 +106,7 @@ class Composer(Task):
         for n in range(y.shape[1]):
             if len(used := np.flatnonzero(y[:, n].any(axis=0))):
                 down, up = (
-                    min(settings.transpose, room) for room in (used[0], KEYS - 1 - used[-1])
+                    min(settings.transpose, int(room)) for room in (used[0], KEYS - 1 - used[-1])
                 )
                 shift = rng.integers(-down, up + 1)
                 x[:, n], y[:, n] = (np.roll(roll[:, n], shift, axis=1) for roll in (x, y))
