@@ -70,5 +70,5 @@ def test_every_flag_in_the_manual_exists(capsys):
         for path in [*ROOT.glob("benchmarks/*.py"), *ROOT.glob("tests/stress/*.py")]
     )
     manual = "".join(page.read_text("utf-8") for page in PAGES)
-    flag = r"(?<![\w-])--[a-z][a-z-]*"
+    flag = r"(?<![\w-])(?<!xcode-select )--[a-z][a-z-]*"
     assert set(re.findall(flag, manual)) <= set(re.findall(flag, known))

@@ -22,7 +22,7 @@ def test_the_notebook_runs_with_a_progress_bar_and_no_warning(monkeypatch):
     said = "".join(output.get("text", "") for output in outputs)
     shown = [output.get("data", {}) for output in outputs]
     assert said.count("Finished at") == 3 and "Coupled.step runs on fused kernels" in said
-    assert "warning" not in said.lower() and "\r" not in said and "tokens/s" not in said
+    assert "warning" not in said.lower() and "\r" not in said and "recent loss" not in said
     assert sum(output.output_type == "display_data" for output in outputs) >= 2  # the bars
     assert any("image/png" in data for data in shown)
     assert any("i think" in data.get("text/plain", "") for data in shown)
