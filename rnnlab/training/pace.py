@@ -16,5 +16,5 @@ def pace_for(tokens: int, steps: int, settings: Settings, *, validates: bool) ->
         pace["patience"] = 2
     if settings.optimization.optimizer in (None, "rmsprop"):
         share = min(1, 128 / settings.model.hidden_dim) * min(1, settings.data.batch_size / 32)
-        pace["learning_rate"] = round(0.01 * share**0.5, 4)
+        pace["learning_rate"] = round(0.01 * min(1, 1e5 / tokens) ** 0.133 * share**0.5, 4)
     return pace

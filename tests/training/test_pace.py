@@ -20,6 +20,7 @@ def test_more_text_gets_fewer_epochs():
     sizes = [10, 4_000, 240_000, 1_450_000, 13_000_000, 10**10]
     epochs = [pace_for(n, 1 + n // 640, Settings.of({}), validates=True)["epochs"] for n in sizes]
     assert epochs == [20, 7, 5, 4, 3, 2]
+    assert pace_for(1_450_000, 2200, Settings.of({}), validates=True)["learning_rate"] == 0.007
 
 
 def test_the_rate_falls_and_the_run_ends_by_itself_and_resumes_alike(command, comments):
