@@ -130,7 +130,9 @@ class Tracer:
         sizes = {f"w{n}": int(np.prod(shape)) for n, shape in enumerate(shapes)}
         for name, shape, array, view in zip(sizes, shapes, arrays, loop.weights, strict=True):
             values += self.follow([array], [self.allocate(name, shape)], [view])
-        self.follow(loop.op.inputs, values, loop.op.outputs)
+        following = self.follow(loop.op.inputs, values, loop.op.outputs)
+        if [state.shape for state in following] != [(B, count * H) for count in blocks]:
+            raise Untraceable("a next state has another shape than the last")
         new = [block for state in loop.op.outputs for block in self.blocks(state)]
         return Step(H, saved[:S], saved[S:], new, sizes, masks, blocks)
 
