@@ -1,39 +1,54 @@
-"""What a network computes, as a few numbers: its losses on fixed batches, under fixed weights.
+"""What a network computes, as a few numbers: its results on fixed inputs, under fixed weights.
 
 Comments, names and the float type leave them as they are, and so does training. A change to the
 equations does not.
 """
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lstm_theano import LSTM_Theano
-from rnnlab.backend import Tensor
+from lstm_theano import Layers, LSTM_Theano
+from rnnlab.backend import T, Tensor
+from rnnlab.checkpoint.agreement import agrees
 from rnnlab.checkpoint.format import Json
-from rnnlab.compiler.numeric import NumPyFunction
+from rnnlab.compiler.numeric import NumPyFunction, one_step
+from rnnlab.graph.parameters import Parameters
 from rnnlab.text.batches import Batch
 
 # Checkpoints hold what these lead to, so none may ever change.
 PERIOD = 4093  # a prime, so that no two rows of a matrix are alike
 EMBEDDING_SCALE, MATRIX_SCALE = 2.0, 3.0  # large enough to reach a hard sigmoid's flat ends
+TRAINED_BIAS = 20.0  # of an output layer: its logits then lie as far apart as a trained model's
+GROWTH = 2.0 ** (np.arange(12) // 2)  # of each sentence's output, and squared, of its other states
+LEAST_LOGPROB = -60.0  # well before float32 takes a probability for 0
 
-TOLERANCE = 2e-5  # of the largest loss
+TOLERANCE = 2e-5  # of the largest value
 NUDGE = 1e-6  # of each weight: ten times float32's rounding
+
+Weights = dict[Tensor, np.ndarray]
 
 
 def fingerprint(network: LSTM_Theano, batches: Sequence[Batch]) -> Json:
     """The tolerance is wider for equations that magnify rounding errors."""
-    exact, nudged = (losses(network, batches, nudge) for nudge in (0, NUDGE))
-    tolerance = TOLERANCE * abs(exact).max() + 30 * abs(exact - nudged).max()
-    return {"losses": exact.tolist(), "tolerance": float(tolerance)}
+
+    def measured(probe: Callable[..., np.ndarray], name: str = "values") -> Json:
+        exact, nudged = (probe(network, batches, nudge) for nudge in (0, NUDGE))
+        exact[np.isnan(nudged)] = np.nan
+        size, moved = (np.nanmax(abs(a), initial=0) for a in (exact, exact - nudged))
+        values = [None if np.isnan(value) else value for value in exact.tolist()]
+        return {name: values, "tolerance": float(TOLERANCE * size + 30 * moved)}
+
+    probes = {name: measured(probe) for name, probe in PROBES.items()}
+    return measured(losses, "losses") | {"probes": probes}
 
 
 def matches(network: LSTM_Theano, batches: Sequence[Batch], saved: Json) -> bool:
-    found = losses(network, batches)
-    return len(found) == len(saved["losses"]) and bool(
-        abs(found - saved["losses"]).max() <= saved["tolerance"]
+    """Formats 1 to 3 have only the losses."""
+    return agrees(losses(network, batches), saved["losses"], saved["tolerance"]) and all(
+        agrees(PROBES[name](network, batches), probe["values"], probe["tolerance"])
+        for name, probe in saved.get("probes", {}).items()
     )
 
 
@@ -43,26 +58,90 @@ def fixed_sentences(model: LSTM_Theano) -> list[Batch]:
     return [model.batch([ids[:6], ids[6:8]], [ids[1:7], ids[7:]])]
 
 
-def losses(network: LSTM_Theano, batches: Sequence[Batch], nudge: float = 0) -> np.ndarray:
+def losses(
+    network: LSTM_Theano, batches: Sequence[Batch], nudge: float = 0, *, trained: bool = False
+) -> np.ndarray:
     def graph() -> tuple[list[Tensor], list[Tensor]]:
         symbols = network.functions.symbols()
         return list(symbols.values()), network.loss_graph(**symbols)[:1]
 
-    weights = {
-        network.parameters[name]: fixed_weights(name, shape, nudge, network.dtype)
-        for name, shape in network.parameters.shapes.items()
-    }
     inputs, outputs = network.functions.cached(graph, key=fingerprint)
     with np.errstate(all="ignore"):
-        run = NumPyFunction(inputs, outputs, weights)
+        run = NumPyFunction(inputs, outputs, weights_for(network.parameters, nudge, trained))
         values = np.concatenate(
             [run(*network.functions.feed(batch))[0].ravel() for batch in batches]
         )
     return np.nan_to_num(values.astype(float), posinf=0, neginf=0)
 
 
-def fixed_weights(name: str, shape: tuple[int, ...], nudge: float, dtype: str) -> np.ndarray:
+def confident_losses(
+    network: LSTM_Theano, batches: Sequence[Batch], nudge: float = 0
+) -> np.ndarray:
+    return losses(network, batches[:1], nudge, trained=True)
+
+
+def long_text(network: LSTM_Theano, batches: Sequence[Batch], nudge: float = 0) -> np.ndarray:
+    """One step of sampling, from states as large as a long text leaves them.
+
+    They are scaled up from those of a first step. To read such a text would take longer, and
+    would let a chaotic cell drown all in rounding errors. Each sentence gives two numbers.
+    """
+    B, summaries = len(GROWTH), []
+    with np.errstate(all="ignore"):
+        advance, x, zero = (word_step if "word_dim" in network.keywords() else cell_step)(
+            network, B, nudge
+        )
+        states = advance(x[::-1], zero)[1] * GROWTH[:, None]  # (layers, S, B, H)
+        states[:, 1:] *= GROWTH[:, None]
+        logits, states = (a.astype(float) for a in advance(x, states))
+        logits -= logits.max(axis=1, keepdims=True)
+        logprobs = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+        sizes = np.arcsinh(states.transpose(2, 0, 1, 3).reshape(B, -1))
+        for rows in (np.maximum(logprobs, LEAST_LOGPROB), sizes):
+            summaries.append(rows @ fixed_weights("summary", rows.shape[1:], 0, "float64"))
+    return np.nan_to_num(np.concatenate(summaries), nan=np.nan, posinf=np.nan, neginf=np.nan)
+
+
+PROBES = {"confident_losses": confident_losses, "long_text": long_text}
+
+Step = tuple[NumPyFunction, np.ndarray, np.ndarray]  # the function, its B inputs and zero states
+
+
+def word_step(model: LSTM_Theano, B: int, nudge: float) -> Step:
+    own, weights = model.in_numpy(), weights_for(model.parameters, nudge, trained=True)
+    words = np.linspace(0, model.word_dim - 1, B).astype(int)
+    return NumPyFunction(own.inputs, own.outputs, weights), words, model.zero_state(B)
+
+
+def cell_step(network: LSTM_Theano, B: int, nudge: float) -> Step:
+    """A task has no graph for one word, so its cell is run in a layer by itself."""
+    H, dtype = network.hidden_dim, network.dtype
+
+    def graph() -> tuple[Parameters, Layers, list[Tensor], list[Tensor]]:
+        layer = Layers(parameters := Parameters(0), network.cell, H, H, 1)
+        vectors, start = T.matrix(), T.tensor4()
+        x = T.unbroadcast(T.shape_padleft(vectors), 0)
+        outputs, final = layer(x, T.ones_like(x[:, :, 0]), start)
+        return parameters, layer, [vectors, start], one_step([outputs[0], final])
+
+    parameters, layer, inputs, outputs = network.functions.cached(graph, key=cell_step)
+    advance = NumPyFunction(inputs, outputs, weights_for(parameters, nudge))
+    return advance, fixed_weights("E", (B, H), nudge, dtype), np.zeros(layer.state_shape(B))
+
+
+def weights_for(parameters: Parameters, nudge: float, trained: bool = False) -> Weights:
+    return {
+        parameters[name]: fixed_weights(name, shape, nudge, parameters.dtype, trained)
+        for name, shape in parameters.shapes.items()
+    }
+
+
+def fixed_weights(
+    name: str, shape: tuple[int, ...], nudge: float, dtype: str, trained: bool = False
+) -> np.ndarray:
     values, noise = np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, (2, PERIOD))
     is_embedding = name == "E" or name.startswith("E_")
     scale = EMBEDDING_SCALE if is_embedding else MATRIX_SCALE / max(shape[-1], 1) ** 0.5
+    if trained and (name == "c" or name.endswith("_c")) and len(shape) == 1:
+        scale = TRAINED_BIAS
     return np.resize((scale * values * (1 + nudge * noise)).astype(dtype), shape)

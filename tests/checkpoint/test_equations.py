@@ -12,12 +12,14 @@ import pytest
 import generate
 import train
 import utils
-from lstm_theano import LSTM_Theano, MogrifierLSTMTheano
+from lstm_theano import LSTM_Theano
 from rnnlab.backend import theano
+from rnnlab.checkpoint.cells import model_class
 from rnnlab.checkpoint.fingerprint import fingerprint, fixed_sentences, matches
 from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint
 from rnnlab.checkpoint.migration import stock_fingerprint
 from rnnlab.errors import UserError
+from rnnlab.tasks.job import TASKS
 
 ROOT = Path(__file__).parents[2]
 RELEASED = ROOT / "tests/released"
@@ -118,19 +120,102 @@ def test_an_old_model_that_was_trained_under_an_edit_can_be_vouched_for(spawn):
 )
 @pytest.mark.parametrize("H", [3, 200])
 def test_small_edits_change_the_fingerprint(edit, H):
-    assert edit[0] in SOURCE
-    Path("edited.py").write_text(SOURCE.replace(*edit), "utf-8")
     stock, edited = (
-        kind(50, H, layers=2) for kind in (LSTM_Theano, runpy.run_path("edited.py")["LSTM_Theano"])
+        kind(50, H, layers=2) for kind in (LSTM_Theano, edited_model_file(edit)["LSTM_Theano"])
     )
     assert not matches(edited, fixed_sentences(edited), fingerprint(stock, fixed_sentences(stock)))
 
 
-def test_equations_that_magnify_rounding_still_match_in_another_float_type():
-    model = MogrifierLSTMTheano(30, 64, layers=3, rounds=20)
+def clipped(low, high):
+    return "f * cell + i * g", f"math.clip(f * cell + i * g, {low}, {high})"
+
+
+def edited_model_file(edit):
+    assert edit[0] in SOURCE
+    Path("edited.py").write_text(SOURCE.replace(*edit), "utf-8")
+    return runpy.run_path("edited.py")
+
+
+def saved_fingerprint(network, batches):
+    return json.loads(json.dumps(fingerprint(network, batches), allow_nan=False))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        *(clipped(-bound, bound) for bound in (2, 5, 50, 100)),
+        clipped(-10, "np.inf"),
+        (
+            "o * math.tanh(cell_next), cell_next]",
+            "o * math.tanh(cell_next), cell_next.clip(-8, 8)]",
+        ),
+        ("[self.output.logits(states), final]", "[self.output.logits(states) / 0.99, final]"),
+        ("[self.output.logits(states), final]", "[self.output.logits(states), 0.99 * final]"),
+        ("self.dtype), start)", "self.dtype), 0 * start)"),
+        (
+            "[self.output.logits(states),",
+            "[T.inc_subtensor(self.output.logits(states)[..., 3], -np.inf),",
+        ),
+        ("T.dot(s, self.V.T) + self.c", "T.clip(T.dot(s, self.V.T) + self.c, -10, 10)"),
+        ("losses.reshape(y.shape) * mask", "T.minimum(losses, 15).reshape(y.shape) * mask"),
+    ],
+)
+@pytest.mark.parametrize("H", [3, 200])
+def test_an_edit_that_only_a_long_text_or_a_sample_would_show(edit, H):
+    stock, edited = LSTM_Theano(50, H), edited_model_file(edit)["LSTM_Theano"](50, H)
+    batches = fixed_sentences(stock)
+    assert not matches(edited, batches, saved_fingerprint(stock, batches))
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_a_task_sees_a_bound_on_its_cell(name, monkeypatch):
+    path = RELEASED / f"v3/{name}.dat"
+    checkpoint = Checkpoint.load(path, name)
+    task = TASKS[name].restore(checkpoint, path)
+    checkpoint.fingerprint = saved_fingerprint(task.network, task.fixed_batches())
+    TASKS[name].restore(checkpoint, path)
+    kind, step = type(task.network.cell), type(task.network.cell).step
+
+    def bounded(self, math, Ux, s, *rest):
+        return [math.clip(state, -4, 4) for state in step(self, math, Ux, s, *rest)]
+
+    monkeypatch.setattr(kind, "step", bounded)
+    with pytest.raises(UserError, match="other equations"):
+        TASKS[name].restore(checkpoint, path)
+
+
+OVERFLOWING = """
+from lstm_theano import LSTMCell
+class Exponential(LSTMCell):
+    states = ("s", "cell", "n")
+    def step(self, math, Ux, s, cell, n, W):
+        i, f, o, g = math.split(Ux + math.dot(s, W), 4)
+        i, f = math.exp(i + n / 8), math.logistic(f)
+        cell, n = f * cell + i * math.tanh(g), math.minimum(f * n + i, 1)
+        return [math.logistic(o) * math.tanh(cell / (i + 1)), cell / (i + 1), n]
+"""
+
+
+@pytest.mark.parametrize(
+    ("cell", "options"),
+    [
+        ("mogrifier", {"layers": 3, "rounds": 20}),
+        ("layer-norm", {"layers": 2}),
+        ("rnn", {"relu": True, "layers": 2, "softmax": "adaptive"}),
+        (f"{ROOT}/examples/slstm.py:SLSTM", {"layers": 2}),
+        (f"{ROOT}/examples/mlstm.py:MLSTM", {}),
+        ("overflowing.py:Exponential", {}),
+    ],
+    ids=lambda value: Path(str(value)).name,
+)
+def test_equations_that_magnify_rounding_still_match_in_another_float_type(cell, options):
+    Path("overflowing.py").write_text(OVERFLOWING)
+    model = model_class(cell)(30, 64, **options)
     with theano.change_flags(floatX="float64"):
-        twin = MogrifierLSTMTheano(**model.keywords())
-    assert matches(twin, fixed_sentences(twin), fingerprint(model, fixed_sentences(model)))
+        twin = type(model)(**model.keywords())
+    batches = fixed_sentences(model)
+    assert matches(twin, batches, saved_fingerprint(model, batches))
+    assert matches(model, batches, saved_fingerprint(twin, batches))
 
 
 @pytest.mark.parametrize("cell", utils.MODELS)
