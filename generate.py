@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from rnnlab import backend, cli
 from rnnlab.flags import amount, beam_width, count, number, seed_or_random, whole
-from rnnlab.inference import BULK, LONGEST_SAMPLE
+from rnnlab.inference import BULK, DIVIDER, LONGEST_SAMPLE
 from rnnlab.text.formats.files import read_lines
 from rnnlab.text.tokenizers import SentenceTooLong
 
@@ -41,7 +41,7 @@ def make_parser() -> cli.Parser:
     add("--top-k", type=count, metavar="N", help="draw among the N likeliest words")
     add("--top-p", type=share, metavar="X", help="draw among the likeliest that together hold X")
     add("--beam", type=beam_width, metavar="N", help="search N wide for the likeliest sentences")
-    add("--min-length", type=length, default=1, metavar="N", help="the fewest words to add")
+    add("--min-length", type=length, default=1, metavar="N", help="go on until N words are added")
     add("--max-length", type=length, metavar="N", help="the most (default: as its text was)")
     add("--next", type=count, metavar="K", help="list the K likeliest next words, and no sentences")
     add("--seed", type=seed_or_random, metavar="N|random", help="(default: random, and printed)")
@@ -60,7 +60,8 @@ def answer(model: "TextModel", prompt: str, seed: int, args: argparse.Namespace)
     options["seed"] = seed
     sentences = model.sentences(prompt=prompt, **options)
     for position, sentence in enumerate(sentences):
-        print(model.divider + sentence if position and not args.raw else sentence, flush=True)
+        divider = DIVIDER if "\n" in sentence else model.divider
+        print(divider + sentence if position and not args.raw else sentence, flush=True)
 
 
 def typed_lines(encoding: str) -> Iterator[str]:

@@ -2,3 +2,4 @@
 
 BULK = 5_000  # from this many sentences on, sampling on the kernels is worth their start
 LONGEST_SAMPLE = 100_000  # tokens
+DIVIDER = "-" * 20 + "\n"  # between samples that run over several lines

@@ -13,12 +13,16 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
 def beam_search(
     advance: Advance, word: int, states: np.ndarray, rules: Rules, width: int
 ) -> list[tuple[float, list[int]]]:
-    """Up to `width` (log-probability, words), best first. The end marker is scored but left off."""
+    """Up to `width` (log-probability, words), best first. The last end marker is left off."""
     finished: list[tuple[float, list[int]]] = []
     paths: list[list[int]] = [[]]
     words, scores, lacking = np.array([word]), np.zeros(1), np.ones(1, bool)
     for length in range(rules.max_length + 1):
         logits, states = advance(words, states)
+        if length < rules.min_length and (another := rules.next_sentence):
+            ended = another.ended(logits, paths)
+            scores[list(ended)] += np.log(list(ended.values()))
+            another.start(advance, list(ended), logits, states, paths)
         totals = scores[:, None] + log_softmax(logits)  # (B, N)
         rules.apply(totals, length, lacking)
         if length == rules.max_length:

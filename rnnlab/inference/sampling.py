@@ -18,14 +18,51 @@ Advance = Callable[[ArrayLike, np.ndarray], Sequence[np.ndarray]]
 
 
 @dataclass(frozen=True)
+class NextSentence:
+    """When a sentence has come to its natural end, and how the model starts another.
+
+    To forbid the end marker there would leave only what the model thinks absurd, such as `.").")`.
+    """
+
+    end: int
+    first: int  # the word that a sentence starts from
+    carries_state: bool
+    sure: float  # the end marker must be likelier than this, which is a half or more
+    may_end: Callable[[list[int]], bool]  # of the words that were added so far
+
+    def ended(self, logits: np.ndarray, paths: Sequence[list[int]]) -> dict[int, float]:
+        """Those rows of logits (B, N), each with the end marker's probability."""
+        rows = np.flatnonzero(logits.argmax(axis=1) == self.end)
+        chances = 1 / np.exp(logits[rows] - logits[rows, self.end, None]).sum(axis=1)
+        found = zip(rows.tolist(), chances.tolist(), strict=True)
+        return {row: p for row, p in found if p > self.sure and self.may_end(paths[row])}
+
+    def start(
+        self,
+        advance: Advance,
+        rows: list[int],
+        logits: np.ndarray,
+        states: np.ndarray,
+        paths: Sequence[list[int]],
+    ) -> None:
+        """End these rows' sentences. Their logits and states become those of a first word."""
+        if rows:
+            before = states[:, :, rows] if self.carries_state else np.zeros_like(states[:, :, rows])
+            logits[rows], states[:, :, rows] = advance([self.first] * len(rows), before)
+        for row in rows:
+            paths[row].append(self.end)
+
+
+@dataclass(frozen=True)
 class Rules:
-    """Which words may come, and how many of them before the end marker."""
+    """Which words may come, and how many of them before the last end marker."""
 
     end: int
     banned: Sequence[int] = ()
     min_length: int = 0
     max_length: int = 100
     has_letter: np.ndarray | None = None  # (N): if given, a sentence needs one of these words
+    next_sentence: NextSentence | None = None  # if given, `min_length` may take several sentences
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_length <= self.max_length:
@@ -139,6 +176,9 @@ def sample(
         words, states = np.full(how_many, prefix[-1]), start.repeat(how_many, axis=2)
         for length in range(rules.max_length):
             logits, states = advance(words, states)
+            if length < rules.min_length and (another := rules.next_sentence):
+                paths = [sentences[row] for row in going]
+                another.start(advance, list(another.ended(logits, paths)), logits, states, paths)
             rules.apply(logits, length, lacking)
             words = sampler.draw(logits, rng)
             for row, word in zip(going.tolist(), words.tolist(), strict=True):

@@ -14,16 +14,17 @@ import numpy as np
 from lstm_theano import LSTM_Theano
 from rnnlab.checks import generator, refusal, string, whole_number
 from rnnlab.errors import UserError
-from rnnlab.inference import LONGEST_SAMPLE, curves, picture, scoring
+from rnnlab.inference import DIVIDER, LONGEST_SAMPLE, curves, picture, scoring
 from rnnlab.inference.beam import beam_search, log_softmax
 from rnnlab.inference.cache import unit_rows
 from rnnlab.inference.inside import Inside, look_inside, read
 from rnnlab.inference.options import ScoringOptions
-from rnnlab.inference.sampling import Rules, Sampler, read_prefix, sample
+from rnnlab.inference.sampling import NextSentence, Rules, Sampler, read_prefix, sample
 from rnnlab.inference.scorer import Scorer
 from rnnlab.inference.scoring import Score
 from rnnlab.system.memory import require_memory
 from rnnlab.text.formats.streaming import LINES_AT_ONCE
+from rnnlab.text.joining import join_sentences
 from rnnlab.text.subwords import SPACE
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import END, MARKERS, START, Vocabulary
@@ -40,12 +41,16 @@ def has_letter(text: str) -> bool:
     return any(map(str.isalpha, text))
 
 
+def ends_sentence(text: str) -> bool:
+    """Whether prose would be split after it: so for "It is late." and not for "Acme Inc."."""
+    prose = Tokenizer("nltk", lowercase=False, blog_rules=False, any_script=True)
+    return prose.all_sentences(text[-100:] + " The")[1:][-1:] == [["The"]]
+
+
 def noting_cuts(endings: Iterable[list[int]], rules: Rules) -> Iterator[list[int]]:
-    """Each without its end marker."""
     cut = 0
-    for ending in endings:
-        ids = [i for i in ending if i != rules.end]
-        cut += len(ids) == rules.max_length
+    for ids in endings:
+        cut += len(ids) - ids.count(rules.end) == rules.max_length
         yield ids
     if cut:
         which = "1 sample was" if cut == 1 else f"{cut:,} samples were"
@@ -79,7 +84,7 @@ class TextModel:
     @property
     def divider(self) -> str:
         """The line to print between two samples, if one may run over several."""
-        return "-" * 20 + "\n" if self.tokenizer.line_breaks else ""
+        return DIVIDER if self.tokenizer.line_breaks else ""
 
     def generate(self, n: int = 1, prompt: str = "", **options: Any) -> list[str]:
         """`sentences`, as a list."""
@@ -98,19 +103,29 @@ class TextModel:
         max_length: int | None = None,
         seed: int | None = None,
         raw: bool = False,
+        one_sentence: bool = False,
     ) -> Iterator[str]:
-        """n sentences that start with the prompt. The lengths count the words added to it.
+        """n samples that start with the prompt. The lengths count the words added to it.
+
+        Where a sentence ends short of `min_length`, as a prompt that is a whole one does, another
+        follows it, unless `one_sentence` is set.
 
         `beam` searches for the likeliest, up to that many, where the others sample. `raw` gives
         tokens as the blog prints them, with the markers and with unknown words. Any other
         sentence has a letter, if the model knows one.
         """
-        words, prefix = self._read_prompt(prompt)
+        prefix = self._prefix(words := self._read_prompt(prompt))
         banned = self._never_next + ([] if raw else [self.vocabulary.unknown])
         min_length = whole_number("min_length", min_length, 0, LONGEST_SAMPLE)
-        max_length = max(self.usual_max_length, min_length) if max_length is None else max_length
+        if max_length is None:  # the last sentence has the usual room, wherever it starts
+            max_length = min(max(min_length - 1, 0) + self.usual_max_length, LONGEST_SAMPLE)
         lengths = min_length, whole_number("max_length", max_length, 0, LONGEST_SAMPLE)
         n, rules = whole_number("n", n), Rules(self.vocabulary.end, banned, *lengths)
+        whole: list[str] = []
+        if min_length and not one_sentence:
+            if whole := self._whole_sentence(words):
+                words, prefix = [], self._prefix(whole) * self.stream + self._prefix([])
+            rules = replace(rules, next_sentence=self._next_sentence(words))
         needs_letter = not (raw or has_letter(self.tokenizer.join(words)))
         if needs_letter and rules.max_length and self._has_letter.any():
             rules = replace(rules, has_letter=self._has_letter)
@@ -122,8 +137,44 @@ class TextModel:
             raise UserError("A beam takes no temperature, top-k or top-p.")
         else:
             endings = self._likeliest(prefix, n, rules, whole_number("beam", beam, 1))
-        sentences = (words + self.vocabulary.decode(ids) for ids in noting_cuts(endings, rules))
-        return (" ".join([START, *s, END]) if raw else self.tokenizer.join(s) for s in sentences)
+        return (self._printed(whole, words, ids, raw) for ids in noting_cuts(endings, rules))
+
+    def _next_sentence(self, words: list[str]) -> NextSentence:
+        """For what is added to these words."""
+        tokenizer, vocabulary = self.tokenizer, self.vocabulary
+        may_be_a_list = tokenizer.name in ("char", "bpe") and not self.stream
+
+        def may_end(ids: list[int]) -> bool:
+            if may_be_a_list:  # a name that is too short grows longer, and gets no second name
+                return ends_sentence(tokenizer.join(words + vocabulary.decode(ids[-100:])))
+            return bool(words or ids)
+
+        # A model of documents goes from sentence to sentence by itself, and keeps its context.
+        sure = 0.9 if tokenizer.documents else 0.5
+        return NextSentence(vocabulary.end, self._prefix([])[0], self.stream, sure, may_end)
+
+    def _whole_sentence(self, words: list[str]) -> list[str]:
+        """A prompt's words if the model would end there, and otherwise none."""
+        while words[-1:] == [SPACE] and ends_sentence(self.tokenizer.join(words)):
+            words = words[:-1]
+        ended = words and self._next_sentence(words).ended(self._next_logits(words), [[]])
+        return words if ended else []
+
+    def _printed(self, whole: list[str], words: list[str], ids: list[int], raw: bool) -> str:
+        """The prompt, as a whole sentence or the first words of one, and what was added to it."""
+        sentences = [whole, list(words)] if whole else [list(words)]
+        for place, word in enumerate(self.vocabulary.decode(ids), 1):
+            if word != END:
+                sentences[-1].append(word)
+            elif place < len(ids):
+                sentences.append([])
+        if raw:
+            return " ".join(word for sentence in sentences for word in (START, *sentence, END))
+        texts = list(map(self.tokenizer.join, sentences))
+        if self.tokenizer.line_breaks:
+            return "\n\n".join(texts)
+        are_lines = self.stream and self.tokenizer.name == "char"
+        return "\n".join(texts) if are_lines else join_sentences(texts)
 
     def _likeliest(self, prefix: list[int], n: int, rules: Rules, beam: int) -> list[list[int]]:
         require_memory(8 * beam * self.network.word_dim, "This beam", "Try a narrower one.")
@@ -134,11 +185,9 @@ class TextModel:
 
     def next_words(self, prompt: str = "", k: int = 10) -> list[tuple[str, float]]:
         """The k likeliest next words, with the model's probabilities. SENTENCE_END may be one."""
-        _, prefix = self._read_prompt(prompt)
+        words = self._read_prompt(prompt)
         k = min(whole_number("k", k), len(self.vocabulary))
-        advance, states = read_prefix(self.network, prefix)
-        logits, _ = advance(prefix[-1:], states)
-        probabilities = np.exp(log_softmax(logits[0]))
+        probabilities = np.exp(log_softmax(self._next_logits(words)[0]))
         hidden = {*self._never_next, self.vocabulary.unknown}
         ranked = (i for i in np.argsort(-probabilities, kind="stable") if i not in hidden)
         return [(self.vocabulary.words[i], float(probabilities[i])) for i in islice(ranked, k)]
@@ -248,7 +297,12 @@ class TextModel:
         first = self.vocabulary.end if self.stream else self.vocabulary.start
         return [first, *self.vocabulary.encode(words)]
 
-    def _read_prompt(self, prompt: str) -> tuple[list[str], list[int]]:
+    def _next_logits(self, words: list[str]) -> np.ndarray:
+        """(1, N), after these words."""
+        advance, states = read_prefix(self.network, prefix := self._prefix(words))
+        return advance(prefix[-1:], states)[0]
+
+    def _read_prompt(self, prompt: str) -> list[str]:
         prompt = "" if prompt is None else string("prompt", prompt)
         if self.tokenizer.pieces:  # the space before a word is part of its first piece
             prompt = prompt.rstrip(" ")
@@ -257,4 +311,4 @@ class TextModel:
             words.append(SPACE)
         if lacking := [word for word in dict.fromkeys(words) if word not in self.vocabulary]:
             log.warning("Not in the vocabulary, so read as unknown: %s", ", ".join(lacking))
-        return words, self._prefix(words)
+        return words

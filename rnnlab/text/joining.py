@@ -91,6 +91,14 @@ def run_together(previous: str, word: str) -> bool:
     return has_room or all(map(UNSPACED_START.match, edges))
 
 
+def join_sentences(sentences: Sequence[str]) -> str:
+    """With a space between them, unless their script has none."""
+    return "".join(
+        " " + text if previous and text and not run_together(previous[-1], text) else text
+        for previous, text in zip(["", *sentences], sentences, strict=False)
+    )
+
+
 def join_marked(words: Sequence[str]) -> str:
     """Text that came tokenized: with the field's <unk>, and WikiText's joints closed."""
     text = " ".join("<unk>" if word == UNKNOWN else word for word in words)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import generate
+import utils
 from rnnlab.inference import BULK, sampling
 from rnnlab.inference.options import ScoringOptions
 from rnnlab.inference.sampling import Sampler, draw_weighted
@@ -75,6 +76,8 @@ def test_next_words_are_the_models_own(model, command):
 
 
 def test_sentences_are_readable_seeded_and_bounded(model, command):
+    model.network.c.set_value(np.array([0, 0, 0, -9, 0, 0, 0, 0], np.float32))  # one sentence each
+    utils.save(model, "m.dat")
     flags = (
         "m.dat",
         "-n",
@@ -151,10 +154,10 @@ def test_interactive_answers_each_line_before_the_next_and_outlives_a_bad_one(mo
 @pytest.mark.parametrize("keywords", [{}, {"tied": True, "layers": 2}, {"softmax": "adaptive"}])
 def test_bulk_samples_come_from_the_kernels_and_are_the_same(make_model, keywords, monkeypatch):
     model = make_model(**keywords)
-    expected = model.generate(300, "i", seed=0, max_length=9)
+    expected = model.generate(300, "i", seed=0, min_length=4, max_length=9)
     assert model.network.word_graph not in model.network.functions._made
     monkeypatch.setattr(sampling, "BULK", 300)
-    assert model.generate(300, "i", seed=0, max_length=9) == expected
+    assert model.generate(300, "i", seed=0, min_length=4, max_length=9) == expected
     ops = str(model.network.functions._made[model.network.word_graph].maker.fgraph.toposort())
     assert "layer_forward" in ops and ("all_logits" in ops) == ("softmax" not in keywords)
 
