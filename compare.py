@@ -7,24 +7,48 @@ compare.py a.dat                        describe one model
 
 import argparse
 import json
+import logging
+from functools import cache
+from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rnnlab import cli
 from rnnlab.checkpoint.format import Json
-from rnnlab.checkpoint.outputs import Outputs
 from rnnlab.cli.device import start_device
 from rnnlab.comparison.bootstrap import ratio_interval
-from rnnlab.comparison.runs import Run, describe, differing, grouped, mean_and_spread, rows_of
+from rnnlab.comparison.markdown import print_table
+from rnnlab.comparison.runs import (
+    DIGESTS,
+    Run,
+    describe,
+    differing,
+    grouped,
+    mean_and_spread,
+    rows_of,
+    runs_in,
+)
 from rnnlab.errors import UserError
 from rnnlab.inference import picture
 from rnnlab.inference.curves import curves
 from rnnlab.system.atomic import refuse_to_replace
-from rnnlab.text.formats.readers import FORMATS, read_records
+from rnnlab.text.formats.readers import FORMATS, Record, read_records
+from rnnlab.text.formats.streaming import records_as_they_come
 from rnnlab.training.settings import Settings
+from score import format_to_read
+
+if TYPE_CHECKING:
+    from rnnlab.inference.text_model import TextModel
+
+log = logging.getLogger("rnnlab")
 
 APART = "Its vocabulary or held-out text is its own, so compare perplexities only within it."
+AS_ONE = (
+    "On --data, all unknown words count as one, as in training. "
+    "score.py's first figure charges each its share, unless given --unknown-penalty 0."
+)
 FOR_DATA = ("format", "column", "encoding", "cell", "device", "threads")
 
 
@@ -44,30 +68,81 @@ def make_parser() -> cli.Parser:
     return parser
 
 
+def model_of(run: Run, choices: list[str]) -> "TextModel":
+    """Under the cell that its fingerprint accepts, as two files may have one class name."""
+    import utils
+    from rnnlab.checkpoint.cells import model_class
+
+    def likeness(choice: str | None) -> tuple[bool, bool, bool]:
+        saved, given = (Path(name or "").name for name in (run.settings["cell"], choice))
+        return saved == given, saved.split(":")[-1] == given.split(":")[-1], choice is None
+
+    cells = {choice: model_class(choice) for choice in choices} | {None: None}
+    ranked, refusals = sorted(cells, key=likeness, reverse=True), []
+    if choices and not run.fingerprint and likeness(ranked[0]) == likeness(ranked[1]):
+        raise UserError(
+            f"{run.path} has no fingerprint to tell {ranked[0]} from {ranked[1]}. Save it again "
+            "from Python, with utils.save(utils.load(FILE, cell=...), FILE)."
+        )
+    for choice in ranked:
+        try:
+            return utils.load(run.path, cell=cells[choice])
+        except UserError as error:
+            refusals.append(error)
+    raise refusals[0]
+
+
+@cache  # a pipe can be read only once
+def records_in(path: str, usual_column: str | None, **how: Any) -> list[Record]:
+    if Path(path).is_dir():
+        return [record for _, record in read_records([path], **how)]
+    return list(chain.from_iterable(records_as_they_come(path, usual_column=usual_column, **how)))
+
+
+def texts_for(model: "TextModel", args: argparse.Namespace) -> list[str]:
+    """--data, as score.py reads it for this model."""
+    tokenizer = model.tokenizer
+    records = records_in(
+        args.data,
+        model.reading.get("column"),
+        format=format_to_read(model, argparse.Namespace(**vars(args), file=args.data, ids=False)),
+        column=args.column,
+        encoding=args.encoding,
+        long_lines=tokenizer.running,
+    )
+    return [r.document(indents=tokenizer.layout, breaks=tokenizer.line_breaks) for r in records]
+
+
 def losses_of(run: Run, args: argparse.Namespace, texts: list[str]) -> tuple[np.ndarray, ...]:
     """Each line's loss, with all unknown words as one as in training, and its tokens."""
-    import utils
-
-    named = {choice.rpartition(":")[2]: choice for choice in args.cell or ()}
-    model = utils.load(run.path, cell=named.get(run.settings["cell"].rpartition(":")[2]))
+    model = model_of(run, args.cell or [])
     scores = [score for score in model.scores(texts, unknown_penalty=0) if score.is_counted]
     if not scores:
         raise UserError(f"{args.data} has no text to score.")
     return np.array([-s.logprob for s in scores]), np.array([s.tokens for s in scores])
 
 
-def scored(rows: list[list[Run]], args: argparse.Namespace, texts: list[str]) -> list[Json]:
+def verdict_on(own: np.ndarray, best: np.ndarray, interval: list[float] | None) -> str:
+    """From their losses (seeds, lines)."""
+    if interval is None:
+        return "best" if own is best else "too few lines to tell"
+    if interval[0] <= 1:
+        return "within noise"
+    return "worse" if min(len(own), len(best)) > 1 else "behind, but one seed may be chance"
+
+
+def scored(rows: list[list[Run]], args: argparse.Namespace) -> list[Json]:
+    texts = texts_for(model_of(rows[0][0], args.cell or []), args)
     results = [[losses_of(run, args, texts) for run in row] for row in rows]
     tokens = results[0][0][1]
     losses = [np.array([by_line for by_line, _ in row]) for row in results]
     best, figures = min(losses, key=np.mean), []
     for own in losses:
         interval = None if own is best else ratio_interval(own, best, tokens)
-        verdict = "too few lines to tell" if interval is None else "within noise"
-        verdict = "best" if own is best else "worse" if interval and interval[0] > 1 else verdict
+        verdict = verdict_on(own, best, interval) if len(rows) > 1 else None
         perplexities = np.exp(own.sum(axis=1) / tokens.sum()).tolist()
         figures.append(mean_and_spread("data_perplexity", perplexities))
-        figures[-1] |= {"ratio_to_best": interval, "verdict": verdict}
+        figures[-1] |= {"unknown_penalty": 0, "ratio_to_best": interval, "verdict": verdict}
     return figures
 
 
@@ -87,28 +162,23 @@ def as_cells(row: Json) -> dict[str, str]:
     }
     if "verdict" in row:
         interval = " to ".join(f"{ratio - 1:+.1%}" for ratio in row["ratio_to_best"] or ())
-        cells["on --data"] = shown("data_perplexity", ".2f")
-        cells["against the best"] = row["verdict"] + f" ({interval})" * bool(interval)
+        cells["on --data, unknown words as one"] = shown("data_perplexity", ".2f")
+        cells["against the best"] = (row["verdict"] or "") + f" ({interval})" * bool(interval)
     return cells
 
 
-def print_table(rows: list[dict[str, str]]) -> None:
-    """In Markdown."""
-    names = [name for name in rows[0] if any(row[name] for row in rows)]
-    cells = [[" ".join(row[name].replace("|", r"\|").split()) for name in names] for row in rows]
-    widths = [max(map(len, column)) for column in zip(names, *cells, strict=True)]
-    for line in (names, ["-" * width for width in widths], *cells):
-        print("|", " | ".join(map(str.ljust, line, widths)), "|")
-
-
 def draw(tables: list[list[Run]], path: Path) -> None:
-    if len(tables) > 1:
-        raise UserError("--plot needs runs with the same vocabulary and held-out text.")
-    key = "valid_loss" if tables[0][0].held_out else "loss"
-    lines = {str(row[0].path): [(r.history, key) for r in row] for row in rows_of(tables[0])}
-    if not any(run.history for run in tables[0]):
-        raise UserError("--plot needs the files that training wrote, which hold its reports.")
-    picture.save(curves(lines), path)
+    panels = []
+    for table in tables:
+        key = "valid_loss" if table[0].held_out else "loss"
+        rows = rows_of([run for run in table if run.history])
+        panels += [{str(row[0].path): [(r.history, key) for r in row] for row in rows}] * bool(rows)
+    for run in (run for table in tables for run in table if not run.history):
+        log.warning("%s holds no reports of training, so it has no curve.", run.path)
+    if panels:
+        picture.save(curves(*panels), path)
+    else:
+        log.warning("%s was not written. Train a model first.", path)
 
 
 @cli.command()
@@ -119,35 +189,28 @@ def main(argv: list[str] | None = None) -> None:
     parser.refuse_idle(args, [] if args.plot else ["overwrite"], "without --plot")
     plot = args.plot and picture.picture_file(args.plot)
     refuse_to_replace([plot] if plot else [], [*args.models, args.data], overwrite=args.overwrite)
-    # As `models/*.dat` would name them, a run's two checkpoints are one run.
-    paths = [
-        p
-        for p in dict.fromkeys(args.models)
-        if Outputs.beside(p).best not in set(args.models) - {p}
-    ]
-    runs, texts = list(map(Run.read, paths)), []
+    runs = runs_in(args.models)
     tables = grouped(runs, lambda run: (run.tokens, run.held_out))
     if plot:
         draw(tables, plot)
     if args.data:
-        how = {name: getattr(args, name) for name in ("format", "column", "encoding")}
-        texts = [record.document() for _, record in read_records([args.data], **how)]
+        records_in.cache_clear()
         start_device(args.device, args.threads)
         tables = grouped(runs, lambda run: run.tokens)
 
     defaults = json.loads(json.dumps(Settings.of({}).choices()))
     own = [name for name, value in runs[0].settings.items() if value != defaults.get(name)]
-    names = differing(runs) if len(runs) > 1 else ["cell", *(n for n in own if n != "text")]
+    names = differing(runs) if len(runs) > 1 else ["cell", *(n for n in own if n not in DIGESTS)]
     for number, table in enumerate(tables, 1):
         rows = [describe(row, names) | {"table": number} for row in rows_of(table)]
         if len({run.held_out for run in table}) > 1:  # on other texts, so only --data compares
             rows = [row | mean_and_spread("perplexity", []) for row in rows]
         if args.data:
-            rows = list(map(dict.__or__, rows, scored(rows_of(table), args, texts)))
+            rows = list(map(dict.__or__, rows, scored(rows_of(table), args)))
         if args.json:
             print(*map(json.dumps, rows), sep="\n")
         elif len(runs) == 1:
-            cells = as_cells(rows[0]) | {"words": f"{runs[0].words:,}", "against the best": ""}
+            cells = as_cells(rows[0]) | {"words": f"{runs[0].words:,}"}
             print(*(f"{name}: {value}" for name, value in cells.items() if value), sep="\n")
         else:
             if len(tables) > 1:
@@ -155,6 +218,8 @@ def main(argv: list[str] | None = None) -> None:
                     "\n" * (number > 1) + f"Table {number}, of {table[0].words:,} words. {APART}\n"
                 )
             print_table(list(map(as_cells, rows)))
+    if args.data:
+        log.info(AS_ONE)
 
 
 if __name__ == "__main__":

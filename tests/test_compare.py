@@ -1,4 +1,7 @@
 import json
+import runpy
+import shutil
+import signal
 import statistics
 from pathlib import Path
 
@@ -8,8 +11,19 @@ import pytest
 import compare
 import train
 import utils
+from lstm_theano import LSTM_Theano
 from rnnlab.comparison.bootstrap import ratio_interval
+from rnnlab.comparison.markdown import print_table
+from rnnlab.training.provenance import code_digest
 from tests.runs import progress
+
+ROOT = Path(__file__).parent.parent
+CELL = """
+from lstm_theano import LSTMCell
+class Mine(LSTMCell):
+    def step(self, math, Ux, s, cell, W):
+        return super().step(math, Ux, s, {} * cell, W)
+"""
 
 
 @pytest.fixture
@@ -38,7 +52,7 @@ def test_seeds_share_a_row_and_only_what_differs_is_shown(command, run, comments
     assert usual["perplexity"] == pytest.approx(statistics.mean(seeds))
     assert usual["perplexity_spread"] == pytest.approx(statistics.stdev(seeds))
     assert usual["parameters"] == 22 * (6 + 6 + 1) + 4 * 6 * (6 + 6 + 1)
-    assert (usual["verdict"], slow["verdict"]) == ("best", "worse")
+    assert (usual["verdict"], slow["verdict"]) == ("best", "behind, but one seed may be chance")
     expected = utils.load("_$slow$.dat").perplexity(
         comments.read_text().splitlines(), unknown_penalty=0
     )
@@ -56,13 +70,100 @@ def test_other_vocabularies_get_other_tables(command, run, comments):
     out = command(compare, "a.dat", "b.dat").out
     assert "Table 1, of 22 words" in out and "Table 2, of 12 words" in out
     found = rows(command, "a.dat", "b.dat", "--data", comments)
-    assert [(row["table"], row["verdict"]) for row in found] == [(1, "best"), (2, "best")]
-    assert "same vocabulary" in command.refusal(compare, "a.dat", "b.dat", "--plot", "p.png")
+    assert [(row["table"], row["verdict"]) for row in found] == [(1, None), (2, None)]
+    scored = command(compare, "a.dat", "b.dat", "--data", comments)
+    assert "best" not in scored.out and "unknown words as one" in scored.out
+    assert "score.py" in scored.err
+
+    others = ROOT / "models/reddit-lstm.dat", ROOT / "tests/released/v3/tag.dat"
+    drawn = command(compare, "a.dat", "b.dat", *others, "--plot", "p.svg")
+    assert "Table 3" in drawn.out and "no curve" in drawn.err and "tag.dat is left out" in drawn.err
+    assert Path("p.svg").read_text().count('id="axes_') == 2
+
+
+def test_an_edit_between_two_runs_parts_them_and_both_are_scored(command, run, comments):
+    for seed, (folder, share) in enumerate([("a", 1), ("a", 1), ("b", 0.5)]):
+        Path(folder).mkdir(exist_ok=True)
+        Path(folder, "mine.py").write_text(CELL.format(share) + f"# run {seed}")
+        run(f"{seed}.dat", "--cell", f"{folder}/mine.py:Mine", "--seed", seed, "--no-kernels")
+    cells = "--cell", "a/mine.py:Mine", "--cell", "b/mine.py:Mine"
+    a, b = rows(command, "0.dat", "1.dat", "2.dat", *cells, "--data", comments)
+    assert [(row["seeds"], row["settings"]) for row in (a, b)] == [
+        ([0, 1], {"code": 1}),
+        ([2], {"code": 2}),
+    ]
+    model, lines = utils.load("2.dat", cell="b/mine.py:Mine"), comments.read_text().splitlines()
+    assert b["data_perplexity"] == pytest.approx(model.perplexity(lines, unknown_penalty=0))
+    assert "other equations" in command.refusal(compare, "2.dat", *cells[:2], "--data", comments)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_same"),
+    [
+        ("cell_next", "c_next", True),
+        ("m_next", "mean_square", True),
+        ("m_next + 1e-6", "m_next + 1e-8", False),
+        ("start=cost)", "start=1.1 * cost)", False),
+        ("(N, H), H**-0.5)", "(N, H), 0.1)", False),
+        ("= f * cell + i * g", "= f * theano.gradient.grad_clip(cell, -1, 1) + i * g", False),
+        ("Optimizer(rmsprop)", "Optimizer(rmsprop, clip=1.0)", False),
+    ],
+)
+def test_the_digest_of_the_code_sees_what_no_loss_does(old, new, is_same):
+    source = (ROOT / "lstm_theano.py").read_text("utf-8")
+    assert old in source
+    Path("edited.py").write_text(source.replace(old, new), "utf-8")
+    edited = runpy.run_path("edited.py")["LSTM_Theano"](30, 4, seed=1)
+    assert (code_digest(edited) == code_digest(LSTM_Theano(30, 4, seed=2))) == is_same
+
+
+def test_a_run_with_another_past_has_its_own_row(command, run, tiny, after_step, comments):
+    def interrupt(trainer):
+        trainer.signals.noted.append(signal.SIGTERM)
+
+    run("whole.dat")
+    after_step[20] = interrupt
+    with pytest.raises(SystemExit):
+        train.main(
+            [*map(str, tiny), "--learning-rate", "0.03", "--seed", "1", "--output", "cut.dat"]
+        )
+    whole, cut = rows(command, "whole.dat", "cut.dat")
+    assert (whole["settings"], list(cut["settings"])) == ({}, ["unfinished_at_sentence"])
+    command(train, "--resume", "cut.dat", "--data", comments)
+    assert [row["seeds"] for row in rows(command, "whole.dat", "cut.dat")] == [[0, 1]]
+
+    run("slow.dat", "--seed", 2, "--learning-rate", 0.001, "--epochs", 1)
+    command(
+        train, "--resume", "slow.dat", "--data", comments, "--learning-rate", 0.03, "--epochs", 2
+    )
+    _, slow = rows(command, "whole.dat", "slow.dat")
+    assert slow["settings"]["earlier"][0]["learning_rate"] == 0.001
+
+    for seed, origin in enumerate(["whole.dat", "slow.dat"]):
+        shutil.copy(origin, "base.dat")
+        run(f"tuned{seed}.dat", "--init-from", "base.dat", "--seed", seed)
+    assert [list(r["settings"]) for r in rows(command, "tuned0.dat", "tuned1.dat")] == [
+        ["start"]
+    ] * 2
+
+    utils.save(utils.load("whole.dat"), "bare.dat")
+    assert [row["settings"] for row in rows(command, "whole.dat", "bare.dat")] == [{}, {}]
+
+
+def test_worse_needs_seeds_on_both_sides():
+    one, two = np.ones((1, 30)), np.ones((2, 30))
+    pairs = (two, two), (one, two), (two, one)
+    assert [compare.verdict_on(*p, [1.1, 1.2]) == "worse" for p in pairs] == [True, False, False]
+
+
+def test_a_name_stays_text_in_markdown(capsys):
+    print_table([{"run": "_a_*b*[c](d)<e>`f`\\|&amp;$\n", "settings": "learning_rate=1"}])
+    escaped = r"\_a\_\*b\*\[c\](d)\<e\>\`f\`\\\|\&amp;\$\\x0a"
+    assert capsys.readouterr().out.splitlines()[2] == f"| {escaped} | learning_rate=1 |"
 
 
 def test_every_released_language_model_is_described(command):
-    root = Path(__file__).parent
-    for path in [*root.glob("released/v*/lstm*.dat"), root.parent / "models/reddit-lstm.dat"]:
+    for path in [*ROOT.glob("tests/released/v*/lstm*.dat"), ROOT / "models/reddit-lstm.dat"]:
         assert "parameters: " in command(compare, path).out
 
 

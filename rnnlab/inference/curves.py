@@ -7,20 +7,28 @@ from rnnlab.system.figures import new_figure
 from rnnlab.system.terminal import visible
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 Record = dict[str, Any]  # one report's figures
 History = Sequence[Record]
+Lines = Mapping[str, Sequence[tuple[History, str]]]  # by label: histories, with the key to draw
 
 
 def loss_curve(history: History) -> "Figure":
     return curves({"training": [(history, "loss")], "validation": [(history, "valid_loss")]})
 
 
-def curves(lines: Mapping[str, Sequence[tuple[History, str]]]) -> "Figure":
-    """Under each label, in one colour: some histories, each with the key to draw."""
-    figure, legend = new_figure(6.4, 3.6), {}
-    axes = figure.subplots()
+def curves(*panels: Lines) -> "Figure":
+    """A panel below another, for losses that do not compare."""
+    figure = new_figure(6.4, 3.6 * len(panels))
+    for axes, lines in zip(figure.subplots(len(panels), squeeze=False).flat, panels, strict=True):
+        draw_panel(axes, lines)
+    return figure
+
+
+def draw_panel(axes: "Axes", lines: Lines) -> None:
+    legend = {}
     for n, (label, histories) in enumerate(lines.items()):
         style = f"C{n % 10}o" + ["-", "--", ":"][n // 10 % 3]
         for history, key in histories:
@@ -33,4 +41,3 @@ def curves(lines: Mapping[str, Sequence[tuple[History, str]]]) -> "Figure":
     box = axes.legend(legend.values(), [""] * len(legend), ncols=1 + len(legend) // 8)
     for text, label in zip(box.get_texts(), legend, strict=True):  # whatever $ or _ it holds
         text.set(text=visible(label), parse_math=False)
-    return figure

@@ -1,0 +1,91 @@
+"""What decides a run and is not among its settings, so that compare.py can tell runs apart."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from lstm_theano import LSTM_Theano
+from rnnlab.backend import T, Tensor, theano
+from rnnlab.checkpoint.format import LANGUAGE_MODEL, Json
+from rnnlab.compiler.backend import Backend
+from rnnlab.compiler.rewriting import is_scan
+from rnnlab.graph.dropout import Dropout
+from rnnlab.training.job import Job
+from rnnlab.training.settings import Settings
+
+MOST_WORDS = 2_000  # of the twin, to spare memory
+ONLY_THE_END = {"max_sentences", "patience", "epochs"}  # but a schedule stretches with the epochs
+
+
+def provenance(job: Job, settings: Settings, resumed: Json | None) -> Json:
+    """`resumed` is the `training` of the checkpoint that the run goes on from."""
+    if job.kind != LANGUAGE_MODEL:
+        return {}
+    code = code_digest(job.network)
+    if not resumed:
+        names = filter(None, (settings.model.init_from, settings.model.embeddings))
+        files = [Path(name).expanduser() for name in names]
+        return {"code": code, "start": "".join(map(file_digest, files)), "earlier": []}
+
+    saved = resumed.get("provenance", {})
+    before = resumed["settings"] | {"code": saved.get("code")}
+    now = vars(settings.optimization) | {"precision": settings.run.precision, "code": code}
+    idle = {"optimizer", *ONLY_THE_END} - ({"epochs"} if now["schedule"] != "constant" else set())
+    changed = {n: before[n] for n in now if n not in idle and before.get(n, now[n]) != now[n]}
+    earlier = [changed | {"until_step": resumed["progress"]["steps"]}] if changed else []
+    return saved | {"code": code, "earlier": saved.get("earlier", []) + earlier}
+
+
+def code_digest(network: LSTM_Theano) -> str:
+    """Of the objective, the update rule and the weights that seed 0 starts from.
+
+    A twin builds them, so the run's own state is left alone.
+    """
+    keywords = network.keywords()
+    if network.word_dim > MOST_WORDS:
+        keywords |= {"word_dim": MOST_WORDS, "cutoffs": None}
+    twin = type(network)(**keywords, seed=0, backend=Backend())
+    twin.optimizer = network.optimizer
+    costs = twin.training_graph(Dropout(twin.config), **twin.functions.symbols())
+    gradients = [T.tensor(twin.dtype, w.broadcastable) for w in twin.parameters.values()]
+    updates = twin.updates(gradients, *T.scalars(3))
+    return graph_digest([*costs, *(variable for pair in updates for variable in pair)])
+
+
+def graph_digest(outputs: Sequence[Tensor], inputs: Sequence[Tensor] = ()) -> str:
+    """Of its ops, their order and its numbers, but of no name."""
+    places, digest = {variable: n for n, variable in enumerate(inputs)}, hashlib.sha256()
+
+    def place(variable: Tensor) -> int:
+        if variable not in places:
+            places[variable] = len(places)
+            is_shared = isinstance(variable, theano.compile.SharedVariable)
+            if isinstance(variable, theano.Constant):
+                digest.update(str(np.asarray(variable.data).tolist()).encode())
+            elif is_shared and (value := np.asarray(variable.get_value())).dtype.kind == "f":
+                digest.update(value.astype("float32").tobytes())
+        return places[variable]
+
+    for node in theano.gof.graph.io_toposort(inputs, outputs):
+        op = node.op
+        numbers = {k: v for k, v in vars(op).items() if type(v) in (int, float)}  # as grad_clip's
+        title = [str(op), numbers]
+        if is_scan(op):
+            title = [graph_digest(op.outputs, op.inputs), op.truncate_gradient]
+        wiring = [place(variable) for variable in (*node.inputs, *node.outputs)]
+        digest.update(json.dumps([title, wiring], sort_keys=True).encode())
+    digest.update(json.dumps(list(map(place, outputs))).encode())
+    return digest.hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    if not path.is_file():  # a pipe, which has been read
+        return ""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            digest.update(chunk)
+    return digest.hexdigest()[:8]
