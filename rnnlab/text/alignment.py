@@ -22,6 +22,7 @@ def typed_words(
     A word is what spaces separate, or a token where the script has none. A token that is only a
     space goes with the word after it.
     """
+    text = tokenizer.unmarked(text)
     if tokenizer.name == "whitespace":
         unmarked = MARKED_BOUNDARY.sub(" ", text) if tokenizer.markers else text
         return unmarked.split(), list(range(len(tokens)))

@@ -1,17 +1,22 @@
 """The tokenizer that suits a text, where the user has named none."""
 
 import logging
+import math
 import re
-from collections.abc import Sequence
-from statistics import mean, median
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
-from rnnlab.text.scripts import is_segmented, unspaced_characters
+import regex
+
+from rnnlab.text.scripts import unspaced_characters
+from rnnlab.text.tokenizers import BOUNDARY
 
 log = logging.getLogger(__name__)
 
 FIELD_MARKER = re.compile(r"(?<!\S)(?:<unk>|<UNK>|</?s>|@-@)(?!\S)")
-ENDS_A_SENTENCE = re.compile(r"[.!?…।؟][\"'”’»)]*$")
-FEWEST_ITEMS = 20  # fewer short lines may as well be sentences
+WORD = regex.compile(r"\w(?:\S*\w)?")  # what spaces separate, less the marks around it
+FEWEST_LINES, FEWEST_WORDS = 20, 200  # either is enough to measure coverage on
+LONGEST_MEAN_WORD = 20  # bytes
 
 
 def choose_tokenizer(documents: Sequence[str]) -> str:
@@ -23,28 +28,33 @@ def choose_tokenizer(documents: Sequence[str]) -> str:
 def suitable_tokenizer(documents: Sequence[str]) -> tuple[str, str]:
     """Its name, and the kind of text that this sample is."""
     text = "\n".join(documents)
+    if needs_characters(BOUNDARY.sub("\n", text).splitlines()):
+        return "char", "text whose words would cover too little of new text"
     if len(FIELD_MARKER.findall(text)) > 1 + len(text) / 10_000:
         return "whitespace", "text that is already tokenized"
     if unspaced_characters(text) > 2 * len(re.findall(r"[^\W\d]+", text, re.ASCII)):
-        if is_segmented(text):
-            return "whitespace", "text that is already split into words"
-        if unspaced_characters(text) > len(text) / 4:
-            return "char", "a script with no spaces between its words"
-    if is_list([line for line in text.splitlines() if line.strip()]):
-        return "char", "a list of names, words or codes"
+        return "whitespace", "text that is already split into words"
     return "nltk", "prose"
 
 
-def is_list(lines: Sequence[str]) -> bool:
-    """Whether a model of whole words could do little but repeat these lines."""
-    if not lines:
-        return False
-    lengths, words = [len(line.split()) for line in lines], " ".join(lines).split()
-    if mean(lengths) < 1.25:
-        return True
-    sentences = sum(bool(ENDS_A_SENTENCE.search(line)) for line in lines)
-    if len(lines) < FEWEST_ITEMS or median(lengths) > 4 or sentences > len(lines) / 4:
-        return False
-    are_names = sum(word[0].isupper() and not word.isupper() for word in words) > 0.7 * len(words)
-    are_pairs = median(lengths) <= 2 and len(set(lines)) > 0.9 * len(lines)
-    return are_names or are_pairs or len(set(words)) > 0.6 * len(words)
+def needs_characters(texts: Iterable[str]) -> bool:
+    """Whether too many words of unseen text would be unknown. Copies of a line count once."""
+    lines = [line for line in {text.strip().lower() for text in texts} if line]
+    counts = Counter(word for line in lines for word in WORD.findall(line))
+    words = counts.total()
+    if len(lines) < FEWEST_LINES and words < FEWEST_WORDS:  # only the spaces can tell
+        spaces = sum(len(line.split()) - 1 for line in lines)
+        return len("".join(lines).encode(errors="replace")) > LONGEST_MEAN_WORD * spaces
+    return not words or coverage(counts) < coverage_needed(words, len(lines))
+
+
+def coverage(counts: Counter[str]) -> float:
+    """The share of the characters in words that are still known when each in turn is held out."""
+    known = sum(len(word) * count for word, count in counts.items() if count > 1)
+    return known / sum(len(word) * count for word, count in counts.items())
+
+
+def coverage_needed(words: int, lines: int) -> float:
+    """Under half of what English prose of this size has. But a line of a word or two has little
+    to teach beside their spelling, so there nearly all must be known."""
+    return 0.9 if words < 2.5 * lines else min(0.15 * math.log10(words / 50), 0.4)

@@ -14,6 +14,13 @@ SAMPLE_DOCUMENTS, SAMPLE_CHARACTERS = 2_000, 1_000
 Chunk = tuple[str, list[tuple[int, str]]]  # a file, and some of its (line, document)
 
 
+def as_read_by(tokenizer: Tokenizer, record: Record) -> str:
+    """With as much of its layout as this tokenizer keeps."""
+    return record.document(
+        indents=tokenizer.layout, breaks=tokenizer.line_breaks, trailing=tokenizer.trailing_spaces
+    )
+
+
 class Spool:
     """`sample` holds the starts of documents from all over the text."""
 
@@ -45,13 +52,12 @@ class Spool:
         self.file.close()
 
     def chunks(self, tokenizer: Tokenizer) -> Iterator[Chunk]:
-        """The documents, with as much of their layout as this tokenizer keeps."""
         self.file.seek(0)
         for path, rows in groupby(map(json.loads, self.file), lambda row: row[0]):
             chunk, characters = [], 0
             for record in (Record(*row[1:]) for row in rows):
-                text = record.document(indents=tokenizer.layout, breaks=tokenizer.line_breaks)
-                if text or tokenizer.blank_lines:
+                text = as_read_by(tokenizer, record)
+                if text.strip() or tokenizer.blank_lines:
                     chunk.append((record.line, text))
                     characters += len(text)
                 if characters >= CHUNK_CHARACTERS:

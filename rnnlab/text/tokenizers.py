@@ -29,6 +29,10 @@ ENTITY = re.compile(r"&#?\w{1,32};")  # html.unescape alone also rewrites "this&
 LINK = re.compile(r"(?:https?|ftp)://\S|(?<![a-z])www\.[\w-]{1,63}\.[a-z]", re.IGNORECASE)
 CHINESE_SENTENCE = re.compile(r"[^。！？]+(?:[。！？]+[”’」』）》]*)?|[。！？]+")
 MARKED_BOUNDARY = re.compile(r"(?<!\S)</?s>(?!\S)")
+BOUNDARY = re.compile(  # the markers with which other tools start and end a sequence
+    r"\s?(?:</?s>|(?i:</?(?:bos|sos|eos|eot|eod)>|<\|(?:start|begin|end|bos|eo[st])\w{0,20}\|>)"
+    r"|\[[BSE]OS]|(?im:^<start>|<end>$))\s?"
+)
 
 # The tokens of `char` for what cannot be seen in a word list, and for those signs themselves.
 SIGNS = {" ": SPACE, "\n": "⏎", "\t": "⇥"}
@@ -63,6 +67,8 @@ class Tokenizer:
     documents: bool = False  # a whole document is one "sentence"
     layout: bool = False  # every space, tab and line break is kept, by char and bpe
     markers: bool = False  # <unk>, <s> and </s> have the field's meaning
+    boundaries: bool = False  # <eos>, <|endoftext|> and the like part sequences, and are no words
+    trailing_spaces: bool = False  # `layout` keeps those at a line's end too
     blank_lines: bool = False  # a blank line is a sentence of no words
     any_script: bool = False  # NLTK gets help with emoji, and with other scripts' punctuation
     running: bool = False  # the text runs on, so a sentence over the limit is cut into several
@@ -85,9 +91,9 @@ class Tokenizer:
 
     def sentences_and_links(self, text: str) -> tuple[list[list[str]], int]:
         """`sentences`, and how many more were left out for their links."""
-        text = self._prepare(text)
+        texts = map(self._prepare, self._between_boundaries(text))
         kept, linked = [], 0
-        for sentence in [text] if self.documents else self._split(text):
+        for sentence in texts if self.documents else chain.from_iterable(map(self._split, texts)):
             if self.drop_links and self._has_link(sentence):
                 linked += 1
             elif len(sentence) >= self.min_characters:
@@ -102,7 +108,7 @@ class Tokenizer:
 
     def words(self, text: str) -> list[str]:
         """The tokens of a text as one sequence, such as a prompt. No sentence is left out."""
-        text = self._prepare(text)
+        text = self._prepare(self.unmarked(text))
         if self.documents or self._reads_whole:
             return _within_limit(self._run_on(text), text)
         return [token for s in self._split(text) for token in _within_limit(self._tokens(s), s)]
@@ -130,6 +136,10 @@ class Tokenizer:
             case _:
                 return join_marked(words) if self.markers else " ".join(words)
 
+    def unmarked(self, text: str) -> str:
+        """Without the markers of boundaries."""
+        return " ".join(self._between_boundaries(text))
+
     def normalized(self, text: str) -> str:
         """With the characters that its tokens have."""
         return self._prepare(text).lower() if self.lowercase else self._prepare(text)
@@ -148,6 +158,11 @@ class Tokenizer:
     def _reads_whole(self) -> bool:
         """Whether the space between two sentences is itself in the tokens."""
         return self.name == "bpe" or self.layout or (self.name == "char" and self.documents)
+
+    def _between_boundaries(self, text: str) -> list[str]:
+        """This comes before cleaning, as an escaped &lt;/s&gt; is something that a person typed."""
+        parts = BOUNDARY.split(text) if self.boundaries and ("<" in text or "[" in text) else [text]
+        return parts if len(parts) == 1 else [part for part in parts if part.strip()] or [""]
 
     def _prepare(self, text: str) -> str:
         if self.clean:
@@ -171,7 +186,7 @@ class Tokenizer:
             case "chinese":
                 sentences = CHINESE_SENTENCE.findall(text)
             case "char" if self.layout:
-                return map(str.rstrip, text.split("\n"))
+                return (s if self.trailing_spaces else s.rstrip() for s in text.split("\n"))
             case "whitespace" if self.markers:
                 sentences = chain.from_iterable(map(_between_markers, text.split("\n")))
             case _:

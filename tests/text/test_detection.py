@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rnnlab.errors import UserError
-from rnnlab.text.formats.readers import read_records
+from rnnlab.text.formats.readers import BY_CONTENT_BUT_SEQUENCES, BY_NAME, read_records
 
 TEXTS = ["Rain again.", "A dry day, at last.", "Snow: lots of it."]
 RECORDS = [{"id": n, "body": text} for n, text in enumerate(TEXTS)]
@@ -165,6 +165,9 @@ LINES = {
         + "the stones were sold last spring to a buyer somewhere in the u.s.\n"
     )
     * 3,
+    "markers": "<|startoftext|>Rain.<|endoftext|>\n" * 4,
+    "bars": "C | G | Am\nF | C | G\nAm | F | C\n",
+    "replies": "> so it is\nyes\n> and then\nno\n",
     "prices": "12.50 Tea: hot\n13.50 Coffee: black\n",
     "wiki": " \n = Mill = \n \n A mill grinds grain , 1 @,@ 000 sacks a day . \n" * 4,
     "python": 'SIZES = {"a": 1}\n\ndef f(\n    text,\n    body,\n):\n    return text, body\n',
@@ -184,6 +187,7 @@ def test_lines_stay_lines(name, caplog):
     [
         ("id,utterance\n1,Rain again.\n2,Dry.\n", "--column"),
         ("good\tA fine film.\nbad\tDull.\ngood\tSuperb.\n", "--column"),
+        ("clip-1|Rain again.\nclip-2|Dry.\nclip-3|Snow.\n", "--column"),
         ('{"title": "a", "summary": "b"}\n', "--column"),
         ("2020-12-25 18:05 rain again\n2020-12-26 08:00 dry\n", "--format chat"),
     ],
@@ -198,6 +202,58 @@ def test_what_is_ambiguous_is_refused_with_the_flags(content, flag):
 def test_the_flags_that_a_refusal_names_work():
     assert texts("id,utterance\n1,Rain.\n2,Dry.\n", column="utterance") == ["Rain.", "Dry."]
     assert texts("2020-12-25 18:05 rain\n2020-12-26 08:00 dry\n", format="chat") == ["rain", "dry"]
+
+
+@pytest.mark.parametrize("name", ["f", "f.csv", "f.tsv"])
+@pytest.mark.parametrize(
+    ("content", "column"),
+    [
+        ("Rain.\t1\nDry.\t0\n", "1"),
+        ("Rain.,0\r\nDry.,1\r\n", "1"),
+        ("2;Rain.\n1;Dry.\n", "2"),
+        ("wet|Rain.\nfine|Dry.\n", "2"),
+        ("id,utterance\n1,Rain.\n2,Dry.\n", "2"),
+        ("id,1\n7,Rain.\n8,Dry.\n", "1"),
+    ],
+)
+def test_a_column_may_be_given_by_its_number(name, content, column):
+    assert texts(content, name, column=column) == ["Rain.", "Dry."]
+
+
+def test_a_number_past_the_last_column_is_refused():
+    with pytest.raises(UserError, match="no column 3"):
+        texts("Rain.\t1\nDry.\t0\n", column="3")
+
+
+@pytest.mark.parametrize("column", [None, "1"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "CCO ethyl alcohol\nC#N prussic acid\n",
+        "CCO\tm1\r\nC#N\tm2\r\n",
+        "SMILES Name\nCCO m1\n\nC#N\n",
+    ],
+)
+def test_molecules_are_read_without_their_names(content, column):
+    assert texts(content, "f.smi", column=column) == ["CCO", "C#N"]
+
+
+@pytest.mark.parametrize("name", ["f", "f.fa"])
+def test_each_record_of_fasta_is_one_sequence(name):
+    content = ";old\n>p1 of a newt, 6 long\r\nMKV\r\nLAG\r\n\r\n>p2\nGGS*\n"
+    assert texts(content, name) == ["MKVLAG", "GGS*"]
+
+
+@pytest.mark.parametrize("format", [BY_NAME, BY_CONTENT_BUT_SEQUENCES])
+def test_a_released_run_still_reads_sequences_as_lines(format):
+    assert texts(">p1\nMKV\n", "f.fa", format=format) == [">p1", "MKV"]
+    assert texts("CCO m1\n", "f.smi", format=format) == ["CCO m1"]
+
+
+def test_a_released_run_still_detects_the_other_formats():
+    wrapped = "\n".join([textwrap.fill(PROSE, 60, initial_indent="  ")] * 3)
+    assert texts(wrapped, format=BY_CONTENT_BUT_SEQUENCES) == [PROSE] * 3
+    assert texts(JSON_LINES, "f.csv", format=BY_CONTENT_BUT_SEQUENCES) == TEXTS
 
 
 def test_a_column_needs_a_table_among_the_files():

@@ -153,7 +153,7 @@ def test_half_an_emoji_in_json_becomes_printable(save):
         ("a.csv", "A title\nid;utterance\n1;hi\n2;ho\n", "line 2.*'id', 'utterance'"),
         ("a.csv", "id,kind,words\n1,comment,hello\n", "--column.*'id', 'kind', 'words'"),
         ("a.csv", "body,text\na,b\n", "--column.*'body', 'text'"),
-        ("a.csv", "1,first one\n2,second one\n", "add a header"),
+        ("a.csv", "1,first one\n2,second one\n", "by its number"),
         ("a.jsonl", '{"id": 1, "words": "a"}', "--column.*'id', 'words'"),
         ("a.csv", 'body\nfine\n"never closed\nmore\nmore\n', "line 3: a double quote"),
         ("a.csv", 'body\n"fine"\n"never closed\n"next"\n"last"\n', "line 3: a double quote"),

@@ -24,7 +24,16 @@ TINY = "--hidden-dim", 6, "--epochs", 1, "--output", "m.dat"
     ("lines", "name"),
     [
         (NAMES, "char"),
-        ([f"{a} {b}son" for a in NAMES[:6] for b in NAMES[:6]], "char"),
+        (
+            [f"第 1 天 {name}在山上看了一整天的云，直到天黑才慢慢走回村里。" for name in NAMES],
+            "char",
+        ),
+        (NAMES * 40, "char"),
+        ([f"<s> {name} </s>" for name in NAMES], "char"),
+        ([f"{NAMES[n % 6]} {name}son" for n, name in enumerate(NAMES)], "char"),
+        ([f"{a}{b}山中月， {b}{a}水上风。" for a in "春夏秋冬雪" for b in "江湖云林花"], "char"),
+        ([f"{a} 在 {b} 看书 。" for a in "我你他她它" for b in "家船山车楼"], "whitespace"),
+        ([f"{a} met {b} at noon. <eos>" for a, b in itertools.pairwise(NAMES)], "nltk"),
         ([f"{name.lower()} {name[::-1].lower()}us" for name in NAMES], "char"),
         (["c1ccccc1O", "CC(=O)N", "[Na+].[Cl-]"], "char"),
         (["雨が降っています。", "傘を持って行きます。"], "char"),
@@ -60,7 +69,7 @@ def test_a_classifier_of_names_reads_their_characters(command):
 def test_one_endless_line_trains_as_running_text(command, monkeypatch):
     for module in ("tokenizers", "corpus"):
         monkeypatch.setattr(f"rnnlab.text.{module}.MAX_SENTENCE_TOKENS", 20)
-    Path("text8").write_text(" one two three four" * 120)
+    Path("text8").write_text("".join(f" one two three {n}" for n in range(120)))
     flags = "--data", "text8", "--tokenizer", "whitespace", *TINY
     assert "over the limit" in command.refusal(train, *flags)
     assert (

@@ -20,7 +20,7 @@ WIDE = re.compile("[\u3000-\u9fff\uac00-\ud7a3\uff01-\uff60]")
 def paragraphs(path: str | Path, lines: Lines) -> Iterator[tuple[int, str]]:
     """Yield (first line, text with its line breaks) for each run of lines."""
     for block in blocks(path, lines):
-        yield block[0][0], "\n".join(line.rstrip() for _, line in block)
+        yield block[0][0], "\n".join(line for _, line in block)
 
 
 def blocks(path: str | Path, lines: Lines) -> Iterator[Block]:

@@ -1,5 +1,6 @@
 """Which column of a table, or which key of JSON, holds the text."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,11 @@ USUAL_NAMES = frozenset(
 class TextColumn(NamedTuple):
     given: str | None = None  # by --column
     preferred: str | None = None  # taken where none is given and the file has it
+
+    @property
+    def number(self) -> int | None:
+        """Its place from 1, for a table with no header."""
+        return int(given) if re.fullmatch(r"[1-9]\d{0,5}", given := self.given or "") else None
 
     @property
     def likely_names(self) -> frozenset[str]:
@@ -33,7 +39,7 @@ class TextColumn(NamedTuple):
         if len(found) != 1:
             raise UserError(
                 f"{where}: cannot tell which column holds the text. Choose one with --column "
-                f"(or add a header, if this is none): {_listed(names)}."
+                f"(by its number from 1, if this is no header): {_listed(names)}."
             )
         return found[0]
 

@@ -8,10 +8,13 @@ from itertools import chain
 from rnnlab.errors import UserError
 from rnnlab.text.formats.blocks import is_wrapped
 from rnnlab.text.formats.chat import DATED, STAMPED, is_chat
+from rnnlab.text.formats.columns import TextColumn
+from rnnlab.text.formats.files import suffix_of
 from rnnlab.text.formats.json_values import ASSIGNMENT, DECODER
+from rnnlab.text.formats.sequences import FASTA_SUFFIXES, SMILES_SUFFIXES, is_fasta
 from rnnlab.text.formats.source import Source
 from rnnlab.text.formats.subtitles import TIMING
-from rnnlab.text.formats.tables import DELIMITERS, HEADER_LINES, sample_rows
+from rnnlab.text.formats.tables import DELIMITERS, HEADER_LINES, has_ids, sample_rows
 
 TOP_LINES = 2_000  # enough to see past a book's licence and contents
 TABLE_LINES = 200
@@ -23,8 +26,8 @@ VERSE_NUMBER = re.compile(r"\d:\d{1,3}$")
 PROSE_COMMAS = re.compile(r"[,;](?:\s|$)|(?<=\d),(?=\d{3} )")
 
 
-def detect_format(source: Source, named: str | None, likely: frozenset[str]) -> str:
-    """`named` is the format that the file's name gives, and `likely` the text column's names."""
+def detect_format(source: Source, named: str | None, column: TextColumn, *, sequences: bool) -> str:
+    """`named` is the format that the file's name gives. `sequences` admits FASTA and SMILES."""
     top = [line for _, line in source.top(TOP_LINES)]
     if not (filled := [line.strip() for line in top if line.strip()]):
         return named or "lines"
@@ -40,18 +43,24 @@ def detect_format(source: Source, named: str | None, likely: frozenset[str]) -> 
         )
     table = named if named in ("csv", "tsv") else "csv"
     rows = {mark: sample_rows(top[:TABLE_LINES], mark) for mark in DELIMITERS}
-    if any(_names_the_text(rows[mark], mark, starts, likely) for mark in DELIMITERS):
+    if any(_names_the_text(rows[mark], mark, starts, column.likely_names) for mark in DELIMITERS):
         return table
+    if sequences and suffix_of(source.path) in SMILES_SUFFIXES:
+        return "smi"
+    if sequences and (suffix_of(source.path) in FASTA_SUFFIXES or is_fasta(starts)):
+        return "fasta"
     has_columns = any(_has_columns(rows[mark], mark, starts) for mark in DELIMITERS)
     if is_chat(starts) and (STAMPED.match(starts[0]) or not has_columns):
         return "chat"
     if named:
         headless = named == table and " " in starts[0] and '"' not in starts[0]
         return "paragraphs" if headless and not has_columns and _is_wrapped(top) else named
+    if column.number and any(all(mark in line for line in starts[:3]) for mark in DELIMITERS):
+        return table
     if has_columns:
         raise UserError(
             f"{source.path} has columns, and no header that says which is the text: "
-            f"{starts[0][:60]!r}.\nName it with --column (add a header, if this is none), "
+            f"{starts[0][:60]!r}.\nGive its name or number, as in --column 1, "
             "or to read whole lines, give --format lines."
         )
     if len(starts) > 1 and sum(bool(DATED.match(line)) for line in starts) > len(starts) / 2:
@@ -125,11 +134,12 @@ def _is_header(names: list[str]) -> bool:
 
 
 def _has_columns(rows: list[list[str]], delimiter: str, starts: Sequence[str]) -> bool:
-    """Whether all rows have the same cells, and not by the commas of prose or a verse's number."""
+    """Whether all rows have the same cells, and not by the marks of prose or a verse's number."""
     parted = [line for line in starts[:TABLE_LINES] if delimiter in PROSE_COMMAS.sub("", line)]
     return (
         len(parted) >= len(rows) >= 3
         and len(set(map(len, rows))) == 1
         and all(sum(map(bool, row)) > 1 for row in rows[1:3])
         and not VERSE_NUMBER.search(rows[1][0])
+        and (delimiter != "|" or has_ids(rows))
     )

@@ -14,6 +14,7 @@ from rnnlab.text.formats.columns import TextColumn
 from rnnlab.text.formats.detection import TOP_LINES, detect_format
 from rnnlab.text.formats.files import Lines, cut_lines, files_in, suffix_of, whole_lines
 from rnnlab.text.formats.json_records import read_json_texts
+from rnnlab.text.formats.sequences import fasta_sequences, molecules
 from rnnlab.text.formats.source import Source
 from rnnlab.text.formats.subtitles import subtitles
 from rnnlab.text.formats.tables import read_table
@@ -29,6 +30,8 @@ KINDS = {
     "paragraphs": "wrapped paragraphs",
     "srt": "subtitles",
     "chat": "a chat log",
+    "fasta": "FASTA sequences",
+    "smi": "SMILES without their names",
 }
 FORMATS = tuple(KINDS)
 WITH_COLUMNS = ("csv", "tsv", "jsonl", "json")
@@ -43,6 +46,7 @@ BY_SUFFIX = {
 }
 # Under these, only a file's name tells its format, and nothing in it is mended.
 BY_NAME, BY_NAME_BUT_SUBTITLES = "by name", "by name, but subtitles as lines"
+BY_CONTENT_BUT_SEQUENCES = "by content, but FASTA and SMILES as lines"  # up to format version 3
 LONG_LINE_REMEDY = "Break it into shorter lines, or to train on it as running text, give --stream"
 
 
@@ -53,7 +57,7 @@ def format_of(path: str | Path, given: str | None = None) -> str | None:
         return "lines" if named in ("srt", None) else named
     if given == BY_NAME:
         return named or "lines"
-    return given or named
+    return named if given in (None, BY_CONTENT_BUT_SEQUENCES) else given
 
 
 class Record(NamedTuple):
@@ -63,10 +67,16 @@ class Record(NamedTuple):
     text: str  # blank only for a blank line of a file of lines
     wrapped: bool = False  # whether its line breaks are only the page's
 
-    def document(self, *, indents: bool = False, breaks: bool = False) -> str:
-        """`indents` keeps its leading spaces, and `breaks` the line breaks of a paragraph."""
-        text = unwrap(self.text.split("\n")) if self.wrapped and not breaks else self.text
-        return text.rstrip().lstrip("\r\n") if indents else text.strip()
+    def document(
+        self, *, indents: bool = False, breaks: bool = False, trailing: bool = False
+    ) -> str:
+        """Each keyword keeps some layout: leading spaces, a paragraph's breaks, trailing spaces."""
+        text = self.text
+        if self.wrapped and not (breaks and trailing):
+            lines = [line.rstrip() for line in text.split("\n")]
+            text = "\n".join(lines) if breaks else unwrap(lines)
+        text = text.rstrip("\r\n" if trailing else None)
+        return text.lstrip("\r\n" if indents else None)
 
 
 def read_records(
@@ -101,10 +111,10 @@ class Reader:
 
     def records(self, source: Source, *, last: bool = True) -> Iterator[Record]:
         named = format_of(source.path, self.format)
-        if self.format and named:
+        if named and self.format not in (None, BY_CONTENT_BUT_SEQUENCES):
             format = named
         else:
-            format = detect_format(source, named, self.column.likely_names)
+            format = detect_format(source, named, self.column, sequences=not self.format)
         self.formats_seen.add(format)
         if last:
             self._check_column(source, format)
@@ -123,7 +133,8 @@ class Reader:
             raise
 
     def _check_column(self, source: Source, format: str) -> None:
-        if self.column.given is not None and self.formats_seen.isdisjoint(WITH_COLUMNS):
+        wanted = (*WITH_COLUMNS, "smi") if self.column.number else WITH_COLUMNS
+        if self.column.given is not None and self.formats_seen.isdisjoint(wanted):
             source.top(1)  # that the file is missing says more
             raise UserError(
                 f"--column {self.column.given} needs a table or JSON, and {source.path} is read as "
@@ -139,7 +150,7 @@ class Reader:
             case "json" | "jsonl":
                 by_line = format == "jsonl"
                 return read_json_texts(source, self.column, by_line=by_line, old_rules=old)
-            case "paragraphs" if self.format:
+            case "paragraphs" if self.format == "paragraphs":
                 return paragraphs(source.path, source.lines())
             case "paragraphs":
                 top = [line for _, line in source.top(TOP_LINES)]
@@ -148,6 +159,10 @@ class Reader:
                 return subtitles(source, old_rules=old)
             case "chat":
                 return chat_messages(source)
+            case "fasta":
+                return fasta_sequences(source)
+            case "smi":
+                return molecules(source, self.column)
         if self.long_lines:
             return cut_lines(source.parts())
         return whole_lines(source.path, source.parts(), LONG_LINE_REMEDY)

@@ -11,7 +11,7 @@ from statistics import median_high
 from typing import Any, NamedTuple
 
 from rnnlab.errors import UserError
-from rnnlab.text.formats.columns import TextColumn, find_column, folded
+from rnnlab.text.formats.columns import USUAL_NAMES, TextColumn, find_column, folded
 from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, Block, Lines, read_lines
 from rnnlab.text.formats.source import Source
 
@@ -26,6 +26,7 @@ HEADER_CHARACTERS = 100_000
 DELIMITERS = "\t;,|"
 NO_DELIMITER = "\x1f"  # in a table of one column, a comma is text
 SENTENCE = re.compile(r"(?:[^\t;,|]|[;,](?= ))*[.!?]\W{0,2}")  # its commas part no cells
+ID = re.compile(r"[\w.-]*\d")
 PIPED_LINES = 10_000  # of a TSV that can be read only once: they settle what its quotes mean
 
 
@@ -51,6 +52,8 @@ def read_table(
         return
     asked = [*also, column.given] if column.given else also
     header = _named_header(path, top, asked, column.likely_names, old_rules)
+    if column.number and not also and not (header and _heads_text(header, top, str(column.number))):
+        header = _numbered_header(path, top, column.number)
     header = header or _guessed_header(path, top, bool(asked), old_rules)
     where = f"{path}, line {header.line or top[0][0]}"
     picked = [find_column(header.names, name, where) for name in also]
@@ -91,6 +94,31 @@ def sample_rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
             map(_stripped, _reader((line[:HEADER_CHARACTERS] for line in lines), delimiter))
         )
     return list(filter(any, rows))
+
+
+def has_ids(rows: list[list[str]]) -> bool:
+    """Whether a column holds numbers or ids. Without one, bars may be the text's own."""
+    return any(all(map(ID.fullmatch, cells)) for cells in zip(*rows[1:], strict=False))
+
+
+def _heads_text(header: Header, top: Block, name: str) -> bool:
+    """A number is a column's name where it stands over text, and not among other numbers."""
+    place = header.names.index(name) if name in header.names else len(header.names)
+    below = sample_rows([line for number, line in top if number > header.line], header.delimiter)
+    return any(re.search(r"[^\W\d]", "".join(row[place : place + 1])) for row in below)
+
+
+def _numbered_header(path: str | Path, top: Block, number: int) -> Header:
+    first = _header_by_width(top)
+    if number > len(first.names):
+        raise UserError(f"{path} has no column {number}: its rows have {len(first.names)}.")
+    names = [str(n) for n, _ in enumerate(first.names, 1)]
+    name = folded(first.names[number - 1])
+    if name in USUAL_NAMES or LIST_NAMES.fullmatch(name) or "id" in map(folded, first.names):
+        log.info("%s: taking %r on line %d for the column's name.", path, name[:40], first.line)
+        return first._replace(names=names)
+    log.info("%s has no header, so line %d is read as text.", path, top[0][0])
+    return Header(0, names, first.delimiter)
 
 
 def _named_header(
@@ -148,7 +176,7 @@ def _header_by_width(top: Block) -> Header:
         reader = _reader((line for _, line in top), delimiter)
         rows = [(top[reader.line_num - 1][0], _stripped(row)) for row in reader if any(row)]
         width = median_high([len(row) for _, row in rows] or [0])
-        if width > 1:
+        if width > 1 and not (delimiter == "|" and "<|" in top[0][1]):  # as in <|endoftext|>
             headers = (Header(line, row, delimiter) for line, row in rows if len(row) == width)
             return max(headers, key=lambda header: bool(header.names[-1]))
     number, line = top[0]

@@ -1,0 +1,52 @@
+"""Other tools' markers part sequences, and a layout keeps its trailing spaces."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from rnnlab.text.alignment import typed_words
+from rnnlab.text.corpus import read_corpus
+from rnnlab.text.tokenizers import Tokenizer
+
+LAID_OUT = Tokenizer("char", lowercase=False, layout=True, trailing_spaces=True)
+
+
+@pytest.mark.parametrize("name", ["nltk", "whitespace", "char", "bpe"])
+@pytest.mark.parametrize("documents", [False, True])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "go on <eos> stop <eos>",
+        "<BOS>go on<EOS><BOS>stop<EOS>",
+        "<|startoftext|>go on<|endoftext|>\n<|startoftext|>stop<|endoftext|>",
+        "go on\n<|end_of_text|>\nstop",
+        "<s>go on</s> <s>stop</s>",
+        "[BOS] go on [EOS] stop",
+        "<start> go on <end>\n<start> stop <end>",
+    ],
+)
+def test_a_marker_parts_sequences_and_is_no_word(name, documents, text):
+    tokenizer = Tokenizer(name, blog_rules=False, documents=documents, boundaries=True)
+    sentences = tokenizer.sentences(text)
+    assert sentences == [tokenizer.words("go on"), tokenizer.words("stop")]
+    assert tokenizer.words(text) == tokenizer.words("go on stop")
+    tokens = [token for sentence in sentences for token in sentence]
+    assert typed_words(text, tokens, tokenizer)[0] == ["go", "on", "stop"]
+
+
+def test_an_escaped_marker_is_text_and_so_is_any_to_a_stored_tokenizer():
+    assert Tokenizer(boundaries=True).sentences("sure &lt;/s&gt;") == [["sure", "<", "/s", ">"]]
+    assert Tokenizer("whitespace", markers=True).sentences("go <eos>") == [["go", "<eos>"]]
+
+
+@pytest.mark.parametrize(
+    ("format", "kept", "stored"),
+    [("lines", ["▁a▁▁", "b⇥"], ["▁a", "b"]), ("paragraphs", ["▁a▁▁⏎b⇥"], ["▁a⏎b"])],
+)
+def test_trailing_spaces_are_kept_but_not_by_a_stored_tokenizer(format, kept, stored):
+    Path("text").write_bytes(b" a  \r\nb\t\r\n  \r\n")
+    for trailing, expected in ((True, kept), (False, stored)):
+        tokenizer = replace(LAID_OUT, documents=format == "paragraphs", trailing_spaces=trailing)
+        corpus = read_corpus(["text"], tokenizer, format)
+        assert ["".join(corpus.types[n] for n in ids) for ids in corpus.tokens] == expected
