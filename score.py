@@ -22,6 +22,7 @@ from rnnlab.system.atomic import refuse_to_replace
 from rnnlab.text.formats.readers import FORMATS, format_of
 from rnnlab.text.formats.streaming import records_as_they_come
 from rnnlab.text.minimal_pairs import read_minimal_pairs
+from rnnlab.text.spool import as_read_by
 from rnnlab.text.tokenizers import SentenceTooLong
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def make_parser() -> cli.Parser:
     add("model", help="a .dat file from train.py")
     add("file", nargs="?", default="-", help="as for train.py's --data (default: standard input)")
     add("--format", choices=FORMATS, help="default: as the file's name or content tells")
-    add("--column", metavar="NAME", help="the column, or JSON key, that holds the text")
+    add("--column", metavar="NAME", help="the text's column (a name, or a number) or JSON key")
     add("--json", action="store_true", help="print one JSON object for each line")
     add("--words", action="store_true", help="give each word's share too, and mark the unknown")
     add("--table", action="store_true", help="print TSV, with each word's surprisal in bits")
@@ -71,7 +72,10 @@ def scored_lines(
     model: "TextModel", options: ScoringOptions, args: argparse.Namespace
 ) -> Iterator[tuple[str | None, "Score"]]:
     """(id, score) for each line. What has arrived is scored whenever the input pauses."""
+    from rnnlab.inference.linguistics import refuse_rows_of_words
+
     scorer, tokenizer = model.scorer(options), model.tokenizer
+    is_unchecked = args.table and options.stream is not False
     for chunk in records_as_they_come(
         args.file,
         format=format_to_read(model, args),
@@ -82,13 +86,16 @@ def scored_lines(
     ):
         ids, tokenized = [], []
         for record in chunk:
-            line = record.document(indents=tokenizer.layout, breaks=tokenizer.line_breaks)
+            line = as_read_by(tokenizer, record)
             name, text = [*line.split(None, 1), "", ""][:2] if args.ids else (None, line)
             try:
                 tokenized.append((text, model.split(text)))
             except SentenceTooLong as error:
                 raise UserError(f"{args.file}, line {record.line}: {error}") from None
             ids.append(name)
+        if is_unchecked:
+            refuse_rows_of_words(model, [text for text, _ in tokenized], args.file)
+            is_unchecked = False
         yield from zip(ids, scorer(tokenized), strict=True)
         sys.stdout.flush()
 
@@ -118,9 +125,10 @@ def report_perplexity(totals: Counter[str], in_pieces: bool) -> None:
     from rnnlab.inference.scoring import perplexity
 
     loss, tokens, known = -totals["logprob"], totals["tokens"], totals["tokens"] - totals["unknown"]
+    charged = ", with a penalty for each unknown word" if totals["penalty"] else ""
     log.info(
-        "Perplexity: %.3f (%d lines, %d tokens, %d unknown)",
-        *(perplexity(loss / tokens), totals["lines"], tokens, totals["unknown"]),
+        "Perplexity: %.3f (%d lines, %d tokens, %d unknown)%s",
+        *(perplexity(loss / tokens), totals["lines"], tokens, totals["unknown"], charged),
     )
     without = perplexity((loss + totals["unknown_logprob"]) / known)
     log.info("Perplexity without unknown words: %.3f (%d tokens)", without, known)

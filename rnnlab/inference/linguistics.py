@@ -12,6 +12,8 @@ from rnnlab.inference.options import ScoringOptions
 from rnnlab.inference.scoring import Score, by_typed_word
 from rnnlab.inference.text_model import TextModel
 from rnnlab.text.minimal_pairs import Pair
+from rnnlab.text.scripts import unspaced_characters
+from rnnlab.text.subwords import SPACE
 from rnnlab.text.tokenizers import SentenceTooLong
 from rnnlab.text.vocabulary import END
 
@@ -21,6 +23,18 @@ TIE = 1e-4  # nats, within which rounding could decide
 def as_cell(text: str) -> str:
     """A spreadsheet would take these for the start of a formula."""
     return "'" * text.startswith(("=", "+", "-", "@")) + text
+
+
+def refuse_rows_of_words(model: TextModel, texts: Iterable[str], path: str) -> None:
+    """Each would be scored as a sentence, with no context. A model of names expects just that."""
+    if model.tokenizer.name == "char" and SPACE not in model.vocabulary:
+        return
+    alone = [len(t.split()) == 1 and unspaced_characters(t) <= 4 for t in texts if t.strip()]
+    if len(alone) >= 3 and sum(alone) > 0.8 * len(alone):
+        raise UserError(
+            f"{path} has a word in each row, and a row is scored as a whole text. Join each item's "
+            "words into one row, or to score every word with no context, give --no-stream."
+        )
 
 
 class SurprisalTable:

@@ -1,6 +1,8 @@
 """Pairs of a good sentence and a bad one, from a table or from BLiMP's JSON Lines."""
 
+import re
 from collections.abc import Iterator
+from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from rnnlab.errors import UserError
@@ -9,16 +11,22 @@ from rnnlab.text.formats import json_values, tables
 from rnnlab.text.formats.columns import TextColumn
 from rnnlab.text.formats.source import Source
 
-HEADERS = [
-    ["sentence_good", "sentence_bad"],
-    ["good_sentence", "bad_sentence"],
-    ["good sentence", "bad sentence"],
-    ["good", "bad"],
-    ["grammatical", "ungrammatical"],
-    ["acceptable", "unacceptable"],
-    ["correct", "incorrect"],
+POLES = [
+    ("good", "bad"),
+    ("grammatical", "ungrammatical"),
+    ("acceptable", "unacceptable"),
+    ("correct", "incorrect"),
 ]
-WANTED = "Name two columns good and bad, or give lines of a good sentence, a tab and a bad one."
+FORMS = ["sentence_{}", "{}_sentence", "{} sentence", "{} sentences", "{}"]
+HEADERS = [[form.format(pole) for pole in poles] for form in FORMS for poles in POLES]
+HEADER_WORD = re.compile(
+    r"(?i)(?<![a-z])(sent(ence)?s?|(un)?gram(matical)?|(un)?acceptable|(in)?correct|wrong)(?![a-z])"
+)
+LEAST_LIKENESS = 0.4
+WANTED = (
+    "Put each pair on one line, with a tab between its two sentences, "
+    "under a header that names those columns good and bad."
+)
 
 
 class Pair(NamedTuple):
@@ -46,15 +54,37 @@ def rows_of(source: Source) -> Iterator[tuple[int, list[object], str]]:
         for line, cells in tables.read_table(source, TextColumn(header[1]), header[:1], tsv=False):
             yield line, list(cells), ""
     else:
-        for n, (line, cells) in enumerate(tables.read_tab_rows(source)):
-            if n == 0 and is_unlike(cells, top[1:]):
+        rows = [(line, list(filter(None, cells))) for line, cells in tables.read_tab_rows(source)]
+        for line, cells in rows:
+            if (
+                len(cells) == 2
+                and line == rows[0][0]
+                and may_be_header(cells, [row for _, row in rows[1:]])
+            ):
                 raise UserError(f"{source.path}, line {line} may be a header. {WANTED}")
-            yield line, list(filter(None, cells)), ""
+            if len(cells) == 2 and likeness(*cells) < LEAST_LIKENESS:
+                raise UserError(
+                    f"{source.path}, line {line}: {cells[0][:30]!r} and {cells[1][:30]!r} are too "
+                    f"unlike for a minimal pair, so one may be a label. {WANTED}"
+                )
+            yield line, list(cells), ""
 
 
-def is_unlike(first: list[str], lines: list[str]) -> bool:
-    """Whether a row lacks the spaces, or the closing marks, that all the lines below it have."""
-    is_bare = all(cell[-1:].isalnum() for cell in first)
-    lacks_marks = is_bare and not any(line.rstrip()[-1].isalnum() for line in lines)
-    lacks_spaces = " " not in "".join(first) and all(" " in line for line in lines)
-    return bool(lines) and (lacks_marks or lacks_spaces)
+def likeness(first: str, second: str) -> float:
+    """The share of their characters that match, as they stand or with their words sorted."""
+    a, b = (text[:200].lower().split() for text in (first, second))
+    return max(
+        SequenceMatcher(None, " ".join(x), " ".join(y), autojunk=False).ratio()
+        for x, y in ((a, b), (sorted(a), sorted(b)))
+    )
+
+
+def may_be_header(first: list[str], below: list[list[str]]) -> bool:
+    """Whether a row with no full stop has a header's words, or a form that no row below it has."""
+
+    def form(cells: list[str]) -> tuple[object, ...]:
+        return cells[0][0].isupper(), cells[0][-1].isalnum(), min(len(cells[0].split()), 3)
+
+    is_unlike = bool(below) and form(first) not in map(form, below)
+    is_named = any(HEADER_WORD.search(cell) and len(cell.split()) <= 3 for cell in first)
+    return (is_unlike or is_named) and not any(cell.endswith(tuple(".?!。")) for cell in first)

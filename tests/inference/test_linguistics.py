@@ -33,9 +33,24 @@ def test_a_row_for_each_word_adds_up_to_the_score_and_holds_no_formula(command):
     assert bits == pytest.approx(-utils.load(SHIPPED).score(text) / math.log(2), abs=1e-2)
 
 
+def test_a_row_for_each_word_is_refused_unless_no_context_is_meant(command):
+    Path("words.csv").write_text("item,word\n1,We\n1,went\n1,home.\n")
+    flags = SHIPPED, "words.csv", "--table", "--column", "word"
+    assert "--no-stream" in command.refusal(score, *flags)
+    assert command(score, *flags, "--no-stream").out.count("SENTENCE_END") == 3
+
+
+def test_a_perplexity_says_when_unknown_words_are_charged(command):
+    for text, is_charged in (("I like qwxz.", True), ("I like it.", False)):
+        Path("text.txt").write_text(text)
+        assert ("with a penalty" in command(score, SHIPPED, "text.txt").err) == is_charged
+
+
 FILES = {
     "plain.tsv": "".join(f"{good}\t{bad}\r\n" for good, bad in PAIRS),
     "reversed.csv": "\ufeffid,Bad,Good\n" + "".join(f'1,"{bad}","{good}"\n' for good, bad in PAIRS),
+    "named.tsv": "Unacceptable sentence\tAcceptable sentence\n"
+    + "".join(f"{bad}\t{good}\n" for good, bad in PAIRS),
     "blimp.jsonl": "".join(
         json.dumps({"sentence_good": good, "sentence_bad": bad, "UID": f"kind{n % 2}"}) + "\n"
         for n, (good, bad) in enumerate(PAIRS)
@@ -59,6 +74,12 @@ def test_the_share_of_pairs_in_the_right_order(command, name):
     [
         ("one\ttwo\nHe is.\tHe are.\n", "may be a header"),
         ("version 1\tversion 2\nHe is.\tHe are.\n", "may be a header"),
+        ("ill formed\twell formed\nhe are in\the is in\n", "may be a header"),
+        ("the wrong one\tthe right one\nhe are in\the is in\n", "may be a header"),
+        ("yes\tthe hen is in\nno\tthe hen are in\n", "may be a label"),
+        ("The hen is in.\t1\nThe hen are in.\t0\n", "may be a label"),
+        ("grammatical\ta mule is grazing\nungrammatical\ta mule are grazing\n", "a header"),
+        ("the hen is in\nthe hen are in\n", "each pair on one line"),
         ("He is.\tHe are.\nShe is.\n", "line 2"),
         ('{"sentence_good": "He is."}\n', "line 1"),
         ("", "no pairs"),
