@@ -1,5 +1,6 @@
 """`utils.train`: the flags of train.py as keywords, and the model as the result."""
 
+import mimetypes
 import os
 import re
 import signal
@@ -18,12 +19,17 @@ from rnnlab.errors import Interrupted, UserError
 from rnnlab.flags import flag_of
 from rnnlab.inference.text_model import TextModel
 from rnnlab.system.user_code import InMemory
+from rnnlab.text.formats.readers import BY_SUFFIX
+from rnnlab.text.formats.sequences import FASTA_SUFFIXES, SMILES_SUFFIXES
 from rnnlab.training.language import SentenceJob
 from rnnlab.training.settings import Choices
 
 Texts = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-FILE_NAME = re.compile(r"\S+\.(txt|csv|tsv|jsonl?|srt|vtt|gz|bz2|xz|zst)", re.IGNORECASE)
+SUFFIXES = {*mimetypes.types_map, *mimetypes.encodings_map, *BY_SUFFIX, ".md", ".zst"}
+SUFFIXES |= {*FASTA_SUFFIXES, *SMILES_SUFFIXES}
+MAY_BE_A_PATH = re.compile(r"\S*[/\\*]\S*|.*\w\.[a-z][a-z\d]*")
+LONGEST_NAME, FEW = 255, 20
 
 
 class Parser(cli.Parser):
@@ -37,7 +43,7 @@ def train(texts: Texts | None, keywords: dict[str, Any]) -> TextModel:
     if texts is not None and "data" in keywords:
         raise UserError("The texts are the data. Leave out data=.")
     if isinstance(optimizer := keywords.get("optimizer"), Optimizer):
-        keywords = {k: v for k, v in vars(optimizer).items() if v and k != "rule"} | keywords
+        keywords = {k: v for k, v in vars(optimizer).items() if k != "rule"} | keywords
     if any(isinstance(name, InMemory) for name in given.get("data", ())):
         for name in keywords.keys() & {"format", "column"} if "valid" not in given else ():
             raise UserError(f"{name}= has no effect on strings.")
@@ -105,19 +111,44 @@ def objects_among(keywords: Mapping[str, Any]) -> Choices:
 
 
 def names_of(texts: Texts, title: str) -> tuple[str, ...]:
+    """The files that these name, or one name that holds the strings themselves."""
+    if isinstance(texts, str) and is_text(texts):
+        return (InMemory.of(title, re.split(r"\r\n?|\n", texts.rstrip("\r\n"))),)
     if isinstance(texts, str | os.PathLike):
         return (os.fspath(texts),)
-    items = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, Mapping) else []
-    if not items or not all(isinstance(item, str | os.PathLike) for item in items):
+    is_flat = not isinstance(texts, Mapping | bytes) and getattr(texts, "ndim", 1) == 1
+    items = list(texts) if isinstance(texts, Iterable) and is_flat else []
+    if not items:
         raise refusal(title.strip("<>"), "a list of strings or of paths", texts)
-    if all(map(is_path, items)):
-        return tuple(os.fspath(item) for item in items)
-    if not all(isinstance(item, str) for item in items):
-        raise UserError("Give strings or paths, and not both.")
-    return (InMemory.of(title, items),)
+    for index, item in enumerate(items):
+        if not isinstance(item, str | os.PathLike):
+            raise refusal(f"{title.strip('<>')}[{index}]", "a string or a path", item)
+    are_strings = all(isinstance(item, str) for item in items)
+    if are_strings and sum(is_path(str(item), len(items)) for item in items) < len(items) / 2:
+        return (InMemory.of(title, items),)
+    for index, name in enumerate(names := tuple(os.fspath(item) for item in items)):
+        if not os.path.exists(name):  # noqa: PTH110 (any text)
+            raise UserError(
+                f"{title.strip('<>')}[{index}] is {name[:80]!r}: no such file. Give strings or "
+                "paths, and not both. To learn strings that look like paths, put them in a file."
+            )
+    return names
 
 
-def is_path(item: str | os.PathLike[str]) -> bool:
-    if not isinstance(item, str):
-        return True
-    return bool(FILE_NAME.fullmatch(item)) or os.path.exists(item)  # noqa: PTH110 (any text)
+def is_text(text: str) -> bool:
+    """Whether it cannot be the name of a file."""
+    is_long = len(text.encode(errors="replace")) > LONGEST_NAME
+    return ("\n" in text.strip() or is_long) and not os.path.exists(text)  # noqa: PTH110
+
+
+def is_path(text: str, among: int) -> bool:
+    """A dot or a slash alone tells only in a short list: a long one may be of sites or dates."""
+    if is_text(text):
+        return False
+    folder, suffix = os.path.dirname(text), os.path.splitext(text)[1]  # noqa: PTH120, PTH122
+    is_near = os.path.exists(text) or os.path.isdir(folder)  # noqa: PTH110, PTH112
+    return (
+        is_near
+        or suffix.lower() in SUFFIXES
+        or (among < FEW and bool(MAY_BE_A_PATH.fullmatch(text)))
+    )

@@ -11,6 +11,8 @@ import lstm_theano
 import train
 import utils
 from gru_theano import GRUCell
+from rnnlab.cli.keywords import names_of
+from rnnlab.cli.presets import language_plan
 from rnnlab.errors import UserError
 from tests.runs import arrays
 
@@ -74,13 +76,50 @@ def test_a_cell_and_a_rule_may_be_objects_and_are_given_again_to_resume(texts, p
     assert len(utils.load("m.dat", cell=Damped).history) == 2
 
 
-def test_an_interrupt_returns_the_model_so_far(texts, after_step):
+@pytest.fixture(params=[signal.default_int_handler, signal.SIG_IGN], ids=["terminal", "background"])
+def handler(request):
+    """A shell starts a background job with SIGINT ignored, and Python then installs no handler."""
+    inherited = signal.signal(signal.SIGINT, request.param)
+    yield request.param
+    signal.signal(signal.SIGINT, inherited)
+
+
+def test_an_interrupt_returns_the_model_so_far(texts, after_step, handler):
     after_step[20] = lambda trainer: signal.raise_signal(signal.SIGINT)
     stopped = utils.train(texts, **TINY, stream=False)
     so_far = utils.train(texts, **TINY, max_sentences=80)
     np.testing.assert_equal(weights(stopped), weights(so_far))
     assert len(stopped.history) == 1
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_an_optimizer_keeps_its_zeros_against_a_preset(monkeypatch):
+    class Planned(Exception):
+        pass
+
+    def plan(args, given, run):
+        raise Planned(language_plan(given).settings.optimization)
+
+    monkeypatch.setattr("rnnlab.cli.language.train", plan)
+    with pytest.raises(Planned) as stop:
+        utils.train(["a b"], preset="awd", optimizer=lstm_theano.Optimizer(lstm_theano.adam))
+    (s,) = stop.value.args
+    assert (s.clip, s.mean_loss, s.weight_decay, s.decay_biases) == (0, False, 0, False)
+
+
+@pytest.mark.parametrize(
+    ("data", "documents"),
+    [
+        ("A hen.\r\nAn owl.\n", ["A hen.", "An owl."]),
+        ("A hen sat. " * 900, ["A hen sat. " * 900]),
+        (["See notes.txt", "It is long.", "So read it."], None),
+        ([f"site{n}.example" for n in range(30)], None),
+    ],
+    ids=["lines", "long", "a name in prose", "sites"],
+)
+def test_strings_that_are_no_paths_are_the_text(data, documents):
+    (name,) = names_of(data, "<texts>")
+    assert name.value == (documents or data)
 
 
 def test_paths_are_read(comments):
@@ -93,7 +132,13 @@ def test_paths_are_read(comments):
     [
         (["misspelt.txt"], {}, "no such file"),
         ([], {}, "a list of strings"),
-        (["a cat", None], {}, "a list of strings"),
+        (["a cat", "a hen", float("nan")], {}, r"texts\[2\] must be a string or a path, not nan"),
+        (np.array([["a cat", "a hen"]]), {}, "a list of strings"),
+        (["my notes.txt", "your notes.txt"], {}, "'my notes.txt': no such file"),
+        (["one.rst2", "books/two"], {}, "no such file"),
+        ([f"chapter {n}.md" for n in range(30)], {}, "no such file"),
+        ([__file__, "part two"], {}, r"texts\[1\] is 'part two': no such file"),
+        ("my corpus", {}, "no such file"),
         (["a cat", Path("comments.txt")], {}, "not both"),
         (["a cat"], {"hidden": 3}, "unrecognized"),
         (["a cat"], {"epochs": -1}, "above 0"),
