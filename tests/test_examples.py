@@ -51,6 +51,13 @@ def test_the_kernels_take_the_steps_of_scan(name):
         np.testing.assert_allclose(fused.parameters.arrays()[key], value, atol=1e-4, err_msg=key)
 
 
+@pytest.mark.parametrize("H", [1, 2, 3, 4, 5, 8, 16, 17])
+def test_a_matrix_for_a_state_is_left_to_scan_at_any_size(H):
+    model = model_of(NAMES[-1], H=H)
+    model.backend.fuse(model.loss_graph(**model.functions.symbols()))
+    assert "plain Theano, under theano.scan" in model.backend.describe("MLSTM")
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_it_trains_resumes_scores_and_samples(name, command, tiny, comments, plain):
     cell = "--cell", f"{EXAMPLES}/{name}"

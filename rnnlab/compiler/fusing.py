@@ -8,6 +8,7 @@ from rnnlab.backend import Node, T, Tensor
 from rnnlab.compiler import calls
 from rnnlab.compiler.backend import Backend
 from rnnlab.compiler.expression import Untraceable
+from rnnlab.compiler.leftovers import layers_left, loops_left, rule_left
 from rnnlab.compiler.rewriting import before_transfer, match, read_loop, rewrite, scan_behind
 from rnnlab.compiler.schedule import Forward
 from rnnlab.compiler.tracer import in_parts, trace
@@ -23,6 +24,8 @@ class FusedBackend(Backend, ABC):
 
     def __init__(self) -> None:
         self.unfused: set[str] = set()  # the cells whose steps stay under theano.scan
+        self.left_in_graph: list[str] = []  # as plain Theano, in the last that was fused
+        self.left_in_step: list[str] = []  # likewise in the last training step
 
     @abstractmethod
     def kernel(self, call: calls.Call) -> calls.Kernel: ...
@@ -39,7 +42,10 @@ class FusedBackend(Backend, ABC):
 
         # The cost goes first, or the losses inside it would be taken by themselves.
         cost = partial(self.output_layer, call=calls.SoftmaxCost())
-        return rewrite(rewrite(outputs, cost), state_trace, self.fuse_variable)
+        fused = rewrite(rewrite(outputs, cost), state_trace, self.fuse_variable)
+        self.unfused |= loops_left(fused)
+        self.left_in_graph = layers_left(fused)
+        return fused
 
     def layer(self, node: Node) -> list[Tensor] | None:
         try:
@@ -85,7 +91,9 @@ class FusedBackend(Backend, ABC):
         fused: dict[Tensor, Tensor | None] = dict(following)
         for traced in self.grouped(list(trace_updates(following, gradients))):
             fused |= dict.fromkeys(traced.targets) | self.update(traced, following)
-        return [(variable, value) for variable, value in fused.items() if value is not None]
+        updates = [(variable, value) for variable, value in fused.items() if value is not None]
+        self.left_in_step = self.left_in_graph + rule_left(gradients, [v for _, v in updates])
+        return updates
 
     def products(self, variable: Tensor) -> Tensor | None:
         """The BLAS has only one thread beside the kernels, and on a GPU cannot be recorded."""
@@ -103,9 +111,12 @@ class FusedBackend(Backend, ABC):
         return traced
 
     def describe(self, cell: str) -> str:
+        how = "on fused kernels, generated from it"
         if self.unfused:
-            return f"{cell}.step runs under theano.scan, which is slower and slow to compile."
-        return f"{cell}.step runs on fused kernels, generated from it."
+            how = "as plain Theano, under theano.scan, which is slower and slow to compile"
+        left = " and ".join(self.left_in_step)
+        others = f" Plain Theano, which is slower, runs all or part of {left}." if left else ""
+        return f"{cell}.step runs {how}.{others}"
 
 
 def sum_of_squares(*gradients: Tensor) -> Tensor:

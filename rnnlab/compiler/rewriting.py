@@ -38,6 +38,7 @@ def match(variable: Tensor, graph: Callable[..., Tensor], kinds: str) -> list[Te
     """The arguments from which `graph` builds this very variable, if there are any.
 
     `kinds` gives their types and ranks: "f2 i1" is a matrix of floats and a vector of ints.
+    The two sides of a sum or a product may come in either order.
     """
     pattern, symbols = example(graph, kinds)
     found: dict[Tensor, Tensor] = {}
@@ -49,11 +50,15 @@ def match(variable: Tensor, graph: Callable[..., Tensor], kinds: str) -> list[Te
         if part.owner is None:
             return isinstance(actual, theano.Constant) and str(part.data) == str(actual.data)
         ours, theirs = part.owner, actual.owner
-        return (
-            theirs is not None
-            and (ours.op, part.index, len(ours.inputs)) == (theirs.op, actual.index, theirs.nin)
-            and all(map(same, ours.inputs, theirs.inputs))
-        )
+        if not theirs or (ours.op, part.index, ours.nin) != (theirs.op, actual.index, theirs.nin):
+            return False
+        known = len(found)
+        for inputs in [theirs.inputs, theirs.inputs[::-1]][: 1 + (ours.op in (T.add, T.mul))]:
+            if all(map(same, ours.inputs, inputs)):
+                return True
+            while len(found) > known:
+                found.popitem()
+        return False
 
     return [found[symbol] for symbol in symbols] if same(pattern, variable) else None
 

@@ -69,7 +69,10 @@ def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
     if H // unit > MOST_BLOCKS or max(widths) // unit > 2 * MOST_BLOCKS:
         raise Untraceable(f"its states are not a few blocks of H/{MOST_BLOCKS} units or more")
     blocks = G * H // unit, masked // unit, [width // unit for width in widths]
-    step, again = (Tracer(B, unit).run(loop, *blocks, arrays, shapes) for B in (2, 3))
+    try:
+        step, again = (Tracer(B, unit).run(loop, *blocks, arrays, shapes) for B in (2, 3))
+    except (ValueError, IndexError) as error:  # NumPy's, on addresses that are no whole blocks
+        raise Untraceable("its values do not divide into blocks of units") from error
     if step != again:
         raise Untraceable("it depends on the size of the batch")
     if unit < H:
@@ -84,6 +87,8 @@ def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
 
 def width_of(start: Tensor) -> int | None:
     """A state that is not (B, H) comes with its width."""
+    if start.owner and isinstance(start.owner.op, T.Rebroadcast):  # as a width of 1 is
+        start = start.owner.inputs[0]
     is_told = start.owner and isinstance(start.owner.op, T.Reshape)
     return int(T.get_scalar_constant_value(start.owner.inputs[1][1])) if is_told else None
 
