@@ -1,9 +1,24 @@
 # Each target first makes its environment, if it is not there. Pass flags as ARGS="...".
-PYTHON ?= python3
 BIN := .venv/bin
 
+# As in 3.12, or "old" before 3.10, as a Mac's own is. Nothing if it does not run.
+version = $(shell $(1) -c 'import sys; v = sys.version_info[:2]; print("old" if v < (3, 10) else "%d.%d" % v)' 2>/dev/null)
+if_usable = $(if $(filter 3.%,$(call version,$(1))),$(1))
+PYTHON ?= $(firstword $(foreach name,python3 $(addprefix python3.,14 13 12 11 10),$(call if_usable,$(name))))
+
+# A .venv that is too old for the project is made again. No other is ever deleted.
+VENV_VERSION := $(call version,$(BIN)/python)
+ifeq ($(VENV_VERSION),old)
+  CLEAR := --clear
+  .PHONY: $(BIN)/pip .venv/.installed .venv/.installed-test
+else ifneq ($(and $(VENV_VERSION),$(filter-out file,$(origin PYTHON))),)
+  ifneq ($(VENV_VERSION),$(call version,$(PYTHON)))
+    $(error .venv has Python $(VENV_VERSION), which $(PYTHON) is not. Delete .venv, or leave out PYTHON)
+  endif
+endif
+
 .PHONY: train train-gpu install install-gpu check lint test reproduce
-.PHONY: test-builds test-cuda test-windows test-arm test-clang test-oldest
+.PHONY: test-builds test-cuda test-windows test-arm test-clang test-oldest test-arpa
 
 train: .venv/.installed
 	$(BIN)/python train.py $(ARGS)
@@ -41,6 +56,11 @@ test-windows test-arm test-clang test-oldest: .venv/.installed-test
 	tests/ports/$(@:test-%=%) --version
 	PORT=$(@:test-%=%) $(BIN)/pytest tests/ports -m port $(ARGS)
 
+# Rescoring, on that Python, since kenlm builds for none after 3.12. Without it, its tests would skip.
+test-arpa:
+	tests/ports/oldest -c "import kenlm"
+	tests/ports/oldest -m pytest tests/speech $(ARGS)
+
 # DATA=FILE takes the place of the blog's comments.
 reproduce: .venv/.installed
 	$(BIN)/python benchmarks/reproduce.py $(if $(DATA),--data "$(DATA)") $(ARGS)
@@ -62,4 +82,6 @@ reproduce: .venv/.installed
 	touch $@
 
 $(BIN)/pip:
-	$(PYTHON) -m venv .venv
+	$(if $(call if_usable,$(or $(PYTHON),false)),,$(error This needs Python 3.10 or later. \
+	Install one (on a Mac: brew install python), or name it with PYTHON=/path/to/python))
+	$(PYTHON) -m venv $(CLEAR) .venv

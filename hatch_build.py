@@ -3,18 +3,22 @@
 It cannot be an ordinary dependency: it has no wheel, and its setup.py fails from Python 3.12 on.
 """
 
+import argparse
 import os
 import subprocess
 import sys
 import tarfile
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 RELEASE = "1.0.5"
 SHA256 = "6e9439dd53ba995fcae27bf20626074bfc2fff446899dc5c53cb28c1f9202e89"
+PIP = "pip", "pip3", "__pip-runner__"  # as its command line names it
 
 # Even to download it, pip runs that setup.py.
 NAMES_THAT_IT_NEEDS = """
@@ -24,17 +28,39 @@ configparser.ConfigParser.readfp = configparser.ConfigParser.read_file
 """
 
 
+def installers_sources() -> tuple[list[str], str | None]:
+    """The flags that tell the pip above us where to look, which it hands to no build, and its
+    folder, from which any paths among them start."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--no-index", action="store_true")
+    for names in ("--find-links -f", "--index-url -i", "--extra-index-url", "--trusted-host"):
+        parser.add_argument(*names.split(), action="append", default=[])
+    with suppress(psutil.Error):
+        for process in psutil.Process().parents():
+            if any(Path(word).stem in PIP for word in process.cmdline()[:3]):
+                given = vars(parser.parse_known_args(process.cmdline())[0])
+                flags = ["--no-index"] if given.pop("no_index") else []
+                flags += [f"--{n.replace('_', '-')}={v}" for n in given for v in given[n]]
+                return flags, process.cwd()
+    return [], None
+
+
 def download(folder: Path) -> Path:
-    """From whichever index the user's pip is set to."""
+    """From wherever the user's pip looks."""
     (folder / "sitecustomize.py").write_text(NAMES_THAT_IT_NEEDS)
     (folder / "wanted.txt").write_text(f"theano=={RELEASE} --hash=sha256:{SHA256}")
     options = ["--quiet", "--no-deps", "--no-build-isolation", "--no-binary=theano"]
-    subprocess.run(
-        [sys.executable, "-m", "pip", "download", *options, "--requirement=wanted.txt"],
-        cwd=folder,
+    options += [f"--requirement={folder / 'wanted.txt'}", f"--dest={folder}"]
+    sources, cwd = installers_sources()
+    if subprocess.run(
+        [sys.executable, "-m", "pip", "download", *options, *sources],
+        cwd=cwd or folder,
         env=os.environ | {"PYTHONPATH": os.pathsep.join([str(folder), *sys.path])},
-        check=True,
-    )
+    ).returncode:
+        sys.exit(
+            f"error: pip could not fetch Theano-{RELEASE}.tar.gz. With no network, put that file "
+            "in a folder, and name it with --find-links or PIP_FIND_LINKS."
+        )
     return next(folder.glob("*.tar.gz"))
 
 

@@ -14,7 +14,6 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
-from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -76,6 +75,8 @@ def start(
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     compatibility.restore_numpy()
+    if "blas.ldflags" not in chosen:  # then its notice of NumPy's BLAS asks for nothing
+        logging.getLogger("theano.tensor.blas").setLevel(logging.ERROR)
 
     hook = sys.excepthook
     with nullcontext() if flags["device"] == "cpu" else starting_gpu(flags, rank):
@@ -99,7 +100,12 @@ def users_flags() -> dict[str, str]:
     """What .theanorc and THEANO_FLAGS say, by Theano's own rules."""
     flags = {}
     rc = configparser.RawConfigParser()
-    rc.read(Path(p).expanduser() for p in os.getenv("THEANORC", "~/.theanorc").split(os.pathsep))
+    usual = "~/.theanorc" + f"{os.pathsep}~/.theanorc.txt" * (sys.platform == "win32")
+    try:
+        rc.read(map(os.path.expanduser, os.getenv("THEANORC", usual).split(os.pathsep)))
+    except (configparser.Error, UnicodeError) as error:
+        cause = " ".join(str(error).split())
+        raise UserError(f"Theano cannot read .theanorc: {cause}") from error
     for name in FLAGS_THAT_WE_SET:
         section, _, option = name.rpartition(".")
         if rc.has_option(section or "global", option):

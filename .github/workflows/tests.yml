@@ -26,6 +26,8 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: echo "${{ matrix.numpy }}" > "$RUNNER_TEMP/numpy.txt"
       - run: PIP_CONSTRAINT="$RUNNER_TEMP/numpy.txt" make test
+      - if: matrix.python == '3.10'  # or the tests of --arpa have been skipped
+        run: .venv/bin/python -c "import kenlm"
 
   ports:
     name: the commands, on ${{ matrix.os }} ${{ matrix.brew }}

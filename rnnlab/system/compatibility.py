@@ -97,6 +97,7 @@ def mend(theano: ModuleType) -> None:
     """Once it is imported."""
     keep_ops_cached(theano.gof.cc.CLinker)
     update_c(theano.gof.cmodule.GCC_compiler)
+    theano.gof.cmodule.decode = lambda said: said.decode(errors="replace")  # by the compiler
     if IS_NUMPY_2:
         keep_constants_exact(theano.scalar.basic.NumpyAutocaster, theano.config)
         increment = theano.tensor.subtensor.AdvancedIncSubtensor1  # its C needs PyArray_MapIter

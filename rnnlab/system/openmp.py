@@ -1,7 +1,6 @@
 """Whether the compiler has OpenMP, on which the CPU's kernels share their work among threads."""
 
 import ctypes
-import shutil
 import sys
 import tempfile
 import zlib
@@ -10,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from rnnlab.system.toolchain import build_library
+from rnnlab.system.toolchain import build_library, program
 
 PROBE = """#include <omp.h>
 extern "C" int use_threads(int count) {
@@ -40,9 +39,9 @@ loaded: list[OpenMP] = []
 @cache
 def find_openmp(cxx: str, folder: str) -> OpenMP | None:
     """What has been built stays in `folder`, as Windows cannot delete a library that is in use."""
-    program = Path(shutil.which(cxx.strip('"')) or cxx).resolve()
+    compiler = Path(program(cxx)).resolve()
     for options in OPTIONS:
-        key = repr([PROBE, options, program, program.stat().st_mtime])
+        key = repr([PROBE, options, compiler, compiler.stat().st_mtime])
         library = Path(folder, f"openmp-{zlib.crc32(key.encode()):08x}.so")
         with suppress(OSError):  # it was not built, or what it needs does not load
             if not library.exists():

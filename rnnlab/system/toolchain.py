@@ -1,6 +1,8 @@
 """The C++ compiler that Theano calls, the folder for its results, and the BLAS that they link."""
 
+import _ctypes
 import ctypes
+import locale
 import logging
 import os
 import platform
@@ -10,7 +12,7 @@ import sys
 import sysconfig
 import tempfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +27,10 @@ CPU_INFO = "/proc/cpuinfo"
 BLAS_ROUTINES = [
     kind + name + "_" for kind in "sd" for name in ("gemm", "gemv", "ger", "dot", "axpy")
 ]
+PROBE = """#include <pyconfig.h>
+#include <cstddef>
+extern "C" char *needs_the_runtime() { try { return new char; } catch (...) { return 0; } }
+"""
 COMPILERS = ("clang++",) if sys.platform == "darwin" else ("g++", "clang++")
 COMPILER_ADVICE = {
     "win32": "Install MinGW's g++, as with: winget install BrechtSanders.WinLibs.POSIX.UCRT",
@@ -67,11 +73,14 @@ def targets() -> list[list[str]]:
     return [["-march=native"], []]
 
 
+def program(cxx: str) -> str:
+    return shutil.which(cxx.strip('"')) or cxx  # which also finds a g++.bat
+
+
 def build_library(cxx: str, source: str, options: Sequence[str], library: Path) -> bool:
     """Whether the compiler can. The source is left beside the library."""
     (file := library.with_suffix(".cpp")).write_text(source, encoding="utf-8")
-    program = shutil.which(cxx.strip('"')) or cxx  # which also finds a g++.bat
-    command = [program, "-shared", "-fPIC", str(file), "-o", str(library), *options]
+    command = [program(cxx), "-shared", "-fPIC", str(file), "-o", str(library), *options]
     try:
         return not subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode
     except OSError:
@@ -79,20 +88,23 @@ def build_library(cxx: str, source: str, options: Sequence[str], library: Path) 
 
 
 def find_compiler(flags: dict[str, str], missed: bool = True) -> bool:
-    """Try it on two lines, so that a fault gives advice and not a page of C++."""
+    """Try it on three lines, so that a fault gives advice and not a page of C++."""
     cxx = flags.setdefault("cxx", next(filter(shutil.which, COMPILERS), COMPILERS[0]))
     users = flags.get("gcc.cxxflags", "")
-    source = "#include <pyconfig.h>\n#include <cstddef>\n"
     include = f"-I{sysconfig.get_path('include')}"
+    cause = f"The C++ compiler ({cxx}) is missing or broken" if cxx else "No C++ compiler is set"
     with tempfile.TemporaryDirectory() as folder:
+        probe = Path(folder, "probe.so")
         for target in targets():
-            if cxx and build_library(cxx, source, [include, *target], Path(folder, "probe.so")):
+            if cxx and build_library(cxx, PROBE, [include, *target], probe):
+                if sys.platform == "win32" and not find_dlls(cxx, probe):
+                    cause = f"The DLLs of {cxx}, such as libstdc++-6.dll, are not on the PATH"
+                    break
                 ours = ["-g0", "-Wno-narrowing", *compatibility.macros()]
                 ours.append(f"-DPROCESSOR_{processor()}")  # in case the user's folder is shared
                 ours += target[1:] if "-march=" in users else target
-                flags["gcc.cxxflags"] = " ".join([*ours, *for_windows(cxx), users]).strip()
+                flags["gcc.cxxflags"] = " ".join([*ours, *for_windows(), users]).strip()
                 return True
-    cause = f"The C++ compiler ({cxx}) is missing or broken" if cxx else "No C++ compiler is set"
     if flags["device"] != "cpu":
         raise UserError(f"{cause}, and a GPU needs one. {COMPILER_ADVICE}")
     if missed:
@@ -100,13 +112,33 @@ def find_compiler(flags: dict[str, str], missed: bool = True) -> bool:
     return False
 
 
-def for_windows(cxx: str) -> list[str]:
-    """An old MinGW can link only Python's DLL, and not its .lib. Its own DLLs lie beside it, and
-    Python does not look for those along the PATH."""
-    if sys.platform != "win32":
-        return []
-    os.add_dll_directory(str(Path(shutil.which(cxx.strip('"')) or cxx).resolve().parent))
-    return [f'-L"{sys.base_prefix}"']
+def for_windows() -> list[str]:
+    """An old MinGW can link only Python's DLL, and not its .lib. Theano's -DMS_WIN64 draws a
+    warning that names the user's folder in the system's code page, which it reads as UTF-8."""
+    return [f'-L"{sys.base_prefix}"', "-w"] if sys.platform == "win32" else []
+
+
+def find_dlls(cxx: str, library: Path) -> bool:
+    """Python does not look along the PATH for DLLs. It is given a folder with which this loads."""
+    if sys.platform == "win32":
+        for folder in filter(Path.is_dir, dll_folders(cxx)):
+            added = os.add_dll_directory(str(folder.resolve()))
+            try:
+                _ctypes.FreeLibrary(ctypes.CDLL(str(library))._handle)  # so that it can be deleted
+                return True
+            except OSError:
+                added.close()
+    return False
+
+
+def dll_folders(cxx: str) -> Iterator[Path]:
+    """They lie beside g++, but the one on the PATH may only start the real one, as Scoop's does."""
+    yield Path(program(cxx)).resolve().parent
+    said = subprocess.run([program(cxx), "-print-libgcc-file-name"], capture_output=True).stdout
+    libgcc = said.decode(locale.getpreferredencoding(False), "replace").strip()
+    for parent in Path(libgcc).parents:  # ROOT/lib/gcc/TARGET/VERSION/libgcc.a
+        yield from (parent, parent / "bin")
+    yield from map(Path, os.get_exec_path())
 
 
 def defines(cxx: str, options: Sequence[str], macro: str) -> bool:
@@ -120,12 +152,13 @@ def link_blas(flags: dict[str, str]) -> None:
 
     Theano's own search crashes on NumPy's wheels. Making the symbols global needs no path
     (in which a space would break the link) and starts no further thread pool. Windows has no
-    global symbols, so there Theano multiplies through NumPy.
+    global symbols. On macOS, Theano tests the BLAS in a program of its own, which has no SciPy, and
+    then makes `sdot_` abort. So on those two it multiplies through NumPy.
     """
     if "blas.ldflags" in flags:
         return
     flags["blas.ldflags"] = ""
-    if sys.platform == "win32":
+    if sys.platform in ("win32", "darwin"):
         return
     from scipy.linalg import cython_blas
 

@@ -93,6 +93,11 @@ def test_the_argument_beats_theano_flags_which_beat_theanorc(start, tmp_path):
     assert (config["device"], config["floatX"], config["flags"]) == ("cpu", "float64", flags)
 
 
+def test_a_theanorc_that_cannot_be_read_is_named(refusal, tmp_path):
+    (tmp_path / "theanorc").write_text("floatX = float64\n")
+    assert "cannot read .theanorc" in refusal()
+
+
 @pytest.mark.parametrize("flags", ["floatX=float8", "device=tpu", "device=cudax"])
 def test_a_bad_flag_is_named(refusal, flags):
     assert flags.partition("=")[2] in refusal(THEANO_FLAGS=flags)
