@@ -1,5 +1,8 @@
 """xLSTM's sLSTM (Beck et al. 2024), with one head: exponential gates, and a normalizer n.
 
+The forget gate is exp(a). The authors' code (NX-AI/xlstm) has σ(a) there: for that, put
+`log_f = -math.softplus(-log_f)` after the split. Its output gate is that of --smooth-sigmoid.
+
 python train.py --cell examples/slstm.py:SLSTM
 """
 
