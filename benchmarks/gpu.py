@@ -30,7 +30,8 @@ Size = tuple[int, int, int]  # N, layers, H
 SIZES = [(2000, 1, 128), (10000, 2, 650)]
 BATCH_SIZES = [32, 256]
 BATCHES, ROUNDS = 30, 5
-COLUMNS = ["kernel", "graph", "calls", "default", "PyTorch"]
+PYTORCH = {"PyTorch, eager": False, "PyTorch, graphs": True}
+COLUMNS = ["kernel", "graph", "calls", "default", *PYTORCH]
 
 
 def check_cells(names: list[str]) -> bool:
@@ -84,7 +85,7 @@ def our_speed(size: Size, batches: list[Sentences], chosen: "Backend") -> float:
     from lstm_theano import LSTM_Theano
 
     N, layers, H = size
-    model = LSTM_Theano(N, H, layers=layers, seed=0, backend=chosen)
+    model = LSTM_Theano(N, H, layers=layers, seed=0, smooth_sigmoid=True, backend=chosen)
 
     def run() -> float:
         began = time.perf_counter()
@@ -116,9 +117,14 @@ def compare_speed(
     ratio = ""
     if torch_python:
         model = "lstm", layers, N, H, f"cuda:{cuda.in_use[0]}", 1
-        with timer([torch_python, TORCH_SPEED], batches, *model, precision=precision) as theirs:
-            speeds["PyTorch"] = count_targets(batches) / median_seconds(theirs)
-        ratio = f"{speeds['default'] / speeds['PyTorch']:.2f}"
+        worker = [torch_python, TORCH_SPEED]
+        try:
+            for name, graphs in PYTORCH.items():
+                with timer(worker, batches, *model, precision=precision, graphs=graphs) as theirs:
+                    speeds[name] = count_targets(batches) / median_seconds(theirs)
+            ratio = f"{speeds['default'] / max(speeds[name] for name in PYTORCH):.2f}"
+        except RuntimeError:  # its own error is above, and the other rows are still worth having
+            ratio = "PyTorch failed"
     cells = (f"{speeds[column]:,.0f}" if column in speeds else "" for column in COLUMNS)
     print_row(N, f"{layers} × {H}", batch_size, precision, *cells, ratio)
 
@@ -154,8 +160,8 @@ def main() -> None:
     cells = ["lstm", "gru"] if args.quick else list(gpu_checks.CELLS)
     passed = [check_cells(cells), check_checkpoint(device)]
     print(f"\nPyTorch: {torch_python or 'none sees a GPU; name one with --torch-python'}\n")
-    print("Tokens/s, with both sides at the same precision\n")
-    print_header("N", "model", "batch", "precision", *COLUMNS, "default / PyTorch")
+    print("Tokens/s, with the logistic function and the same precision on both sides\n")
+    print_header("N", "model", "batch", "precision", *COLUMNS, "default / the faster PyTorch")
     rounded = [name for name in ("bf16", "fp16", "tf32") if not what_is_lacking(name, True)]
     precisions = ["float32", *(rounded[:1] if args.quick else rounded)]
     sizes, batch_sizes = SIZES, BATCH_SIZES[:1] if args.quick else BATCH_SIZES

@@ -55,15 +55,21 @@ def main() -> None:
     args = make_parser(__doc__).parse_args()
     corpus = read_corpus([args.data], Tokenizer())
     _, threads = start_device("cpu", args.threads)
-    print_header(*HEADINGS, "our tokens/s", "PyTorch's", "ratio", "share of the peak")
+    columns = "our tokens/s", "PyTorch's", "ratio", "share of the peak", "ratio, hard sigmoid"
+    print_header(*HEADINGS, *columns)
     for case in CASES:
         (cell, layers, N, H, _), (batches, tokens) = case, case.batches(corpus)
-        model, torch = utils.MODELS[cell](N, H, layers=layers, seed=0), args.torch_python
-        with timer([torch, TORCH_SPEED], batches, cell, layers, N, H, "cpu", threads) as pytorch:
-            sides = training(model, batches, threads), pytorch, at_peak(model, tokens, threads)
-            ours, theirs, ideal = in_turn(dict(enumerate(sides)), args.rounds).values()
+        models = [  # with PyTorch's logistic function, and with the blog's cheaper one
+            utils.MODELS[cell](N, H, layers=layers, seed=0, smooth_sigmoid=smooth)
+            for smooth in (True, False)
+        ]
+        worker = [args.torch_python, TORCH_SPEED]
+        with timer(worker, batches, cell, layers, N, H, "cpu", threads) as pytorch:
+            sides = [training(model, batches, threads) for model in models]
+            sides += [pytorch, at_peak(models[0], tokens, threads)]
+            ours, hard, theirs, ideal = in_turn(dict(enumerate(sides)), args.rounds).values()
         speeds = speed(tokens, ours), speed(tokens, theirs)
-        print_row(case, *speeds, lead(ours, theirs), lead(ours, ideal, ".0%"))
+        print_row(case, *speeds, lead(ours, theirs), lead(ours, ideal, ".0%"), lead(hard, theirs))
     typical = statistics.median(peak(threads) for _ in range(9))
     print(f"\nThe peak is {2 * typical / 1e9:.0f} GFLOP/s on {threads} threads.")
 
