@@ -36,6 +36,7 @@ from rnnlab.inference.curves import curves
 from rnnlab.system.atomic import refuse_to_replace
 from rnnlab.text.formats.readers import FORMATS, Record, read_records
 from rnnlab.text.formats.streaming import records_as_they_come
+from rnnlab.text.spool import as_read_by
 from rnnlab.training.settings import Settings
 from score import format_to_read
 
@@ -110,7 +111,7 @@ def texts_for(model: "TextModel", args: argparse.Namespace) -> list[str]:
         encoding=args.encoding,
         long_lines=tokenizer.running,
     )
-    return [r.document(indents=tokenizer.layout, breaks=tokenizer.line_breaks) for r in records]
+    return [as_read_by(tokenizer, record) for record in records]
 
 
 def losses_of(run: Run, args: argparse.Namespace, texts: list[str]) -> tuple[np.ndarray, ...]:

@@ -25,9 +25,10 @@ from rnnlab.graph.adaptive import AdaptiveSoftmax
 from rnnlab.graph.cell import Cell, Math, Weights
 from rnnlab.graph.config import ModelConfig
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout, activation_penalties
-from rnnlab.graph.optimizers import Gradients, State, UpdateRule, adam, muon, sgd
+from rnnlab.graph.optimizers import adam, muon, sgd
 from rnnlab.graph.output import OutputLayer
 from rnnlab.graph.parameters import Parameters, Updates
+from rnnlab.graph.rule_state import Gradients, State, UpdateRule
 from rnnlab.graph.states import States, configured
 from rnnlab.graph.widths import NarrowTop, projections
 from rnnlab.text.batches import Batch, Ids, group_by_length, sentence_batch
@@ -311,8 +312,9 @@ class LSTM_Theano:
             norm = scale * T.sqrt(sum(T.sqr(g).sum() for g in gradients))
             scale = scale * optimizer.clip / T.maximum(norm, optimizer.clip)
         scaled = {theta: scale * g for theta, g in zip(parameters.values(), gradients, strict=True)}
-        following = dict(optimizer.rule(scaled, parameters.state, rate, decay))
-        parameters.adopt(following)
+        state = parameters.use_state_of(optimizer.rule)
+        following = dict(optimizer.rule(scaled, state, rate, decay))
+        state.adopt(following, scaled)
         if optimizer.weight_decay:
             shrink = rate * optimizer.weight_decay
             for name, theta in parameters.items():
@@ -334,6 +336,7 @@ class LSTM_Theano:
 
     def step(self, batch: Batch, rate: float, decay: float, seed: int = 0) -> SupportsFloat:
         """Update the weights, and return the batch's loss from before. The seed is for dropout."""
+        self.parameters.use_state_of(self.optimizer.rule)
         values = *self.functions.feed(batch, bucketed=self.carried is None), seed, rate, decay
         return self.functions.call(self.compile_step, *values, key=self.optimizer)
 

@@ -58,6 +58,7 @@ def load_weights(
         network.parameters.assign(checkpoint.arrays if state else weights)
     except UserError as error:
         raise other_equations(checkpoint, path, cell, str(error)) from None
+    network.parameters.state.rule = checkpoint.rule if state else None
     with unpacking(path):
         is_checked = not fingerprint or "small_model" in fingerprint
         same = is_checked or matches(network, batches, fingerprint or {})

@@ -15,7 +15,7 @@ from rnnlab.errors import Damaged, UserError
 from rnnlab.system.archive import Archive, checksums, have_changed_places, write_archive
 from rnnlab.system.atomic import replacing
 
-FORMAT, VERSION = "lstm-theano", 3
+FORMAT, VERSION = "lstm-theano", 4
 LANGUAGE_MODEL = "language-model"
 WIDTHS = ("word_dim", "embedding_dim", "hidden_dim")
 
@@ -32,6 +32,7 @@ class Checkpoint:
     arrays: dict[str, np.ndarray] = field(repr=False)
     state: list[str] = field(default_factory=list)  # the arrays that only training needs
     fingerprint: Json | None = None  # of the equations
+    rule: str | None = None  # the name of the update rule whose state it holds
 
     @property
     def weights(self) -> dict[str, np.ndarray]:

@@ -34,8 +34,8 @@ def save_network(
     cell, arrays = name_of(type(network.cell)), network.parameters.arrays(caches=caches)
     state = [name for name in arrays if name not in network.parameters]
     equations = fingerprint(network, fixed_sentences(network))
-    keywords = network.keywords()
-    Checkpoint(LANGUAGE_MODEL, cell, keywords, text, None, arrays, state, equations).save(path)
+    model, rule = network.keywords(), network.parameters.state.rule if caches else None
+    Checkpoint(LANGUAGE_MODEL, cell, model, text, None, arrays, state, equations, rule).save(path)
 
 
 def read_checkpoint(path: str | Path) -> Checkpoint:

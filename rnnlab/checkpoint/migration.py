@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from rnnlab.text.formats.readers import BY_NAME, BY_NAME_BUT_SUBTITLES, WITH_COLUMNS, format_of
+from rnnlab.text.formats.readers import (
+    BY_CONTENT_BUT_SEQUENCES,
+    BY_NAME,
+    BY_NAME_BUT_SUBTITLES,
+    WITH_COLUMNS,
+    format_of,
+)
 
 Header = dict[str, Any]
 
@@ -33,6 +39,11 @@ def migrate(version: int, header: Header, arrays: dict[str, np.ndarray]) -> None
             choose_headline(text, header["training"])
         if header["training"]:
             migrate_settings(header["training"]["settings"], header["kind"])
+    if version < 4 and header["training"]:  # it goes on with the text that it began with
+        settings = header["training"]["settings"]
+        settings |= {"copies_together": False, "singleton_dropout": 0.0}
+        if header["kind"] == "language-model":  # FASTA and SMILES files were read as lines
+            settings["format"] = settings["format"] or BY_CONTENT_BUT_SEQUENCES
 
 
 def choose_headline(text: Header, training: Header | None) -> None:

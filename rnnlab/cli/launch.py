@@ -63,7 +63,7 @@ def launch(
         plan.settings = plan.settings.describing(job.network.config, job.tokenizer)
         settings = plan.settings.optimization
         refuse_idle_flags(plan.given, plan.settings, validates=job.validates)
-        set_optimizer(job.network, settings, plan.given)
+        set_optimizer(job.network, settings, plan.given, resumed=bool(plan.resumed))
         if settings.needs_validation and not job.validates:
             log.warning("With no validation set there is no rate cut, early stop or averaging.")
         if run.saves and not (args.resume or args.output):

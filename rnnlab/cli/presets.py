@@ -21,6 +21,7 @@ PRESETS: dict[str, Choices] = {
     "blog": {
         "batch_size": 1, "learning_rate": 0.001, "print_every": 25_000, "held_out": 0.0,
         "clean": False, "tokenizer": "nltk", "format": BY_NAME, "blog_rules": True, "epochs": 20,
+        "singleton_dropout": 0.0,
     },
     "fast": {
         "hidden_dim": 256, "tied": True, "smooth_sigmoid": True, "embedding_range": 0.1,

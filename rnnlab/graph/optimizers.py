@@ -1,20 +1,7 @@
-"""What an update rule is, and those beside RMSprop, which stands in lstm_theano.py."""
-
-from collections.abc import Callable, Iterable, Mapping
-from typing import Protocol
+"""The update rules beside RMSprop, which stands in lstm_theano.py."""
 
 from rnnlab.backend import T, Tensor
-from rnnlab.graph.parameters import Updates
-
-Gradients = Mapping[Tensor, Tensor]  # of each parameter
-
-
-class State(Protocol):
-    def __call__(self, name: str, like: Tensor | None = None) -> Tensor:
-        """Zeros in the shape of a parameter, or else (1,), which a checkpoint keeps by name."""
-
-
-UpdateRule = Callable[[Gradients, State, Tensor, Tensor], Iterable[tuple[Tensor, Tensor]]]
+from rnnlab.graph.rule_state import Gradients, State, Updates
 
 
 def sgd(gradients: Gradients, state: State, rate: Tensor, decay: Tensor) -> Updates:

@@ -1,6 +1,6 @@
-"""A model's weights and its optimizer's caches, by name."""
+"""A model's weights, and what training keeps beside them, by name."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,11 @@ from numpy.random import RandomState
 from rnnlab.backend import Tensor, theano
 from rnnlab.checks import whole_number
 from rnnlab.errors import UserError
+from rnnlab.graph.rule_state import State, UpdateRule, as_array, name_of_rule
+from rnnlab.graph.rule_state import Updates as Updates
 from rnnlab.graph.stored import stored
 
-Updates = list[tuple[Tensor, Tensor]]
-
+LIVE = "live_"  # before the name of a weight, under --average
 RESERVED = {"json", "file", "carried", "adam_steps"}  # by checkpoints and by training
 
 
@@ -22,8 +23,10 @@ class Parameters(dict[str, Tensor]):
     def __init__(self, seed: int | None) -> None:
         super().__init__()
         self.dtype: str = theano.config.floatX
-        self.caches: dict[str, Tensor] = {}
+        self.caches: dict[str, Tensor] = {}  # the carried states, and the twins of --average
         self.shapes: dict[str, tuple[int, ...]] = {}
+        self.state = State(self.shapes, self.dtype)  # of the last rule, or as it was loaded
+        self._states: dict[UpdateRule, State] = {}
         self.vectors: set[str] = set()  # the biases and gains, in however many rows
         self._rng = None if seed is None else RandomState(whole_number("seed", seed, 0, 2**32 - 1))
 
@@ -60,20 +63,15 @@ class Parameters(dict[str, Tensor]):
             self.caches[name] = stored(np.zeros(shape, self.dtype), name)
         return self.caches[name]
 
-    def state(self, name: str, like: Tensor | None = None) -> Tensor:
-        """An update rule's own cache: mE is the one called m for E."""
-        name, shape = (name, (1,)) if like is None else (name + like.name, self.shapes[like.name])
-        if name in self:
-            raise UserError(f"The name {name!r} is taken. Give the update rule's state another.")
-        return self.cache(name, shape)
-
-    def adopt(self, updated: Iterable[Tensor]) -> None:
-        """Keep what a rule has made with `theano.shared`, and give it any value that was saved."""
-        known = {*self.values(), *self.caches.values()}
-        for n, variable in enumerate(v for v in updated if v not in known):
-            if (saved := self.caches.get(f"state{n}")) is not None:
-                variable.set_value(np.asarray(saved.get_value(), variable.dtype))
-            self.caches[f"state{n}"] = variable
+    def use_state_of(self, rule: UpdateRule) -> State:
+        """A rule that is new to this model starts from zeros, unless its own were loaded."""
+        if rule not in self._states:
+            is_taken = self.state in self._states.values()
+            if is_taken or (self.state.variables and not self.state.suits(rule, self.values())):
+                self.state = State(self.shapes, self.dtype)
+            self.state.rule, self._states[rule] = name_of_rule(rule), self.state
+        self.state = self._states[rule]
+        return self.state
 
     def in_tutorial_order(self) -> list[str]:
         return sorted(self, key=lambda name: name not in list("EUWbVc"))
@@ -82,20 +80,22 @@ class Parameters(dict[str, Tensor]):
     def attribute_of(model: object, name: str) -> Tensor:
         """The tutorial's programs may read RMSprop's caches before a step has made them."""
         if (self := vars(model).get("parameters")) is not None:  # which a copy has only later
-            if name in self or name in self.caches:
-                return (self | self.caches)[name]
-            if name[:1] == "m" and name[1:] in self:
-                return self.state("m", like=self[name[1:]])
+            if name[:1] == "m" and name[1:] in self and not self.state.variables:
+                for theta in self.values():
+                    self.state("m", like=theta)
+            if name in (variables := self.variables()):
+                return variables[name]
         raise AttributeError(f"{type(model).__name__} has no attribute {name!r}")
+
+    def variables(self) -> dict[str, Tensor]:
+        return {**self, **self.state.variables, **self.caches}
 
     def arrays(self, *, caches: bool = True) -> dict[str, np.ndarray]:
         """The present values. On the CPU they are views, which the next step changes."""
-        variables = {**self, **self.caches} if caches else self
-        values = {name: np.asarray(v.get_value(borrow=True)) for name, v in variables.items()}
-        return {name: a if a.dtype.kind == "f" else a.astype(float) for name, a in values.items()}
+        return {name: as_array(v) for name, v in (self.variables() if caches else self).items()}
 
     def assign(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Take every weight from `arrays`. Whatever else they hold is a cache."""
+        """Take every weight from `arrays`. Whatever else they hold is training's."""
         for name in self:
             if name not in arrays:
                 raise UserError(f"the array {name} is missing")
@@ -105,5 +105,8 @@ class Parameters(dict[str, Tensor]):
             if value.shape != shape:
                 raise UserError(f"{name} has the shape {value.shape}, not {shape}")
         for name, value in arrays.items():
-            variable = self[name] if name in self else self.cache(name, value.shape)
-            variable.set_value(np.array(value, self.dtype, order="C"), borrow=True)
+            if name in self or name == "carried" or name.startswith(LIVE):
+                variable = self[name] if name in self else self.cache(name, value.shape)
+                variable.set_value(np.array(value, self.dtype, order="C"), borrow=True)
+            else:
+                self.state.load(name, value)

@@ -220,8 +220,8 @@ class TextModel:
 
     def split(self, text: str) -> list[list[str]]:
         """Its sentences' tokens. A blank text is one only where training took it for one."""
-        text = string("text", text).rstrip()
-        if not (text or self.tokenizer.blank_lines):
+        text = string("text", text).rstrip("\r\n" if self.tokenizer.trailing_spaces else None)
+        if not (self.tokenizer.unmarked(text).strip() or self.tokenizer.blank_lines):
             return []
         return self.tokenizer.all_sentences(text if self.tokenizer.layout else text.lstrip())
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from datetime import datetime
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -23,12 +23,11 @@ from rnnlab.tasks.network import NetworkSpec
 from rnnlab.tasks.tagger import Tagger
 from rnnlab.tasks.translator import Translator
 from rnnlab.text.batches import Batch, group_by_length
-from rnnlab.text.choice import is_list
-from rnnlab.text.corpus import FEWEST_DOCUMENTS_TO_SPLIT
+from rnnlab.text.choice import needs_characters
 from rnnlab.text.formats.files import files_in
+from rnnlab.text.held_out import MOST_HELD_OUT, choose_held_out, originals
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.training.job import Job, Report
-from rnnlab.training.language_data import MOST_HELD_OUT
 from rnnlab.training.new_model import refuse_idle_options
 from rnnlab.training.plan import Plan
 from rnnlab.training.settings import DataSettings
@@ -105,12 +104,18 @@ def task_job(plan: Plan, kind: type[Task], backend: Backend) -> TaskJob:
 def is_all_lists(kind: type[Task], examples: list[Example]) -> bool:
     """Whether the texts are names or words, and too many to learn one by one."""
     sides = [list(map(" ".join, side)) for side in zip(*map(kind.texts, examples), strict=True)]
-    return bool(sides) and all(is_list(side) and len(set(side)) > len(side) / 4 for side in sides)
+    return bool(sides) and all(
+        needs_characters(side) and len(set(side)) > len(side) / 4 for side in sides
+    )
 
 
 def new_tokenizer(kind: type[Task], settings: DataSettings, name: str | None) -> Tokenizer:
     tokenizer = replace(settings.make_tokenizer(name or "nltk"), drop_links=False)
-    return replace(tokenizer, lowercase=False, markers=False) if kind.verbatim else tokenizer
+    return (
+        replace(tokenizer, lowercase=False, markers=False, boundaries=False)
+        if kind.verbatim
+        else tokenizer
+    )
 
 
 def read_files(
@@ -144,11 +149,13 @@ def read_data(
     valid = [example for path in paths for example in kind.own_validation(path, validation)]
     if valid and share_is_given:
         raise UserError("--held-out has no effect: the data has a validation split of its own.")
-    if valid or len(train) < FEWEST_DOCUMENTS_TO_SPLIT:
+    if valid:
         return train, valid
-    count = max(1, min(int(settings.held_out * len(train)), MOST_HELD_OUT))
-    order = np.random.RandomState(0).permutation(len(train))
-    return [train[n] for n in sorted(order[count:])], [train[n] for n in sorted(order[:count])]
+    original = np.arange(len(train))
+    if settings.copies_together:
+        original = originals(json.dumps(example).encode() for example in train)
+    held = choose_held_out(original, np.ones(len(train)), settings.held_out, MOST_HELD_OUT)
+    return list(compress(train, ~np.isin(original, held))), [train[n] for n in sorted(held)]
 
 
 def digest(examples: list[Example]) -> str:

@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from rnnlab.errors import UserError
 from rnnlab.system.workers import parallel_map, usable_cores
 from rnnlab.text import subwords, token_cache
 from rnnlab.text.formats.readers import read_records
+from rnnlab.text.held_out import FEWEST_TO_SPLIT, choose_held_out, originals
 from rnnlab.text.sentences import Sentences
 from rnnlab.text.spool import Chunk, Spool
 from rnnlab.text.tokenizers import (
@@ -27,7 +29,6 @@ from rnnlab.text.vocabulary import UNKNOWN, Vocabulary
 
 log = logging.getLogger(__name__)
 
-FEWEST_DOCUMENTS_TO_SPLIT = 20
 BLOCK_SENTENCES = 4_096  # counted or encoded at once, so that no temporary is as large as the ids
 CHUNKS_PER_WORKER = 2  # a worker with less to do is not worth starting
 
@@ -53,20 +54,37 @@ class Corpus:
             digest.update(numbers.data)
         return digest.hexdigest()
 
-    def split(self, fraction: float, most_sentences: int) -> tuple["Corpus", "Corpus | None"]:
-        """(train, held out): whole documents, the same ones each time. None if too few."""
+    def split(
+        self, fraction: float, most_sentences: int, copies_together: bool = True
+    ) -> tuple["Corpus", "Corpus | None"]:
+        """(train, held out), the same each time: whole documents, or else the last sentences.
+
+        What is held out counts once, and its copies are in neither part.
+        """
+        if fraction <= 0:
+            return self, None
         _, owner, sizes = np.unique(
             self.documents[self.rows], return_inverse=True, return_counts=True
         )
-        if len(sizes) < FEWEST_DOCUMENTS_TO_SPLIT or fraction <= 0:
+        original = self._originals(sizes) if copies_together else np.arange(len(sizes))
+        held = choose_held_out(original, sizes, fraction, most_sentences)
+        if copies_together and 2 * sizes[held].sum() < min(
+            fraction * sizes[np.unique(original)].sum(), most_sentences
+        ):
+            owner, original = np.arange(len(self)), self._originals(np.ones(len(self), int))
+            distinct = np.unique(original)
+            count = min(max(1, int(fraction * len(distinct))), most_sentences, len(distinct) - 1)
+            is_long = self.tokens.lengths[distinct].sum() > MAX_SENTENCE_TOKENS
+            held = distinct[::-1][: count * (is_long or len(distinct) >= FEWEST_TO_SPLIT)]
+        if not len(held):
             return self, None
-        budget = min(max(fraction * len(self), int(sizes.min())), most_sentences, len(self) - 1)
-        order = np.random.RandomState(0).permutation(len(sizes))
-        order = order[sizes[order] <= budget]
-        held = np.isin(owner, order[np.cumsum(sizes[order]) <= budget])
-        if not held.any():
-            return self, None
-        return replace(self, rows=self.rows[~held]), replace(self, rows=self.rows[held])
+        train, valid = ~np.isin(original[owner], held), np.isin(owner, held)
+        return replace(self, rows=self.rows[train]), replace(self, rows=self.rows[valid])
+
+    def _originals(self, sizes: np.ndarray) -> np.ndarray:
+        """For each run of this many sentences, the first run that has the same tokens."""
+        edges = self.tokens.offsets[np.cumsum([0, *sizes])]
+        return originals(self.tokens.ids[start:end].tobytes() for start, end in pairwise(edges))
 
     @cached_property
     def counts(self) -> dict[str, int]:

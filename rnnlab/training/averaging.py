@@ -7,8 +7,7 @@ from typing import Any
 from lstm_theano import LSTM_Theano
 from rnnlab.backend import Function, T, Tensor, theano
 from rnnlab.compiler.functions import FUNCTION_OPTIONS
-
-LIVE = "live_"
+from rnnlab.graph.parameters import LIVE
 
 
 class Average:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lstm_theano import rmsprop
 from rnnlab.checkpoint import language as files
 from rnnlab.checkpoint.fingerprint import fixed_sentences
 from rnnlab.checkpoint.format import LANGUAGE_MODEL
@@ -53,6 +54,10 @@ class SentenceJob(Job):
         model.longest = int(self.targets.max()) - 1
         model.reading = {"format": settings.format, "column": settings.column}
         self.text = files.describe_text(model)
+        self.singletons = np.zeros(0, int)
+        if valid and valid.counts.keys() - train.counts.keys():  # fresh text brings new words
+            seen_once = (word for word, count in train.counts.items() if count == 1)
+            self.singletons = np.array(model.vocabulary.encode(seen_once), int)
         self.valid_penalty = 0.0  # per target
         if valid and self.valid and unknown_share(valid, model.vocabulary) > MOSTLY:
             penalty = unknown_penalty("auto", model.vocabulary)
@@ -67,8 +72,20 @@ class SentenceJob(Job):
         sizes = f"{self.network.word_dim}-{config.embedding_dim}-{config.hidden_dim}"
         return f"{self.cell_title}-{datetime.now():%Y-%m-%d-%H-%M}-{sizes}"
 
+    def groups(self, rng: np.random.Generator) -> Sequence[Any]:
+        groups = super().groups(rng)
+        self.hide_singletons(rng)
+        return groups
+
+    def hide_singletons(self, rng: np.random.Generator) -> None:
+        """Words seen once are about as common as those never seen will be (Good 1953). So they
+        teach the unknown word's probability, even where the vocabulary holds every word."""
+        hidden = rng.random(len(self.singletons)) < self.settings.singleton_dropout
+        self.read_as = np.arange(self.network.word_dim, dtype=np.int32)
+        self.read_as[self.singletons[hidden]] = self.model.vocabulary.unknown
+
     def batch(self, group: Any, seed: int) -> Batch:
-        sentences = [self.train[n] for n in group]
+        sentences = [self.read_as[self.train[n]] for n in group]
         return self.network.batch([s[:-1] for s in sentences], [s[1:] for s in sentences])
 
     def guessing_loss(self) -> float:
@@ -123,7 +140,9 @@ class SentenceJob(Job):
         longest = min(self.model.usual_max_length, LONGEST_DOCUMENT)
         if raw and tokenizer.blog_rules:
             longest = LONGEST_SENTENCE
-        texts = self.model.generate(10, min_length=3, max_length=longest, seed=seed, raw=raw)
+        texts = self.model.generate(
+            10, min_length=3, max_length=longest, seed=seed, raw=raw, one_sentence=True
+        )
         return f"\n{self.model.divider}".join(texts)
 
 
@@ -144,7 +163,9 @@ class StreamJob(SentenceJob):
 
     def groups(self, rng: np.random.Generator) -> Sequence[Batch]:
         varying = rng if self.settings.vary_window else None
-        return windows(self.ids, self.columns, self.settings.window, varying)
+        groups = windows(self.ids, self.columns, self.settings.window, varying)
+        self.hide_singletons(rng)
+        return groups
 
     def rate_factor(self, group: Batch) -> float:
         """Or else the mean loss would give a short window's words more weight."""
@@ -160,7 +181,7 @@ class StreamJob(SentenceJob):
         return columns if columns["x"].size else None
 
     def batch(self, group: Batch, seed: int) -> Batch:
-        return group
+        return group | {name: self.read_as[group[name]] for name in "xy"}
 
     def begin_epoch(self) -> None:
         self.carried.set_value(np.zeros_like(self.carried.get_value()))
@@ -202,6 +223,15 @@ def language_job(plan: Plan, backend: Backend) -> SentenceJob:
             "Give a larger --vocabulary-size, another --vocabulary, or another --tokenizer."
         )
 
+    chosen, rule = {*plan.given, *plan.preset}, plan.settings.optimization.optimizer
+    has_an_end = "epochs" in chosen or plan.settings.optimization.needs_validation
+    if not (plan.resumed or plan.settings.model.init_from or has_an_end):
+        amount = sum(train.counts.values()) + len(train), len(train)
+        is_rmsprop = rule == "rmsprop" if rule else model.network.optimizer.rule is rmsprop
+        pace = pace_for(*amount, plan.settings, chosen, validates=bool(valid), rmsprop=is_rmsprop)
+        plan.settings = plan.settings.changed(pace)
+        flags = (f"{flag_of(name)} {value}" for name, value in pace.items())
+        log.info("Using %s, for this much text.", " ".join(flags))
     job = (StreamJob if model.stream else SentenceJob)(model, plan.settings.data, train, valid)
     tokens = job.targets.sum()
     unknown = np.count_nonzero(job.train.ids == model.vocabulary.unknown) / tokens
@@ -211,15 +241,6 @@ def language_job(plan: Plan, backend: Backend) -> SentenceJob:
     )
     weights = sum(map(math.prod, model.network.parameters.shapes.values()))
     log.info(f"The model has {weights:,} parameters.")
-    chosen = {*plan.given, *plan.preset}
-    has_an_end = "epochs" in chosen or plan.settings.optimization.needs_validation
-    if not (plan.resumed or plan.settings.model.init_from or has_an_end):
-        steps = len(job.groups(np.random.default_rng(0)))
-        pace = pace_for(int(tokens), steps, plan.settings, validates=job.validates)
-        pace = {name: value for name, value in pace.items() if name not in chosen}
-        plan.settings = plan.settings.changed(pace)
-        flags = (f"{flag_of(name)} {value}" for name, value in pace.items())
-        log.info("Using %s, for this much text.", " ".join(flags))
     if cutoffs := model.network.config.cutoffs:
         log.info("The adaptive softmax has --cutoffs %s.", " ".join(map(str, cutoffs)))
     return job

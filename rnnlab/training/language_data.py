@@ -8,13 +8,12 @@ from rnnlab.text import subwords
 from rnnlab.text.choice import choose_tokenizer
 from rnnlab.text.corpus import Corpus, tokenized
 from rnnlab.text.formats.readers import Record, read_records
+from rnnlab.text.held_out import MOST_HELD_OUT
 from rnnlab.text.joining import learn_spacing
 from rnnlab.text.spool import Spool
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 from rnnlab.training.settings import DataSettings
-
-MOST_HELD_OUT = 2_000  # sentences, or a task's examples
 
 
 def spooled(paths: Sequence[str], settings: DataSettings) -> Spool:
@@ -41,7 +40,7 @@ def training_and_validation(
 ) -> tuple[Corpus, Corpus | None]:
     corpus = tokenized(spool, tokenizer, ", ".join(settings.data))
     if not settings.valid:
-        return corpus.split(settings.held_out, MOST_HELD_OUT)
+        return corpus.split(settings.held_out, MOST_HELD_OUT, settings.copies_together)
     with spooled([settings.valid], settings) as valid:
         return corpus, tokenized(valid, tokenizer, settings.valid)
 
@@ -54,7 +53,8 @@ def new_data(settings: DataSettings) -> tuple[Corpus, Corpus | None, Tokenizer, 
     with spooled(settings.data, settings) as spool:
         tokenizer = settings.make_tokenizer(settings.tokenizer or choose_tokenizer(spool.sample))
         if tokenizer.name == "nltk" and tokenizer.any_script:
-            tokenizer = replace(tokenizer, spacing=learn_spacing(spool.sample))
+            spacing = learn_spacing(list(map(tokenizer.unmarked, spool.sample)))
+            tokenizer = replace(tokenizer, spacing=spacing)
         train, valid = training_and_validation(spool, settings, tokenizer)
     if listed and tokenizer.lowercase:
         listed = Vocabulary(dict.fromkeys(w.lower() if w in listed else w for w in listed.words))

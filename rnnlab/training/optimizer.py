@@ -1,27 +1,31 @@
 """The optimizer of a run: the model file's own, but for what the flags change."""
 
-import inspect
 from collections.abc import Collection
 from dataclasses import replace
 from typing import cast
 
 from lstm_theano import UPDATE_RULES, LSTM_Theano
-from rnnlab.backend import T, theano
 from rnnlab.errors import UserError
-from rnnlab.graph.optimizers import UpdateRule
-from rnnlab.graph.parameters import Parameters
-from rnnlab.system.user_code import blaming, named_in_file
+from rnnlab.graph.rule_state import State, UpdateRule, name_of_rule
+from rnnlab.system.user_code import named_in_file
 from rnnlab.training.settings import OptimizationSettings
 
 
 def set_optimizer(
-    model: LSTM_Theano, settings: OptimizationSettings, given: Collection[str]
+    model: LSTM_Theano, settings: OptimizationSettings, given: Collection[str], *, resumed: bool
 ) -> None:
     names = ("clip", "mean_loss", "weight_decay", "decay_biases")
     chosen = {name: value for name in names if (value := getattr(settings, name)) is not None}
     rule = update_rule(settings.optimizer) if settings.optimizer else model.optimizer.rule
-    if not uses_decay(rule, model.parameters) and "decay" in given:
+    saved, weights = model.parameters.state, model.parameters.values()
+    read = State(saved.shapes, saved.dtype).tried(rule, weights)
+    if "decay" in given and "decay" not in (variable.name for variable in read):
         raise UserError(f"--decay has no effect with --optimizer {settings.optimizer or 'unset'}.")
+    if resumed and not saved.suits(rule, weights):
+        raise UserError(
+            f"Cannot resume with the update rule {name_of_rule(rule)}: the checkpoint holds the "
+            "state of another. Undo the edit, or train on from these weights with --init-from."
+        )
     model.optimizer = replace(model.optimizer, rule=rule, **chosen)
 
 
@@ -34,15 +38,3 @@ def update_rule(choice: str) -> UpdateRule:
     if not callable(rule := named_in_file(choice, "--optimizer")):
         raise UserError(f"--optimizer {choice} is not a function. See docs/extending.md.")
     return cast(UpdateRule, rule)
-
-
-def uses_decay(rule: UpdateRule, parameters: Parameters) -> bool:
-    """This is the rule's first call, so a slip in it is told here."""
-    rate, decay = T.scalars(2)
-    gradients = {theta: T.zeros_like(theta) for theta in parameters.values()}
-    with blaming(inspect.getfile(rule) if inspect.isfunction(rule) else "The update rule"):
-        following = dict(rule(gradients, parameters.state, rate, decay))
-        for variable, value in following.items():
-            if (value.dtype, value.ndim) != (variable.dtype, variable.ndim):
-                raise TypeError(f"{variable} is {variable.type}, and its update is {value.type}")
-    return decay in theano.gof.graph.inputs(list(following.values()))

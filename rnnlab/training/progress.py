@@ -24,6 +24,7 @@ class Progress:
     best_error: float | None = None  # at any report: it picks the model to keep
     best_epoch_error: float | None = None  # at the ends of epochs: it steers the run
     stale_epochs: int = 0
+    cosine_start: int = 0  # the epoch from which the rate falls
     averaged_since: int | None = None  # a count of steps
     history: list[Record] = field(default_factory=list)
 
@@ -56,7 +57,8 @@ class Progress:
         if self.steps < settings.warmup:
             rate *= (self.steps + 1) / settings.warmup
         if settings.schedule == "cosine":
-            done = min(1, (self.epoch + self.batch / batches) / settings.epochs)
+            epochs = self.epoch + self.batch / batches - self.cosine_start
+            done = min(1, epochs / max(1, settings.epochs - self.cosine_start))
             rate *= (1 + math.cos(math.pi * done)) / 2
         return rate
 

@@ -33,6 +33,11 @@ def resume(plan: Plan, job: Job, outputs: Outputs, platform: Platform) -> Progre
             log.warning("%s was %s and is now %s, so the last bits will differ.", name, then, now)
     if settings.learning_rate != saved["settings"]["learning_rate"]:
         progress.rate = settings.learning_rate
+    is_extended = saved["settings"]["epochs"] <= progress.epoch < settings.epochs
+    if is_extended and settings.schedule == "cosine":
+        progress.cosine_start, progress.best_epoch_error = progress.epoch, None
+        progress.stale_epochs = 0
+        log.info("The rate starts again at %g, and falls over the epochs to come.", progress.rate)
 
     changed = {name for name in plan.given if plan.given[name] != saved["settings"].get(name)}
     if "warmup" in changed and 0 < settings.warmup <= progress.steps:

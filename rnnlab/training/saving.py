@@ -20,6 +20,7 @@ from rnnlab.training.data_paths import remember_data
 from rnnlab.training.job import Job
 from rnnlab.training.plan import Plan
 from rnnlab.training.progress import Progress
+from rnnlab.training.provenance import provenance
 from rnnlab.training.settings import without_folders
 
 log = logging.getLogger(__name__)
@@ -69,6 +70,7 @@ class Saver(Keeper):
         if plan.resumed:
             origins = [plan.source, Outputs.beside(plan.source).best]
         self.origins = [Path(origin) for origin in origins if origin]  # which may be private
+        self.resumed = plan.resumed.training if plan.resumed else None
         self.next_time, self.seconds_to_save = math.inf, 0.0
         self.undrawn: list[Record] = []
         self.drawn_at = time.monotonic()
@@ -80,6 +82,10 @@ class Saver(Keeper):
     @cached_property
     def fingerprint(self) -> Json:
         return fingerprint(self.job.network, self.job.fixed_batches())
+
+    @cached_property
+    def provenance(self) -> Json:
+        return provenance(self.job, self.settings, self.resumed)
 
     def start_clock(self) -> None:
         """A slow disk stretches the interval, so that saving stays a small part of the run."""
@@ -152,11 +158,13 @@ class Saver(Keeper):
             "progress": asdict(progress),
             "digests": job.digests,
             "platform": self.platform,
+            "provenance": self.provenance,
         }
         cell, model = name_of(type(job.network.cell)), job.network.keywords()
         state = [name for name in arrays if name not in job.network.parameters]
+        rule = job.network.parameters.state.rule
         checkpoint = Checkpoint(
-            job.kind, cell, model, job.text, training, arrays, state, self.fingerprint
+            job.kind, cell, model, job.text, training, arrays, state, self.fingerprint, rule
         )
         if not self.files_are_ours:
             outputs.last.unlink(missing_ok=True)  # or after a kill, --resume would find the old run

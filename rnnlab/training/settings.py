@@ -75,7 +75,9 @@ class DataSettings:
     valid_target: str | None = flag(None, "the same for --valid", metavar="FILE")
     held_out: float = flag(0.05, "the share of the data kept for validation; 0 for none", fraction)
     format: str | None = flag(None, "by default as a file's name or content tells", choices=FORMATS)
-    column: str | None = flag(None, "the column, or JSON key (a.b if nested), that holds the text")
+    column: str | None = flag(
+        None, "the column (its name, or number from 1) or JSON key (a.b if nested) with the text"
+    )
     encoding: str = flag("utf-8", "the encoding of the text files")
     tokenizer: str | None = flag(
         None, "how text is split; by default as suits the text", choices=TOKENIZERS
@@ -90,13 +92,17 @@ class DataSettings:
     documents: bool = flag(False, "learn whole comments, poems or paragraphs", bool)
     vocabulary_size: int = flag(2000, "the most words, markers included", count)
     vocabulary: str | None = flag(None, "use just these words, one a line", metavar="FILE")
-    batch_size: int = flag(32, "sentences in a step", count)
+    batch_size: int = flag(
+        32, "sentences in a step; by default 32, or fewer of a small text", count
+    )
     stream: bool = flag(False, "train on running text, carrying the state over", bool)
     window: int = flag(35, "time steps in a batch of --stream", count)
     vary_window: bool = flag(False, "draw each window's length from around that", bool)
     word_dropout: float = flag(0.0, "the chance to hide an input word or note", fraction)
     transpose: int = flag(0, "move each piece by up to this many semitones", whole)
     blog_rules: bool = False  # which only its preset sets
+    copies_together: bool = True  # see `Corpus.split`; false in runs from before format 4
+    singleton_dropout: float = 0.5  # the chance that a word seen once is unknown for an epoch
 
     def make_tokenizer(self, name: str) -> Tokenizer:
         """By default, text that is already tokenized stays as it is."""
@@ -115,6 +121,8 @@ class DataSettings:
             documents=self.documents,
             layout=layout,
             markers=tokenized,
+            boundaries=not blog,
+            trailing_spaces=layout,
             blank_lines=self.stream and (tokenized or layout) and not self.documents,
             any_script=not blog,
             running=self.stream,

@@ -110,7 +110,7 @@ def test_whole_documents_are_held_out_and_not_counted(save):
 
 
 def test_a_small_corpus_spares_nothing(save):
-    corpus = read_corpus([save(two_sentence_comments(19), "a.csv")], AS_IS)
+    corpus = read_corpus([save(two_sentence_comments(9), "a.csv")], AS_IS)
     assert corpus.split(0.5, 1000) == (corpus, None)
 
 
@@ -228,3 +228,20 @@ def test_blank_lines_can_count_but_are_never_all_that_is_held_out(save):
 def test_tokenized_text_and_chinese_get_their_own_tokenizers():
     assert suitable_tokenizer(["the <unk> sat on a <unk> mat"])[0] == "whitespace"
     assert suitable_tokenizer(["今天天气很好。", "我们去公园吧。"])[0] == "char"
+
+
+@pytest.mark.parametrize("between", ["\n", " "], ids=["documents", "one document"])
+def test_no_copy_of_what_is_held_out_is_learnt(save, between):
+    text = between.join([f"This is number n{n} here." for n in range(100)] * 7)
+    train, held = read_corpus([save(text)], Tokenizer(), "lines").split(0.05, 1000)
+    assert (len(train), len(held), len(set(spelled(held)))) == (95 * 7, 5, 5)
+    assert set(spelled(train)).isdisjoint(spelled(held))
+
+
+@pytest.mark.parametrize("short_ones", [0, 30])
+def test_a_long_document_gives_up_its_end(save, short_ones):
+    lines = [f"Short s{n} one." for n in range(short_ones)]
+    lines.append(" ".join(f"This is number n{n} here." for n in range(2000 - short_ones)))
+    corpus = read_corpus([save("\n".join(lines))], Tokenizer(), "lines")
+    train, held = corpus.split(0.05, 1000)
+    assert (spelled(train), spelled(held)) == (spelled(corpus)[:1900], spelled(corpus)[1900:])

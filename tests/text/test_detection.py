@@ -210,6 +210,7 @@ def test_the_flags_that_a_refusal_names_work():
     [
         ("Rain.\t1\nDry.\t0\n", "1"),
         ("Rain.,0\r\nDry.,1\r\n", "1"),
+        ("Weather\n\nRain.\t1\nDry.\t0\n", "1"),
         ("2;Rain.\n1;Dry.\n", "2"),
         ("wet|Rain.\nfine|Dry.\n", "2"),
         ("id,utterance\n1,Rain.\n2,Dry.\n", "2"),
@@ -231,7 +232,7 @@ def test_a_number_past_the_last_column_is_refused():
     [
         "CCO ethyl alcohol\nC#N prussic acid\n",
         "CCO\tm1\r\nC#N\tm2\r\n",
-        "SMILES Name\nCCO m1\n\nC#N\n",
+        "# as SMILES\nSMILES Name\nCCO m1\n\nC#N\n",
     ],
 )
 def test_molecules_are_read_without_their_names(content, column):

@@ -1,11 +1,14 @@
 """A run that is not told its length."""
 
 import json
+import math
 from pathlib import Path
 
 import pytest
 
 import train
+import utils
+from lstm_theano import UPDATE_RULES, LSTM_Theano, Optimizer
 from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint
 from rnnlab.training.pace import pace_for
 from rnnlab.training.settings import Settings
@@ -17,15 +20,43 @@ def settings_of(path):
 
 
 def test_more_text_gets_fewer_epochs():
-    sizes = [10, 4_000, 240_000, 1_450_000, 13_000_000, 10**10]
-    epochs = [pace_for(n, 1 + n // 640, Settings.of({}), validates=True)["epochs"] for n in sizes]
-    assert epochs == [20, 7, 5, 4, 3, 2]
-    assert pace_for(1_450_000, 2200, Settings.of({}), validates=True)["learning_rate"] == 0.007
+    sizes = [240_000, 1_450_000, 13_000_000, 10**10]
+    assert [pace_for(n, n // 20, Settings.of({}))["epochs"] for n in sizes] == [5, 4, 3, 2]
+    assert pace_for(1_450_000, 70_000, Settings.of({}))["learning_rate"] == 0.007
+
+
+@pytest.mark.parametrize("sentences", [20, 126, 1000])
+def test_a_small_text_gets_hundreds_of_steps_and_no_early_stop(sentences):
+    pace = pace_for(10 * sentences, sentences, Settings.of({}))
+    assert pace["epochs"] * math.ceil(sentences / pace["batch_size"]) > 280
+    assert "patience" not in pace
+
+
+def test_rmsprops_rate_goes_to_no_other_rule_of_the_model_file(command, comments, monkeypatch):
+    monkeypatch.setattr(LSTM_Theano, "optimizer", Optimizer(UPDATE_RULES["adam"]))
+    command(train, "--data", comments, "--hidden-dim", 6, "--max-sentences", 1, "--output", "m.dat")
+    assert settings_of("m.dat")["learning_rate"] == 0.005
+
+
+def test_more_epochs_for_a_finished_run_start_the_rate_again(command, tiny):
+    command(train, *tiny, "--schedule", "cosine", "--output", "m.dat")
+    assert "starts again" in command(train, "--resume", "m.dat", "--epochs", 4).err
+    rates = [json.loads(line)["rate"] for line in Path("m.log.jsonl").read_text().splitlines()]
+    assert rates == pytest.approx([0.0025, 0, 0.0025, 0])
+
+
+def test_the_unknown_word_is_learnt_where_every_word_fits(command):
+    Path("a.txt").write_text("\n".join(f"the guest w{n} has come." for n in range(100)))
+    command(train, "--data", "a.txt", "--hidden-dim", 6, "--tokenizer", "nltk", "--output", "m.dat")
+    word, chance = (
+        utils.load("m.dat").scores("the guest zed has come.", unknown_penalty=0)[0].words[2]
+    )
+    assert word == "UNKNOWN_TOKEN" and math.exp(chance) > 0.3
 
 
 def test_the_rate_falls_and_the_run_ends_by_itself_and_resumes_alike(command, comments):
     flags = "--data", comments, "--hidden-dim", 6
-    assert "Using --epochs" in command(train, *flags, "--output", "whole.dat").err
+    assert "for this much text" in command(train, *flags, "--output", "whole.dat").err
     rates = [json.loads(line)["rate"] for line in Path("whole.log.jsonl").read_text().splitlines()]
     assert rates == sorted(set(rates), reverse=True) and rates[-1] < 0.001
     assert Path("whole.loss.png").exists()

@@ -42,11 +42,11 @@ def molecules(source: Source, column: TextColumn) -> Iterator[tuple[int, str]]:
     """Yield (line, SMILES): the first field, unless --column or a header names another."""
     place = (column.number or 1) - 1
     for number, line in source.lines():
-        fields = re.findall(r"[^\s,;]+", line)
+        fields = [] if line.startswith("#") else re.findall(r"[^\s,;]+", line)
         named = [n for n, field in enumerate(fields) if "smiles" in field.lower()]
-        if named and number == 1:
+        if named:
             place = place if column.number else named[0]
-        elif fields and not line.startswith("#"):
+        elif fields:
             if place >= len(fields):
                 raise UserError(f"{source.path}, line {number} has no column {place + 1}.")
             yield number, fields[place]

@@ -31,7 +31,7 @@ PIPED_LINES = 10_000  # of a TSV that can be read only once: they settle what it
 
 
 class Header(NamedTuple):
-    line: int  # 0 where the file has none
+    line: int  # the rows start below it, so it may be 0 where the file has none
     names: list[str]
     delimiter: str = NO_DELIMITER
 
@@ -117,8 +117,9 @@ def _numbered_header(path: str | Path, top: Block, number: int) -> Header:
     if name in USUAL_NAMES or LIST_NAMES.fullmatch(name) or "id" in map(folded, first.names):
         log.info("%s: taking %r on line %d for the column's name.", path, name[:40], first.line)
         return first._replace(names=names)
-    log.info("%s has no header, so line %d is read as text.", path, top[0][0])
-    return Header(0, names, first.delimiter)
+    start = next((n for n, line in top if first.delimiter in line), 1)  # under any title
+    log.info("%s has no header, so it is read from line %d.", path, start)
+    return Header(start - 1, names, first.delimiter)
 
 
 def _named_header(

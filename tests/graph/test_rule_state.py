@@ -1,0 +1,90 @@
+"""No update rule reads another's state, and a resumed run has all of its own."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from runs import arrays, assert_same
+
+import train
+import utils
+from lstm_theano import UPDATE_RULES, LSTM_Theano, Optimizer
+from rnnlab.backend import T
+
+pytestmark = pytest.mark.usefixtures("plain")
+
+X, Y = [1, 2, 3], [2, 3, 4]
+RULE = """
+from rnnlab.backend import T, theano
+def lehmer():  # like MRG_RandomStreams, it keeps integers that float32 cannot hold
+    n = theano.shared(2**30 + 1)
+    n.default_update = n * 48271 % (2**31 - 1)
+    return (n / 2**31).astype("float32")
+def rule(gradients, state, rate, decay):
+    for theta, g in gradients.items():
+        m = state("{name}", like=theta)
+        yield m, 0.9 * m + g
+        yield theta, theta - rate * (m + g + {noise})
+"""
+FLAGS = "--optimizer", "own.py:rule"
+
+
+def signs(gradients, state, rate, decay):
+    for theta, g in gradients.items():
+        m = state("m", like=theta)
+        yield from [(m, m + g), (theta, theta - rate * T.sgn(m + g))]
+
+
+RULES = UPDATE_RULES | {"signs": signs}
+
+
+def stepped(model, rule):
+    model.optimizer = Optimizer(RULES[rule])
+    model.sgd_step(X, Y, 0.01)
+    return model
+
+
+@pytest.mark.parametrize("through_a_file", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second"), [("rmsprop", "adam"), ("adam", "rmsprop"), ("signs", "rmsprop")]
+)
+def test_a_new_rule_starts_from_zeros(first, second, through_a_file):
+    model, fresh = stepped(LSTM_Theano(5, 3, seed=0), first), LSTM_Theano(5, 3)
+    fresh.parameters.assign(model.parameters.arrays(caches=False))
+    if through_a_file:
+        utils.save_model_parameters_theano(model, "m.dat")
+        model = utils.load_model_parameters_theano("m.dat")
+    found, expected = (stepped(m, second).parameters.arrays() for m in (model, fresh))
+    np.testing.assert_equal(found, expected)
+
+
+def test_a_rule_finds_its_state_again():
+    model = stepped(stepped(LSTM_Theano(5, 3, seed=0), "adam"), "rmsprop")
+    utils.save_model_parameters_theano(stepped(model, "adam"), "m.dat")
+    assert stepped(utils.load_model_parameters_theano("m.dat"), "adam").adam_steps.get_value() == 3
+
+
+def test_resuming_with_other_state_is_refused(command, tiny):
+    Path("own.py").write_text(RULE.format(name="m", noise=0))
+    command(train, *tiny, *FLAGS, "--output", "m.dat", "--epochs", 1)
+    Path("own.py").write_text(RULE.format(name="velocity", noise=0))
+    assert "state of another" in command.refusal(train, "--resume", "m.dat", *FLAGS, "--epochs", 2)
+
+
+def test_resuming_under_another_rule_of_the_model_file_is_refused(command, tiny, monkeypatch):
+    command(train, *tiny, "--output", "m.dat", "--epochs", 1)
+    monkeypatch.setattr(LSTM_Theano, "optimizer", Optimizer(signs))
+    assert "rule signs" in command.refusal(train, "--resume", "m.dat", "--epochs", 2)
+
+
+@pytest.mark.parametrize(
+    "noise", ["T.shared_randomstreams.RandomStreams(7).normal(g.shape)", "lehmer()"]
+)
+def test_a_rule_that_draws_random_numbers_repeats(command, tiny, noise):
+    Path("own.py").write_text(RULE.format(name="m", noise=noise))
+    flags = *tiny, *FLAGS, "--batch-size", 32
+    command(train, *flags, "--output", "whole.dat")
+    command(train, *flags, "--output", "m.dat", "--epochs", 1)
+    command(train, "--resume", "m.dat", *FLAGS, "--epochs", 2)
+    assert "random5" in arrays("m.last.dat")
+    assert_same("m.last.dat", "whole.last.dat")
