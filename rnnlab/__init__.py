@@ -1,3 +1,3 @@
 """All that the model file and the commands of lstm-theano use."""
 
-__version__ = "2.0.0"
+__version__ = "3.0.0"
