@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rnnlab import cli
+from rnnlab import backend, cli
 from rnnlab.checkpoint.format import Json
-from rnnlab.cli.device import start_device
+from rnnlab.cli.device import ready_device
 from rnnlab.comparison.bootstrap import ratio_interval
 from rnnlab.comparison.markdown import print_table
 from rnnlab.comparison.runs import (
@@ -72,13 +72,12 @@ def make_parser() -> cli.Parser:
 def model_of(run: Run, choices: list[str]) -> "TextModel":
     """Under the cell that its fingerprint accepts, as two files may have one class name."""
     import utils
-    from rnnlab.checkpoint.cells import model_class
 
     def likeness(choice: str | None) -> tuple[bool, bool, bool]:
         saved, given = (Path(name or "").name for name in (run.settings["cell"], choice))
         return saved == given, saved.split(":")[-1] == given.split(":")[-1], choice is None
 
-    cells = {choice: model_class(choice) for choice in choices} | {None: None}
+    cells = {choice: utils.MODELS.choose(choice) for choice in choices} | {None: None}
     ranked, refusals = sorted(cells, key=likeness, reverse=True), []
     if choices and not run.fingerprint and likeness(ranked[0]) == likeness(ranked[1]):
         raise UserError(
@@ -196,7 +195,10 @@ def main(argv: list[str] | None = None) -> None:
         draw(tables, plot)
     if args.data:
         records_in.cache_clear()
-        start_device(args.device, args.threads)
+        backend.start(args.device)
+        from model_table import MODELS
+
+        ready_device(MODELS, args.threads)
         tables = grouped(runs, lambda run: run.tokens)
 
     defaults = json.loads(json.dumps(Settings.of({}).choices()))

@@ -99,13 +99,13 @@ def main(argv: list[str] | None = None) -> None:
     if args.n is None:
         args.n = 1 if args.interactive else 10
     backend.start("cpu", compiler=args.n >= BULK, missed=False)
-    import utils
-    from rnnlab.checkpoint.language import default_model
+    from model_table import MODELS
+    from rnnlab.checkpoint.language_model import default_model, load
 
     if args.model is None:
         args.model = default_model()
         log.info("Using %s", args.model)
-    model = utils.load(args.model, args.vocabulary, encoding=args.encoding, cell=args.cell)
+    model = load(MODELS, args.model, args.vocabulary, args.encoding, args.cell)
     args.seed = 0 if args.next or args.beam else cli.chosen_seed(args.seed)
     if args.interactive:
         converse(model, args)

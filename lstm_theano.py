@@ -14,23 +14,22 @@ from typing import Any, SupportsFloat
 import numpy as np
 
 from rnnlab.backend import Function, T, Tensor, theano
-from rnnlab.checks import paired_lengths, real_number, whole_number
-from rnnlab.compiler.backend import Backend
+from rnnlab.checks import one_of, paired_lengths, real_number, whole_number
 from rnnlab.compiler.choice import choose_backend
 from rnnlab.compiler.functions import FLOATS, FUNCTION_OPTIONS, IDS, Functions
-from rnnlab.compiler.numeric import NumPyFunction
-from rnnlab.compiler.trial import Trial, forget_gate
+from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
 from rnnlab.graph.adaptive import AdaptiveSoftmax
-from rnnlab.graph.cell import Cell, Math, Weights
+from rnnlab.graph.cell import Cell, Math, Weights, side_by_side
 from rnnlab.graph.config import ModelConfig
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout, activation_penalties
-from rnnlab.graph.optimizers import adam, muon, sgd
-from rnnlab.graph.output import OutputLayer
-from rnnlab.graph.parameters import Parameters, Updates
-from rnnlab.graph.rule_state import Gradients, State, UpdateRule
-from rnnlab.graph.states import States, configured
-from rnnlab.graph.widths import NarrowTop, projections
+from rnnlab.graph.interfaces import OutputLayer
+from rnnlab.graph.layers import CheckedCell, configured, layers_by_width
+from rnnlab.graph.numeric import NumPyFunction
+from rnnlab.graph.optimizers import Optimizer, adam, muon, sgd
+from rnnlab.graph.parameters import Parameters
+from rnnlab.graph.rule_state import Gradients, State, UpdateRule, Updates
+from rnnlab.graph.trial import forget_gate
 from rnnlab.text.batches import Batch, Ids, group_by_length, sentence_batch
 
 
@@ -60,87 +59,62 @@ class LSTMCell(Cell):
         return [o * math.tanh(cell_next), cell_next]
 
 
-class Layers:
-    """A cell run along the sentences, in layers that each read the one below."""
+@dataclass
+class Layer:
+    """One cell along time."""
 
-    def __init__(
-        self, parameters: Parameters, cell: Cell, D: int, H: int, depth: int, prefix: str = ""
-    ) -> None:
-        self.cell, self.H, self.depth, self.states = cell, H, depth, States(cell, H)
-        out = self.states.sizes[0]  # H, unless the cell's output has another width
-        trial = Trial(cell, H)
-        trial.check()
-        vars(cell)["chances"] = trial.chances  # even if it is a frozen dataclass
-        parameters.vectors |= {prefix + name for name in trial.vectors()}
-
-        def uniform(width: int, count: int) -> list[np.ndarray]:
-            return list(parameters.rng.uniform(-(H**-0.5), H**-0.5, (count, cell.gates, H, width)))
-
-        below = H if cell.reads_input else out  # the width that an upper layer's U takes
-        if cell.reads_input:
-            self.to_width, D = projections(parameters, D, H, out, depth, prefix), H
-        alike = depth if below == D else 1  # the layers whose input is D wide
-        self.U = parameters.stack(prefix + "U", uniform(D, alike))  # each (G, H, D)
-        self.W = parameters.stack(prefix + "W", uniform(out, depth * trial.takes_W))  # (G, H, H)
-        self.b = parameters.stack(prefix + "b", [cell.biases(H)] * depth)  # each (G, H)
-        self.U += parameters.stack(prefix + "U_upper", uniform(below, depth - alike))
-        own = [cell.parameters(H, parameters.rng) for _ in range(depth)]
-        self.own = {
-            name: parameters.stack(prefix + name, [o[name] for o in own]) for name in own[0]
-        }
-
-    def state_shape(self, batch: Tensor) -> tuple[int, int, Tensor, int]:
-        return self.depth, self.states.rows[-1], batch, self.H
+    cell: CheckedCell
+    U: Tensor  # (G, H, D), for the input
+    W: Tensor | None  # (G, H, H), for the last output
+    b: Tensor  # (G, H)
 
     def __call__(
         self, x: Tensor, mask: Tensor, start: Tensor | None = None, dropout: Dropout = NO_DROPOUT
     ) -> tuple[Tensor, Tensor]:
-        """From x (T, B, D): the top outputs (T, B, H), and the final states (layers, S, B, H)."""
-        zero = T.unbroadcast(T.zeros((mask.shape[1], self.H), x.dtype), 1)
-        finals = []
-        for n in range(self.depth):
-            first = self.states.unpack(None if start is None else start[n], zero)
-            traces = self.scan(n, dropout.between_layers(x) if n else x, mask, first, dropout)
-            x = traces[0]
-            finals.append(self.states.pack([trace[-1] for trace in traces]))
-        return x, T.unbroadcast(T.stack(finals), 0, 1)
-
-    def scan(
-        self, n: int, x: Tensor, mask: Tensor, first: list[Tensor], dropout: Dropout = NO_DROPOUT
-    ) -> list[Tensor]:
-        """Each state of layer n at every time, (T, B, H). Where mask is 0, they pass unchanged."""
-        U, b = self.U[n], self.b[n]
-        W = [side_by_side(dropout.weights(self.W[n]))] if self.W else []
-        own = {name: layers[n] for name, layers in self.own.items()}
-        if self.cell.reads_input:  # then U and b wait until the step has changed x
-            own |= {"U": side_by_side(U), "b": b.flatten()}
-            U, b = self.to_width[n]
-        Ux = T.dot(x, side_by_side(U)) + b.flatten()  # (T, B, G·H): all gates and times at once
-        Ux, width = dropout.with_masks(Ux, mask, self.cell.chances, self.H)  # if it asks for any
+        """From x (T, B, D) and the states (S, B, H): the outputs (T, B, H) and the last states."""
+        Ux = T.dot(x, side_by_side(self.U)) + self.b.flatten()  # (T, B, G·H), for all times at once
+        W = [] if self.W is None else [side_by_side(dropout.weights(self.W))]  # (H, G·H)
 
         def step(Ux_t: Tensor, is_word: Tensor, *rest: Tensor) -> list[Tensor]:
-            states, weights = rest[: len(first)], rest[len(first) :]
-            Ux_t, masks = (Ux_t[:, :-width], Ux_t[:, -width:]) if width else (Ux_t, None)
-            named = dict(zip(own, weights[len(W) :], strict=True))
-            values = Ux_t, *self.states.shaped(states), *weights[: len(W)]
-            following = self.cell.next_states(Math(masks, self.H), *values, **named)  # its `step`
-            following = self.states.flat(following)
+            masks, states, weights = self.cell.arguments(rest)
+            following = self.cell.step(Math(masks), Ux_t, *states, *weights)
             return [T.switch(is_word, *pair) for pair in zip(following, states, strict=True)]
 
         traces, _ = theano.scan(
             step,
-            sequences=[Ux, mask[:, :, None]],
-            outputs_info=first,
-            non_sequences=[*W, *own.values()],
+            sequences=[Ux, mask[:, :, None], *dropout.masks_for(self.cell, mask)],
+            outputs_info=self.cell.first_states(start, mask),
+            non_sequences=[*W, *self.cell.own_weights],
             strict=True,
-            name=type(self.cell).__name__,
+            return_list=True,
+            name=self.cell.name,
         )
-        return traces if len(first) > 1 else [traces]
+        return traces[0], self.cell.last_states(traces)
 
 
-def side_by_side(M: Tensor) -> Tensor:
-    """The gates' matrices (G, H, ·) as one, (·, G·H)."""
-    return M.reshape((-1, M.shape[2])).T
+class Stack:
+    """All between the embedding and the output layer: layers that each read the one below."""
+
+    def __init__(
+        self, parameters: Parameters, cell: Cell, D: int, widths: Sequence[int], prefix: str = ""
+    ) -> None:
+        self.layers: list[Layer] = []
+        for alike in layers_by_width(parameters, cell, D, widths, prefix):
+            U, W = alike.uniform("U", alike.H**-0.5), alike.uniform("W", alike.H**-0.5)
+            b = alike.add("b", cell.biases(alike.H))
+            self.layers += [Layer(*each) for each in alike.by_layer(U, W, b)]
+        self.state_shape = (len(widths), *self.layers[0].cell.state_shape)  # (layers, S, H)
+
+    def __call__(
+        self, x: Tensor, mask: Tensor, start: Tensor | None = None, dropout: Dropout = NO_DROPOUT
+    ) -> tuple[Tensor, Tensor]:
+        """From x (T, B, D): the top outputs (T, B, H), and the last states (layers, S, B, H)."""
+        finals = []
+        for n, layer in enumerate(self.layers):
+            x = dropout.between_layers(x) if n else x
+            x, final = layer(x, mask, None if start is None else start[n], dropout)
+            finals.append(final)
+        return x, T.unbroadcast(T.stack(finals), 0, 1)
 
 
 @dataclass
@@ -185,17 +159,7 @@ def rmsprop(gradients: Gradients, state: State, rate: Tensor, decay: Tensor) -> 
     return updates
 
 
-# --optimizer
 UPDATE_RULES: dict[str, UpdateRule] = {"rmsprop": rmsprop, "sgd": sgd, "adam": adam, "muon": muon}
-
-
-@dataclass(frozen=True)
-class Optimizer:
-    rule: UpdateRule
-    clip: float = 0.0  # the greatest norm of all the gradients together; 0 for none
-    mean_loss: bool = False  # minimize the loss per target, and not the batch's sum
-    weight_decay: float = 0.0  # apart from the rule, as in Loshchilov and Hutter (2019)
-    decay_biases: bool = False  # and gains, beside the matrices
 
 
 class LSTM_Theano:
@@ -208,6 +172,7 @@ class LSTM_Theano:
     default_layers = 1
     optimizer = Optimizer(rmsprop)  # train.py's too, but for what its flags change
     inputs = {"x": (IDS, 2), "y": (IDS, 2), "mask": (FLOATS, 2)}  # a batch's arrays, each (T, B)
+    carried: Tensor | None = None  # on running text, the states after the last batch
 
     def __init__(
         self,
@@ -215,53 +180,31 @@ class LSTM_Theano:
         hidden_dim: int = 128,
         bptt_truncate: int | None = -1,
         *,
-        layers: int | None = None,
         seed: int | None = None,
         backend: Backend | None = None,
         **keywords: Any,
     ) -> None:
-        keywords["layers"] = self.default_layers if layers is None else layers
         config = ModelConfig.of(hidden_dim=hidden_dim, bptt_truncate=bptt_truncate, **keywords)
+        self.cell, self.config = configured(self.cell_type, config, word_dim, self.default_layers)
         self.word_dim = whole_number("word_dim", word_dim, 1)
-        self.cell, self.config = configured(self.cell_type, config, self.word_dim)
         self.hidden_dim = self.config.hidden_dim
         self.bptt_truncate = self.config.bptt_truncate or -1
         self.parameters = Parameters(seed)
         self.dtype, self.backend = self.parameters.dtype, backend or choose_backend()
         self.functions = Functions(self.inputs, self.dtype, self.backend)
-        self.carried: Tensor | None = None  # on running text, the states after the last batch
         self.add_parameters(self.word_dim, self.config.word_size, self.hidden_dim)
 
     def add_parameters(self, N: int, D: int, H: int) -> None:
-        config, parameters = self.config, self.parameters
-        self.E = parameters.uniform("E", (D, N), N**-0.5)
-        self.stack: Layers | NarrowTop
-        if config.output_size == config.cell_output:
-            self.stack = Layers(parameters, self.cell, D, H, config.depth)  # U, W, b
-        else:
-            wide = Layers(parameters, self.cell, D, H, config.depth - 1)
-            self.stack = NarrowTop(wide, Layers(parameters, self.cell, H, D, 1, "top_"))
-        if config.weight_drop and "W" not in parameters:
-            raise UserError("--weight-drop has no effect on a cell that takes no W.")
-        if config.softmax not in OUTPUT_LAYERS:
-            raise UserError(f"--softmax is {' or '.join(OUTPUT_LAYERS)}, not {config.softmax!r}.")
-        self.output = OUTPUT_LAYERS[config.softmax](parameters, config, N)  # V, c
-
-    def __getattr__(self, name: str) -> Tensor:
-        """Each parameter and cache is an attribute: `model.U`, `model.mU`."""
-        return Parameters.attribute_of(self, name)
-
-    def keywords(self) -> dict[str, Any]:
-        """What makes the same model again."""
-        return {"word_dim": self.word_dim} | self.config.keywords()
-
-    # The graph
+        make_output = one_of("--softmax", self.config.softmax, OUTPUT_LAYERS)
+        self.E = self.parameters.uniform("E", (D, N), N**-0.5)
+        self.stack = Stack(self.parameters, self.cell, D, self.config.widths(H))  # U, W, b
+        self.output = make_output(self.parameters, self.config, N)  # V, c
 
     def forward(
         self, x: Tensor, mask: Tensor, start: Tensor | None = None, dropout: Dropout = NO_DROPOUT
     ) -> tuple[Tensor, Tensor]:
-        """From ids (T, B): the top states (T, B, H), and the final ones (layers, S, B, H)."""
-        words = dropout.words(self.E.T[x], x)  # (T, B, D)
+        """From ids (T, B): the top outputs (T, B, H), and the last states (layers, S, B, H)."""
+        words = dropout.words(self.E.T[x], x)  # the embedding, (T, B, D)
         states, final = self.stack(dropout.inputs(words), mask, start, dropout)
         return dropout.outputs(states), final
 
@@ -273,27 +216,12 @@ class LSTM_Theano:
         return cost, sum(activation_penalties(states, mask, dropout), start=cost)
 
     def training_graph(self, dropout: Dropout, **batch: Tensor) -> list[Tensor]:
-        """Those two costs for a batch, and on running text the states to carry on.
-
-        With `bptt_truncate=k`, only a sentence's last k positions give any gradient, to V and c
-        too, as in the blog, where the output layer sits inside `scan`.
-        """
-        x, y, mask = batch["x"], batch["y"], batch["mask"]
-        start, k = self.carried, self.bptt_truncate
-        # Not scan's truncate_gradient, which Theano's own rewrites break. Batches are padded on
-        # the left, so the last k rows hold the end of every sentence.
-        if k > 0:
-            before = T.set_subtensor(mask[-k:], 0)
-            states, reached = self.forward(x, before, start, dropout)
-            cost_before = self.output.cost(states, y, before)
-            start = theano.gradient.disconnected_grad(reached)
-            x, y, mask = x[-k:], y[-k:], mask[-k:]
-        states, final = self.forward(x, mask, start, dropout)
-        cost, minimized = self.objective(states, y, mask, dropout)
-        costs = [cost_before + cost if k > 0 else cost, minimized]
-        return costs if self.carried is None else [*costs, final]
-
-    # Training
+        """Those two costs for a batch, and on running text the states to carry on."""
+        if self.bptt_truncate > 0:
+            return self.truncated_graph(dropout, **batch)
+        states, final = self.forward(batch["x"], batch["mask"], self.carried, dropout)
+        costs = self.objective(states, batch["y"], batch["mask"], dropout)
+        return [*costs] if self.carried is None else [*costs, final]
 
     def differentiate(
         self, dropout: Dropout, **batch: Tensor
@@ -303,34 +231,14 @@ class LSTM_Theano:
         gradients = T.grad(minimized, list(self.parameters.values()), disconnected_inputs="ignore")
         return cost, gradients, [(self.carried, states) for states in final]
 
-    def updates(
-        self, gradients: list[Tensor], targets: Tensor, rate: Tensor, decay: Tensor
-    ) -> Updates:
-        optimizer, parameters = self.optimizer, self.parameters
-        scale = 1 / targets if optimizer.mean_loss else 1
-        if optimizer.clip:
-            norm = scale * T.sqrt(sum(T.sqr(g).sum() for g in gradients))
-            scale = scale * optimizer.clip / T.maximum(norm, optimizer.clip)
-        scaled = {theta: scale * g for theta, g in zip(parameters.values(), gradients, strict=True)}
-        state = parameters.use_state_of(optimizer.rule)
-        following = dict(optimizer.rule(scaled, state, rate, decay))
-        state.adopt(following, scaled)
-        if optimizer.weight_decay:
-            shrink = rate * optimizer.weight_decay
-            for name, theta in parameters.items():
-                if theta in following and (
-                    optimizer.decay_biases or name not in parameters.vectors
-                ):
-                    following[theta] -= shrink * theta
-        return self.backend.fuse_updates(list(following.items()), gradients)
-
     def compile_step(self) -> Function:
         batch, dropout = self.functions.symbols(), Dropout(self.config)
         rate, decay = T.scalars("rate", "decay")
         cost, gradients, carried = self.differentiate(dropout, **batch)
-        updates = self.updates(gradients, batch["mask"].sum(), rate, decay) + carried
-        inputs = [*batch.values(), dropout.seed, rate, decay]
-        loss = self.backend.deferred(cost)
+        targets = batch["mask"].sum()
+        updates = self.optimizer.updates(self.parameters, gradients, targets, rate, decay)
+        updates = self.backend.fuse_updates(updates, gradients) + carried
+        inputs, loss = [*batch.values(), dropout.seed, rate, decay], self.backend.deferred(cost)
         step = theano.function(inputs, loss, updates=updates, **FUNCTION_OPTIONS)
         return self.backend.replayed(step)
 
@@ -340,6 +248,9 @@ class LSTM_Theano:
         values = *self.functions.feed(batch, bucketed=self.carried is None), seed, rate, decay
         return self.functions.call(self.compile_step, *values, key=self.optimizer)
 
+    def sgd_step(self, x: Ids, y: Ids, learning_rate: float, decay: float = 0.9) -> None:
+        self.train_batch([x], [y], learning_rate, decay)
+
     def train_batch(
         self, X: Sequence[Ids], Y: Sequence[Ids], learning_rate: float, decay: float = 0.9
     ) -> float:
@@ -348,8 +259,30 @@ class LSTM_Theano:
         seed = np.random.randint(2**31) if self.config.drops or self.cell.chances else 0
         return float(self.step(self.batch(X, Y), rate, decay, seed))
 
-    def sgd_step(self, x: Ids, y: Ids, learning_rate: float, decay: float = 0.9) -> None:
-        self.train_batch([x], [y], learning_rate, decay)
+    def truncated_graph(self, dropout: Dropout, x: Tensor, y: Tensor, mask: Tensor) -> list[Tensor]:
+        """With `bptt_truncate=k`, only a sentence's last k positions give any gradient.
+
+        That holds for V and c too, as in the blog, where the output layer sits inside `scan`.
+        """
+        # Not scan's truncate_gradient, which Theano's own rewrites break. Batches are padded on
+        # the left, so the last k rows hold the end of every sentence.
+        k = self.bptt_truncate
+        before = T.set_subtensor(mask[-k:], 0)
+        states, reached = self.forward(x, before, self.carried, dropout)
+        cost_before = self.output.cost(states, y, before)
+        start = theano.gradient.disconnected_grad(reached)
+        states, final = self.forward(x[-k:], mask[-k:], start, dropout)
+        cost, minimized = self.objective(states, y[-k:], mask[-k:], dropout)
+        costs = [cost_before + cost, minimized]
+        return costs if self.carried is None else [*costs, final]
+
+    def __getattr__(self, name: str) -> Tensor:
+        """Each parameter and its optimizer state is an attribute: `model.U`, `model.mU`."""
+        return Parameters.attribute_of(self, name)
+
+    def keywords(self) -> dict[str, Any]:
+        """What makes the same model again."""
+        return {"word_dim": self.word_dim} | self.config.keywords()
 
     # Evaluating
 
@@ -357,7 +290,8 @@ class LSTM_Theano:
         return sentence_batch(X, Y, self.word_dim)
 
     def zero_state(self, batch_size: int) -> np.ndarray:
-        return np.zeros(self.stack.state_shape(batch_size), self.dtype)
+        layers, S, H = self.stack.state_shape
+        return np.zeros((layers, S, batch_size, H), self.dtype)
 
     def loss_graph(self, start: Tensor | None = None, **batch: Tensor) -> list[Tensor]:
         """Each target's cross-entropy (T, B), which is 0 on padding, and the final states."""
@@ -377,7 +311,7 @@ class LSTM_Theano:
         """From words (B) and states to logits (B, N) and states, with no compiler."""
         return self.functions.in_numpy(self.word_graph)
 
-    # The tutorial's methods
+    # The methods of WildML's class
 
     def predict(self, x: Ids) -> np.ndarray:
         """(T, N): after each word of x, the probability of every word."""

@@ -18,9 +18,9 @@ from rnnlab import backend, cli
 from rnnlab.errors import UserError
 from rnnlab.flags import add_flags, flag_of, given_flags
 from rnnlab.inference.options import penalty_flag
+from rnnlab.speech.all_lattices import MOST_PATHS, WHY_IDLE, Answered, Inputs
 from rnnlab.speech.error_rate import Errors, add_up, count_errors, read_references
 from rnnlab.speech.inputs import FORMATS
-from rnnlab.speech.job import MOST_PATHS, WHY_IDLE, Answered, Inputs
 from rnnlab.speech.kaldi import read_symbols
 from rnnlab.speech.lattice import Source
 from rnnlab.speech.ngram import NGram

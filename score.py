@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from rnnlab import cli
-from rnnlab.cli.device import start_device
+from rnnlab import backend, cli
+from rnnlab.cli.device import ready_device
 from rnnlab.errors import UserError
 from rnnlab.flags import add_flags, given_flags
 from rnnlab.inference.options import ScoringOptions
@@ -160,11 +160,12 @@ def main(argv: list[str] | None = None) -> None:
         refuse_to_replace([undrawn], inputs, overwrite=args.overwrite)
     else:
         parser.refuse_idle(args, ["overwrite"], "without --plot")
-    start_device(args.device, args.threads)
+    backend.start(args.device)
     import utils
     from rnnlab.inference.linguistics import SurprisalTable, judge_pairs
     from rnnlab.inference.scoring import by_typed_word
 
+    ready_device(utils.MODELS, args.threads)
     model = utils.load(args.model, args.vocabulary, encoding=args.encoding, cell=args.cell)
     if args.pairs:
         return judge_pairs(model, pairs, replace(options, stream=False), args.pairs, args.json)

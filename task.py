@@ -11,27 +11,26 @@ import logging
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rnnlab import backend, cli
 from rnnlab.checkpoint.format import Checkpoint
-from rnnlab.cli.device import start_device
-from rnnlab.cli.launch import launch
-from rnnlab.cli.planning import add_training_flags, given_settings, make_plan
-from rnnlab.cli.recipes import RECIPES
+from rnnlab.cli.device import ready_device
 from rnnlab.errors import UserError
 from rnnlab.flags import amount, beam_width, number, seed_or_random
 from rnnlab.system.atomic import refuse_to_replace
 from rnnlab.text.formats.streaming import lines_as_they_come
 from rnnlab.text.music import MAX_STEPS, name_step, read_steps
 from rnnlab.text.tokenizers import TOKENIZERS
-from rnnlab.training.plan import Plan
+from rnnlab.training.launch import Launch
+from rnnlab.training.planning import add_training_flags
+from rnnlab.training.resolving import resolve
+from rnntasks.recipes import RECIPES
 
 if TYPE_CHECKING:
-    from rnnlab.compiler.backend import Backend
-    from rnnlab.training.job import Job
+    from rnnlab.training.run import Run
+    from rnntasks.task_data import TaskData
 
 log = logging.getLogger("rnnlab")
 
@@ -96,13 +95,43 @@ def add_composing_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def train(args: argparse.Namespace) -> None:
-    def make_job(plan: Plan, chosen: "Backend") -> "Job":
-        from rnnlab.tasks.job import TASKS, task_job  # Theano, now that it has its device
+    """As train.py does."""
+    with Launch(args, args.task, RECIPES[args.task].plan) as launch:
+        from model_table import MODELS
+        from rnnlab.training import networks
+        from rnnlab.training.run import Run
+        from rnntasks.task_data import TASKS, task_data
 
-        return task_job(plan, TASKS[args.task], chosen)
+        plan, chosen = launch.plan, launch.choose_backend(MODELS)
+        settings, model_class = resolve(plan), networks.choose_class(MODELS, plan)
+        data = task_data(TASKS[args.task], model_class, plan, settings, chosen)
+        data.network.optimizer = networks.choose_optimizer(MODELS, data.network, settings, plan)
+        with Run(launch, settings, data) as run:
+            step = run.mpi_step or data.network.step
+            for _ in run.epochs():
+                for batch in run.batches():
+                    run.record(step(batch, run.rate, settings.optimization.decay, run.dropout_seed))
+                    if run.report_is_due():
+                        report(data, run)
+                if run.epoch_needs_report():
+                    report(data, run)
 
-    recipe = RECIPES[args.task]
-    launch(args, partial(make_plan, args, given_settings(args), args.task, recipe.plan), make_job)
+
+def report(data: "TaskData", run: "Run") -> None:
+    with run.reporting() as figures:
+        line, error = f"Epoch {figures['epoch']}: loss {figures['loss']:.4f}", None
+        if data.validates:
+            figures |= data.held_out_figures()
+            error = figures["valid_loss"]
+            line += f", validation loss {error:.4f}"
+            if name := data.task.stops_on:
+                line += f", {name} {figures[f'valid_{name}']:.4f}"
+                error = (
+                    1e-6 * error - figures[f"valid_{name}"]
+                )  # the loss breaks ties, as at F1 = 0
+        run.print(line)
+        # The loss above is a mean over past steps, which may since have been ruined or mended.
+        run.save(data.training_loss(), error)
 
 
 def load(args: argparse.Namespace) -> Any:
@@ -110,8 +139,11 @@ def load(args: argparse.Namespace) -> Any:
     if (args.task, args.action) == ("compose", "run"):
         backend.start("cpu", compiler=False)  # it runs in NumPy
     else:
-        start_device(args.device, args.threads)
-    from rnnlab.tasks.job import TASKS
+        backend.start(args.device)
+        from model_table import MODELS
+
+        ready_device(MODELS, args.threads)
+    from rnntasks.task_data import TASKS
 
     task: Any = TASKS[args.task].restore(checkpoint, args.model, args.cell)
     if "beam" in args:
@@ -126,7 +158,7 @@ def load(args: argparse.Namespace) -> Any:
 
 def evaluate(args: argparse.Namespace) -> None:
     task = load(args)
-    from rnnlab.tasks.base import Reading
+    from rnntasks.base import Reading
 
     if getattr(args, "split", None) and task.has_splits(args.file, args.encoding) is False:
         raise UserError(f"--split has no effect: {args.file} has no named splits.")
@@ -161,7 +193,7 @@ def answer(args: argparse.Namespace) -> None:
 
 
 def compose(args: argparse.Namespace) -> None:
-    from rnnlab.tasks.midi import write_midi, write_roll
+    from rnntasks.midi import write_midi, write_roll
 
     if not args.file and args.encoding != "utf-8":
         raise UserError("--encoding has no effect without a file that gives an opening.")

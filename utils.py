@@ -1,20 +1,23 @@
-"""The tutorial's functions, the table of models, and `train`, `load` and `save` for text."""
+"""The functions of WildML's utils.py, and `train`, `load` and `save` for text."""
 
 import math
+import runpy
+import signal
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from gru_theano import GRUTheano as GRUTheano
 from lstm_theano import LSTM_Theano as LSTM_Theano
-from rnnlab import checks
-from rnnlab.checkpoint import language as files
-from rnnlab.checkpoint.cells import MODELS as MODELS
-from rnnlab.checkpoint.cells import CellChoice
-from rnnlab.cli import keywords
-from rnnlab.errors import UserError
+from model_table import MODELS as MODELS
+from rnnlab import checks, cli
+from rnnlab.checkpoint import language_model as files
+from rnnlab.errors import Interrupted, UserError
+from rnnlab.graph.interfaces import another
+from rnnlab.graph.table import CellChoice
 from rnnlab.inference.sampling import Rules, Sampler, sample
 from rnnlab.inference.text_model import TextModel
 from rnnlab.system.terminal import visible
@@ -22,8 +25,10 @@ from rnnlab.text.batches import Ids, group_by_length
 from rnnlab.text.corpus import read_corpus
 from rnnlab.text.formats.readers import BY_NAME
 from rnnlab.text.tokenizers import Tokenizer
-from rnnlab.text.vocabulary import END, MASK, START, UNKNOWN, Vocabulary
+from rnnlab.text.vocabulary import END, MASK, START, UNKNOWN
+from rnnlab.training import keywords
 from rnnlab.training.gradient_check import gradient_errors
+from rnnlab.training.launch import Launch
 
 SENTENCE_START_TOKEN, SENTENCE_END_TOKEN, UNKNOWN_TOKEN = START, END, UNKNOWN
 
@@ -41,12 +46,7 @@ def load(
     `cell` is needed for a cell of your own: its class, or "FILE.py:CLASS".
     """
     path = files.default_model() if path is None else path
-    checkpoint = files.read_checkpoint(path)
-    network = files.restore_network(checkpoint, path, cell, caches=False)
-    words = None
-    if vocabulary is not None:
-        words = Vocabulary.read(checks.file_name(vocabulary), checks.string("encoding", encoding))
-    return files.restore_text_model(checkpoint, path, network, words)
+    return files.load(MODELS, path, vocabulary, encoding, cell)
 
 
 def train(texts: keywords.Texts | None = None, **flags: Any) -> TextModel:
@@ -55,13 +55,27 @@ def train(texts: keywords.Texts | None = None, **flags: Any) -> TextModel:
     `cell` and `optimizer` may be Python objects. Nothing is written unless `output` is given.
     The result is the best model on held-out text, or after an interrupt the model so far.
     """
-    return keywords.train(texts, flags)
+    # Not `import train`, which would find the calling program if that has the same name.
+    script = runpy.run_path(str(Path(__file__).with_name("train.py")))
+    args = keywords.as_arguments(MODELS, texts, flags)
+    try:
+        with cli.console(), Launch(args, from_python=True) as launch:
+            model = script["train"](launch)
+    except Interrupted as stop:
+        raise SystemExit(stop.status) from None
+    except SystemExit as stop:
+        if stop.code == 128 + signal.SIGINT:  # before the first step
+            raise KeyboardInterrupt from None
+        raise
+    network = another(model.network)  # with nothing that training has left
+    network.parameters.assign(model.network.parameters.weights())
+    return replace(model, network=network)
 
 
 def save(model: TextModel, path: str | Path) -> None:
     """Save a model to hand on: its weights and words, without what only training needs."""
     checks.instance("model", model, TextModel, "one from `load`")
-    files.save_network(model.network, path, files.describe_text(model), caches=False)
+    files.save_network(MODELS, model.network, path, model.text_json(), state=False)
 
 
 def load_data(
@@ -120,15 +134,16 @@ def train_with_sgd(
 
 
 def save_model_parameters_theano(model: LSTM_Theano, outfile: str | Path) -> None:
-    """Save the weights and caches under exactly this name. The file has no vocabulary."""
-    files.save_network(_network(model), outfile, None, caches=True)
+    """Save the weights and the optimizer's state, but no vocabulary, under exactly this name."""
+    files.save_network(MODELS, _network(model), outfile, None, state=True)
 
 
 def load_model_parameters_theano(
     path: str | Path, modelClass: type[LSTM_Theano] | None = None
 ) -> LSTM_Theano:
-    """The model in any checkpoint of ours, or in one of the tutorial's own .npz files."""
-    return files.restore_network(files.read_checkpoint(path), path, modelClass)
+    """The model in any checkpoint of ours, or in one of WildML's own .npz files."""
+    checkpoint = files.read_checkpoint(path)
+    return cast(LSTM_Theano, files.restore_network(MODELS, checkpoint, path, modelClass))
 
 
 def generate_sentence(
@@ -198,5 +213,5 @@ def _network(model: LSTM_Theano) -> LSTM_Theano:
 
 
 def _fresh_rng() -> np.random.Generator:
-    """Seeded from NumPy's global generator, which the tutorial's programs seed."""
+    """Seeded from NumPy's global generator, which WildML's programs seed."""
     return np.random.default_rng(np.random.randint(2**31))

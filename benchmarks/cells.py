@@ -14,7 +14,7 @@ import compare
 import train
 import utils
 from rnnlab import cli
-from rnnlab.training.language_data import read_data
+from rnnlab.training.reading import read_data
 from rnnlab.training.settings import DataSettings
 
 RECIPE = ["--preset", "fast", "--layers", "1", "--epochs", "2", "--hidden-dim", "128"]

@@ -4,9 +4,9 @@ from common import print_header, print_row
 from racing import in_turn, lead, speed, training
 from speed import CASES
 
+from model_table import MODELS
 from rnnlab import cli
-from rnnlab.checkpoint.cells import MODELS, model_class
-from rnnlab.cli.device import start_device
+from rnnlab.cli.device import ready_device
 from rnnlab.text.corpus import read_corpus
 from rnnlab.text.tokenizers import Tokenizer
 
@@ -19,10 +19,10 @@ def main() -> None:
     parser.add_argument("data", help="a corpus, such as the blog's CSV")
     parser.add_argument("cells", nargs="*", help="your own, as FILE.py:CLASS")
     args = parser.parse_args()
-    _, threads = start_device("cpu", None)
+    _, threads = ready_device(MODELS)
     case, cells = CASES[0], [*MODELS, *args.cells]
     batches, tokens = case.batches(read_corpus([args.data], Tokenizer()))
-    models = {cell: model_class(cell)(case.N, case.H, layers=1, seed=0) for cell in cells}
+    models = {cell: MODELS.choose(cell)(case.N, case.H, layers=1, seed=0) for cell in cells}
     seconds = in_turn({key: training(m, batches, threads) for key, m in models.items()}, ROUNDS)
     print_header("cell", "tokens/s", "beside lstm")
     for cell in cells:

@@ -17,14 +17,14 @@ import numpy as np
 from common import ROOT, TORCH_SPEED, Sentences, print_header, print_row, timer
 
 from rnnlab import backend, cli
-from rnnlab.cli.device import start_device
+from rnnlab.cli.device import ready_device
 from rnnlab.errors import UserError
 from rnnlab.system import cuda
 from rnnlab.system.folders import shipped
 from rnnlab.text.batches import group_by_length
 
 if TYPE_CHECKING:
-    from rnnlab.compiler.backend import Backend
+    from rnnlab.compiler.plain_backend import Backend
 
 Size = tuple[int, int, int]  # N, layers, H
 SIZES = [(2000, 1, 128), (10000, 2, 650)]
@@ -106,7 +106,7 @@ def count_targets(batches: list[Sentences]) -> int:
 def compare_speed(
     size: Size, batch_size: int, precision: str, torch_python: str | None, quick: bool
 ) -> None:
-    from rnnlab.compiler.gpu.backend import GpuBackend
+    from rnnlab.compiler.gpu.gpu_backend import GpuBackend
     from rnnlab.compiler.gpu.loops import STRATEGIES, WIDEST_IN_ONE_KERNEL
 
     (N, layers, H), batches = size, made_up_batches(size[0], batch_size)
@@ -149,7 +149,10 @@ def main() -> None:
     add("--torch-python", help="a Python that has PyTorch (default: look on PATH)")
     add("--quick", action="store_true", help="fewer cells, sizes and strategies; run this first")
     args, began = parser.parse_args(), time.perf_counter()
-    start_device(args.device or backend.users_flags().get("device", "cuda"), threads=1)
+    backend.start(args.device or backend.users_flags().get("device", "cuda"))
+    from model_table import MODELS
+
+    ready_device(MODELS, threads=1)
     if not backend.on_gpu():
         raise UserError("This needs a GPU: add --device cuda. benchmarks/speed.py times the CPU.")
     device, torch_python = backend.theano.config.device, find_torch(args.torch_python)

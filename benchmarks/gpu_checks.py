@@ -52,7 +52,7 @@ class Case:
             for step in range(STEPS)
         ]
         network, batches = (self.task_network if self.task else self.language_model)(groups)
-        weights = network.parameters.arrays(caches=False)
+        weights = network.parameters.weights()
         bounds = {name: 2.0 if name in "Eb" else 0.4 for name in weights}  # some gates saturate
         network.parameters.assign(
             {name: rng.uniform(-bounds[name], bounds[name], a.shape) for name, a in weights.items()}
@@ -62,17 +62,17 @@ class Case:
         return network, batches
 
     def language_model(self, groups: list[Sentences]) -> tuple["LSTM_Theano", list[Batch]]:
-        from rnnlab.checkpoint.cells import model_class
+        from model_table import MODELS
 
-        model = model_class(self.cell)(N, H, **self.model)
+        model = MODELS.choose(self.cell)(N, H, **self.model)
         return model, [model.batch([s[:-1] for s in g], [s[1:] for s in g]) for g in groups]
 
     def task_network(self, groups: list[Sentences]) -> tuple["LSTM_Theano", list[Batch]]:
-        from rnnlab.checkpoint.cells import model_class
+        from model_table import MODELS
         from rnnlab.compiler.choice import choose_backend
         from rnnlab.graph.config import ModelConfig
-        from rnnlab.tasks.job import TASKS
-        from rnnlab.tasks.network import NetworkSpec
+        from rnntasks.network import NetworkSpec
+        from rnntasks.task_data import TASKS
 
         assert self.task
         kind = TASKS[self.task]
@@ -82,7 +82,7 @@ class Case:
         )
         config = ModelConfig.of(hidden_dim=H, **self.model)
         task = kind(
-            NetworkSpec(model_class(self.cell).cell_type, config, 0, choose_backend()), text
+            NetworkSpec(MODELS.choose(self.cell).cell_type, config, 0, choose_backend()), text
         )
         return task.network, [task.batch(list(map(task.encode, group))) for group in examples]
 
@@ -141,7 +141,7 @@ def results(model: "LSTM_Theano", batches: list[Batch]) -> Results:
     found = {f"gradients/{name}": np.asarray(gradient) for name, gradient in gradients}
     losses = [float(model.step(batch, RATE, DECAY)) / batch["mask"].sum() for batch in batches]
     found["losses/"] = np.array(losses)
-    return found | {f"weights/{k}": a for k, a in model.parameters.arrays(caches=False).items()}
+    return found | {f"weights/{k}": a for k, a in model.parameters.weights().items()}
 
 
 def cpu_results(names: Sequence[str]) -> dict[str, Results]:

@@ -10,10 +10,10 @@ from speed import CASES, LARGE, Case, make_parser
 
 import utils
 from rnnlab import cli
-from rnnlab.cli.device import start_device
+from rnnlab.cli.device import ready_device
 from rnnlab.compiler.choice import choose_backend
 from rnnlab.text.corpus import Corpus, read_corpus
-from rnnlab.text.cutoffs import in_order_of_count
+from rnnlab.text.cutoffs import cutoffs_for, in_order_of_count
 from rnnlab.text.tokenizers import Tokenizer
 
 PARTS = ("bf16", "threading", "adaptive")
@@ -54,7 +54,8 @@ class Races:
 
     def adaptive(self) -> None:
         vocabulary = self.corpus.vocabulary(45_000)
-        vocabulary, cutoffs = in_order_of_count(vocabulary, self.corpus.encode(vocabulary).ids)
+        vocabulary = in_order_of_count(vocabulary, self.corpus.encode(vocabulary).ids)
+        cutoffs = cutoffs_for(vocabulary, self.corpus.encode(vocabulary).ids)
         case = Case("lstm", 1, len(vocabulary), 256, 32)
         batches, tokens = real_batches(self.corpus.encode(vocabulary), case.batch_size, 8)
         sides = {
@@ -89,7 +90,9 @@ def main() -> None:
     parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
     args = parser.parse_args()
     corpus = read_corpus([args.data], Tokenizer())
-    races = Races(corpus, args.torch_python, start_device("cpu", args.threads)[1], args.rounds)
+    races = Races(
+        corpus, args.torch_python, ready_device(utils.MODELS, args.threads)[1], args.rounds
+    )
     print_header("LSTM", "way", "tokens/s", "beside", "tokens/s", "ratio")
     for part in args.only:
         getattr(races, part)()

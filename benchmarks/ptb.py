@@ -8,17 +8,17 @@ import common  # noqa: F401 (for the path)
 import numpy as np
 
 import utils
-from lstm_theano import LSTM_Theano
 from rnnlab import cli
-from rnnlab.cli.device import start_device
+from rnnlab.cli.device import ready_device
 from rnnlab.flags import add_flags, count, given_flags
+from rnnlab.graph.interfaces import Network
 from rnnlab.inference.options import ScoringOptions
 from rnnlab.inference.scoring import WINDOW, perplexity
 from rnnlab.text.batches import windows
 from rnnlab.text.corpus import read_corpus
 
 
-def loss_in_columns(model: LSTM_Theano, text: np.ndarray, columns: int) -> float:
+def loss_in_columns(model: Network, text: np.ndarray, columns: int) -> float:
     """Each column starts from the zero state."""
     total, count, states = 0.0, 0, None
     for batch in windows(text, columns, WINDOW):
@@ -36,9 +36,9 @@ def main() -> None:
     add_flags(parser.add_argument, ScoringOptions(), without=["stream", "unknown_penalty"])
     args = parser.parse_args()
     options = ScoringOptions.checked(**given_flags(args, ScoringOptions), stream=True)
-    start_device("cpu", None)
+    ready_device(utils.MODELS)
     model, *_ = models = [utils.load(path) for path in args.models]
-    weights = [each.network.parameters.arrays(caches=False) for each in models]
+    weights = [each.network.parameters.weights() for each in models]
     model.network.parameters.assign(
         {name: np.mean([arrays[name] for arrays in weights], axis=0) for name in weights[0]}
     )

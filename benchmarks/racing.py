@@ -42,7 +42,7 @@ def training(model: Any, batches: list[Sentences], threads: int) -> Contender:
 
 def at_peak(model: Any, tokens: int, threads: int) -> Contender:
     """The seconds that the model's products would take at the processor's float32 peak."""
-    weights = model.parameters.arrays(caches=False)
+    weights = model.parameters.weights()
     needed = 3 * tokens * sum(weights[name].size for name in "UWV")  # forward once, back twice
     return lambda: needed / peak(threads)
 

@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 from rnnlab.errors import UserError
-from rnnlab.system import compatibility, cuda, toolchain
+from rnnlab.system import compatibility, toolchain
 from rnnlab.system.launcher import mpi_hidden
 
 Tensor: TypeAlias = Any  # a symbolic or shared variable; Theano has no type annotations
@@ -144,6 +144,8 @@ def import_with(flags: dict[str, str]) -> ModuleType:
 @contextmanager
 def starting_gpu(flags: dict[str, str], rank: int | None) -> Iterator[None]:
     """Goes around Theano's import, which would only log a GPU's failure and go on with the CPU."""
+    from rnnlab.system import cuda
+
     try:
         pygpu = importlib.import_module("pygpu")
     except ImportError as error:

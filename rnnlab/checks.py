@@ -3,6 +3,7 @@
 import math
 import os
 import reprlib
+from collections.abc import Mapping
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,12 @@ def instance(name: str, value: Any, kind: type, wanted: str) -> Any:
     if not isinstance(value, kind):
         raise refusal(name, wanted, value)
     return value
+
+
+def one_of(flag: str, name: str, table: Mapping[str, Any]) -> Any:
+    if name not in table:
+        raise UserError(f"{flag} is {' or '.join(table)}, not {name!r}.")
+    return table[name]
 
 
 def generator(seed: Any) -> np.random.Generator:

@@ -44,7 +44,7 @@ def quick_loss_curve(request, monkeypatch):
     """Drawing one takes longer than a small run's epoch."""
     if not request.node.get_closest_marker("draws"):
         blank = SimpleNamespace(savefig=lambda file, format: None)
-        monkeypatch.setattr("rnnlab.checkpoint.outputs.loss_curve", lambda history: blank)
+        monkeypatch.setattr("rnnlab.training.saving.loss_curve", lambda history: blank)
 
 
 @pytest.fixture
@@ -136,15 +136,15 @@ def tiny(comments):
 
 @pytest.fixture
 def after_step(monkeypatch):
-    """`after_step[n] = action` has the next run that takes n steps call `action(trainer)` then."""
-    from rnnlab.training.loop import Trainer
+    """`after_step[n] = action` has the next run that takes n steps call `action(run)` then."""
+    from rnnlab.training.run import Run
 
-    actions, step = {}, Trainer.step
+    actions, record = {}, Run.record
 
-    def step_and_act(trainer, group):
-        step(trainer, group)
-        if action := actions.pop(trainer.progress.steps, None):
-            action(trainer)
+    def record_and_act(run, loss):
+        record(run, loss)
+        if action := actions.pop(run.progress.steps, None):
+            action(run)
 
-    monkeypatch.setattr(Trainer, "step", step_and_act)
+    monkeypatch.setattr(Run, "record", record_and_act)
     return actions

@@ -118,8 +118,8 @@ def test_the_digest_of_the_code_sees_what_no_loss_does(old, new, is_same):
 
 
 def test_a_run_with_another_past_has_its_own_row(command, run, tiny, after_step, comments):
-    def interrupt(trainer):
-        trainer.signals.noted.append(signal.SIGTERM)
+    def interrupt(run):
+        run.signals.noted.append(signal.SIGTERM)
 
     run("whole.dat")
     after_step[20] = interrupt

@@ -8,9 +8,9 @@ import pytest
 import score
 import train
 import utils
+from model_table import MODELS
 from rnnlab.backend import theano
-from rnnlab.checkpoint.cells import model_class
-from rnnlab.compiler.backend import Backend
+from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
 from rnnlab.graph.cell import Cell
 from rnnlab.graph.dropout import Dropout
@@ -23,7 +23,7 @@ X = [[1, 2, 3, 4], [5, 6], [2]]
 
 
 def model_of(name, H=4, **keywords):
-    return model_class(f"{EXAMPLES}/{name}")(7, H, seed=0, **keywords)
+    return MODELS.choose(f"{EXAMPLES}/{name}")(7, H, seed=0, **keywords)
 
 
 def test_each_example_is_short_and_is_tested():
@@ -93,7 +93,7 @@ def test_masks_are_drawn_only_in_training_and_by_their_chance(plain):
         def step(self, math, Ux, s):
             return [0 * Ux + math.mask(0.25) + 2 * math.mask(0.5)]
 
-    model = model_class(Masked)(7, 500)
+    model = MODELS.choose(Masked)(7, 500)
     batch = model.batch(X[:1], X[:1])
     assert (model.losses(batch)[1] == 1.25).all()
     dropout = Dropout(model.config)

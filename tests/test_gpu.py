@@ -35,7 +35,7 @@ def gpu():
 def test_training_gives_the_cpus_numbers_with_each_strategy_in_either_order(name, monkeypatch):
     model, batches = gpu_checks.CASES[name].make()
     expected = gpu_checks.cpu_results([name])[name]
-    start = model.parameters.arrays(caches=False)
+    start = model.parameters.weights()
     orders = "01" if "EMULATOR_FOLDER" in os.environ else "0"
     for model.backend.loop, order in product(["kernel", "graph"], orders):
         monkeypatch.setenv("EMULATOR_REVERSE", order)
@@ -94,22 +94,23 @@ def test_a_step_with_dropout_leaves_nothing_on_the_host(name):
 
 def test_a_carried_state_leaves_nothing_on_the_host():
     model, batches = gpu_checks.CASES["lstm"].make()
-    model.carried = model.parameters.cache("carried", model.zero_state(5).shape)
+    model.carried = model.parameters.buffer("carried", model.zero_state(5).shape)
     model.step(batches[0], 0.01, 0.9)
     assert gpu_checks.host_work(gpu_checks.compiled_step(model)) == []
 
 
 @pytest.mark.parametrize("path", sorted(RELEASED.glob("v*/*.dat")), ids=lambda p: str(p)[-20:])
 def test_a_stored_model_passes_its_fingerprint_on_the_gpu(path):
+    from model_table import MODELS
     from rnnlab.checkpoint.format import Checkpoint, kind_of
-    from rnnlab.checkpoint.language import restore_network
-    from rnnlab.tasks.job import TASKS
+    from rnnlab.checkpoint.language_model import restore_network
+    from rnntasks.task_data import TASKS
 
     checkpoint = Checkpoint.load(path, kind := kind_of(path))
     if kind in TASKS:
         network = TASKS[kind].restore(checkpoint, path).network
     else:
-        network = restore_network(checkpoint, path)
+        network = restore_network(MODELS, checkpoint, path)
     assert checkpoint.fingerprint and isinstance(
         network.c.type, backend.theano.gpuarray.GpuArrayType
     )

@@ -16,7 +16,7 @@ import train
 import utils
 from lstm_theano import LSTM_Theano, LSTMCell
 from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint
-from rnnlab.compiler.backend import Backend
+from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
 
 ROOT = Path(__file__).parent.parent
@@ -145,9 +145,9 @@ def manuals_cell():
 
 
 def test_the_manuals_cell_passes_the_gradient_check(manuals_cell, float64):
-    from rnnlab.checkpoint.cells import model_class
+    from model_table import MODELS
 
-    model = model_class(manuals_cell[1])(6, 3, layers=2, seed=0)
+    model = MODELS.choose(manuals_cell[1])(6, 3, layers=2, seed=0)
     assert model.parameters.in_tutorial_order() == [*"EUWbVc", "memory"]
     assert utils.gradient_check_theano(model, X, Y, h=1e-5, error_threshold=1e-3)
 

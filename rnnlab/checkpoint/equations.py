@@ -3,32 +3,23 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from lstm_theano import LSTM_Theano
-from rnnlab.checkpoint.cells import MODELS, CellChoice, Model, model_class, name_of
 from rnnlab.checkpoint.fingerprint import fixed_sentences, matches
 from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint, unpacking
 from rnnlab.errors import UserError
+from rnnlab.graph.interfaces import Network
+from rnnlab.graph.table import ModelClass, ModelTable
 from rnnlab.text.batches import Batch
 
 
-def saved_model_class(checkpoint: Checkpoint, given: CellChoice | None, path: str | Path) -> Model:
-    """A cell that is not in the table must be given."""
-    saved = str(checkpoint.cell)
-    if given is None and saved not in MODELS:
-        raise UserError(
-            f"{path} has the cell {saved!r}, and a checkpoint never runs code. Name its file "
-            "with --cell FILE.py:CLASS (from Python: cell= or modelClass=)."
-        )
-    return model_class(saved if given is None else given)
-
-
-def check_cell(checkpoint: Checkpoint, path: str | Path, kind: Model) -> None:
+def check_cell(
+    models: ModelTable, checkpoint: Checkpoint, path: str | Path, kind: ModelClass
+) -> None:
     """What can be known before the network is made."""
     saved, cell = str(checkpoint.cell), kind.cell_type
-    fingerprint = checkpoint.fingerprint or {}
-    if name_of(cell) in MODELS or not fingerprint:
-        if saved.rpartition(":")[2] not in (cell.__name__, name_of(cell), cell.name):
-            raise UserError(f"{path} has the cell {saved!r}, which --cell {name_of(cell)} is not.")
+    name, fingerprint = models.name_of(cell), checkpoint.fingerprint or {}
+    if name in models or not fingerprint:
+        if saved.rpartition(":")[2] not in (cell.__name__, name, cell.name):
+            raise UserError(f"{path} has the cell {saved!r}, which --cell {name} is not.")
     elif fingerprint.get("may_be_a_subclass") and cell.name == saved:
         return
     if options := fingerprint.get("small_model"):
@@ -45,12 +36,12 @@ def check_cell(checkpoint: Checkpoint, path: str | Path, kind: Model) -> None:
 def load_weights(
     checkpoint: Checkpoint,
     path: str | Path,
-    network: LSTM_Theano,
+    network: Network,
     batches: Sequence[Batch],
     *,
     state: bool = True,
 ) -> None:
-    """`batches` are those of the fingerprint. With `state`, the optimizer's caches come too."""
+    """`batches` are those of the fingerprint. With `state`, the optimizer's state comes too."""
     cell, weights, fingerprint = type(network.cell), checkpoint.weights, checkpoint.fingerprint
     if unknown := [name for name in weights if name not in network.parameters]:
         raise other_equations(checkpoint, path, cell, f"the model has no use for its {unknown[0]}")

@@ -6,14 +6,15 @@ equations does not.
 
 import zlib
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from lstm_theano import Layers, LSTM_Theano
 from rnnlab.backend import T, Tensor
 from rnnlab.checkpoint.agreement import agrees
 from rnnlab.checkpoint.format import Json
-from rnnlab.compiler.numeric import NumPyFunction, one_step
+from rnnlab.graph.interfaces import Network
+from rnnlab.graph.numeric import NumPyFunction, one_step
 from rnnlab.graph.parameters import Parameters
 from rnnlab.text.batches import Batch
 
@@ -30,7 +31,7 @@ NUDGE = 1e-6  # of each weight: ten times float32's rounding
 Weights = dict[Tensor, np.ndarray]
 
 
-def fingerprint(network: LSTM_Theano, batches: Sequence[Batch]) -> Json:
+def fingerprint(network: Network, batches: Sequence[Batch]) -> Json:
     """The tolerance is wider for equations that magnify rounding errors."""
 
     def measured(probe: Callable[..., np.ndarray], name: str = "values") -> Json:
@@ -44,7 +45,7 @@ def fingerprint(network: LSTM_Theano, batches: Sequence[Batch]) -> Json:
     return measured(losses, "losses") | {"probes": probes}
 
 
-def matches(network: LSTM_Theano, batches: Sequence[Batch], saved: Json) -> bool:
+def matches(network: Network, batches: Sequence[Batch], saved: Json) -> bool:
     """Formats 1 to 3 have only the losses."""
     return agrees(losses(network, batches), saved["losses"], saved["tolerance"]) and all(
         agrees(PROBES[name](network, batches), probe["values"], probe["tolerance"])
@@ -52,14 +53,14 @@ def matches(network: LSTM_Theano, batches: Sequence[Batch], saved: Json) -> bool
     )
 
 
-def fixed_sentences(model: LSTM_Theano) -> list[Batch]:
+def fixed_sentences(model: Network) -> list[Batch]:
     """A language model's batches: two sentences, with words from all over the vocabulary."""
     ids = np.linspace(0, model.word_dim - 1, 9).astype(int)[[8, 1, 7, 3, 8, 0, 5, 2, 6]]
     return [model.batch([ids[:6], ids[6:8]], [ids[1:7], ids[7:]])]
 
 
 def losses(
-    network: LSTM_Theano, batches: Sequence[Batch], nudge: float = 0, *, trained: bool = False
+    network: Network, batches: Sequence[Batch], nudge: float = 0, *, trained: bool = False
 ) -> np.ndarray:
     def graph() -> tuple[list[Tensor], list[Tensor]]:
         symbols = network.functions.symbols()
@@ -74,13 +75,11 @@ def losses(
     return np.nan_to_num(values.astype(float), posinf=0, neginf=0)
 
 
-def confident_losses(
-    network: LSTM_Theano, batches: Sequence[Batch], nudge: float = 0
-) -> np.ndarray:
+def confident_losses(network: Network, batches: Sequence[Batch], nudge: float = 0) -> np.ndarray:
     return losses(network, batches[:1], nudge, trained=True)
 
 
-def long_text(network: LSTM_Theano, batches: Sequence[Batch], nudge: float = 0) -> np.ndarray:
+def long_text(network: Network, batches: Sequence[Batch], nudge: float = 0) -> np.ndarray:
     """One step of sampling, from states as large as a long text leaves them.
 
     They are scaled up from those of a first step. To read such a text would take longer, and
@@ -107,26 +106,26 @@ PROBES = {"confident_losses": confident_losses, "long_text": long_text}
 Step = tuple[NumPyFunction, np.ndarray, np.ndarray]  # the function, its B inputs and zero states
 
 
-def word_step(model: LSTM_Theano, B: int, nudge: float) -> Step:
+def word_step(model: Network, B: int, nudge: float) -> Step:
     own, weights = model.in_numpy(), weights_for(model.parameters, nudge, trained=True)
     words = np.linspace(0, model.word_dim - 1, B).astype(int)
     return NumPyFunction(own.inputs, own.outputs, weights), words, model.zero_state(B)
 
 
-def cell_step(network: LSTM_Theano, B: int, nudge: float) -> Step:
-    """A task has no graph for one word, so its cell is run in a layer by itself."""
-    H, dtype = network.hidden_dim, network.dtype
+def cell_step(network: Any, B: int, nudge: float) -> Step:
+    """A task's network has no graph for one word, so its cell is run in a layer by itself."""
 
-    def graph() -> tuple[Parameters, Layers, list[Tensor], list[Tensor]]:
-        layer = Layers(parameters := Parameters(0), network.cell, H, H, 1)
+    def graph() -> tuple[Parameters, int, list[Tensor], list[Tensor]]:
+        layer = network.lone_layer(parameters := Parameters(0))
         vectors, start = T.matrix(), T.tensor4()
         x = T.unbroadcast(T.shape_padleft(vectors), 0)
         outputs, final = layer(x, T.ones_like(x[:, :, 0]), start)
-        return parameters, layer, [vectors, start], one_step([outputs[0], final])
+        return parameters, layer.state_shape[1], [vectors, start], one_step([outputs[0], final])
 
-    parameters, layer, inputs, outputs = network.functions.cached(graph, key=cell_step)
+    H = network.hidden_dim
+    parameters, S, inputs, outputs = network.functions.cached(graph, key=cell_step)
     advance = NumPyFunction(inputs, outputs, weights_for(parameters, nudge))
-    return advance, fixed_weights("E", (B, H), nudge, dtype), np.zeros(layer.state_shape(B))
+    return advance, fixed_weights("E", (B, H), nudge, network.dtype), np.zeros((1, S, B, H))
 
 
 def weights_for(parameters: Parameters, nudge: float, trained: bool = False) -> Weights:

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from rnnlab.checkpoint.migration import migrate
 from rnnlab.checks import file_name
 from rnnlab.errors import Damaged, UserError
 from rnnlab.system.archive import Archive, checksums, have_changed_places, write_archive
 from rnnlab.system.atomic import replacing
+from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.vocabulary import Vocabulary
 
 FORMAT, VERSION = "lstm-theano", 4
 LANGUAGE_MODEL = "language-model"
@@ -38,6 +39,28 @@ class Checkpoint:
     def weights(self) -> dict[str, np.ndarray]:
         return {name: array for name, array in self.arrays.items() if name not in self.state}
 
+    def tokenizer(self, path: str | Path) -> Tokenizer:
+        if self.text is None:
+            raise UserError(
+                f"{path} holds weights but no words. "
+                "Give generate.py or score.py its words, one a line, with --vocabulary FILE."
+            )
+        with unpacking(path):
+            return Tokenizer(**self.text["tokenizer"])
+
+    def vocabulary(self, path: str | Path) -> Vocabulary:
+        """A language model's."""
+        with unpacking(path):
+            vocabulary = Vocabulary.from_json((self.text or {})["vocabulary"])
+        return self.fitting(vocabulary, path)
+
+    def fitting(self, vocabulary: Vocabulary, path: str | Path) -> Vocabulary:
+        if len(vocabulary) != (words := self.model.get("word_dim", 0)):
+            raise UserError(
+                f"The vocabulary has {len(vocabulary):,} words, but {path} has {words:,}."
+            )
+        return vocabulary
+
     def save(self, path: str | Path, like: Iterable[Path] = ()) -> None:
         """No more people may read it than may read the files that it is `like`."""
         if broken := self.not_finite():
@@ -58,7 +81,10 @@ class Checkpoint:
                 raise ValueError("arrays have each other's names")
             if any(array.dtype.kind != "f" for array in arrays.values()):
                 raise ValueError("an array does not hold floats")
-            migrate(header.pop("version"), header, arrays)
+            if (version := header.pop("version")) < VERSION:
+                from rnnlab.checkpoint.migration import migrate
+
+                migrate(version, header, arrays)
             checkpoint = cls(arrays=arrays, **header)
             longest = max(length for array in arrays.values() for length in array.shape)
             if any((checkpoint.model.get(size) or 0) > longest for size in WIDTHS):

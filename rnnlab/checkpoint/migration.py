@@ -7,14 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from rnnlab.text.formats.readers import (
-    BY_CONTENT_BUT_SEQUENCES,
-    BY_NAME,
-    BY_NAME_BUT_SUBTITLES,
-    WITH_COLUMNS,
-    format_of,
-)
-
 Header = dict[str, Any]
 
 STOCK_LOSSES = Path(__file__).with_name("stock_losses.json")  # as formats 1 and 2 computed them
@@ -40,6 +32,8 @@ def migrate(version: int, header: Header, arrays: dict[str, np.ndarray]) -> None
         if header["training"]:
             migrate_settings(header["training"]["settings"], header["kind"])
     if version < 4 and header["training"]:  # it goes on with the text that it began with
+        from rnnlab.text.formats.readers import BY_CONTENT_BUT_SEQUENCES
+
         settings = header["training"]["settings"]
         settings |= {"copies_together": False, "singleton_dropout": 0.0}
         if header["kind"] == "language-model":  # FASTA and SMILES files were read as lines
@@ -56,6 +50,8 @@ def choose_headline(text: Header, training: Header | None) -> None:
 def migrate_settings(settings: Header, kind: str) -> None:
     """A resumed run must find the text that it began with. Only names told a file's format, and
     before there was --format, subtitles were read as lines."""
+    from rnnlab.text.formats.readers import BY_NAME, BY_NAME_BUT_SUBTITLES, WITH_COLUMNS, format_of
+
     by_name = BY_NAME if "format" in settings else BY_NAME_BUT_SUBTITLES
     settings["format"] = settings.get("format") or by_name
     names = [*settings["data"], settings["valid"] or ""]

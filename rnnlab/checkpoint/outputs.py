@@ -1,15 +1,12 @@
 """The files that a run writes: checkpoints, a log and a loss curve."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from rnnlab.errors import UserError
-from rnnlab.inference.curves import Record as Record
-from rnnlab.inference.curves import loss_curve
-from rnnlab.system.atomic import replacing, temporary_for
+from rnnlab.system.atomic import temporary_for
 
 
 @dataclass(frozen=True)
@@ -85,14 +82,6 @@ class Outputs:
                     temporary.touch()
                 finally:
                     temporary.unlink(missing_ok=True)
-
-    def write_log(self, history: Sequence[Record]) -> None:
-        with replacing(self.log, [self.best]) as file:
-            file.writelines(json.dumps(record).encode() + b"\n" for record in history)
-
-    def draw(self, history: Sequence[Record]) -> None:
-        with replacing(self.plot, [self.best]) as file:
-            loss_curve(history).savefig(file, format="png")
 
 
 @contextmanager

@@ -11,17 +11,17 @@ from rnnlab.system.threads import use_threads
 from rnnlab.system.workers import usable_cores
 
 if TYPE_CHECKING:
-    from rnnlab.compiler.backend import Backend
+    from rnnlab.compiler.plain_backend import Backend
+    from rnnlab.graph.table import ModelTable
 
 log = logging.getLogger(__name__)
 
 MAX_THREADS = 16  # a batch has too little work in it for more
 
 
-def start_device(
-    name: str | None,
-    threads: int | None,
-    rank: int | None = None,
+def ready_device(
+    models: "ModelTable",
+    threads: int | None = None,
     sharing_cores: int = 1,
     *,
     kernels: bool = True,
@@ -29,18 +29,18 @@ def start_device(
     insist: bool = False,
     sizes: Sizes | None = None,
 ) -> tuple["Backend", int]:
-    """Start Theano. Returns the back end and the CPU threads.
+    """Returns the back end and the CPU threads. A GPU is first checked with the stock LSTM.
 
-    Under MPI, `rank` is this one's among those on its machine, of which `sharing_cores` may run on
-    its cores. With `insist`, a precision that cannot be had is refused.
+    Under MPI, `sharing_cores` ranks may run on this one's cores. With `insist`, a precision that
+    cannot be had is refused.
     """
-    backend.start(name, rank=rank)
     from rnnlab.compiler.choice import choose_backend, kernels_allowed
 
     if backend.on_gpu() and os.getenv("LSTM_THEANO_GPU_CHECK") != "0":
         from rnnlab.cli.gpu_check import check_gpu
 
-        check_gpu(sizes or Sizes(), kernels=kernels and kernels_allowed(), precision=precision)
+        kernels = kernels and kernels_allowed()
+        check_gpu(models, sizes or Sizes(), kernels=kernels, precision=precision)
     cores = usable_cores()
     if threads is None:
         limit = os.getenv("OMP_NUM_THREADS", "")

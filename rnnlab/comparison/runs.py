@@ -11,8 +11,9 @@ from pathlib import Path
 
 from rnnlab.checkpoint.agreement import same_equations
 from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint, Json, kind_of, unpacking
-from rnnlab.checkpoint.outputs import Outputs, Record
+from rnnlab.checkpoint.outputs import Outputs
 from rnnlab.errors import UserError
+from rnnlab.inference.curves import Record
 from rnnlab.training.progress import Progress
 from rnnlab.training.settings import CELL_FLAGS, Settings
 

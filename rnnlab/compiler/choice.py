@@ -1,15 +1,11 @@
-"""Choosing a back end: plain, CPU or GPU."""
+"""Choosing a back end: plain, CPU or GPU. Only the one that is chosen is imported."""
 
 import logging
 import os
 
 from rnnlab.backend import on_gpu, theano
-from rnnlab.compiler.backend import Backend
-from rnnlab.compiler.cpu.backend import CpuBackend
-from rnnlab.compiler.cpu.bf16 import Bf16Backend, has_bf16
-from rnnlab.compiler.gpu import device_cache
+from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
-from rnnlab.system import cuda
 
 log = logging.getLogger(__name__)
 
@@ -36,18 +32,26 @@ def choose_backend(
     if not kernels:
         return Backend()
     if on_gpu():
-        from rnnlab.compiler.gpu.backend import GpuBackend
+        from rnnlab.compiler.gpu.gpu_backend import GpuBackend
 
         return GpuBackend(precision)
+    from rnnlab.compiler.cpu.bf16 import Bf16Backend
+    from rnnlab.compiler.cpu.cpu_backend import CpuBackend
+
     return Bf16Backend() if precision == "bf16" else CpuBackend()
 
 
 def has_failed(part: str) -> bool:
     """In the check of this GPU."""
+    from rnnlab.compiler.gpu import device_cache
+
     return on_gpu() and device_cache.load(part) == "failed"
 
 
 def what_is_lacking(precision: str, kernels: bool) -> str | None:
+    from rnnlab.compiler.cpu.bf16 import has_bf16
+    from rnnlab.system import cuda
+
     if not kernels or theano.config.floatX != "float32":
         return "float32 and the kernels"
     gpu = f"a GPU of sm_{FIRST_GPU[precision]} or later"

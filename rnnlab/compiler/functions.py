@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rnnlab.backend import Function, T, Tensor, theano
-from rnnlab.compiler.backend import Backend
-from rnnlab.compiler.numeric import NumPyFunction, one_step
+from rnnlab.compiler.plain_backend import Backend
+from rnnlab.graph.numeric import NumPyFunction, one_step
 from rnnlab.system.threads import LOCK
 from rnnlab.text.batches import Batch
 

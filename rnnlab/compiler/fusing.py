@@ -6,14 +6,14 @@ from functools import cache, partial
 
 from rnnlab.backend import Node, T, Tensor
 from rnnlab.compiler import calls
-from rnnlab.compiler.backend import Backend
 from rnnlab.compiler.expression import Untraceable
 from rnnlab.compiler.leftovers import layers_left, loops_left, rule_left
-from rnnlab.compiler.rewriting import before_transfer, match, read_loop, rewrite, scan_behind
+from rnnlab.compiler.plain_backend import Backend
 from rnnlab.compiler.schedule import Forward
 from rnnlab.compiler.tracer import in_parts, trace
 from rnnlab.compiler.update_tracer import TracedUpdate, trace_updates
-from rnnlab.graph.parameters import Updates
+from rnnlab.graph.rewriting import before_transfer, match, read_loop, rewrite, scan_behind
+from rnnlab.graph.rule_state import Updates
 
 log = logging.getLogger(__name__)
 

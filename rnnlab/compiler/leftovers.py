@@ -2,7 +2,7 @@
 
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.compiler import calls
-from rnnlab.compiler.rewriting import is_scan, match
+from rnnlab.graph.rewriting import is_scan, match
 
 ARITHMETIC = T.Elemwise, T.elemwise.CAReduce, T.basic.Dot
 

@@ -14,9 +14,10 @@ import numpy as np
 from rnnlab.backend import Node, T, Tensor, theano
 from rnnlab.compiler import expression as e
 from rnnlab.compiler.expression import Expr, Matrix, Place, Untraceable
-from rnnlab.compiler.numeric import NumPyFunction, Storage
-from rnnlab.compiler.rewriting import Loop, match
-from rnnlab.graph.dropout import followed_by
+from rnnlab.graph.cell import side_by_side
+from rnnlab.graph.dropout import KeepMask
+from rnnlab.graph.numeric import NumPyFunction, Storage
+from rnnlab.graph.rewriting import Loop, match
 
 REARRANGING = (T.Subtensor, T.DimShuffle, T.Reshape, T.Rebroadcast, T.Split)
 LOGIC = {*e.COMPARE, e.scalar.and_}  # other ops mean something else on truth values
@@ -43,7 +44,7 @@ class Step:
 
 
 def input_product(x: Tensor, U: Tensor, b: Tensor) -> Tensor:
-    return T.dot(x, U.reshape((-1, U.shape[2])).T) + b.flatten()
+    return T.dot(x, side_by_side(U)) + b.flatten()
 
 
 def by_row(mask: Tensor) -> Tensor:
@@ -52,10 +53,10 @@ def by_row(mask: Tensor) -> Tensor:
 
 def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
     """The step, and what its kernels take: x, mask, U, b, any masks, the states, the weights."""
-    Ux, *masks = match(loop.sequences[0], followed_by, "f3 f3") or loop.sequences[:1]
-    product, mask = match(Ux, input_product, "f3 f3 f2"), match(loop.sequences[1], by_row, "f2")
-    if not (product and mask):
-        raise Untraceable("the sequences of its scan are not just U·x + b and the mask")
+    Ux, is_word, *masks = loop.sequences
+    product, mask = match(Ux, input_product, "f3 f3 f2"), match(is_word, by_row, "f2")
+    if not (product and mask and all(map(is_random_mask, masks))):
+        raise Untraceable("the sequences of its scan are not just U·x + b and masks")
     x, U, b = product
     arrays = list(map(array_under, loop.weights))
     fixed = theano.compile.SharedVariable | theano.Constant
@@ -65,7 +66,7 @@ def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
     weights = NumPyFunction(seeds, [b, *arrays])(*[0] * len(seeds))
     (G, H), *shapes = (value.shape for value in weights)
     widths = [width_of(start) or H for start in loop.starts]
-    unit, masked = math.gcd(H, *widths), len(masks_in(masks)) * H
+    unit, masked = math.gcd(H, *widths), len(masks) * H
     if H // unit > MOST_BLOCKS or max(widths) // unit > 2 * MOST_BLOCKS:
         raise Untraceable(f"its states are not a few blocks of H/{MOST_BLOCKS} units or more")
     blocks = G * H // unit, masked // unit, [width // unit for width in widths]
@@ -82,6 +83,7 @@ def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
         for start, count in zip(loop.starts, step.blocks, strict=True)
         for k in range(count)
     ]
+    masks = [T.concatenate(masks, axis=2)] if masks else []
     return step, [x, *mask, U, b, *masks, *starts, *arrays]
 
 
@@ -93,12 +95,10 @@ def width_of(start: Tensor) -> int | None:
     return int(T.get_scalar_constant_value(start.owner.inputs[1][1])) if is_told else None
 
 
-def masks_in(joined: list[Tensor]) -> list[Tensor]:
-    """As `Dropout.with_masks` has joined and cast them."""
-    if not joined:
-        return []
-    node = joined[0].owner.inputs[0].owner
-    return node.inputs[1:] if isinstance(node.op, T.Join) else joined
+def is_random_mask(sequence: Tensor) -> bool:
+    """As `Dropout.masks_for` casts them."""
+    drawn = sequence.owner and sequence.owner.inputs[0].owner
+    return bool(drawn) and isinstance(drawn.op, KeepMask)
 
 
 def in_parts(items: list[Any], counts: list[int]) -> list[list[Any]]:
@@ -128,9 +128,11 @@ class Tracer:
         B, H, S = self.B, self.H, sum(blocks)
         saved = [e.read(Place("saved", k * H)) for k in range(S + G)]
         Ux = [e.add(block, e.read(Place("b", k * H, None))) for k, block in enumerate(saved[S:])]
-        Ux += [e.read(Place("masks", k * H)) for k in range(masks)]
         values = [self.addresses(Ux, (B, len(Ux) * H))]
         values += [self.addresses([e.read(Place("mask", wide=False))], (B, 1))]
+        if count := len(loop.sequences) - 2:
+            drawn = [e.read(Place("masks", k * H)) for k in range(masks)]
+            values += np.hsplit(self.addresses(drawn, (B, masks * H)), count)
         values += [self.addresses(state, (B, len(state) * H)) for state in in_parts(saved, blocks)]
         sizes = {f"w{n}": int(np.prod(shape)) for n, shape in enumerate(shapes)}
         for name, shape, array, view in zip(sizes, shapes, arrays, loop.weights, strict=True):

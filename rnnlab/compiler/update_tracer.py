@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.compiler import expression as e
 from rnnlab.compiler.calls import Tensors, Update
-from rnnlab.compiler.rewriting import before_transfer
+from rnnlab.graph.rewriting import before_transfer
 
 KEEP_ZERO = e.scalar.true_div, e.scalar.sqr, e.scalar.sqrt, e.scalar.abs_, e.scalar.sgn
 

@@ -6,18 +6,18 @@ from dataclasses import asdict
 import onnx
 from onnx import helper
 
-from lstm_theano import LSTM_Theano
 from rnnlab.backend import T, theano
 from rnnlab.errors import UserError
 from rnnlab.export.builder import FLOAT, INT, OPSET, Builder, Value
 from rnnlab.export.translation import translate
+from rnnlab.graph.interfaces import Network
 from rnnlab.inference.text_model import TextModel
 
 MAX_BYTES = 2_000_000_000  # a protocol buffer holds 2³¹, and the graph and the words need room
 
 
 def onnx_model(model: TextModel) -> onnx.ModelProto:
-    weights = model.network.parameters.arrays(caches=False).values()
+    weights = model.network.parameters.weights().values()
     size = FLOAT.itemsize * sum(array.size for array in weights)
     if size > MAX_BYTES:
         raise UserError(f"This model's weights take {size / 1e9:.2f} GB, and an ONNX file holds 2.")
@@ -38,7 +38,7 @@ def onnx_model(model: TextModel) -> onnx.ModelProto:
     return result
 
 
-def onnx_graph(network: LSTM_Theano) -> onnx.GraphProto:
+def onnx_graph(network: Network) -> onnx.GraphProto:
     layers, S, _, H = network.zero_state(1).shape
     words = Value("words", INT, ["T", "B"])
     state = Value("state", FLOAT, [layers, S, "B", H])

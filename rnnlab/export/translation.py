@@ -3,10 +3,10 @@
 import numpy as np
 
 from rnnlab.backend import Node, T, Tensor, theano
-from rnnlab.compiler.rewriting import is_scan, match
 from rnnlab.errors import UserError
 from rnnlab.export.builder import FLOAT, SMALL, Builder, Untranslatable, Value
 from rnnlab.export.operations import OPERATIONS
+from rnnlab.graph.rewriting import is_scan, match
 
 VIEWS = (T.DimShuffle, T.Subtensor, T.Reshape, T.Rebroadcast)
 

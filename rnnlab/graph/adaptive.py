@@ -16,7 +16,7 @@ import numpy as np
 
 from rnnlab.backend import T, Tensor
 from rnnlab.graph.config import ModelConfig
-from rnnlab.graph.output import OutputLayer
+from rnnlab.graph.interfaces import OutputLayer
 from rnnlab.graph.parameters import Parameters
 
 MARKERS = 2  # the mask and the unknown word

@@ -24,16 +24,16 @@ class Math:
     tanh, logistic, softplus = T.tanh, T.nnet.sigmoid, T.nnet.softplus
     exp, log, sqrt = T.exp, T.log, T.sqrt
 
-    def __init__(self, masks: Tensor | None = None, H: int = 0) -> None:
-        self.masks, self.H = masks, H  # in training, (B, ·): all that a step asks for, side by side
+    def __init__(self, masks: Sequence[Tensor] = ()) -> None:
+        self.masks = masks  # in training, all that the step will ask for
         self.chances: list[float] = []
 
     def mask(self, chance: float) -> Tensor:
         """(B, H), of which each is 1 by this chance and else 0. Outside training, their mean."""
         self.chances.append(real_number("A mask's chance", chance, 0, 1))
-        if self.masks is None:
+        if not self.masks:
             return T.constant(chance, dtype=theano.config.floatX)
-        return self.masks[:, (len(self.chances) - 1) * self.H : len(self.chances) * self.H]
+        return self.masks[len(self.chances) - 1]
 
     def softmax(self, a: Tensor) -> Tensor:
         """Along each row."""
@@ -127,6 +127,11 @@ class Cell:
 
     def sigmoid(self, math: Math, a: Tensor) -> Tensor:
         return math.logistic(a) if self.smooth_sigmoid else math.clip(0.2 * a + 0.5, 0, 1)
+
+
+def side_by_side(M: Tensor) -> Tensor:
+    """The gates' matrices (G, H, ·) as one, (·, G·H)."""
+    return M.reshape((-1, M.shape[2])).T
 
 
 def is_like(value: object, default: Any) -> bool:

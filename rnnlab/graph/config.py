@@ -74,6 +74,11 @@ class ModelConfig:
         """The units of the last layer."""
         return self.word_size if self.tied else self.cell_output or self.hidden_dim
 
+    def widths(self, H: int) -> list[int]:
+        """Each layer's units. Under tied weights, the top one's output is as wide as a word."""
+        top = H if self.output_size == (self.cell_output or H) else self.output_size
+        return [H] * (self.depth - 1) + [top]
+
     @property
     def drops(self) -> bool:
         return any(getattr(self, name) for name in DROPOUTS)

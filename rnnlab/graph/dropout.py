@@ -1,12 +1,12 @@
 """The regularizers. Dropout's masks come from NumPy: Theano's own generator is twice as slow."""
 
-from collections.abc import Sequence
 from itertools import count
 
 import numpy as np
 
 from rnnlab.backend import Node, T, Tensor, theano
 from rnnlab.graph.config import ModelConfig
+from rnnlab.graph.layers import CheckedCell
 
 
 class KeepMask(theano.Op):
@@ -78,15 +78,13 @@ class Dropout:
         keep = KeepWords(rate, next(self._places), ids.ndim)(self.seed, ids)
         return self._scaled(vectors, T.shape_padright(keep), rate)
 
-    def with_masks(
-        self, Ux: Tensor, mask: Tensor, chances: Sequence[float], H: int
-    ) -> tuple[Tensor, int]:
-        """In training, Ux (T, B, ·) with a cell's own masks after it, and their width."""
-        if self is NO_DROPOUT or not chances:
-            return Ux, 0
-        shape = T.join(0, theano.gradient.disconnected_grad(mask).shape, [H])
-        masks = [KeepMask(1 - p, next(self._places), 3)(self.seed, shape) for p in chances]
-        return followed_by(Ux, T.concatenate(masks, axis=2).astype(Ux.dtype)), len(chances) * H
+    def masks_for(self, cell: CheckedCell, like: Tensor) -> list[Tensor]:
+        """In training, the masks (T, B, H) that a cell's step asks for. `like` is (T, B)."""
+        if self is NO_DROPOUT:
+            return []
+        shape = T.join(0, theano.gradient.disconnected_grad(like).shape, [cell.H])
+        masks = [KeepMask(1 - p, next(self._places), 3)(self.seed, shape) for p in cell.chances]
+        return [mask.astype(like.dtype) for mask in masks]
 
     def _mask(self, like: Tensor, rate: float) -> Tensor:
         shape = theano.gradient.disconnected_grad(like).shape
@@ -96,10 +94,6 @@ class Dropout:
         dropped = x * keep * np.asarray(1 / (1 - rate), x.dtype)
         self.undropped[dropped] = x
         return dropped
-
-
-def followed_by(Ux: Tensor, masks: Tensor) -> Tensor:
-    return T.concatenate([Ux, masks], axis=2)
 
 
 NO_DROPOUT = Dropout(ModelConfig())

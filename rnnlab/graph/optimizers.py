@@ -1,7 +1,42 @@
-"""The update rules beside RMSprop, which stands in lstm_theano.py."""
+"""What surrounds an update rule, and the rules beside RMSprop, which stands in lstm_theano.py."""
+
+from dataclasses import dataclass
 
 from rnnlab.backend import T, Tensor
-from rnnlab.graph.rule_state import Gradients, State, Updates
+from rnnlab.graph.parameters import Parameters
+from rnnlab.graph.rule_state import Gradients, State, UpdateRule, Updates
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    rule: UpdateRule
+    clip: float = 0.0  # the greatest norm of all the gradients together; 0 for none
+    mean_loss: bool = False  # minimize the loss per target, and not the batch's sum
+    weight_decay: float = 0.0  # apart from the rule, as in Loshchilov and Hutter (2019)
+    decay_biases: bool = False  # and gains, beside the matrices
+
+    def updates(
+        self,
+        parameters: Parameters,
+        gradients: list[Tensor],
+        targets: Tensor,
+        rate: Tensor,
+        decay: Tensor,
+    ) -> Updates:
+        scale = 1 / targets if self.mean_loss else 1
+        if self.clip:
+            norm = scale * T.sqrt(sum(T.sqr(g).sum() for g in gradients))
+            scale = scale * self.clip / T.maximum(norm, self.clip)
+        scaled = {theta: scale * g for theta, g in zip(parameters.values(), gradients, strict=True)}
+        state = parameters.use_state_of(self.rule)
+        following = dict(self.rule(scaled, state, rate, decay))
+        state.adopt(following, scaled)
+        if self.weight_decay:
+            shrink = rate * self.weight_decay
+            for name, theta in parameters.items():
+                if theta in following and (self.decay_biases or name not in parameters.vectors):
+                    following[theta] -= shrink * theta
+        return list(following.items())
 
 
 def sgd(gradients: Gradients, state: State, rate: Tensor, decay: Tensor) -> Updates:

@@ -10,7 +10,6 @@ from rnnlab.backend import Tensor, theano
 from rnnlab.checks import whole_number
 from rnnlab.errors import UserError
 from rnnlab.graph.rule_state import State, UpdateRule, as_array, name_of_rule
-from rnnlab.graph.rule_state import Updates as Updates
 from rnnlab.graph.stored import stored
 
 LIVE = "live_"  # before the name of a weight, under --average
@@ -23,7 +22,7 @@ class Parameters(dict[str, Tensor]):
     def __init__(self, seed: int | None) -> None:
         super().__init__()
         self.dtype: str = theano.config.floatX
-        self.caches: dict[str, Tensor] = {}  # the carried states, and the twins of --average
+        self.buffers: dict[str, Tensor] = {}  # the carried states, and the twins of --average
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.state = State(self.shapes, self.dtype)  # of the last rule, or as it was loaded
         self._states: dict[UpdateRule, State] = {}
@@ -57,11 +56,11 @@ class Parameters(dict[str, Tensor]):
         rows, count = len(layers[0]), len(layers)
         return [whole[n * rows : (n + 1) * rows] for n in range(count)] if count > 1 else [whole]
 
-    def cache(self, name: str, shape: tuple[int, ...]) -> Tensor:
+    def buffer(self, name: str, shape: tuple[int, ...]) -> Tensor:
         """State that training carries from step to step. It starts at zero."""
-        if name not in self.caches:
-            self.caches[name] = stored(np.zeros(shape, self.dtype), name)
-        return self.caches[name]
+        if name not in self.buffers:
+            self.buffers[name] = stored(np.zeros(shape, self.dtype), name)
+        return self.buffers[name]
 
     def use_state_of(self, rule: UpdateRule) -> State:
         """A rule that is new to this model starts from zeros, unless its own were loaded."""
@@ -88,11 +87,15 @@ class Parameters(dict[str, Tensor]):
         raise AttributeError(f"{type(model).__name__} has no attribute {name!r}")
 
     def variables(self) -> dict[str, Tensor]:
-        return {**self, **self.state.variables, **self.caches}
+        return {**self, **self.state.variables, **self.buffers}
 
-    def arrays(self, *, caches: bool = True) -> dict[str, np.ndarray]:
+    def arrays(self) -> dict[str, np.ndarray]:
         """The present values. On the CPU they are views, which the next step changes."""
-        return {name: as_array(v) for name, v in (self.variables() if caches else self).items()}
+        return {name: as_array(variable) for name, variable in self.variables().items()}
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """The same, without what only training needs."""
+        return {name: as_array(variable) for name, variable in self.items()}
 
     def assign(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Take every weight from `arrays`. Whatever else they hold is training's."""
@@ -106,7 +109,7 @@ class Parameters(dict[str, Tensor]):
                 raise UserError(f"{name} has the shape {value.shape}, not {shape}")
         for name, value in arrays.items():
             if name in self or name == "carried" or name.startswith(LIVE):
-                variable = self[name] if name in self else self.cache(name, value.shape)
+                variable = self[name] if name in self else self.buffer(name, value.shape)
                 variable.set_value(np.array(value, self.dtype, order="C"), borrow=True)
             else:
                 self.state.load(name, value)

@@ -1,6 +1,7 @@
 """What an update rule carries from step to step. No rule ever reads another's."""
 
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -87,7 +88,8 @@ def as_array(variable: Tensor) -> np.ndarray:
     """In floats, as a checkpoint has them. float64 holds a generator's integers exactly."""
     value = variable.get_value(borrow=True)
     if isinstance(value, np.random.RandomState):
-        value = np.hstack(value.get_state(legacy=True)[1:])
+        numbers: Any = value.get_state(legacy=True)
+        value = np.hstack(numbers[1:])
     array = np.asarray(value)
     return array if array.dtype.kind == "f" else array.astype(float)
 

@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from rnnlab.backend import T, Tensor
-from rnnlab.checks import whole_number
 from rnnlab.errors import UserError
 from rnnlab.graph.cell import Cell
-from rnnlab.graph.config import ModelConfig
 
 
 class States:
@@ -66,14 +63,3 @@ class States:
 
 def is_size(number: object) -> bool:
     return isinstance(number, int) and number > 0
-
-
-def configured(kind: type[Cell], config: ModelConfig, words: int) -> tuple[Cell, ModelConfig]:
-    """A cell with the options of `config`, and that with all its defaults filled in."""
-    cell = kind()
-    cell.configure(config.cell_options)
-    H = whole_number("hidden_dim", config.hidden_dim, 1)
-    config = replace(config, cell_options=cell.options, cell_output=States(cell, H).sizes[0])
-    config = config.settled(words)
-    config.require_room(cell.gates, words)
-    return cell, config

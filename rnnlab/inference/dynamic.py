@@ -4,11 +4,12 @@ import re
 
 import numpy as np
 
-from lstm_theano import LSTM_Theano
 from rnnlab.backend import Function, T, Tensor, theano
 from rnnlab.compiler.functions import FUNCTION_OPTIONS
 from rnnlab.errors import UserError
-from rnnlab.graph.parameters import Parameters, Updates
+from rnnlab.graph.interfaces import Network, another
+from rnnlab.graph.parameters import Parameters
+from rnnlab.graph.rule_state import Updates
 from rnnlab.text.batches import Batch
 
 # All chosen on Penn Treebank's validation text.
@@ -48,10 +49,10 @@ def dynamic_rule(
 class Learner:
     """Scores with a copy of the model, which takes a step down each batch's loss afterwards."""
 
-    def __init__(self, model: LSTM_Theano, rate: float) -> None:
+    def __init__(self, model: Network, rate: float) -> None:
         with theano.change_flags(floatX=model.dtype):
-            self.model = type(model)(**model.keywords(), seed=0, backend=model.backend)
-        self.model.parameters.assign(model.parameters.arrays(caches=False))
+            self.model = another(model)
+        self.model.parameters.assign(model.parameters.weights())
         self.rate, self.seen = rate, 0
 
     def __call__(self, batch: Batch, start: np.ndarray) -> list[np.ndarray]:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lstm_theano import LSTM_Theano
 from rnnlab.backend import Node, T, Tensor, theano
 from rnnlab.checks import instance, string, whole_number
 from rnnlab.compiler.functions import on_one_word
-from rnnlab.compiler.numeric import NumPyFunction, one_step
 from rnnlab.errors import UserError
 from rnnlab.graph.cell import Cell
+from rnnlab.graph.interfaces import Network
+from rnnlab.graph.numeric import NumPyFunction, one_step
 from rnnlab.text.batches import Ids
 
 SQUASHING = (T.clip, T.tanh, T.nnet.sigmoid)
@@ -73,9 +73,7 @@ class Label(theano.Op):
         outputs[0][0] = inputs[0]
 
 
-def look_inside(
-    model: LSTM_Theano, words: list[str], sentences: Sequence[Ids], carry: bool
-) -> Inside:
+def look_inside(model: Network, words: list[str], sentences: Sequence[Ids], carry: bool) -> Inside:
     """Each of `sentences` has the ids of a start marker and its words."""
     steps = list(read(model, sentences, carry))
     is_word = np.concatenate([np.arange(len(ids)) > 0 for ids in sentences])
@@ -88,7 +86,7 @@ def look_inside(
     return Inside(words, layers, states, tuple(name for name in gates if name not in states))
 
 
-def read(model: LSTM_Theano, sentences: Sequence[Ids], carry: bool) -> Iterator[list[Values]]:
+def read(model: Network, sentences: Sequence[Ids], carry: bool) -> Iterator[list[Values]]:
     """Each layer's values at each id in turn. With `carry`, the sentences are one running text."""
     inputs, final, layers = probe(model)
     advance = NumPyFunction(inputs, [final, *(v for layer in layers for v in layer.values())])
@@ -101,11 +99,11 @@ def read(model: LSTM_Theano, sentences: Sequence[Ids], carry: bool) -> Iterator[
             yield [{name: next(values) for name in layer} for layer in layers]
 
 
-def probe(model: LSTM_Theano) -> Probe:
+def probe(model: Network) -> Probe:
     return model.functions.cached(partial(make_probe, model), key=make_probe)
 
 
-def make_probe(model: LSTM_Theano) -> Probe:
+def make_probe(model: Network) -> Probe:
     vars(model.cell)["next_states"] = partial(labelled, model.cell, model.cell.next_states)
     try:  # `cached` keeps every other thread from building a graph meanwhile
         (words, start), (_, final) = on_one_word(model.word_graph)

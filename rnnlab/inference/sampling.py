@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lstm_theano import LSTM_Theano
 from rnnlab.checks import real_number, whole_number
 from rnnlab.errors import UserError
+from rnnlab.graph.interfaces import Network
 from rnnlab.inference import BULK
 
 LOGITS_AT_ONCE, ROWS_IN_CACHE = 8_200_000, 8
@@ -149,7 +149,7 @@ def draw_weighted(weights: np.ndarray, rng: np.random.Generator, block: int = 12
     return first + pick(inside)
 
 
-def read_prefix(model: LSTM_Theano, prefix: Sequence[int]) -> tuple[Advance, np.ndarray]:
+def read_prefix(model: Network, prefix: Sequence[int]) -> tuple[Advance, np.ndarray]:
     """The model in NumPy, and its states before the prefix's last word, which is the next input."""
     advance, states = model.in_numpy(), model.zero_state(1)
     for word in prefix[:-1]:
@@ -158,7 +158,7 @@ def read_prefix(model: LSTM_Theano, prefix: Sequence[int]) -> tuple[Advance, np.
 
 
 def sample(
-    model: LSTM_Theano,
+    model: Network,
     prefix: Sequence[int],
     count: int,
     rules: Rules,

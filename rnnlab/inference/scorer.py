@@ -7,8 +7,8 @@ from types import MethodType
 
 import numpy as np
 
-from lstm_theano import LSTM_Theano
 from rnnlab.backend import Tensor
+from rnnlab.graph.interfaces import Network
 from rnnlab.inference import scoring
 from rnnlab.inference.cache import ContinuousCache
 from rnnlab.inference.dynamic import Learner
@@ -24,7 +24,7 @@ class Scorer:
     """`first` is the id that a line starts from. No score depends on where the chunks end."""
 
     def __init__(
-        self, model: LSTM_Theano, vocabulary: Vocabulary, first: int, options: ScoringOptions
+        self, model: Network, vocabulary: Vocabulary, first: int, options: ScoringOptions
     ) -> None:
         self.model, self.vocabulary, self.first, self.options = model, vocabulary, first, options
         self.penalty = unknown_penalty(options.unknown_penalty, vocabulary)
@@ -84,8 +84,6 @@ class Scorer:
         return self.model.functions.evaluate(graph, batch, start=start)
 
 
-def with_outputs(
-    model: LSTM_Theano, x: Tensor, y: Tensor, mask: Tensor, start: Tensor
-) -> list[Tensor]:
+def with_outputs(model: Network, x: Tensor, y: Tensor, mask: Tensor, start: Tensor) -> list[Tensor]:
     states, final = model.forward(x, mask, start)
     return [model.output.losses(states, y, mask), states, final]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lstm_theano import LSTM_Theano
+from rnnlab.graph.interfaces import Network
 from rnnlab.text.alignment import typed_words
 from rnnlab.text.batches import Ids, group_by_length
 from rnnlab.text.tokenizers import Tokenizer
@@ -82,7 +82,7 @@ def count_words(text: str) -> int:
     return len(text.split()) + 1
 
 
-def score_apart(model: LSTM_Theano, sentences: Sequence[Ids]) -> list[np.ndarray]:
+def score_apart(model: Network, sentences: Sequence[Ids]) -> list[np.ndarray]:
     """Each sentence from the zero state."""
     results = {}
     for group in group_by_length(np.array([len(s) for s in sentences]), batch_size=64):
@@ -94,7 +94,7 @@ def score_apart(model: LSTM_Theano, sentences: Sequence[Ids]) -> list[np.ndarray
 
 
 def score_in_turn(
-    model: LSTM_Theano, sentences: Sequence[Ids], states: np.ndarray
+    model: Network, sentences: Sequence[Ids], states: np.ndarray
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Each sentence from the states that the one before it left, and the states after the last."""
     x, y = np.concatenate([s[:-1] for s in sentences]), np.concatenate([s[1:] for s in sentences])
@@ -107,7 +107,7 @@ def score_in_turn(
     return np.split(np.concatenate(pieces), ends), states
 
 
-def running_loss(model: LSTM_Theano, text: np.ndarray) -> float:
+def running_loss(model: Network, text: np.ndarray) -> float:
     """The loss per target of running text. A long one is cut into columns, which is faster.
 
     Each column first reads the tokens before it, so the result is that of a single one.

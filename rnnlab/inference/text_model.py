@@ -1,9 +1,14 @@
-"""A language model together with its vocabulary and tokenizer: text in, text out."""
+"""A language model together with its vocabulary and tokenizer: text in, text out.
+
+What sampling does not need is imported where it is used, so that generate.py starts quickly.
+"""
+
+from __future__ import annotations
 
 import logging
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import compress, islice
 from pathlib import Path
@@ -11,19 +16,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lstm_theano import LSTM_Theano
 from rnnlab.checks import generator, refusal, string, whole_number
 from rnnlab.errors import UserError
-from rnnlab.inference import DIVIDER, LONGEST_SAMPLE, curves, picture, scoring
+from rnnlab.graph.interfaces import Network
+from rnnlab.inference import DIVIDER, LONGEST_SAMPLE
 from rnnlab.inference.beam import beam_search, log_softmax
-from rnnlab.inference.cache import unit_rows
-from rnnlab.inference.inside import Inside, look_inside, read
-from rnnlab.inference.options import ScoringOptions
 from rnnlab.inference.sampling import NextSentence, Rules, Sampler, read_prefix, sample
-from rnnlab.inference.scorer import Scorer
-from rnnlab.inference.scoring import Score
 from rnnlab.system.memory import require_memory
-from rnnlab.text.formats.streaming import LINES_AT_ONCE
 from rnnlab.text.joining import join_sentences
 from rnnlab.text.subwords import SPACE
 from rnnlab.text.tokenizers import Tokenizer
@@ -31,6 +30,11 @@ from rnnlab.text.vocabulary import END, MARKERS, START, Vocabulary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from rnnlab.inference.inside import Inside
+    from rnnlab.inference.options import ScoringOptions
+    from rnnlab.inference.scorer import Scorer
+    from rnnlab.inference.scoring import Score
 
 log = logging.getLogger(__name__)
 
@@ -61,13 +65,13 @@ def noting_cuts(endings: Iterable[list[int]], rules: Rules) -> Iterator[list[int
 class TextModel:
     """What `utils.load` returns. `stream` says that the model learnt from running text."""
 
-    network: LSTM_Theano
+    network: Network
     vocabulary: Vocabulary
     tokenizer: Tokenizer
     stream: bool = False
     longest: int = 0  # the tokens of the longest sentence that it learnt from, if that is known
     reading: dict[str, str | None] = field(default_factory=dict)  # its --format and --column
-    history: list[curves.Record] = field(default_factory=list, repr=False)  # training's reports
+    history: list[dict[str, Any]] = field(default_factory=list, repr=False)  # training's reports
 
     def __contains__(self, word: str) -> bool:
         """Whether this word is scored with no unknown token."""
@@ -85,6 +89,16 @@ class TextModel:
     def divider(self) -> str:
         """The line to print between two samples, if one may run over several."""
         return DIVIDER if self.tokenizer.line_breaks else ""
+
+    def text_json(self) -> dict[str, Any]:
+        """What a checkpoint needs to read and write text."""
+        return {
+            "vocabulary": self.vocabulary.to_json(),
+            "tokenizer": asdict(self.tokenizer),
+            "stream": self.stream,
+            "longest": self.longest,
+            "reading": self.reading,
+        }
 
     def generate(self, n: int = 1, prompt: str = "", **options: Any) -> list[str]:
         """`sentences`, as a list."""
@@ -197,14 +211,19 @@ class TextModel:
         return next(self.scores([text], **options)).logprob
 
     def perplexity(self, lines: str | Iterable[str], **options: Any) -> float:
+        from rnnlab.inference.scoring import perplexity
+
         totals = [(s.logprob, s.tokens) for s in self.scores(lines, **options) if s.is_counted]
         if not totals:
             raise UserError("There is no perplexity of no lines.")
         logprob, tokens = np.sum(totals, axis=0)
-        return scoring.perplexity(-logprob / tokens)
+        return perplexity(-logprob / tokens)
 
     def scores(self, lines: str | Iterable[str], **options: Any) -> Iterator[Score]:
         """A Score for each line, lazily and in order. The options are `ScoringOptions`."""
+        from rnnlab.inference.options import ScoringOptions
+        from rnnlab.text.formats.streaming import LINES_AT_ONCE
+
         if not isinstance(lines, Iterable):
             raise refusal("lines", "a string, or several", lines)
         scorer = self.scorer(ScoringOptions.checked(**options))
@@ -214,6 +233,8 @@ class TextModel:
             yield from scorer(chunk)
 
     def scorer(self, options: ScoringOptions) -> Scorer:
+        from rnnlab.inference.scorer import Scorer
+
         if options.stream is None:
             options = replace(options, stream=self.stream)
         return Scorer(self.network, self.vocabulary, self._prefix([])[0], options)
@@ -231,6 +252,8 @@ class TextModel:
 
     def vector(self, text: str) -> np.ndarray:
         """The top layer's output, averaged over the words of the text."""
+        from rnnlab.inference.inside import read
+
         if not any(sentences := self.split(text)):
             raise UserError("There is no vector of no words.")
         output, prefixes = self.network.cell.states[0], list(map(self._prefix, sentences))
@@ -240,6 +263,8 @@ class TextModel:
 
     def neighbours(self, word: str, k: int = 10) -> list[tuple[str, float]]:
         """The k other words whose embeddings are nearest to this one's, with their cosines."""
+        from rnnlab.inference.cache import unit_rows
+
         k, vocabulary = min(whole_number("k", k), len(self.vocabulary)), self.vocabulary
         tokens = [word] if string("word", word) in vocabulary else self._words(word)
         if len(tokens) != 1 or tokens[0] not in vocabulary:
@@ -254,8 +279,10 @@ class TextModel:
         self, text: str | Score, path: str | Path, names: Sequence[str] = (), layer: int = -1
     ) -> None:
         """Draw each word's surprise, and a layer's values: by default its gates and states."""
+        from rnnlab.inference import picture, scoring
+
         path = picture.picture_file(path)
-        score = text if isinstance(text, Score) else next(self.scores([text]))
+        score = text if isinstance(text, scoring.Score) else next(self.scores([text]))
         words, shares = picture.words_to_draw(score)
         sentences, room = [], len(words)
         for sentence in score.sentences:
@@ -266,8 +293,10 @@ class TextModel:
         known = [word in self.vocabulary for word in words]
         picture.save(picture.draw(words, known, -shares, values), path)
 
-    def plot_loss(self, path: str | Path | None = None) -> "Figure":
+    def plot_loss(self, path: str | Path | None = None) -> Figure:
         """The curves of `history`, which a notebook shows. They are saved if given a name."""
+        from rnnlab.inference import curves, picture
+
         if not self.history:
             raise UserError("This model has no history of training.")
         figure = curves.loss_curve(self.history)
@@ -276,6 +305,8 @@ class TextModel:
         return figure
 
     def _inside(self, sentences: list[list[str]]) -> Inside:
+        from rnnlab.inference.inside import look_inside
+
         words = [word for sentence in sentences for word in sentence]
         return look_inside(self.network, words, list(map(self._prefix, sentences)), self.stream)
 

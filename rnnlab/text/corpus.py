@@ -25,7 +25,7 @@ from rnnlab.text.tokenizers import (
     Tokenizer,
     installed_library,
 )
-from rnnlab.text.vocabulary import UNKNOWN, Vocabulary
+from rnnlab.text.vocabulary import END, START, UNKNOWN, Vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -123,15 +123,16 @@ class Corpus:
             lengths += sizes.tolist()
         return replace(self, types=list(types), tokens=Sentences.from_lengths(ids, lengths))
 
-    def encode(self, vocabulary: Vocabulary) -> Sentences:
-        """The sentences as the vocabulary's ids, each between the start and the end marker."""
+    def encode(self, vocabulary: Vocabulary, first: str = START, last: str = END) -> Sentences:
+        """The sentences as the vocabulary's ids, each between two markers."""
+        pair = [vocabulary.words.index(first), vocabulary.words.index(last)]
         id_of_type = np.array(vocabulary.encode(self.types), np.int32)
         lengths = self.tokens.lengths[self.rows] + 2
         ids = np.empty(lengths.sum(), np.int32)
         filled = 0
         for block in self._blocks():
             edges = np.repeat(block.offsets, 2)[1:-1]
-            markers = np.tile([vocabulary.start, vocabulary.end], len(block))
+            markers = np.tile(pair, len(block))
             wrapped = np.insert(id_of_type[block.ids], edges, markers)
             ids[filled : filled + len(wrapped)] = wrapped
             filled += len(wrapped)

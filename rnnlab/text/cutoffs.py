@@ -7,13 +7,23 @@ from rnnlab.text.vocabulary import MASK, UNKNOWN, Vocabulary
 COVERED = (0.9, 0.97)  # the shares of the text in the head, and in it and the first tail
 
 
-def in_order_of_count(vocabulary: Vocabulary, ids: np.ndarray) -> tuple[Vocabulary, list[int]]:
-    """The same words in the blog's order, by their counts in `ids`, and their cut-offs."""
-    counts = np.bincount(ids, minlength=len(vocabulary))
-    counts[vocabulary.start] = 0  # it is never a target
+def in_order_of_count(vocabulary: Vocabulary, ids: np.ndarray) -> Vocabulary:
+    """The same words in the blog's order, by their counts in `ids`."""
     markers = vocabulary.words.index(MASK), vocabulary.words.index(UNKNOWN)
-    words = [n for n in np.argsort(counts, kind="stable").tolist() if n not in markers]
-    covered = np.cumsum(counts[[*markers, *reversed(words)]]) / counts.sum()
-    cutoffs = (np.searchsorted(covered, COVERED) + 1).clip(len(markers) + 1, len(vocabulary) - 1)
-    ordered = Vocabulary(vocabulary.decode([*markers, *words]), vocabulary.unknown_words)
-    return ordered, np.unique(cutoffs).tolist()
+    ranked = np.argsort(target_counts(vocabulary, ids), kind="stable").tolist()
+    words = [*markers, *(n for n in ranked if n not in markers)]
+    return Vocabulary(vocabulary.decode(words), vocabulary.unknown_words)
+
+
+def cutoffs_for(vocabulary: Vocabulary, ids: np.ndarray) -> list[int]:
+    """For words in that order."""
+    counts = target_counts(vocabulary, ids)
+    covered = np.cumsum([*counts[:2], *counts[:1:-1]]) / counts.sum()
+    cutoffs = (np.searchsorted(covered, COVERED) + 1).clip(3, len(vocabulary) - 1)
+    return np.unique(cutoffs).tolist()
+
+
+def target_counts(vocabulary: Vocabulary, ids: np.ndarray) -> np.ndarray:
+    counts = np.bincount(ids, minlength=len(vocabulary))
+    counts[vocabulary.start] = 0
+    return counts

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from lstm_theano import LSTM_Theano
 from rnnlab.backend import Function, T, Tensor, theano
 from rnnlab.compiler.functions import FUNCTION_OPTIONS
+from rnnlab.graph.interfaces import Network
 from rnnlab.graph.parameters import LIVE
 
 
@@ -16,7 +16,7 @@ class Average:
     For a report or a checkpoint the two change places, which is how a resumed run finds them.
     """
 
-    def __init__(self, network: LSTM_Theano) -> None:
+    def __init__(self, network: Network) -> None:
         self.network, self.parameters = network, network.parameters
         self.exchange()
 
@@ -27,7 +27,7 @@ class Average:
     def compile(self) -> Function:
         share, updates = T.scalar("share"), []
         for name, theta in self.parameters.items():
-            mean = self.parameters.cache(LIVE + name, self.parameters.shapes[name])
+            mean = self.parameters.buffer(LIVE + name, self.parameters.shapes[name])
             updates.append((mean, mean + share * (theta - mean)))
         return theano.function([share], updates=updates, **FUNCTION_OPTIONS)
 
@@ -42,11 +42,11 @@ class Average:
 
     def forget(self) -> None:
         for name in self.parameters:
-            self.parameters.caches.pop(LIVE + name, None)
+            self.parameters.buffers.pop(LIVE + name, None)
 
     def exchange(self) -> None:
         for name, theta in self.parameters.items():
-            if (twin := self.parameters.caches.get(LIVE + name)) is not None:
+            if (twin := self.parameters.buffers.get(LIVE + name)) is not None:
                 ours, theirs = in_place(theta), in_place(twin)
                 theta.set_value(theirs, borrow=True)
                 twin.set_value(ours, borrow=True)

@@ -1,11 +1,9 @@
 """The processes that train one model. This is the one that runs alone; `mpi.py` has MPI's."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-if TYPE_CHECKING:
-    from lstm_theano import LSTM_Theano
-    from rnnlab.training.steppers import Stepper
+import numpy as np
 
 Value = TypeVar("Value")
 
@@ -33,14 +31,11 @@ class Communicator:
         """Only the leader does the work, and all get its result."""
         return work()
 
-    def leader_first(self, work: Callable[[], Value]) -> Value:
-        """All do the work, but the leader meets its errors and fills its caches first."""
-        return work()
+    def meet(self) -> None:
+        """Wait until all have come here."""
 
     def any(self, flag: bool) -> bool:
         return flag
 
-    def stepper(self, model: "LSTM_Theano") -> "Stepper":
-        from rnnlab.training.steppers import Stepper  # Theano, now that it has its device
-
-        return Stepper(model)
+    def add_up(self, array: np.ndarray) -> None:
+        """In place, the sum of all the processes' arrays."""

@@ -9,7 +9,7 @@ from rnnlab.graph.config import PLACED_DROPOUTS
 from rnnlab.training.settings import Settings
 
 
-def refuse_idle_flags(
+def refuse_unused_flags(
     given: Mapping[str, object], settings: Settings, *, validates: bool | None = None
 ) -> None:
     """`validates` is whether there is a validation set, once the data has been read."""

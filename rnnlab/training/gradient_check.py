@@ -4,25 +4,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lstm_theano import LSTM_Theano
 from rnnlab.backend import theano
+from rnnlab.graph.interfaces import Network, another
 from rnnlab.text.batches import Ids
 
 
-def gradient_errors(
-    model: LSTM_Theano, x: Ids, y: Ids, h: float
-) -> Iterator[tuple[str, np.ndarray]]:
+def gradient_errors(model: Network, x: Ids, y: Ids, h: float) -> Iterator[tuple[str, np.ndarray]]:
     """For each parameter, |a − b| / (|a| + |b|) at every entry.
 
     A truncated gradient is not the loss's own, so such a model is checked without its truncation.
     """
-    keywords = model.keywords()
-    keywords["bptt_truncate"] = -1
     with theano.change_flags(floatX="float64"):
-        twin = type(model)(**keywords, seed=0)
-    twin.parameters.assign(model.parameters.arrays(caches=False))
-    gradients = (model if model.bptt_truncate == -1 else twin).bptt(x, y)
-    weights = twin.parameters.arrays(caches=False)
+        twin = another(model, bptt_truncate=-1, backend=None)
+    twin.parameters.assign(model.parameters.weights())
+    gradients = (twin if model.config.bptt_truncate else model).bptt(x, y)
+    weights = twin.parameters.weights()
     noise = 1e-4 if model.dtype == "float32" else 1e-6  # below this, a gradient is mostly rounding
 
     def loss(name: str, index: tuple[int, ...], change: float) -> float:

@@ -1,11 +1,14 @@
 """Where a run stands, and whether that is its end."""
 
+import logging
 import math
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from rnnlab.checkpoint.outputs import Record
+from rnnlab.inference.curves import Record
 from rnnlab.training.settings import OptimizationSettings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -47,6 +50,27 @@ class Progress:
         is_best = error is None or self.best_error is None or error < self.best_error
         self.best_error = error if is_best else self.best_error
         return is_best
+
+    def count_step(self, sentences: int, tokens: int) -> None:
+        self.batch += 1
+        self.steps += 1
+        self.sentences += sentences
+        self.tokens += tokens
+
+    def judge_epoch(self, error: float | None, settings: OptimizationSettings) -> None:
+        """Only the ends of epochs count, so that stopping and resuming changes nothing."""
+        best = self.best_epoch_error
+        gain = math.inf if error is None or best is None else best - error
+        if gain <= settings.stall and settings.average and self.averaged_since is None:
+            self.averaged_since = self.steps
+            log.info("Validation has stalled: from here on, the weights are averaged.")
+        if gain > 0:
+            self.best_epoch_error, self.stale_epochs = error, 0
+            return
+        self.stale_epochs += 1
+        if settings.rate_cut > 1:
+            self.rate /= settings.rate_cut
+            log.info("No gain on the validation set: the rate is now %g.", self.rate)
 
     def next_epoch(self) -> None:
         self.epoch, self.batch = self.epoch + 1, 0

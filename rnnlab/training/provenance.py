@@ -7,24 +7,24 @@ from pathlib import Path
 
 import numpy as np
 
-from lstm_theano import LSTM_Theano
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.checkpoint.format import LANGUAGE_MODEL, Json
-from rnnlab.compiler.backend import Backend
-from rnnlab.compiler.rewriting import is_scan
+from rnnlab.compiler.plain_backend import Backend
 from rnnlab.graph.dropout import Dropout
-from rnnlab.training.job import Job
+from rnnlab.graph.interfaces import Network, another
+from rnnlab.graph.rewriting import is_scan
+from rnnlab.training.dataset import Dataset
 from rnnlab.training.settings import Settings
 
 MOST_WORDS = 2_000  # of the twin, to spare memory
 ONLY_THE_END = {"max_sentences", "patience", "epochs"}  # but a schedule stretches with the epochs
 
 
-def provenance(job: Job, settings: Settings, resumed: Json | None) -> Json:
+def provenance(data: Dataset, settings: Settings, resumed: Json | None) -> Json:
     """`resumed` is the `training` of the checkpoint that the run goes on from."""
-    if job.kind != LANGUAGE_MODEL:
+    if data.kind != LANGUAGE_MODEL:
         return {}
-    code = code_digest(job.network)
+    code = code_digest(data.network)
     if not resumed:
         names = filter(None, (settings.model.init_from, settings.model.embeddings))
         files = [Path(name).expanduser() for name in names]
@@ -39,19 +39,16 @@ def provenance(job: Job, settings: Settings, resumed: Json | None) -> Json:
     return saved | {"code": code, "earlier": saved.get("earlier", []) + earlier}
 
 
-def code_digest(network: LSTM_Theano) -> str:
+def code_digest(network: Network) -> str:
     """Of the objective, the update rule and the weights that seed 0 starts from.
 
     A twin builds them, so the run's own state is left alone.
     """
-    keywords = network.keywords()
-    if network.word_dim > MOST_WORDS:
-        keywords |= {"word_dim": MOST_WORDS, "cutoffs": None}
-    twin = type(network)(**keywords, seed=0, backend=Backend())
-    twin.optimizer = network.optimizer
+    smaller = {"word_dim": MOST_WORDS, "cutoffs": None} if network.word_dim > MOST_WORDS else {}
+    twin = another(network, backend=Backend(), **smaller)
     costs = twin.training_graph(Dropout(twin.config), **twin.functions.symbols())
     gradients = [T.tensor(twin.dtype, w.broadcastable) for w in twin.parameters.values()]
-    updates = twin.updates(gradients, *T.scalars(3))
+    updates = network.optimizer.updates(twin.parameters, gradients, *T.scalars(3))
     return graph_digest([*costs, *(variable for pair in updates for variable in pair)])
 
 

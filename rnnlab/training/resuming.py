@@ -5,24 +5,27 @@ from pathlib import Path
 
 from rnnlab.checkpoint.format import Checkpoint, unpacking
 from rnnlab.checkpoint.outputs import Outputs
-from rnnlab.compiler.backend import Platform
+from rnnlab.compiler.plain_backend import Platform
 from rnnlab.errors import Damaged, UserError
 from rnnlab.system.atomic import replacing
-from rnnlab.training.job import Job
+from rnnlab.training.dataset import Dataset
 from rnnlab.training.plan import Plan
 from rnnlab.training.progress import Progress
+from rnnlab.training.saving import draw_losses, write_log
+from rnnlab.training.settings import Settings
 
 log = logging.getLogger(__name__)
 
 
-def resume(plan: Plan, job: Job, outputs: Outputs, platform: Platform) -> Progress:
-    assert plan.resumed and plan.resumed.training
-    saved, settings = plan.resumed.training, plan.settings.optimization
+def resume(
+    plan: Plan, resolved: Settings, data: Dataset, outputs: Outputs, platform: Platform
+) -> Progress:
+    saved, settings = plan.saved_run, resolved.optimization
     with unpacking(plan.source):
         progress, digests = Progress(**saved["progress"]), saved["digests"]
         before = saved["platform"]
-    for part, names in (("training", job.settings.data), ("validation", [job.settings.valid])):
-        if digests.get(part) != job.digests.get(part):
+    for part, names in (("training", data.settings.data), ("validation", [data.settings.valid])):
+        if digests.get(part) != data.digests.get(part):
             raise UserError(
                 f"Cannot resume: the {part} data ({', '.join(filter(None, names))}) has changed "
                 f"since {plan.source} was saved. Name the original, or start a new run. "
@@ -45,11 +48,11 @@ def resume(plan: Plan, job: Job, outputs: Outputs, platform: Platform) -> Progre
     if "stall" in changed and progress.averaged_since is not None:
         raise UserError("--stall has no effect: the run has begun to average.")
 
-    if not keep_best(plan.source, outputs, job.kind):
+    if not keep_best(plan.source, outputs, data.kind):
         progress.best_error = None
     if progress.history and progress.why_finished(settings):
-        outputs.write_log(progress.history)  # a kill may have come just after the last save
-        outputs.draw(progress.history)
+        write_log(outputs, progress.history)  # a kill may have come just after the last save
+        draw_losses(outputs, progress.history)
     log.info("Resuming from %s, after %s sentences.", plan.source, f"{progress.sentences:,}")
     return progress
 

@@ -1,5 +1,6 @@
 """Which of a run's two checkpoints are written when, so that FILE.dat is always a good model."""
 
+import json
 import logging
 import math
 import time
@@ -9,19 +10,20 @@ from pathlib import Path
 
 import numpy as np
 
-from rnnlab.checkpoint.cells import name_of
-from rnnlab.checkpoint.fingerprint import fingerprint
+from rnnlab.checkpoint.fingerprint import fingerprint, fixed_sentences
 from rnnlab.checkpoint.format import Checkpoint, Json
 from rnnlab.checkpoint.lock import OutputLock
-from rnnlab.checkpoint.outputs import Outputs, Record
-from rnnlab.compiler.backend import Platform
+from rnnlab.checkpoint.outputs import Outputs
+from rnnlab.compiler.plain_backend import Platform
+from rnnlab.inference.curves import Record, loss_curve
+from rnnlab.system.atomic import replacing
 from rnnlab.system.terminal import as_typed
 from rnnlab.training.data_paths import remember_data
-from rnnlab.training.job import Job
+from rnnlab.training.dataset import Dataset
 from rnnlab.training.plan import Plan
 from rnnlab.training.progress import Progress
 from rnnlab.training.provenance import provenance
-from rnnlab.training.settings import without_folders
+from rnnlab.training.settings import Settings, without_folders
 
 log = logging.getLogger(__name__)
 
@@ -30,50 +32,38 @@ Arrays = dict[str, np.ndarray]
 USUAL_SAVE, BETWEEN_PICTURES = 2.0, 20.0  # seconds
 
 
-class Keeper:
-    """Keeps the best weights in memory, for a run that writes no file."""
-
-    def __init__(self, job: Job) -> None:
-        self.job, self.best = job, Arrays()
-
-    def start_clock(self) -> None:
-        pass
-
-    def is_due(self) -> bool:
-        return False
-
-    def by_clock(self, progress: Progress, arrays: Arrays, *, in_spike: bool) -> None:
-        pass
-
-    def at_stop(self, progress: Progress, arrays: Arrays, *, in_spike: bool) -> None:
-        pass
-
-    def draw(self) -> None:
-        pass
-
-    def at_report(self, progress: Progress, arrays: Arrays, error: float | None) -> None:
-        if progress.takes_as_best(error):
-            self.best = {name: arrays[name].copy() for name in self.job.network.parameters}
-
-    def give_up(self, progress: Progress) -> Path | None:
-        return None
-
-    def best_weights(self) -> Arrays:
-        return self.best
+def write_log(outputs: Outputs, history: list[Record]) -> None:
+    with replacing(outputs.log, [outputs.best]) as file:
+        file.writelines(json.dumps(record).encode() + b"\n" for record in history)
 
 
-class Saver(Keeper):
-    def __init__(self, job: Job, plan: Plan, lock: OutputLock, platform: Platform) -> None:
-        self.job, self.settings, self.lock, self.platform = job, plan.settings, lock, platform
-        self.files_are_ours = bool(plan.resumed)  # else any that exist are of a run to overwrite
-        origins: list[Path | str | None] = [plan.settings.model.init_from]
-        if plan.resumed:
-            origins = [plan.source, Outputs.beside(plan.source).best]
-        self.origins = [Path(origin) for origin in origins if origin]  # which may be private
-        self.resumed = plan.resumed.training if plan.resumed else None
+def draw_losses(outputs: Outputs, history: list[Record]) -> None:
+    with replacing(outputs.plot, [outputs.best]) as file:
+        loss_curve(history).savefig(file, format="png")
+
+
+class Saver:
+    def __init__(
+        self,
+        data: Dataset,
+        cell: str,
+        settings: Settings,
+        plan: Plan,
+        lock: OutputLock,
+        platform: Platform,
+    ) -> None:
+        self.data, self.cell, self.settings, self.platform = data, cell, settings, platform
+        self.lock, self.resumed = lock, plan.saved_run
+        self.files_are_ours = plan.resumes  # else any that exist are of a run to overwrite
+        self.origins = [plan.source] if plan.checkpoint else []  # which may be private
+        self.origins += [Outputs.beside(plan.source).best] if plan.resumes else []
         self.next_time, self.seconds_to_save = math.inf, 0.0
         self.undrawn: list[Record] = []
         self.drawn_at = time.monotonic()
+
+    @property
+    def outputs(self) -> Outputs:
+        return self.lock.outputs
 
     @cached_property
     def run(self) -> str:
@@ -81,11 +71,12 @@ class Saver(Keeper):
 
     @cached_property
     def fingerprint(self) -> Json:
-        return fingerprint(self.job.network, self.job.fixed_batches())
+        network = self.data.network
+        return fingerprint(network, self.data.fixed_batches() or fixed_sentences(network))
 
     @cached_property
     def provenance(self) -> Json:
-        return provenance(self.job, self.settings, self.resumed)
+        return provenance(self.data, self.settings, self.resumed)
 
     def start_clock(self) -> None:
         """A slow disk stretches the interval, so that saving stays a small part of the run."""
@@ -102,16 +93,16 @@ class Saver(Keeper):
             return
         self.find_files(progress)
         progress.saved_in_spike = False
-        best = not (self.files_are_ours and progress.history and self.lock.outputs.best.exists())
-        self.write(progress, arrays, best=best, last=self.job.validates or not best)
+        best = not (self.files_are_ours and progress.history and self.outputs.best.exists())
+        self.write(progress, arrays, best=best, last=self.data.validates or not best)
 
     def at_report(self, progress: Progress, arrays: Arrays, error: float | None) -> None:
         """`error` is that on the validation set."""
         self.find_files(progress)
         best = progress.takes_as_best(error)
         progress.saved_in_spike = False
-        log.info("Saved %s", self.write(progress, arrays, best=best, last=self.job.validates))
-        self.lock.outputs.write_log(progress.history)
+        log.info("Saved %s", self.write(progress, arrays, best=best, last=self.data.validates))
+        write_log(self.outputs, progress.history)
         self.undrawn = list(progress.history)
         if time.monotonic() >= self.drawn_at + BETWEEN_PICTURES:
             self.draw()
@@ -119,52 +110,52 @@ class Saver(Keeper):
     def draw(self) -> None:
         """Any reports that the picture lacks."""
         if self.undrawn:
-            self.lock.outputs.draw(self.undrawn)
+            draw_losses(self.outputs, self.undrawn)
         self.undrawn, self.drawn_at = [], time.monotonic()
 
     def at_stop(self, progress: Progress, arrays: Arrays, *, in_spike: bool) -> None:
         self.find_files(progress)
         progress.saved_in_spike = in_spike
         best = progress.best_error is None and not in_spike
-        names = self.write(progress, arrays, best=best, last=self.job.validates or in_spike)
+        names = self.write(progress, arrays, best=best, last=self.data.validates or in_spike)
         log.info("Saved %s", names)
         own_code = (
             word for name, code in self.settings.own_code.items() for word in (f"--{name}", code)
         )
-        flags = as_typed(["--resume", str(self.lock.outputs.best), *own_code])
+        flags = as_typed(["--resume", str(self.outputs.best), *own_code])
         log.warning("Stopped and saved. To go on: %s", flags)
 
     def give_up(self, progress: Progress) -> Path | None:
         """The last good model of a run that has diverged, to which --resume will go back."""
-        outputs = self.lock.outputs
+        outputs = self.outputs
         if progress.saved_in_spike:
             outputs.last.unlink(missing_ok=True)
         return outputs.best if self.files_are_ours and outputs.best.exists() else None
 
     def best_weights(self) -> Arrays:
-        return Checkpoint.load(self.lock.outputs.best, self.job.kind).weights
+        return Checkpoint.load(self.outputs.best, self.data.kind).weights
 
     def find_files(self, progress: Progress) -> None:
         self.lock.renew()
-        if not self.lock.outputs.best.exists():
+        if not self.outputs.best.exists():
             progress.best_error = None
 
     def write(self, progress: Progress, arrays: Arrays, *, best: bool, last: bool) -> str:
         """Returns the names of the files."""
-        job, outputs, began = self.job, self.lock.outputs, time.monotonic()
+        data, outputs, began = self.data, self.outputs, time.monotonic()
         training = {
             "run": self.run,
             "settings": without_folders(self.settings.choices()),
             "progress": asdict(progress),
-            "digests": job.digests,
+            "digests": data.digests,
             "platform": self.platform,
             "provenance": self.provenance,
         }
-        cell, model = name_of(type(job.network.cell)), job.network.keywords()
-        state = [name for name in arrays if name not in job.network.parameters]
-        rule = job.network.parameters.state.rule
+        cell, model = self.cell, data.network.keywords()
+        state = [name for name in arrays if name not in data.network.parameters]
+        rule = data.network.parameters.state.rule
         checkpoint = Checkpoint(
-            job.kind, cell, model, job.text, training, arrays, state, self.fingerprint, rule
+            data.kind, cell, model, data.text, training, arrays, state, self.fingerprint, rule
         )
         if not self.files_are_ours:
             outputs.last.unlink(missing_ok=True)  # or after a kill, --resume would find the old run

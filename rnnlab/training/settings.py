@@ -28,9 +28,10 @@ Choices = dict[str, Any]  # some of the settings, by name
 TASK_ONLY = {"attention", "pooling", "word_dropout", "transpose", "target", "valid_target"}
 CELL_FLAGS = ("smooth_sigmoid", "relu", "forget_bias")  # short for --cell-options NAME=VALUE
 CODE = ("cell", "optimizer")  # each may name a file of the user's, as FILE.py:NAME
-PATHS = {*CODE, "data", "target", "valid", "valid_target", "vocabulary", "embeddings", "init_from"}
+DATA_FILES = ("data", "target", "valid", "valid_target")
+PATHS = {*CODE, *DATA_FILES, "vocabulary", "embeddings", "init_from"}
 MAY_CHANGE = {  # on resuming
-    "data", "target", "valid", "valid_target", "format", "column", "encoding",  # not their tokens
+    *DATA_FILES, "format", "column", "encoding",  # not their tokens
     "cell", "optimizer",  # their files may have moved
     "learning_rate", "decay", "clip", "weight_decay", "decay_biases", "warmup", "schedule",
     "average", "stall", "rate_cut", "patience", "epochs", "max_sentences",
@@ -159,7 +160,7 @@ class OptimizationSettings:
         "the rate at the start; by default as suits the run, or 0.005 with --epochs",
         positive,
     )
-    decay: float = flag(0.9, "the decay of RMSprop's cache", fraction)
+    decay: float = flag(0.9, "the decay of RMSprop's mean square", fraction)
     clip: float | None = flag(None, "the greatest gradient norm; 0 for none", amount)
     mean_loss: bool | None = flag(None, "minimize the loss per target, not the batch's sum", bool)
     weight_decay: float | None = flag(

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rnnlab.checkpoint.outputs import Record
 from rnnlab.errors import UserError
+from rnnlab.inference.curves import Record
 from rnnlab.system.terminal import visible
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import utils
-from rnnlab.checkpoint import language as files
+from rnnlab.checkpoint import language_model as files
 from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint
 from rnnlab.errors import UserError
 from rnnlab.system.atomic import replacing
@@ -48,9 +48,9 @@ def test_any_model_comes_back_as_it_was_saved(words, cell, sizes):
     vocabulary = Vocabulary([*MARKERS, *words])
     network = utils.MODELS[cell](len(vocabulary), sizes[0], embedding_dim=sizes[1], layers=sizes[2])
     network.mE.set_value(network.E.get_value() ** 2)
-    text = files.describe_text(utils.TextModel(network, vocabulary, Tokenizer("char", clean=False)))
+    text = utils.TextModel(network, vocabulary, Tokenizer("char", clean=False)).text_json()
     arrays = network.parameters.arrays()
-    files.save_network(network, "any name", text, caches=True)
+    files.save_network(utils.MODELS, network, "any name", text, state=True)
 
     model, again = utils.load("any name"), utils.load_model_parameters_theano("any name")
     assert model.vocabulary == vocabulary and model.tokenizer == Tokenizer("char", clean=False)

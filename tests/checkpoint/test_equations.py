@@ -13,13 +13,13 @@ import generate
 import train
 import utils
 from lstm_theano import LSTM_Theano
+from model_table import MODELS
 from rnnlab.backend import theano
-from rnnlab.checkpoint.cells import model_class
 from rnnlab.checkpoint.fingerprint import fingerprint, fixed_sentences, matches
 from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint
 from rnnlab.checkpoint.migration import stock_fingerprint
 from rnnlab.errors import UserError
-from rnnlab.tasks.job import TASKS
+from rnntasks.task_data import TASKS
 
 ROOT = Path(__file__).parents[2]
 RELEASED = ROOT / "tests/released"
@@ -210,7 +210,7 @@ class Exponential(LSTMCell):
 )
 def test_equations_that_magnify_rounding_still_match_in_another_float_type(cell, options):
     Path("overflowing.py").write_text(OVERFLOWING)
-    model = model_class(cell)(30, 64, **options)
+    model = MODELS.choose(cell)(30, 64, **options)
     with theano.change_flags(floatX="float64"):
         twin = type(model)(**model.keywords())
     batches = fixed_sentences(model)

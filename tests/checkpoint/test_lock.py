@@ -12,11 +12,11 @@ import train
 from rnnlab.checkpoint.lock import OutputLock
 from rnnlab.checkpoint.outputs import Outputs
 from rnnlab.errors import UserError
-from rnnlab.training.language import SentenceJob
+from rnnlab.training.text_data import SeparateSentences
 
 
 def test_two_runs_with_one_default_name_each_get_files(command, tiny, after_step, monkeypatch):
-    monkeypatch.setattr(SentenceJob, "name", lambda _: "now")
+    monkeypatch.setattr(SeparateSentences, "name", lambda *_: "now")
     after_step[1] = lambda _: command(train, *tiny, "--epochs", 1)
     command(train, *tiny)
     assert [progress(f"models/{name}.last.dat")["epoch"] for name in ("now", "now-2")] == [2, 1]

@@ -13,7 +13,7 @@ import score
 import task
 import train
 from rnnlab.checkpoint.format import VERSION
-from rnnlab.tasks.base import Reading
+from rnntasks.base import Reading
 
 RELEASED = Path(__file__).parents[1] / "released"
 MODELS = sorted(RELEASED.glob("*/*.dat"))

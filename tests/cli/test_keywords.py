@@ -11,9 +11,10 @@ import lstm_theano
 import train
 import utils
 from gru_theano import GRUCell
-from rnnlab.cli.keywords import names_of
-from rnnlab.cli.presets import language_plan
 from rnnlab.errors import UserError
+from rnnlab.training.keywords import as_arguments, names_of
+from rnnlab.training.planning import given_settings
+from rnnlab.training.presets import language_plan
 from tests.runs import arrays
 
 TINY = {"hidden_dim": 6, "batch_size": 4, "epochs": 2}
@@ -25,7 +26,7 @@ def texts(comments):
 
 
 def weights(model):
-    return model.network.parameters.arrays(caches=False)
+    return model.network.parameters.weights()
 
 
 def test_strings_give_the_commands_model_and_leave_no_file(command, tiny, texts, monkeypatch):
@@ -85,7 +86,7 @@ def handler(request):
 
 
 def test_an_interrupt_returns_the_model_so_far(texts, after_step, handler):
-    after_step[20] = lambda trainer: signal.raise_signal(signal.SIGINT)
+    after_step[20] = lambda run: signal.raise_signal(signal.SIGINT)
     stopped = utils.train(texts, **TINY, stream=False)
     so_far = utils.train(texts, **TINY, max_sentences=80)
     np.testing.assert_equal(weights(stopped), weights(so_far))
@@ -93,17 +94,11 @@ def test_an_interrupt_returns_the_model_so_far(texts, after_step, handler):
     assert signal.getsignal(signal.SIGINT) is handler
 
 
-def test_an_optimizer_keeps_its_zeros_against_a_preset(monkeypatch):
-    class Planned(Exception):
-        pass
-
-    def plan(args, given, run):
-        raise Planned(language_plan(given).settings.optimization)
-
-    monkeypatch.setattr("rnnlab.cli.language.train", plan)
-    with pytest.raises(Planned) as stop:
-        utils.train(["a b"], preset="awd", optimizer=lstm_theano.Optimizer(lstm_theano.adam))
-    (s,) = stop.value.args
+def test_an_optimizer_keeps_its_zeros_against_a_preset():
+    keywords = {"preset": "awd", "optimizer": lstm_theano.Optimizer(lstm_theano.adam)}
+    s = language_plan(
+        given_settings(as_arguments(utils.MODELS, ["a b"], keywords))
+    ).draft.optimization
     assert (s.clip, s.mean_loss, s.weight_decay, s.decay_biases) == (0, False, 0, False)
 
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from lstm_theano import Layers
+from lstm_theano import Stack
 from rnnlab.backend import T, theano
-from rnnlab.compiler.backend import Backend
 from rnnlab.compiler.calls import Kernel
 from rnnlab.compiler.choice import choose_backend
+from rnnlab.compiler.plain_backend import Backend
 from rnnlab.graph.parameters import Parameters
 
 
@@ -57,8 +57,8 @@ def check_layer(compare):
     def check(cell, dtype, D, H, batches, backend=None):
         rng, S = np.random.default_rng(0), len(cell.states)
         with theano.change_flags(floatX=dtype):
-            layers = Layers(parameters := Parameters(0), cell, D, H, 1)
-        for name, value in parameters.arrays(caches=False).items():
+            layers = Stack(parameters := Parameters(0), cell, D, [H])
+        for name, value in parameters.weights().items():
             spread = 1.5 / value.shape[-1] ** 0.5 if value.ndim == 3 else 0.3
             parameters[name].set_value((value + rng.normal(0, spread, value.shape)).astype(dtype))
         inputs = [T.tensor(dtype, [False] * rank) for rank in (3, 4, 2, 3, 4)]

@@ -8,8 +8,8 @@ from lstm_theano import Softmax
 from rnnlab.backend import T, theano
 from rnnlab.compiler import choice as backends
 from rnnlab.compiler.choice import choose_backend
-from rnnlab.compiler.cpu.backend import CpuBackend
 from rnnlab.compiler.cpu.bf16 import Bf16Backend, has_bf16
+from rnnlab.compiler.cpu.cpu_backend import CpuBackend
 from rnnlab.system.threads import use_threads
 
 needs_bf16 = pytest.mark.skipif(not has_bf16(), reason="AVX512-BF16 is not compiled for")

@@ -6,7 +6,7 @@ import pytest
 import utils
 from lstm_theano import LSTM_Theano, LSTMCell
 from rnnlab.backend import T, theano
-from rnnlab.compiler.backend import Backend
+from rnnlab.compiler.plain_backend import Backend
 from rnnlab.graph.cell import Cell
 
 X = [[0, 3, 1, 4, 2, 5], [2], [5, 0, 0]]

@@ -10,8 +10,8 @@ import utils
 from lstm_theano import Softmax
 from rnnlab.backend import T, theano
 from rnnlab.compiler import calls
-from rnnlab.compiler.backend import Backend
 from rnnlab.compiler.choice import choose_backend
+from rnnlab.compiler.plain_backend import Backend
 from rnnlab.system.threads import use_threads
 
 DTYPES = ["float32", "float64"]

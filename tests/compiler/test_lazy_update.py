@@ -9,7 +9,7 @@ import pytest
 
 from lstm_theano import LSTM_Theano, Optimizer, rmsprop
 from rnnlab.backend import T, on_gpu
-from rnnlab.compiler.backend import Backend
+from rnnlab.compiler.plain_backend import Backend
 from rnnlab.graph.optimizers import adam, sgd
 
 pytestmark = pytest.mark.skipif(on_gpu(), reason="a GPU keeps the dense update")

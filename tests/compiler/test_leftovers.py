@@ -6,7 +6,7 @@ import pytest
 import lstm_theano
 from lstm_theano import UPDATE_RULES, LSTM_Theano, Optimizer, Softmax
 from rnnlab.backend import T, theano
-from rnnlab.compiler.backend import Backend
+from rnnlab.compiler.plain_backend import Backend
 from rnnlab.graph.dropout import Dropout
 
 X = [[1, 2, 3, 4], [5, 6], [2]]
@@ -19,7 +19,8 @@ def line_of(kind=LSTM_Theano, optimizer=None, **keywords):
     model.optimizer = optimizer or model.optimizer
     batch = model.functions.symbols()
     _, gradients, _ = model.differentiate(Dropout(model.config), **batch)
-    model.updates(gradients, batch["mask"].sum(), *T.scalars("rate", "decay"))
+    updates = model.optimizer.updates(model.parameters, gradients, *T.scalars(3))
+    model.backend.fuse_updates(updates, gradients)
     model.backend.fuse(model.word_graph(batch["x"], T.tensor4()))  # which is no part of it
     return model.backend.describe("Cell")
 

@@ -153,7 +153,7 @@ def test_the_16_bit_formats_round_to_nearest_even(precision):
 
 def test_rounded_products_train_to_within_a_hundredth_of_float32():
     import utils
-    from rnnlab.compiler.gpu.backend import GpuBackend
+    from rnnlab.compiler.gpu.gpu_backend import GpuBackend
 
     def final_loss(precision):
         model = utils.LSTM_Theano(51, 13, seed=0, backend=GpuBackend(precision, "graph"))
@@ -225,7 +225,7 @@ def made_by(work):
 def test_a_known_shape_is_one_launch_and_two_copies(cell, H, strategy, precision, regularised):
     import lstm_theano
     import utils
-    from rnnlab.compiler.gpu.backend import GpuBackend
+    from rnnlab.compiler.gpu.gpu_backend import GpuBackend
 
     options = {"dropout": 0.2, "embedding_dropout": 0.1, "weight_drop": 0.1} if regularised else {}
     model = utils.MODELS[cell](50, H, backend=GpuBackend(precision, strategy), **options)
@@ -240,7 +240,7 @@ def test_a_known_shape_is_one_launch_and_two_copies(cell, H, strategy, precision
 def test_replaying_gives_the_bits_of_launching_one_by_one():
     """The rate, the seed and the batch all change, and other arrays are made in between."""
     import lstm_theano
-    from rnnlab.compiler.gpu.backend import GpuBackend
+    from rnnlab.compiler.gpu.gpu_backend import GpuBackend
 
     def run(strategy):
         options = {"dropout": 0.2, "embedding_dropout": 0.2, "temporal_penalty": 1, "layers": 2}
@@ -260,7 +260,7 @@ def test_replaying_gives_the_bits_of_launching_one_by_one():
 def test_graphs_are_few_and_those_that_are_dropped_are_destroyed(monkeypatch):
     import utils
     from rnnlab.compiler.gpu import graphs
-    from rnnlab.compiler.gpu.backend import GpuBackend
+    from rnnlab.compiler.gpu.gpu_backend import GpuBackend
 
     monkeypatch.setattr(graphs, "MOST_GRAPHS", 2)
     model = utils.LSTM_Theano(9, 4, backend=GpuBackend(loop="kernel"))
@@ -278,7 +278,7 @@ def test_graphs_are_few_and_those_that_are_dropped_are_destroyed(monkeypatch):
 def test_a_shape_whose_graph_would_take_too_much_memory_runs_without(monkeypatch):
     import utils
     from rnnlab.compiler.gpu import graphs
-    from rnnlab.compiler.gpu.backend import GpuBackend
+    from rnnlab.compiler.gpu.gpu_backend import GpuBackend
 
     monkeypatch.setattr(graphs, "SHARE_OF_MEMORY", 2**-16)  # 128 KiB
     model = utils.LSTM_Theano(9, 4, backend=GpuBackend(loop="kernel"))
@@ -290,7 +290,7 @@ def test_a_shape_whose_graph_would_take_too_much_memory_runs_without(monkeypatch
 
 
 def test_buckets_are_few_and_add_little():
-    from rnnlab.compiler.gpu.backend import bucket
+    from rnnlab.compiler.gpu.gpu_backend import bucket
 
     assert len({bucket(T) for T in range(1, 129)}) == 20
     assert all(T <= bucket(T) <= max(T + 1, 1.25 * T) for T in range(1, 10_001))
@@ -298,7 +298,7 @@ def test_buckets_are_few_and_add_little():
 
 def test_the_one_kernel_loop_holds_all_of_the_blogs_w_on_an_h100():
     import utils
-    from rnnlab.compiler.gpu.backend import GpuBackend
+    from rnnlab.compiler.gpu.gpu_backend import GpuBackend
 
     model = utils.LSTM_Theano(9, 128, backend=GpuBackend(loop="kernel"))
     model.sgd_step([1, 2], [2, 3], 0.01)
@@ -355,7 +355,7 @@ def test_a_matrix_past_the_limit_of_cublas_names_the_batch():
 def test_no_register_is_spilled_by_a_stock_cell(architecture, shared_kib, monkeypatch):
     import utils
     from rnnlab.compiler.gpu import launch
-    from rnnlab.compiler.gpu.backend import GpuBackend
+    from rnnlab.compiler.gpu.gpu_backend import GpuBackend
 
     sources = {launch.whole_source(launch.read("formats"), "float32")}
 

@@ -13,8 +13,8 @@ import pytest
 
 import export
 import utils
-from rnnlab.checkpoint.cells import model_class
-from rnnlab.compiler.backend import Backend
+from model_table import MODELS
+from rnnlab.compiler.plain_backend import Backend
 from rnnlab.export import onnx_model
 from rnnlab.export.formats import export_model
 from rnnlab.text.embeddings import read_embeddings
@@ -38,7 +38,7 @@ class Sorting(Cell):
 
 def saved(cell="lstm", words=WORDS, **keywords):
     """A model under plain scan, with weights large enough to have opinions. It is m.dat."""
-    network = model_class(cell)(len(words), 12, seed=0, backend=Backend(), **keywords)
+    network = MODELS.choose(cell)(len(words), 12, seed=0, backend=Backend(), **keywords)
     rng = np.random.default_rng(1)
     for parameter in network.parameters.values():
         parameter.set_value(rng.normal(0, 0.5, parameter.get_value().shape).astype(network.dtype))
@@ -97,7 +97,7 @@ def test_every_shape_of_model_with_each_weight_once(command, keywords):
     assert_same_numbers(model.network)
     arrays = map(onnx.numpy_helper.to_array, onnx.load("m.onnx").graph.initializer)
     stored = sum(array.size for array in arrays if array.dtype == np.float32)
-    weights = sum(array.size for array in model.network.parameters.arrays(caches=False).values())
+    weights = sum(array.size for array in model.network.parameters.weights().values())
     assert weights <= stored < weights + 60  # the smallest matrix has 84
 
 

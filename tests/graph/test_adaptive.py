@@ -8,10 +8,10 @@ import score
 import train
 import utils
 from lstm_theano import LSTM_Theano
-from rnnlab.compiler.backend import Backend
 from rnnlab.compiler.calls import Kernel
+from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
-from rnnlab.text.cutoffs import in_order_of_count
+from rnnlab.text.cutoffs import cutoffs_for, in_order_of_count
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 
 N = 23
@@ -64,7 +64,7 @@ def test_the_kernels_train_as_the_plain_graph_does(tied):
     for network in (fused, plain):
         network.train_batch([X, X[:3]], [Y, Y[:3]], 0.01)
         network.train_batch([X[:2]], [[21, 22]], 0.01)  # no target in any tail
-    for name, value in plain.parameters.arrays(caches=False).items():
+    for name, value in plain.parameters.weights().items():
         np.testing.assert_allclose(fused.parameters[name].get_value(), value, atol=2e-4)
     nodes = fused.functions.cached(fused.compile_step, fused.optimizer).maker.fgraph.apply_nodes
     kernels = [node.op.call.function for node in nodes if isinstance(node.op, Kernel)]
@@ -86,7 +86,9 @@ def test_bad_cutoffs_are_refused(cutoffs):
 def test_the_cutoffs_follow_the_counts():
     vocabulary = Vocabulary([*MARKERS, "often", "never", "always", "seldom", "once"])
     counts = [0, 5, 1000, 15, 11, 0, 60, 8, 1]  # 100 targets
-    ordered, cutoffs = in_order_of_count(vocabulary, np.repeat(range(9), counts))
+    ordered = in_order_of_count(vocabulary, np.repeat(range(9), counts))
+    places = [ordered.words.index(word) for word in vocabulary.words]
+    cutoffs = cutoffs_for(ordered, np.repeat(places, counts))
     assert ordered.words[:2] == list(MARKERS[:2])
     assert ordered.words[-5:] == ["once", "seldom", "often", "SENTENCE_END", "always"]
     assert cutoffs == [5, 6]  # 5 + 60 + 15 + 11 = 91, and then 99

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit, softmax
 
 import utils
-from lstm_theano import Layers
+from lstm_theano import Stack
 from rnnlab.backend import T, theano
 from rnnlab.compiler.choice import choose_backend
 from rnnlab.graph.parameters import Parameters
@@ -119,7 +119,7 @@ def test_a_padded_batch_is_the_sum_of_its_sentences(cell, truncate, both_paths):
 
 @pytest.mark.parametrize("cell", utils.MODELS)
 def test_padding_on_either_side_changes_nothing(cell, both_paths):
-    layers = Layers(Parameters(0), utils.MODELS[cell].cell_type(), 2, 13, 1)
+    layers = Stack(Parameters(0), utils.MODELS[cell].cell_type(), 2, [13])
     x, mask = T.dtensor3(), T.dmatrix()
     run = theano.function([x, mask], choose_backend().fuse(layers(x, mask)))
     padded = np.random.default_rng(0).normal(size=(7, 1, 2))

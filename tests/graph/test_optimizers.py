@@ -1,9 +1,7 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
-from lstm_theano import UPDATE_RULES, LSTM_Theano, Optimizer
+from lstm_theano import UPDATE_RULES, Optimizer
 from rnnlab.backend import T, theano
 from rnnlab.compiler.choice import choose_backend
 from rnnlab.compiler.functions import FUNCTION_OPTIONS
@@ -34,11 +32,12 @@ def test_each_rule_takes_the_published_steps(dtype, name, clip, mean_loss, both_
         parameters = Parameters(0)
         theta, g = parameters.uniform("E", (3, 3001), 1), T.matrix()
         targets, rate, decay = inputs = T.scalars(3)
-        model = SimpleNamespace(parameters=parameters, backend=choose_backend())
-        model.optimizer = Optimizer(UPDATE_RULES[name], clip, mean_loss)
-        updates = LSTM_Theano.updates(model, [g], targets, rate, decay)
+        optimizer, backend = Optimizer(UPDATE_RULES[name], clip, mean_loss), choose_backend()
+        updates = backend.fuse_updates(
+            optimizer.updates(parameters, [g], targets, rate, decay), [g]
+        )
         step = theano.function([g, *inputs], updates=updates, **FUNCTION_OPTIONS)
-    assert ("{update}" in str(step.maker.fgraph)) == model.backend.has_kernels
+    assert ("{update}" in str(step.maker.fgraph)) == backend.has_kernels
     start, rng = theta.get_value(), np.random.default_rng(0)
     gradients = [size * rng.normal(size=start.shape) for size in (0.5, 3, 0, 1)]
     for gradient in gradients:
@@ -68,10 +67,10 @@ def test_muon_takes_an_orthogonal_step_on_each_gate_and_adams_on_the_rest(both_p
     def changes(rule):
         model = lstm_theano.LSTM_Theano(9, 6, embedding_dim=4, seed=0)
         model.optimizer = lstm_theano.Optimizer(lstm_theano.UPDATE_RULES[rule])
-        before = {name: a.copy() for name, a in model.parameters.arrays(caches=False).items()}
+        before = {name: a.copy() for name, a in model.parameters.weights().items()}
         X = list(np.random.default_rng(0).integers(9, size=(8, 7)))
         model.train_batch(X, [x[::-1] for x in X], 1.0)
-        return {k: before[k] - a for k, a in model.parameters.arrays(caches=False).items()}
+        return {k: before[k] - a for k, a in model.parameters.weights().items()}
 
     muon, adam, gradients = map(changes, ["muon", "adam", "sgd"])
     for name in "EbVc":

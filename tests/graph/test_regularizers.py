@@ -6,7 +6,7 @@ import pytest
 import utils
 from lstm_theano import LSTM_Theano, MogrifierLSTMTheano, Optimizer
 from rnnlab.backend import T, theano
-from rnnlab.compiler.backend import Backend
+from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
 from rnnlab.graph.config import ModelConfig
 from rnnlab.graph.dropout import Dropout
@@ -96,7 +96,7 @@ def test_the_penalties_are_minimized_and_not_reported(float64, plain):
 
 
 def test_weight_decay_shrinks_every_weight(both_paths):
-    weights = LSTM_Theano(9, 5, seed=0).parameters.arrays(caches=False)
+    weights = LSTM_Theano(9, 5, seed=0).parameters.weights()
     _, change = step(LSTM_Theano(9, 5, seed=0))
     _, decayed = step(LSTM_Theano(9, 5, seed=0), weight_decay=0.1)
     for name, value in weights.items():

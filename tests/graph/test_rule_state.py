@@ -50,7 +50,7 @@ def stepped(model, rule):
 )
 def test_a_new_rule_starts_from_zeros(first, second, through_a_file):
     model, fresh = stepped(LSTM_Theano(5, 3, seed=0), first), LSTM_Theano(5, 3)
-    fresh.parameters.assign(model.parameters.arrays(caches=False))
+    fresh.parameters.assign(model.parameters.weights())
     if through_a_file:
         utils.save_model_parameters_theano(model, "m.dat")
         model = utils.load_model_parameters_theano("m.dat")

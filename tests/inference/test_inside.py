@@ -10,7 +10,7 @@ from matplotlib.image import imread
 import score
 import utils
 from lstm_theano import LSTMCell
-from rnnlab.checkpoint.cells import model_class
+from model_table import MODELS
 from rnnlab.errors import UserError
 from rnnlab.inference import picture
 
@@ -64,7 +64,7 @@ def test_each_layers_states_are_those_that_scoring_reaches(make_model, cell):
 
 
 def test_a_cell_of_ones_own_needs_no_edit_and_is_left_as_it_was(make_model):
-    model, tracer = make_model(model_class(Wrapped)), sys.gettrace()
+    model, tracer = make_model(MODELS.choose(Wrapped)), sys.gettrace()
     attributes, inside = dict(vars(model.network.cell)), model.inside(TEXT)
     (layer,) = inside.layers
     assert inside.gates == (*"ifog", "brake")

@@ -27,13 +27,13 @@ AT_STEP_10 = """
 import os, signal, subprocess, sys
 sys.path.insert(0, {root!r})
 import train
-from rnnlab.training.loop import Trainer
-step = Trainer.step
-def step_and_act(trainer, group):
-    step(trainer, group)
-    if trainer.progress.steps == 10:
+from rnnlab.training.run import Run
+record = Run.record
+def record_and_act(run, loss):
+    record(run, loss)
+    if run.progress.steps == 10:
         {action}
-Trainer.step = step_and_act
+Run.record = record_and_act
 train.main(sys.argv[1:])
 """
 
@@ -80,7 +80,7 @@ def test_training_is_interrupted_and_resumed_to_the_same_bits(tiny):
 
 def test_a_run_holds_its_lock(tiny):
     second = "assert not lock.try_to_lock(os.open(outputs.lock, os.O_RDWR), outputs); print('held')"
-    action = f"from rnnlab.checkpoint import lock; outputs = trainer.saver.lock.outputs; {second}"
+    action = f"from rnnlab.checkpoint import lock; outputs = run.saver.lock.outputs; {second}"
     assert "held" in run(with_action(action), *tiny, "--output", "m.dat")[0]
 
 

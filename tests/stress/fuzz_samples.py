@@ -66,18 +66,19 @@ def checkpoints(folder: Path) -> list[Sample]:
     utils.save_model_parameters_theano(network, path := folder / "weights.dat")
     found.append(Sample(path.name, path.read_bytes(), read, "checkpoints", True))
     for save in (np.savez, np.savez_compressed):  # the tutorial's own files
-        save(path := folder / f"{save.__name__}.npz", **network.parameters.arrays(caches=False))
+        save(path := folder / f"{save.__name__}.npz", **network.parameters.weights())
         found.append(Sample(path.name, path.read_bytes(), read, "checkpoints"))
     return found
 
 
 def model_in(path: Path, kind: str) -> object:
-    from rnnlab.checkpoint.language import read_checkpoint, restore_network
-    from rnnlab.tasks.job import TASKS
+    from model_table import MODELS
+    from rnnlab.checkpoint.language_model import read_checkpoint, restore_network
+    from rnntasks.task_data import TASKS
 
     network: Any
     if kind == LANGUAGE_MODEL:
-        network = restore_network(checkpoint := read_checkpoint(path), path)
+        network = restore_network(MODELS, checkpoint := read_checkpoint(path), path)
     else:
         network = TASKS[kind].restore(checkpoint := Checkpoint.load(path, kind), path).network
     arrays = {name: array.tobytes() for name, array in network.parameters.arrays().items()}

@@ -40,7 +40,7 @@ def test_a_folder_that_others_can_write_to_is_not_trusted(monkeypatch, tmp_path)
 
 BOUND = """
 import os
-from rnnlab.cli.mpi import connect
+from rnnlab.training.mpi import connect
 if {bound}:
     os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[int(os.environ["PMI_RANK"])]])
 print(connect().sharing_cores)

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from model_table import MODELS
 from rnnlab import backend, cli
-from rnnlab.cli.device import start_device
+from rnnlab.cli.device import ready_device
 from rnnlab.system import cuda
 from rnnlab.system.workers import usable_cores
 
@@ -129,8 +130,8 @@ def test_each_kind_of_processor_has_its_own_compile_cache(python):
 
 
 def test_more_threads_than_cores_are_cut_with_a_notice(caplog):
-    assert start_device("cpu", 999)[1] == usable_cores() and "999 is cut" in caplog.text
-    start_device("cpu", None)
+    assert ready_device(MODELS, 999)[1] == usable_cores() and "999 is cut" in caplog.text
+    ready_device(MODELS)
 
 
 def test_a_home_that_cannot_be_written(start, tmp_path):

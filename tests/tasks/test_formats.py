@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from rnnlab.errors import UserError
-from rnnlab.tasks.tag_scores import entities, tag_scores
 from rnnlab.text.annotated import read_conll, read_pairs
 from rnnlab.text.music import name_step, read_pieces, read_steps
+from rnntasks.tag_scores import entities, tag_scores
 
 
 def file(text):

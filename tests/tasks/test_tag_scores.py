@@ -5,7 +5,7 @@ import pytest
 from seqeval import scheme as seqeval_schemes
 from seqeval.metrics import classification_report
 
-from rnnlab.tasks.tag_scores import entities, headline, tag_scores
+from rnntasks.tag_scores import entities, headline, tag_scores
 
 # The places of a lone word and of a first, an inner and a last one.
 PLACES = {"IOB2": "BBII", "IOE2": "EIIE", "IOBES": "SBIE", "BILOU": "UBIL"}

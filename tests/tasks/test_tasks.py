@@ -9,9 +9,9 @@ import generate
 import task
 import utils
 from rnnlab.checkpoint.format import Checkpoint
-from rnnlab.tasks.base import Reading
-from rnnlab.tasks.job import TASKS
 from rnnlab.training.settings import DataSettings
+from rnntasks.base import Reading
+from rnntasks.task_data import TASKS
 
 
 def train(command, data, name, *flags, output="m.dat"):

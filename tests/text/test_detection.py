@@ -210,7 +210,6 @@ def test_the_flags_that_a_refusal_names_work():
     [
         ("Rain.\t1\nDry.\t0\n", "1"),
         ("Rain.,0\r\nDry.,1\r\n", "1"),
-        ("Weather\n\nRain.\t1\nDry.\t0\n", "1"),
         ("2;Rain.\n1;Dry.\n", "2"),
         ("wet|Rain.\nfine|Dry.\n", "2"),
         ("id,utterance\n1,Rain.\n2,Dry.\n", "2"),
@@ -219,6 +218,10 @@ def test_the_flags_that_a_refusal_names_work():
 )
 def test_a_column_may_be_given_by_its_number(name, content, column):
     assert texts(content, name, column=column) == ["Rain.", "Dry."]
+
+
+def test_a_title_over_a_table_with_no_header_is_passed_over():
+    assert texts("Weather\n\nRain.\t1\nDry.\t0\n", "f.tsv", column="1") == ["Rain.", "Dry."]
 
 
 def test_a_number_past_the_last_column_is_refused():

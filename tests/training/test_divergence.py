@@ -16,8 +16,8 @@ RUINOUS = "--optimizer", "sgd", "--learning-rate", 30
 
 
 def shift_biases(by):
-    def shift(trainer):
-        c = trainer.job.network.c
+    def shift(run):
+        c = run.network.c
         biases = c.get_value()
         biases[0] += by
         c.set_value(biases)
@@ -50,9 +50,9 @@ def test_a_task_is_judged_by_its_last_weights_too(command, after_step):
 
 
 def test_a_spike_that_recovers_is_no_failure_and_is_never_the_model(command, tiny, after_step):
-    def recover(trainer):
+    def recover(run):
         assert progress("m.dat")["steps"] == 16
-        shift_biases(-100)(trainer)
+        shift_biases(-100)(run)
 
     after_step |= {20: shift_biases(100), 60: recover}
     flags = "--held-out", 0, "--epochs", 4, "--learning-rate", 1e-4

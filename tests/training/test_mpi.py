@@ -7,9 +7,9 @@ import pytest
 from runs import assert_same, finish, hidden_files, progress
 
 import train
-from rnnlab.cli.mpi import connect
 from rnnlab.system import launcher
 from rnnlab.training.communicator import Communicator
+from rnnlab.training.mpi import connect
 
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 TWO = {"before": [MPIEXEC, "-n", 2]}

@@ -13,7 +13,7 @@ from runs import assert_same, finish, hidden_files, progress
 
 import train
 from rnnlab.system.signals import STOPPING
-from rnnlab.training.language import SentenceJob
+from rnnlab.training.text_data import SeparateSentences
 
 
 def status_of(command, *flags):
@@ -50,7 +50,7 @@ def test_under_nohup_a_run_goes_on(command, tiny, after_step):
 
 
 def test_a_signal_before_the_first_step_leaves_nothing(command, tiny, monkeypatch):
-    monkeypatch.setattr(train.language, "make_job", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(train, "read_and_tokenize", lambda *_: signal.raise_signal(signal.SIGTERM))
     assert status_of(command, *tiny, "--output", "out/m.dat") == 128 + signal.SIGTERM
     assert not list(Path("out").iterdir())
 
@@ -60,7 +60,7 @@ def test_a_signal_that_ends_the_compiler_in_a_report_still_saves(command, tiny, 
         signal.raise_signal(signal.SIGINT)
         raise RuntimeError("Compilation failed")
 
-    monkeypatch.setattr(SentenceJob, "report", interrupted_report)
+    monkeypatch.setattr(SeparateSentences, "training_loss", interrupted_report)
     assert status_of(command, *tiny, "--output", "m.dat") == 128 + signal.SIGINT
     assert progress("m.dat")["steps"] == 15
 

@@ -7,9 +7,9 @@ from functools import cache
 
 from rnnlab.backend import theano
 from rnnlab.compiler import calls
-from rnnlab.compiler.backend import Platform
-from rnnlab.compiler.cpu.backend import CpuBackend
+from rnnlab.compiler.cpu.cpu_backend import CpuBackend
 from rnnlab.compiler.cpu.kernel import CpuKernel
+from rnnlab.compiler.plain_backend import Platform
 from rnnlab.system.toolchain import defines
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.compiler.cpu import words as calls
 from rnnlab.compiler.cpu.kernel import CpuKernel
-from rnnlab.compiler.rewriting import match
 from rnnlab.compiler.update_tracer import TracedUpdate, zero_gradient_factors
+from rnnlab.graph.rewriting import match
 from rnnlab.graph.stored import Stored
 from rnnlab.system.threads import LOCK
 

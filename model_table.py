@@ -1,0 +1,25 @@
+"""The stock models, by their names in --cell and in checkpoints. A new row is a new choice."""
+
+from gru_theano import GRUTheano, SimpleGRUTheano
+from lstm_theano import (
+    UPDATE_RULES,
+    LayerNormLSTMTheano,
+    LSTM_Theano,
+    MogrifierLSTMTheano,
+    PeepholeLSTMTheano,
+)
+from rnn_theano import RNNTheano
+from rnnlab.graph.table import ModelTable
+
+MODELS = ModelTable(
+    {
+        "lstm": LSTM_Theano,
+        "gru": GRUTheano,
+        "rnn": RNNTheano,
+        "peephole": PeepholeLSTMTheano,
+        "simple-gru": SimpleGRUTheano,
+        "layer-norm": LayerNormLSTMTheano,
+        "mogrifier": MogrifierLSTMTheano,
+    },
+    UPDATE_RULES,
+)

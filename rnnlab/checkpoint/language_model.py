@@ -1,0 +1,94 @@
+"""Language models to and from files: our checkpoints, and WildML's own weights."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from rnnlab.checkpoint.equations import check_cell, load_weights
+from rnnlab.checkpoint.fingerprint import fingerprint, fixed_sentences
+from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint, Json, kind_of, unpacking
+from rnnlab.checkpoint.outputs import Outputs
+from rnnlab.checks import file_name, string
+from rnnlab.compiler.plain_backend import Backend
+from rnnlab.errors import UserError
+from rnnlab.graph.interfaces import Network
+from rnnlab.graph.table import CellChoice, ModelTable
+from rnnlab.inference.text_model import TextModel
+from rnnlab.system.folders import shipped
+from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.vocabulary import Vocabulary
+
+
+def save_network(
+    models: ModelTable, network: Network, path: str | Path, text: Json | None, *, state: bool
+) -> None:
+    """With `state`, the optimizer's is saved too."""
+    parameters, cell = network.parameters, models.name_of(type(network.cell))
+    arrays = parameters.arrays() if state else parameters.weights()
+    others = [name for name in arrays if name not in parameters]
+    equations = fingerprint(network, fixed_sentences(network))
+    model, rule = network.keywords(), parameters.state.rule if state else None
+    Checkpoint(LANGUAGE_MODEL, cell, model, text, None, arrays, others, equations, rule).save(path)
+
+
+def read_checkpoint(path: str | Path) -> Checkpoint:
+    return Checkpoint.load(path, LANGUAGE_MODEL)
+
+
+def restore_network(
+    models: ModelTable,
+    checkpoint: Checkpoint,
+    path: str | Path,
+    cell: CellChoice | None = None,
+    backend: Backend | None = None,
+    *,
+    state: bool = True,
+) -> Network:
+    kind = models.choose_saved(checkpoint.cell, cell, path)
+    check_cell(models, checkpoint, path, kind)
+    with unpacking(path):
+        network = kind(**checkpoint.model, seed=0, backend=backend)
+    load_weights(checkpoint, path, network, fixed_sentences(network), state=state)
+    return network
+
+
+def load(
+    models: ModelTable,
+    path: str | Path,
+    vocabulary: str | Path | None = None,
+    encoding: str = "utf-8",
+    cell: CellChoice | None = None,
+    backend: Backend | None = None,
+) -> TextModel:
+    """`vocabulary` names the words of a file that holds only weights."""
+    checkpoint, words = read_checkpoint(path), None
+    network = restore_network(models, checkpoint, path, cell, backend, state=False)
+    if vocabulary is not None:
+        words = Vocabulary.read(file_name(vocabulary), string("encoding", encoding))
+        if checkpoint.text is None:
+            return TextModel(network, checkpoint.fitting(words, path), Tokenizer(clean=False))
+    tokenizer, own = checkpoint.tokenizer(path), checkpoint.vocabulary(path)
+    tokenizer.check_library(path)
+    if words not in (None, own):
+        raise UserError(f"{path} has a vocabulary of its own. Leave out --vocabulary.")
+    with unpacking(path):
+        text = checkpoint.text or {}
+        longest, reading = int(text.get("longest", 0)), dict(text.get("reading", {}))
+        history = checkpoint.training["progress"]["history"] if checkpoint.training else []
+        return TextModel(network, own, tokenizer, text["stream"], longest, reading, history)
+
+
+def default_model(folder: Path = Path("models")) -> Path:
+    """The user's newest language model, or else the one that comes with the project."""
+    ours = shipped("models/reddit-lstm.dat")
+    files = (
+        path for path in folder.glob("*.dat") if path.is_file() and path.resolve() != ours.resolve()
+    )
+    for path in sorted(files, key=lambda path: path.stat().st_mtime, reverse=True):
+        best = Outputs.beside(path).best
+        if best == path or not best.exists():
+            with suppress(UserError):
+                if kind_of(path) == LANGUAGE_MODEL:
+                    return path
+    if not ours.exists():
+        raise UserError(f"There is no model in {folder}/. Name one, or run train.py first.")
+    return ours

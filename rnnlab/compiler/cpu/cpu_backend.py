@@ -1,0 +1,61 @@
+"""The back end for a CPU that has a compiler.
+
+A word is a column of E (D, N), whose entries would lie in D lines of the cache. So E, its gradient
+and its caches are kept by columns, and the kernels are given their transposes, which cost nothing.
+"""
+
+from rnnlab.backend import T, Tensor
+from rnnlab.compiler import calls
+from rnnlab.compiler.cpu.kernel import CpuKernel, openmp
+from rnnlab.compiler.cpu.lazy import as_sparse, lazy_update, take_rows
+from rnnlab.compiler.fusing import FusedBackend
+from rnnlab.compiler.update_tracer import TracedUpdate
+from rnnlab.graph.rewriting import match
+from rnnlab.graph.stored import Stored
+
+
+class CpuBackend(FusedBackend):
+    samples_faster = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lacks_threads = not openmp()
+
+    def kernel(self, call: calls.Call) -> CpuKernel:
+        return CpuKernel(call)
+
+    def fuse_logits(self, logits: Tensor) -> Tensor:
+        found = match(logits, calls.Logits.plain, "f3 f2 f1")
+        return self.kernel(calls.Logits())(*found)[0] if found else logits
+
+    def embed(self, E: Tensor, ids: Tensor) -> Tensor:
+        if isinstance(E, Stored):
+            E.keep_by_columns()
+        return take_rows(E.T, ids)[0]
+
+    def transposed(self, E: Tensor) -> Tensor:
+        return E.T
+
+    def squared_norm(self, gradients: list[Tensor]) -> Tensor:
+        def entries(gradient: Tensor) -> Tensor:
+            if sparse := as_sparse(gradient):
+                return sparse.rows
+            return gradient.T if is_column_major(gradient) else gradient
+
+        return sum(CpuKernel(calls.SquaredNorm())(entries(gradient))[0] for gradient in gradients)
+
+    def update(self, traced: TracedUpdate, following: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+        if not any(isinstance(array, Stored) and array.order == "F" for array in traced.inputs):
+            return super().update(traced, following)
+        if lazy := lazy_update(traced, following):
+            return lazy
+        tables = [array.T if array.ndim else array for array in traced.inputs]
+        updated = super().update(traced._replace(inputs=tables), following)
+        return {target: table.T for target, table in updated.items()}
+
+
+def is_column_major(matrix: Tensor) -> bool:
+    """Whether it is a transpose, or a sum of some, as the gradient of a tied E is."""
+    if matrix.owner and matrix.owner.op == T.add:
+        return all(map(is_column_major, matrix.owner.inputs))
+    return bool(match(matrix, T.transpose, "f2"))

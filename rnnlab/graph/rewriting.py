@@ -1,0 +1,111 @@
+"""Finding parts of a graph by example, and building the graph again with others in their place."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, reduce
+from typing import NamedTuple
+
+from rnnlab.backend import Node, T, Tensor, theano
+
+Rule = Callable[[Tensor], Tensor | None]
+
+
+def is_scan(op: theano.Op) -> bool:
+    return isinstance(op, theano.scan_module.scan_op.Scan)
+
+
+def rewrite(outputs: Sequence[Tensor], *rules: Rule) -> list[Tensor]:
+    """From the inputs on, each variable is replaced by the first thing that a rule offers."""
+    new: dict[Tensor, Tensor] = {}
+    for node in theano.gof.graph.io_toposort([], outputs):
+        inputs = [new.get(variable, variable) for variable in node.inputs]
+        rebuilt = node if inputs == node.inputs else node.clone_with_new_inputs(inputs)
+        for old, variable in zip(node.outputs, rebuilt.outputs, strict=True):
+            found = next((r for rule in rules if (r := rule(variable)) is not None), None)
+            if found is not None:
+                variable = T.patternbroadcast(T.cast(found, old.dtype), old.broadcastable)
+            new[old] = variable
+    return [new.get(variable, variable) for variable in outputs]
+
+
+@cache
+def example(graph: Callable[..., Tensor], kinds: str) -> tuple[Tensor, list[Tensor]]:
+    dtypes = {"f": "float32", "i": "int32", "l": "int64"}
+    symbols = [T.tensor(dtypes[kind[0]], [False] * int(kind[1])) for kind in kinds.split()]
+    return graph(*symbols), symbols
+
+
+def match(variable: Tensor, graph: Callable[..., Tensor], kinds: str) -> list[Tensor] | None:
+    """The arguments from which `graph` builds this very variable, if there are any.
+
+    `kinds` gives their types and ranks: "f2 i1" is a matrix of floats and a vector of ints.
+    The two sides of a sum or a product may come in either order.
+    """
+    pattern, symbols = example(graph, kinds)
+    found: dict[Tensor, Tensor] = {}
+
+    def same(part: Tensor, actual: Tensor) -> bool:
+        if part in symbols:
+            actual = before_transfer(actual)
+            return part.ndim == actual.ndim and found.setdefault(part, actual) is actual
+        if part.owner is None:
+            return isinstance(actual, theano.Constant) and str(part.data) == str(actual.data)
+        ours, theirs = part.owner, actual.owner
+        if not theirs or (ours.op, part.index, ours.nin) != (theirs.op, actual.index, theirs.nin):
+            return False
+        known = len(found)
+        for inputs in [theirs.inputs, theirs.inputs[::-1]][: 1 + (ours.op in (T.add, T.mul))]:
+            if all(map(same, ours.inputs, inputs)):
+                return True
+            while len(found) > known:
+                found.popitem()
+        return False
+
+    return [found[symbol] for symbol in symbols] if same(pattern, variable) else None
+
+
+def before_transfer(variable: Tensor) -> Tensor:
+    """To the graph, a GPU's array is fetched anew at each use."""
+    is_fetched = variable.owner and type(variable.owner.op).__name__ == "HostFromGpu"
+    return variable.owner.inputs[0] if is_fetched else variable
+
+
+class Loop(NamedTuple):
+    """A call of `theano.scan` as it was written: over sequences, with nothing but states."""
+
+    op: theano.Op  # whose `inputs` and `outputs` are the graph of one step
+    sequences: list[Tensor]
+    starts: list[Tensor]
+    weights: list[Tensor]
+
+
+def scan_behind(variable: Tensor) -> Node | None:
+    """The `scan` node, if this is one of the traces that it returned."""
+    node = variable.owner and variable.owner.inputs and variable.owner.inputs[0].owner
+    return node if node and is_scan(node.op) and match(variable, after_first, "f3") else None
+
+
+def read_loop(node: Node) -> Loop | None:
+    op = node.op
+    if op.n_sit_sot != len(op.outputs) or op.n_seqs < 2 or op.truncate_gradient != -1:
+        return None
+    steps, *cut = node.inputs[: 1 + op.n_seqs]
+    sequences = match(steps, shortest_length, "f3 " * op.n_seqs)
+    if not sequences or [match(c, first_steps, "f3 l0") for c in cut] != [
+        [sequence, steps] for sequence in sequences
+    ]:
+        return None
+    starts = [buffer.owner.inputs[1] for buffer in op.outer_sitsot(node.inputs)]  # (1, B, H)
+    starts = [start.owner.inputs[0].owner.inputs[0] for start in starts]
+    return Loop(op, sequences, starts, op.outer_non_seqs(node.inputs))
+
+
+def after_first(states: Tensor) -> Tensor:
+    return states[1:]
+
+
+def shortest_length(*sequences: Tensor) -> Tensor:
+    return reduce(T.minimum, (sequence[0:].shape[0] for sequence in sequences))
+
+
+def first_steps(sequence: Tensor, steps: Tensor) -> Tensor:
+    return sequence[0:][:steps]

@@ -1,0 +1,69 @@
+"""From a name in a flag or a checkpoint to a model's class or an update rule.
+
+This package imports no model file. What needs a model by its name is handed model_table.py's table.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias, cast
+
+from rnnlab.errors import UserError
+from rnnlab.graph.cell import Cell
+from rnnlab.graph.rule_state import UpdateRule
+from rnnlab.system.user_code import named_in_file
+
+ModelClass: TypeAlias = Any  # LSTM_Theano, or a subclass
+CellChoice: TypeAlias = str | type  # as in --cell, or the class of a cell or of a model
+
+
+class ModelTable(dict[str, ModelClass]):
+    def __init__(self, models: Mapping[str, ModelClass], rules: Mapping[str, UpdateRule]) -> None:
+        super().__init__(models)
+        self.update_rules = rules
+
+    def name_of(self, cell_type: type[Cell]) -> str:
+        """As in --cell. A subclass is not the cell whose name it inherits."""
+        listed = (name for name, model in self.items() if model.cell_type is cell_type)
+        return next(listed, f"{cell_type.__module__}.py:{cell_type.__name__}")
+
+    def choose(self, choice: CellChoice) -> ModelClass:
+        """The language model for a cell, which is like that of the nearest cell in the table."""
+        found: object = choice
+        if isinstance(choice, str):
+            if choice not in self and ".py:" not in choice:
+                raise UserError(
+                    f"There is no cell {choice!r}. Use {', '.join(self)} or FILE.py:CLASS."
+                )
+            found = self.get(choice) or named_in_file(choice, "--cell")
+        if isinstance(found, type) and issubclass(found, self["lstm"]):
+            return found
+        if not (isinstance(found, type) and issubclass(found, Cell)):
+            raise UserError(
+                f"{choice} is not a cell. It must be a subclass of Cell, or of a model."
+            )
+        if missing := [name for name in ("gates", "step") if not hasattr(found, name)]:
+            raise UserError(f"{found.__name__} lacks {' and '.join(missing)}. See docs/cells.md.")
+        like = (m for base in found.__mro__ for m in self.values() if m.cell_type is base)
+        model = next(like, self["lstm"])
+        if model.cell_type is found:
+            return model
+        return type(f"{found.__name__}Model", (model,), {"cell_type": found})
+
+    def choose_saved(self, saved: str, given: CellChoice | None, path: str | Path) -> ModelClass:
+        """A checkpoint's cell that is not in the table must be given."""
+        if given is None and str(saved) not in self:
+            raise UserError(
+                f"{path} has the cell {saved!r}, and a checkpoint never runs code. Name its file "
+                "with --cell FILE.py:CLASS (from Python: cell= or modelClass=)."
+            )
+        return self.choose(saved if given is None else given)
+
+    def update_rule(self, choice: str) -> UpdateRule:
+        if choice in self.update_rules:
+            return self.update_rules[choice]
+        if ".py:" not in choice:
+            known = ", ".join(self.update_rules)
+            raise UserError(f"There is no optimizer {choice!r}. Use {known} or FILE.py:NAME.")
+        if not callable(rule := named_in_file(choice, "--optimizer")):
+            raise UserError(f"--optimizer {choice} is not a function. See docs/extending.md.")
+        return cast(UpdateRule, rule)

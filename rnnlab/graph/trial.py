@@ -1,0 +1,181 @@
+"""One step of a cell, tried in NumPy. A slip then shows at its own line, and not inside `scan`."""
+
+import inspect
+import linecache
+import logging
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from copy import copy
+from pathlib import Path
+
+import numpy as np
+
+from rnnlab.backend import T, Tensor, theano
+from rnnlab.errors import UserError
+from rnnlab.graph.cell import Cell, Math
+from rnnlab.graph.numeric import Storage
+from rnnlab.graph.states import States
+
+log = logging.getLogger(__name__)
+
+NOT_THE_USERS = (Path(__file__).parents[1], Path(theano.__file__).parent, Path(np.__file__).parent)
+
+
+class Trial:
+    """The graph of one step, with the weights as they would start."""
+
+    def __init__(self, cell: Cell, H: int) -> None:
+        self.cell, self.H, self.B = cell, H, 3 if H > 3 else 7
+        self.dtype, width = theano.config.floatX, cell.gates * H
+        rng = np.random.RandomState(0)
+        with self.blaming("biases"):
+            self.b = np.asarray(cell.biases(H))
+            if self.b.shape != (cell.gates, H):
+                raise ValueError(f"it must give the shape (gates, H), and not {self.b.shape}")
+        with self.blaming("parameters"):
+            own = {name: np.asarray(a, self.dtype) for name, a in cell.parameters(H, rng).items()}
+        if taken := own.keys() & {"U", "W", "b"}:
+            raise UserError(f"The name {min(taken)!r} is taken. Give the cell's parameter another.")
+
+        block = rng.uniform(-0.1, 0.1, width + 1).astype(self.dtype)
+        if cell.reads_input:
+            own |= {"U": np.resize(block, (H, width)), "b": self.b.flatten()}
+        with self.blaming("shapes"):
+            self.layout, self.takes_W = States(cell, H), cell.takes_W(own)
+        W = {"W": np.resize(block, (self.layout.sizes[0], width))} if self.takes_W else {}
+        self.weights = W | own
+        self.symbols = {
+            name: T.tensor(self.dtype, [False] * array.ndim) for name, array in self.weights.items()
+        }
+        self.Ux, *self.states = (T.matrix() for _ in range(1 + len(cell.states)))
+        with self.blaming("step"):
+            math, states = Math(), self.layout.shaped(self.states)
+            values = self.Ux, *states, *(self.symbols[name] for name in W)
+            following = cell.next_states(math, *values, **{k: self.symbols[k] for k in own})
+            self.chances = math.chances
+            self.following = list(map(T.as_tensor_variable, following))
+
+    def run(self, biases: np.ndarray, states: Iterable[float]) -> list[np.ndarray]:
+        """The next states, where U·x + b is `biases` (G, H), and each state has a single value."""
+        values = {self.symbols[name]: array for name, array in self.weights.items()}
+        values[self.Ux] = np.tile(biases.flatten(), (self.B, 1))
+        if self.cell.reads_input:
+            values[self.Ux] = np.full((self.B, self.H), 0.1)
+            values[self.symbols["b"]] = biases.flatten()
+        for state, value, size in zip(self.states, states, self.layout.sizes, strict=False):
+            values[state] = np.full((self.B, size), value)
+        storage = Storage({v: [np.asarray(array, self.dtype)] for v, array in values.items()})
+        for node in theano.gof.graph.io_toposort(list(values), self.following):
+            shapes = [np.shape(storage[variable][0]) for variable in node.inputs]
+            try:
+                if isinstance(node.op, T.Elemwise):
+                    check_broadcasting(node.inputs, shapes)
+                with np.errstate(all="ignore"):
+                    storage.thunk(node)()
+            except (ValueError, IndexError) as error:
+                sizes = " and ".join(str(shape) for shape in shapes if shape)
+                cause = error if isinstance(error, IndexError) else f"{sizes} do not fit"
+                raise self.mistake(frames_of(node.outputs[0]), f"{cause}, {self.sizes}") from None
+        return [storage[state][0] for state in self.following]
+
+    def check(self) -> None:
+        used = theano.gof.graph.inputs(self.following)
+        for name in self.symbols.keys() - {"U", "W", "b"}:
+            if self.symbols[name] not in used:
+                log.warning("%s", self.mistake([], f"it makes no use of its parameter {name}"))
+        following = self.run(self.b, [0.0] * len(self.states))
+        described = zip(self.cell.states, self.layout.shapes, strict=True)
+        for (name, shape), state, value in zip(described, self.following, following, strict=True):
+            if value.shape != (self.B, *shape):
+                wanted = "(B, H)" if shape == (self.H,) else (self.B, *shape)
+                cause = f"the next {name} is {value.shape} and must be {wanted}, {self.sizes}"
+                raise self.mistake(frames_of(state), cause)
+            if np.promote_types(state.dtype, self.dtype) != self.dtype:
+                cause = f"the next {name} is {state.dtype}. Cast NumPy's arrays to {self.dtype}"
+                raise self.mistake(frames_of(state), cause)
+
+    def vectors(self) -> set[str]:
+        """The biases and gains: b, and those of the cell's own weights that no product takes."""
+        nodes = theano.gof.graph.io_toposort([], self.following)
+        factors = (factor for n in nodes if isinstance(n.op, T.basic.Dot) for factor in n.inputs)
+        sources = [set(theano.gof.graph.inputs([factor])) for factor in factors]
+        matrices = set().union(*(s for s in sources if s.isdisjoint([self.Ux, *self.states])))
+        own = {name for name, symbol in self.symbols.items() if symbol not in matrices}
+        return own - {"U", "W"} | {"b"}
+
+    @property
+    def sizes(self) -> str:
+        return f"with B = {self.B}, H = {self.H} and {self.cell.gates} gates"
+
+    @contextmanager
+    def blaming(self, method: str) -> Iterator[None]:
+        try:
+            yield
+        except (UserError, MemoryError):
+            raise
+        except Exception as error:
+            frames = [
+                (f.filename, f.lineno or 0) for f in traceback.extract_tb(error.__traceback__)
+            ]
+            reason = str(error.args[0] if error.args else error).strip().partition("\n")[0]
+            raise self.mistake(frames, f"{type(error).__name__}: {reason[:200]}", method) from error
+
+    def mistake(self, frames: list[tuple[str, int]], cause: str, method: str = "step") -> UserError:
+        """At the last of these (file, line) that is in a cell's code, or else the method's own."""
+        code = getattr(inspect.unwrap(getattr(self.cell, method)), "__code__", None)
+        file, line = (code.co_filename, code.co_firstlineno) if code else ("", 0)
+        if any(map(Path(file).is_relative_to, NOT_THE_USERS)):
+            return UserError(f"{type(self.cell).__name__}.{method}: {cause}.")
+        line = next((n for name, n in reversed(frames) if name == file and n >= line), line)
+        return UserError(
+            f"{file}, line {line}, in {type(self.cell).__name__}.{method}: {cause.rstrip('.')}.\n"
+            f"    {linecache.getline(file, line).strip()}"
+        )
+
+
+def frames_of(variable: Tensor) -> list[tuple[str, int]]:
+    """Where in the code it was made."""
+    return [frame[:2] for trace in getattr(variable.tag, "trace", ()) for frame in trace]
+
+
+def check_broadcasting(variables: list[Tensor], shapes: list[tuple[int, ...]]) -> None:
+    """NumPy stretches any axis of length 1, and Theano only one that is declared so."""
+    flags = (variable.broadcastable for variable in variables)
+    for lengths, stretches in zip(zip(*shapes, strict=True), zip(*flags, strict=True), strict=True):
+        if len({n for n, stretch in zip(lengths, stretches, strict=True) if not stretch}) > 1:
+            raise ValueError
+
+
+def with_options(cell: Cell, **options: object) -> Cell:
+    other = copy(cell)
+    other.configure(options)
+    return other
+
+
+def forget_gate(cell: Cell, H: int) -> np.ndarray:
+    """(G, 1): 1 for the gate whose opening keeps the last state, wherever the step has put it.
+
+    It is −1 for a gate whose closing does, and 0 for all if no gate has a say.
+    """
+    trial = Trial(with_options(cell, forget_bias=0), H)
+
+    def kept(opened: np.ndarray) -> float:
+        biases, others = opened[:, None].repeat(H, axis=1), [0.0] * (len(cell.states) - 1)
+        high, low = (trial.run(biases, [*others, last])[-1] for last in (0.1, -0.1))
+        return float((high - low).mean())
+
+    gains = np.array([kept(row) for row in np.eye(cell.gates)]) - kept(np.zeros(cell.gates))
+    is_decisive = (abs(gains) == abs(gains).max()) & (abs(gains) > 1e-3)
+    return (np.sign(gains) * is_decisive)[:, None]
+
+
+def has_effect(cell: Cell, option: str, value: object, H: int) -> bool:
+    """Whether this value of an option changes how the weights start, or what a step gives."""
+
+    def numbers(trial: Trial) -> list[np.ndarray]:
+        biases = np.linspace(-3, 2, trial.b.size).reshape(trial.b.shape)
+        return [trial.b, *trial.weights.values(), *trial.run(biases, [0.5] * len(cell.states))]
+
+    before, after = (numbers(Trial(c, H)) for c in (cell, with_options(cell, **{option: value})))
+    return not all(map(np.array_equal, before, after))

@@ -1,0 +1,135 @@
+"""`utils.train` takes the flags of train.py as keywords, and strings in place of files."""
+
+import argparse
+import mimetypes
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NoReturn
+
+from rnnlab import backend, cli
+from rnnlab.checks import refusal
+from rnnlab.errors import UserError
+from rnnlab.flags import flag_of
+from rnnlab.graph.optimizers import Optimizer
+from rnnlab.graph.table import ModelTable
+from rnnlab.system.user_code import InMemory
+from rnnlab.text.formats.readers import BY_SUFFIX
+from rnnlab.text.formats.sequences import FASTA_SUFFIXES, SMILES_SUFFIXES
+from rnnlab.training.presets import add_flags
+from rnnlab.training.settings import Choices
+
+Texts = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+SUFFIXES = {*mimetypes.types_map, *mimetypes.encodings_map, *BY_SUFFIX, ".md", ".zst"}
+SUFFIXES |= {*FASTA_SUFFIXES, *SMILES_SUFFIXES}
+MAY_BE_A_PATH = re.compile(r"\S*[/\\*]\S*|.*\w\.[a-z][a-z\d]*")
+LONGEST_NAME, FEW = 255, 20
+
+
+class Parser(cli.Parser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"utils.train takes the flags of train.py: {message}.")
+
+
+def as_arguments(
+    models: ModelTable, texts: Texts | None, keywords: dict[str, Any]
+) -> argparse.Namespace:
+    """As train.py's parser would give them."""
+    keywords = {name: value for name, value in keywords.items() if value is not None}
+    given = objects_among(models, keywords | ({} if texts is None else {"data": texts}))
+    if texts is not None and "data" in keywords:
+        raise UserError("The texts are the data. Leave out data=.")
+    if isinstance(optimizer := keywords.get("optimizer"), Optimizer):
+        keywords = {k: v for k, v in vars(optimizer).items() if k != "rule"} | keywords
+    if any(isinstance(name, InMemory) for name in given.get("data", ())):
+        for name in keywords.keys() & {"format", "column"} if "valid" not in given else ():
+            raise UserError(f"{name}= has no effect on strings.")
+
+    add_flags(parser := Parser(add_help=False))
+    args = parser.parse_args(as_flags({k: v for k, v in keywords.items() if k not in given}))
+    if args.device and args.device.startswith("cpu") == backend.on_gpu():
+        raise UserError(f"Set THEANO_FLAGS=device={args.device} before utils is imported.")
+    vars(args).update(given)
+    return args
+
+
+def as_flags(keywords: Mapping[str, object]) -> list[str]:
+    words = []
+    for name, value in keywords.items():
+        if isinstance(value, bool):
+            words += [flag_of(name if value else f"no_{name}")] * (value or name != "overwrite")
+        elif isinstance(value, list | tuple):
+            words += [flag_of(name), *map(str, value)]
+        else:
+            words.append(f"{flag_of(name)}={value}")
+    return words
+
+
+def objects_among(models: ModelTable, keywords: Mapping[str, Any]) -> Choices:
+    """The settings that no command line could hold."""
+    given: Choices = {}
+    if "data" in keywords:
+        given["data"] = names_of(keywords["data"], "<texts>")
+    if "valid" in keywords:
+        given["valid"], *others = names_of(keywords["valid"], "<valid>")
+        if others:
+            raise UserError("valid= is one file or folder, or a list of strings.")
+    if isinstance(options := keywords.get("cell_options"), Mapping):
+        given["cell_options"] = dict(options)
+    if not isinstance(cell := keywords.get("cell", ""), str):
+        model = models.choose(cell)
+        name = models.name_of(model.cell_type)
+        own = InMemory.of(f"{cell.__module__}.py:{cell.__name__}", model)
+        given["cell"] = name if models.get(name) is model else own
+    if not isinstance(rule := keywords.get("optimizer", ""), str):
+        rule = rule.rule if isinstance(rule, Optimizer) else rule
+        own = InMemory.of(f"python.py:{getattr(rule, '__name__', 'rule')}", rule)
+        given["optimizer"] = next(
+            (k for k, stock in models.update_rules.items() if stock is rule), own
+        )
+    return given
+
+
+def names_of(texts: Texts, title: str) -> tuple[str, ...]:
+    """The files that these name, or one name that holds the strings themselves."""
+    if isinstance(texts, str) and is_text(texts):
+        return (InMemory.of(title, re.split(r"\r\n?|\n", texts.rstrip("\r\n"))),)
+    if isinstance(texts, str | os.PathLike):
+        return (os.fspath(texts),)
+    is_flat = not isinstance(texts, Mapping | bytes) and getattr(texts, "ndim", 1) == 1
+    items = list(texts) if isinstance(texts, Iterable) and is_flat else []
+    if not items:
+        raise refusal(title.strip("<>"), "a list of strings or of paths", texts)
+    for index, item in enumerate(items):
+        if not isinstance(item, str | os.PathLike):
+            raise refusal(f"{title.strip('<>')}[{index}]", "a string or a path", item)
+    are_strings = all(isinstance(item, str) for item in items)
+    if are_strings and sum(is_path(str(item), len(items)) for item in items) < len(items) / 2:
+        return (InMemory.of(title, items),)
+    for index, name in enumerate(names := tuple(os.fspath(item) for item in items)):
+        if not os.path.exists(name):  # noqa: PTH110 (any text)
+            raise UserError(
+                f"{title.strip('<>')}[{index}] is {name[:80]!r}: no such file. Give strings or "
+                "paths, and not both. To learn strings that look like paths, put them in a file."
+            )
+    return names
+
+
+def is_text(text: str) -> bool:
+    """Whether it cannot be the name of a file."""
+    is_long = len(text.encode(errors="replace")) > LONGEST_NAME
+    return ("\n" in text.strip() or is_long) and not os.path.exists(text)  # noqa: PTH110
+
+
+def is_path(text: str, among: int) -> bool:
+    """A dot or a slash alone tells only in a short list: a long one may be of sites or dates."""
+    if is_text(text):
+        return False
+    folder, suffix = os.path.dirname(text), os.path.splitext(text)[1]  # noqa: PTH120, PTH122
+    is_near = os.path.exists(text) or os.path.isdir(folder)  # noqa: PTH110, PTH112
+    return (
+        is_near
+        or suffix.lower() in SUFFIXES
+        or (among < FEW and bool(MAY_BE_A_PATH.fullmatch(text)))
+    )

@@ -1,0 +1,101 @@
+"""All that comes before a run: the plan, the lock on its files, signals, MPI and the device."""
+
+import argparse
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+from rnnlab import backend
+from rnnlab.checkpoint.format import LANGUAGE_MODEL
+from rnnlab.checkpoint.lock import OutputLock
+from rnnlab.cli.device import ready_device
+from rnnlab.cli.sizes import Sizes
+from rnnlab.errors import UserError
+from rnnlab.system import cuda
+from rnnlab.system.signals import StopSignals
+from rnnlab.training.mpi import connect
+from rnnlab.training.plan import Plan
+from rnnlab.training.planning import make_plan
+from rnnlab.training.presets import language_plan
+from rnnlab.training.settings import Choices
+
+if TYPE_CHECKING:  # these import Theano, which must wait for the device to be chosen
+    from rnnlab.compiler.plain_backend import Backend
+    from rnnlab.graph.table import ModelTable
+
+log = logging.getLogger(__name__)
+
+OWN_TO_A_RANK = ("device", "threads")
+
+
+class Launch:
+    """`new_plan` makes the plan of a run that is not resumed, from the flags that were given.
+
+    A run `from_python` writes only the files that it is given, and leaves its best weights in the
+    model. Ctrl-C ends it with the model so far.
+    """
+
+    def __init__(
+        self,
+        args: argparse.Namespace,
+        kind: str = LANGUAGE_MODEL,
+        new_plan: Callable[[Choices], Plan] = language_plan,
+        *,
+        from_python: bool = False,
+    ) -> None:
+        self.args, self.kind, self.new_plan, self.from_python = args, kind, new_plan, from_python
+        self.saves = bool(args.output or args.resume or not from_python)
+
+    def __enter__(self) -> "Launch":
+        args = self.args
+        with ExitStack() as stack:
+            world = self.world = stack.enter_context(connect())
+            self.signals = stack.enter_context(StopSignals())
+            self.lock = stack.enter_context(OutputLock())
+            world.require_same({k: v for k, v in vars(args).items() if k not in OWN_TO_A_RANK})
+            self.plan = world.lead(
+                lambda: make_plan(args, self.kind, self.new_plan, self.lock, saves=self.saves)
+            )
+            backend.start(args.device, rank=world.local_rank if world.local_size > 1 else None)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        self._stack.__exit__(*failure)
+
+    def choose_backend(self, models: "ModelTable") -> "Backend":
+        """It also notes, as `platform`, all that can change the last bits of a result."""
+        plan, world, settings = self.plan, self.world, self.plan.draft
+        before, data = plan.saved_run.get("platform", {}), settings.data
+        batch = max(1, data.batch_size // world.size)
+        chosen, threads = ready_device(
+            models,
+            self.args.threads or before.get("blas_threads"),
+            world.sharing_cores,
+            kernels=settings.run.kernels,
+            precision=settings.run.precision,
+            insist="precision" in plan.given,
+            sizes=Sizes(data.vocabulary_size, settings.model.hidden_dim, batch),
+        )
+        if plan.given.get("kernels") and not chosen.has_kernels:
+            raise UserError("--kernels cannot be had here. Leave it out, to run on plain Theano.")
+        floatX = backend.theano.config.floatX
+        details = [floatX] + [f"{threads} thread" + "s" * (threads > 1)] * (not backend.on_gpu())
+        details += [f"{world.size} MPI ranks"] * (world.size > 1)
+        log.info("Device: %s (%s)", backend.device_name(), ", ".join(details))
+        if not backend.on_gpu() and not self.args.device and cuda.has_driver():
+            log.info("This machine has an NVIDIA driver. To train on its GPU: make train-gpu")
+        self.models = models
+        self.platform = {
+            "device": backend.device_name(),
+            "floatX": floatX,
+            **chosen.platform(before),
+            "ranks": world.size,
+            "blas_threads": None if chosen.has_kernels else threads,  # kernels give the same on any
+        }
+        if (
+            world.rank > 0
+        ):  # the leader meets the errors and fills the caches, until its `Run` starts
+            world.meet()
+        return chosen

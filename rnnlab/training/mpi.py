@@ -1,0 +1,90 @@
+"""Data-parallel training under MPI. Every rank holds the whole model and all the data."""
+
+import logging
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from rnnlab.cli import explanation
+from rnnlab.errors import Interrupted, UserError
+from rnnlab.flags import flag_of
+from rnnlab.system.launcher import SEPARATE_RUNS, Launcher, find_launcher
+from rnnlab.system.terminal import visible
+from rnnlab.system.workers import core_numbers
+from rnnlab.training.communicator import Communicator, Value
+
+
+class MPICommunicator(Communicator):
+    def __init__(self, launcher: Launcher) -> None:
+        started = f"A launcher started several processes ({launcher.evidence})"
+        try:
+            from mpi4py import MPI
+        except (ImportError, RuntimeError) as error:
+            raise UserError(
+                f"{started}, which needs the [mpi] extra: pip install '.[mpi]'\n{SEPARATE_RUNS}"
+            ) from error
+        self.MPI, self.world = MPI, MPI.COMM_WORLD
+        if not launcher.agrees_with(self.world.size):
+            raise UserError(
+                f"{started}, but {MPI.get_vendor()[0]} counts {self.world.size}. Use the mpiexec "
+                f"of that library, or the srun --mpi= that it was built for.\n{SEPARATE_RUNS}"
+            )
+        machine = self.world.Split_type(MPI.COMM_TYPE_SHARED)
+        self.rank, self.size = self.world.rank, self.world.size
+        self.local_rank, self.local_size = machine.rank, machine.size
+        cores = core_numbers()  # Open MPI and srun may have bound each rank to cores of its own
+        self.sharing_cores = sum(not cores.isdisjoint(other) for other in machine.allgather(cores))
+        if self.rank:
+            logging.getLogger("rnnlab").setLevel(logging.ERROR)
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        """A rank that fails ends the others, which would wait for it for ever."""
+        if error is None or isinstance(error, Interrupted):  # all ranks stop at the same step
+            return
+        with suppress(OSError):
+            if message := explanation(error):
+                print(f"error: {visible(message)}", file=sys.stderr, flush=True)
+            elif isinstance(error, Exception):  # and not a signal before training began
+                traceback.print_exception(error)
+        time.sleep(0.2)  # mpiexec drops the output that it has not yet passed on
+        self.world.Abort(1)
+        os._exit(1)  # MPICH's Abort can return before it takes effect
+
+    def require_same(self, flags: dict[str, object]) -> None:
+        def compare() -> None:
+            for theirs in everyones:
+                differing = [name for name in flags | theirs if flags.get(name) != theirs.get(name)]
+                if differing:
+                    raise UserError(
+                        f"The MPI ranks train one model, but differ in {flag_of(differing[0])}. "
+                        + SEPARATE_RUNS
+                    )
+
+        everyones = self.world.allgather(flags)
+        self.lead(compare)
+
+    def lead(self, work: Callable[[], Value]) -> Value:
+        result = work() if self.rank == 0 else None
+        self.meet()
+        return self.world.bcast(result)
+
+    def meet(self) -> None:
+        arrival = self.world.Ibarrier()
+        while not arrival.Test():  # a plain wait would spin on a core that the leader can use
+            time.sleep(0.002)
+
+    def any(self, flag: bool) -> bool:
+        return self.world.allreduce(flag, self.MPI.LOR)
+
+    def add_up(self, array: np.ndarray) -> None:
+        self.world.Allreduce(self.MPI.IN_PLACE, array)
+
+
+def connect() -> Communicator:
+    launcher = find_launcher()
+    return MPICommunicator(launcher) if launcher else Communicator()

@@ -1,0 +1,129 @@
+"""A language model's text: read, tokenized, split, and given its vocabulary."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from rnnlab.errors import UserError
+from rnnlab.system.user_code import InMemory
+from rnnlab.text import subwords
+from rnnlab.text.choice import choose_tokenizer
+from rnnlab.text.corpus import Corpus, tokenized
+from rnnlab.text.cutoffs import in_order_of_count
+from rnnlab.text.formats.readers import Record, read_records
+from rnnlab.text.held_out import MOST_HELD_OUT
+from rnnlab.text.joining import learn_spacing
+from rnnlab.text.spool import Spool
+from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.vocabulary import MARKERS, UNKNOWN, Vocabulary
+from rnnlab.training.plan import Plan
+from rnnlab.training.resolving import TextSize
+from rnnlab.training.settings import DataSettings, Settings
+
+log = logging.getLogger(__name__)
+
+MOST_UNKNOWN = 0.9  # of the words
+
+
+@dataclass(frozen=True)
+class Text:
+    tokenizer: Tokenizer
+    train: Corpus
+    held_out: Corpus | None
+    words: Vocabulary | None  # where a checkpoint, --vocabulary or bpe has settled them
+
+    @property
+    def size(self) -> TextSize:
+        tokens = sum(self.train.counts.values()) + len(self.train)
+        return TextSize(tokens, len(self.train), bool(self.held_out))
+
+
+def read_and_tokenize(plan: Plan) -> Text:
+    settings, tokenizer, words = plan.draft.data, plan.saved_tokenizer, None
+    if plan.checkpoint and tokenizer:
+        words = plan.checkpoint.vocabulary(plan.source)
+        tokenizer.check_library(plan.source)
+        return Text(tokenizer, *read_data(settings, tokenizer), words)
+    if settings.vocabulary:  # first, as the text may take minutes
+        words = Vocabulary.read_list(settings.vocabulary, settings.encoding)
+    with spooled(settings.data, settings) as spool:
+        tokenizer = settings.make_tokenizer(settings.tokenizer or choose_tokenizer(spool.sample))
+        if tokenizer.name == "nltk" and tokenizer.any_script:
+            spacing = learn_spacing(list(map(tokenizer.unmarked, spool.sample)))
+            tokenizer = replace(tokenizer, spacing=spacing)
+        train, held_out = training_and_validation(spool, settings, tokenizer)
+    if words and tokenizer.lowercase:
+        words = Vocabulary(dict.fromkeys(w.lower() if w in words else w for w in words.words))
+    if tokenizer.name == "bpe":
+        pieces = subwords.fit(train.counts, settings.vocabulary_size)
+        tokenizer = replace(tokenizer, pieces=pieces)
+        train, held_out = train.in_pieces(pieces), held_out.in_pieces(pieces) if held_out else None
+        words = Vocabulary([*MARKERS, *subwords.all_pieces(pieces)])
+    return Text(tokenizer, train, held_out, words)
+
+
+def choose_vocabulary(text: Text, settings: Settings, plan: Plan) -> Vocabulary:
+    """The commonest words of the training part, unless they are settled already."""
+    train, size = text.train, settings.data.vocabulary_size
+    vocabulary = text.words or train.vocabulary(size)
+    if plan.resumes:
+        return vocabulary
+    if plan.checkpoint:
+        vocabulary = extended(vocabulary, train, size, is_total="vocabulary_size" in plan.given)
+    else:
+        vocabulary = Vocabulary(vocabulary.words, len(train.lacking(vocabulary)))
+        if settings.model.softmax == "adaptive":
+            vocabulary = in_order_of_count(vocabulary, train.encode(vocabulary).ids)
+    if (share := unknown_share(train, vocabulary)) > MOST_UNKNOWN:
+        raise UserError(
+            f"{share:.0%} of the words are unknown, so there is little to learn. "
+            "Give a larger --vocabulary-size, another --vocabulary, or another --tokenizer."
+        )
+    return vocabulary
+
+
+def extended(old: Vocabulary, train: Corpus, size: int, *, is_total: bool) -> Vocabulary:
+    """With those of the text's `size` commonest words that it lacks, or up to that total."""
+    lacking, commonest = train.lacking(old), train.vocabulary(size).words[::-1]
+    new = [word for word in commonest if word in lacking and word not in MARKERS]
+    new = new[: size - len(old)] if is_total else new
+    if not new:
+        return old
+    log.info("%s new words join the model's %s.", f"{len(new):,}", f"{len(old):,}")
+    return Vocabulary([*old.words, *new], len(lacking) - len(new))
+
+
+def unknown_share(corpus: Corpus, vocabulary: Vocabulary) -> float:
+    """Among the words: punctuation is known in any language, and <unk> is meant."""
+    counts = corpus.counts.items()
+    words = {w: n for w, n in counts if w != UNKNOWN and any(map(str.isalnum, w))}
+    return sum(n for w, n in words.items() if w not in vocabulary) / max(1, sum(words.values()))
+
+
+def spooled(paths: Sequence[str], settings: DataSettings) -> Spool:
+    if isinstance(name := paths[0], InMemory):
+        numbered = enumerate(name.value, 1)
+        return Spool(((name, Record(n, text)) for n, text in numbered), is_cached=False)
+    records = read_records(
+        paths,
+        format=settings.format,
+        column=settings.column,
+        encoding=settings.encoding,
+        long_lines=settings.stream,
+    )
+    return Spool(records)
+
+
+def read_data(settings: DataSettings, tokenizer: Tokenizer) -> tuple[Corpus, Corpus | None]:
+    with spooled(settings.data, settings) as spool:
+        return training_and_validation(spool, settings, tokenizer)
+
+
+def training_and_validation(
+    spool: Spool, settings: DataSettings, tokenizer: Tokenizer
+) -> tuple[Corpus, Corpus | None]:
+    corpus = tokenized(spool, tokenizer, ", ".join(settings.data))
+    if not settings.valid:
+        return corpus.split(settings.held_out, MOST_HELD_OUT, settings.copies_together)
+    with spooled([settings.valid], settings) as valid:
+        return corpus, tokenized(valid, tokenizer, settings.valid)

@@ -1,0 +1,102 @@
+"""A run's settings, from the flags, the preset, any checkpoint and the text's size.
+
+Nothing here reads a file or changes its arguments, so flags can be tested without training.
+"""
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+from rnnlab.checkpoint.format import unpacking
+from rnnlab.errors import UserError
+from rnnlab.flags import flag_of
+from rnnlab.graph.config import FOR_TRAINING, PLACED_DROPOUTS, ModelConfig
+from rnnlab.text.batches import TOKENS_PER_ROW
+from rnnlab.training.effects import refuse_unused_flags
+from rnnlab.training.settings import CELL_FLAGS, Choices, Settings, refuse_changes, text_settings
+
+if TYPE_CHECKING:
+    from rnnlab.training.plan import Plan
+
+FINE_TUNING: Choices = {"learning_rate": 0.001, "epochs": 5}
+FITTED = ("epochs", "batch_size", "schedule", "patience", "learning_rate")  # to the text's size
+FEWEST_STEPS, MOST_EPOCHS, SMALLEST_BATCH = 300, 60, 4
+
+
+class TextSize(NamedTuple):
+    tokens: int
+    sentences: int
+    has_held_out: bool = True
+
+
+def resolve(plan: "Plan", size: TextSize | None = None, rule: object = None) -> Settings:
+    """`rule` is the model file's update rule, whose rate is fitted only if it is RMSprop."""
+    given = plan.given
+    if plan.resumes:
+        with unpacking(plan.source):
+            saved = Settings.of(plan.saved_run["settings"] | plan.defaults)
+        settings = saved.resumed(given)
+    else:
+        chosen = plan.defaults | plan.preset
+        if "dropout" in given:  # the flag beats the preset in every place
+            chosen |= dict.fromkeys(PLACED_DROPOUTS)
+        settings = Settings.of(chosen | given)
+        if plan.checkpoint:
+            chosen = FINE_TUNING | chosen | {"embedding_range": None} | given
+            settings = Settings.of(chosen | inherited(plan))
+    refuse_unused_flags(given, settings)
+
+    named = given | plan.preset
+    has_an_end = "epochs" in named or settings.optimization.needs_validation
+    if size is None or plan.checkpoint or has_an_end:
+        return settings
+    is_rmsprop = (settings.optimization.optimizer or getattr(rule, "__name__", "")) == "rmsprop"
+    fitted = fitted_to(size, settings, is_rmsprop=is_rmsprop, keeps_batch="batch_size" in named)
+    return settings.changed({name: fitted[name] for name in fitted if name not in named})
+
+
+def fitted_to(
+    size: TextSize, settings: Settings, *, is_rmsprop: bool, keeps_batch: bool
+) -> Choices:
+    """The run's length and rate. These rules were fitted on 40 to 15,000 Reddit comments."""
+    data, tokens = settings.data, size.tokens
+    epochs, batch = round(4 * (1.5e6 / tokens) ** 0.1), data.batch_size
+    rows = tokens / data.window if data.stream else max(size.sentences, tokens / TOKENS_PER_ROW)
+    is_small = epochs * rows < FEWEST_STEPS * batch
+    if is_small and not keeps_batch:
+        batch = max(SMALLEST_BATCH, int(epochs * rows / FEWEST_STEPS))
+    epochs = min(max(epochs, round(FEWEST_STEPS / math.ceil(rows / batch))), MOST_EPOCHS)
+    fitted: Choices = {"epochs": epochs, "batch_size": batch, "schedule": "cosine"}
+    if size.has_held_out and not is_small:  # a few held-out sentences are too noisy to stop by
+        fitted["patience"] = 2
+    if is_rmsprop:
+        share = min(1, 128 / settings.model.hidden_dim) * min(1, data.batch_size / 32)
+        fitted["learning_rate"] = round(0.01 * min(1, 1e5 / tokens) ** 0.133 * share**0.5, 4)
+    return fitted
+
+
+def inherited(plan: "Plan") -> Choices:
+    """The shape and the tokenizer of the model that is fine-tuned, which no flag may change."""
+    checkpoint, given, tokenizer = plan.checkpoint, plan.given, plan.saved_tokenizer
+    assert checkpoint and checkpoint.text and tokenizer
+    with unpacking(plan.source):
+        keywords = given.get("cell_options", {}) | checkpoint.model
+        words, stream = keywords.pop("word_dim"), checkpoint.text["stream"]
+        config = ModelConfig.of(**keywords)
+    fixed = {name: value for name, value in vars(config).items() if name not in FOR_TRAINING}
+    fixed |= text_settings(tokenizer) | {
+        "cell": given.get("cell", checkpoint.cell),
+        "stream": stream,
+    }
+    if tokenizer.pieces or given.get("vocabulary_size", math.inf) < words:
+        fixed["vocabulary_size"] = words
+    refuse_changes(dict.fromkeys(CELL_FLAGS) | fixed, given, "fine-tune")
+    if given.get("preset") != (checkpoint.training or {}).get("settings", {}).get("preset"):
+        has = fixed | config.cell_options
+        for name, value in plan.preset.items():
+            if name not in given and has.get(name, value) != value:
+                raise UserError(
+                    f"--preset {given['preset']} is for a model with {flag_of(name)} {value}, "
+                    f"and {plan.source} has {has[name]}. "
+                    "Leave it out, and give the flags that you want."
+                )
+    return fixed

@@ -1,0 +1,191 @@
+"""A language model's sentences: their batches, and the losses on them that a report gives."""
+
+import logging
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rnnlab.checkpoint.format import LANGUAGE_MODEL
+from rnnlab.inference.curves import Record
+from rnnlab.inference.options import unknown_penalty
+from rnnlab.inference.scoring import count_words, perplexity, running_loss
+from rnnlab.inference.text_model import LONGEST_DOCUMENT, LONGEST_SENTENCE, TextModel
+from rnnlab.text.batches import Batch, windows
+from rnnlab.text.sentences import Sentences
+from rnnlab.training.dataset import Dataset
+from rnnlab.training.reading import Text, unknown_share
+from rnnlab.training.settings import DataSettings
+
+log = logging.getLogger(__name__)
+
+FEWEST_MEASURED, MOST_MEASURED = 100, 10_000  # training sentences, for a report's loss
+MOSTLY = 0.5  # a share of unknown words
+
+
+class SeparateSentences(Dataset):
+    """Each starts from the zero state, as in the blog."""
+
+    kind = LANGUAGE_MODEL
+
+    def __init__(
+        self,
+        model: TextModel,
+        settings: DataSettings,
+        text: Text,
+        train: Sentences,
+        valid: Sentences | None,
+    ) -> None:
+        self.model, self.network, self.tokenizer = model, model.network, model.tokenizer
+        self.settings, self.train, self.valid = settings, train, valid
+        self.digests, self.targets = {"training": text.train.digest}, train.lengths - 1
+        model.longest = int(self.targets.max()) - 1
+        model.reading = {"format": settings.format, "column": settings.column}
+        self.text, vocabulary, counts = model.text_json(), model.vocabulary, text.train.counts
+        self.singletons = np.zeros(0, int)
+        self.valid_penalty = 0.0  # per target
+        if valid and (held_out := text.held_out):
+            self.digests["validation"] = held_out.digest
+            if held_out.counts.keys() - counts.keys():  # fresh text brings new words
+                seen_once = (word for word, count in counts.items() if count == 1)
+                self.singletons = np.array(vocabulary.encode(seen_once), int)
+            if unknown_share(held_out, vocabulary) > MOSTLY:
+                share = sum(held_out.lacking(vocabulary).values()) / (valid.lengths - 1).sum()
+                self.valid_penalty = unknown_penalty("auto", vocabulary) * float(share)
+        self.describe()
+
+    def describe(self) -> None:
+        tokens, vocabulary = self.targets.sum(), self.model.vocabulary
+        unknown = np.count_nonzero(self.train.ids == vocabulary.unknown) / tokens
+        log.info(
+            f"{len(self.train):,} sentences ({tokens:,} tokens) to train on, "
+            f"{len(self.valid or ()):,} held out. "
+            f"Vocabulary: {len(vocabulary):,} words, with {unknown:.1%} of tokens unknown."
+        )
+        weights = sum(map(math.prod, self.network.parameters.shapes.values()))
+        log.info(f"The model has {weights:,} parameters.")
+        if cutoffs := self.network.config.cutoffs:
+            log.info("The adaptive softmax has --cutoffs %s.", " ".join(map(str, cutoffs)))
+
+    def name(self, cell_and_time: str) -> str:
+        config = self.network.config
+        return f"{cell_and_time}-{self.network.word_dim}-{config.embedding_dim}-{config.hidden_dim}"
+
+    def groups(self, rng: np.random.Generator) -> Sequence[Any]:
+        groups = super().groups(rng)
+        self.hide_singletons(rng)
+        return groups
+
+    def hide_singletons(self, rng: np.random.Generator) -> None:
+        """Words seen once are about as common as those never seen will be (Good 1953). So they
+        teach the unknown word's probability, even where the vocabulary holds every word."""
+        hidden = rng.random(len(self.singletons)) < self.settings.singleton_dropout
+        self.read_as = np.arange(self.network.word_dim, dtype=np.int32)
+        self.read_as[self.singletons[hidden]] = self.model.vocabulary.unknown
+
+    def batch(self, group: Any, seed: int) -> Batch:
+        sentences = [self.read_as[self.train[n]] for n in group]
+        return self.network.batch([s[:-1] for s in sentences], [s[1:] for s in sentences])
+
+    def guessing_loss(self) -> float:
+        return math.log(self.network.word_dim)
+
+    def loss(self, sentences: Sentences) -> float:
+        return self.network.calculate_loss([s[:-1] for s in sentences], [s[1:] for s in sentences])
+
+    def held_out_loss(self, sentences: Sentences) -> float:
+        """As score.py would have it."""
+        return self.loss(sentences)
+
+    def training_loss(self) -> float:
+        """On the blog's first sentences, or else a twentieth of all: 2% of an epoch's cost."""
+        count = len(self.train)
+        if self.settings.blog_rules:
+            return self.loss(self.train.select(np.arange(min(MOST_MEASURED, count))))
+        wanted = min(max(FEWEST_MEASURED, count // 20), MOST_MEASURED, count)
+        runs = np.array_split(np.arange(count), 10)  # unbroken, for the sake of running text
+        chosen = np.concatenate([run[: math.ceil(wanted / 10)] for run in runs])
+        return self.loss(self.train.select(chosen))
+
+    def held_out_figures(self) -> Record:
+        assert self.valid
+        loss = self.held_out_loss(self.valid) + self.valid_penalty
+        figures = {"valid_loss": loss, "valid_perplexity": perplexity(loss)}
+        if self.tokenizer.pieces:
+            figures["valid_word_perplexity"] = perplexity(loss * self.tokens_per_word(self.valid))
+        return figures
+
+    def held_out_line(self, figures: Record) -> str:
+        line = f"Held-out loss: {figures['valid_loss']:.6f}, "
+        line += f"perplexity: {shown(figures['valid_perplexity'])}"
+        if self.valid_penalty:
+            line += " (most words are unknown, so this has the unknown-word penalty)"
+        if by_word := figures.get("valid_word_perplexity"):
+            line += f", by the word: {shown(by_word)}"
+        return line
+
+    def tokens_per_word(self, sentences: Sentences) -> float:
+        spelt = (self.model.vocabulary.decode(ids[1:-1]) for ids in sentences)
+        words = sum(count_words(self.tokenizer.join(pieces)) for pieces in spelt)
+        return float((sentences.lengths - 1).sum() / words)
+
+    @property
+    def sample_options(self) -> dict[str, Any]:
+        """A report's samples are printed as the blog's, unless that would be too hard to read."""
+        tokenizer = self.tokenizer
+        raw = not (tokenizer.documents or tokenizer.layout or tokenizer.pieces)
+        longest = min(self.model.usual_max_length, LONGEST_DOCUMENT)
+        if raw and tokenizer.blog_rules:
+            longest = LONGEST_SENTENCE
+        return {"raw": raw, "max_length": longest, "one_sentence": True}
+
+
+class RunningText(SeparateSentences):
+    """The sentences run on as one text. A group is a window, which starts where the last ended."""
+
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        self.ids = self.running_text(self.train)
+        self.columns = min(self.settings.batch_size, len(self.ids) // 2)
+        shape = self.network.zero_state(self.columns).shape
+        self.carried = self.network.carried = self.network.parameters.buffer("carried", shape)
+
+    def running_text(self, sentences: Sentences) -> np.ndarray:
+        return sentences.ids[sentences.ids != self.model.vocabulary.start]
+
+    def groups(self, rng: np.random.Generator) -> Sequence[Batch]:
+        varying = rng if self.settings.vary_window else None
+        groups = windows(self.ids, self.columns, self.settings.window, varying)
+        self.hide_singletons(rng)
+        return groups
+
+    def rate_factor(self, group: Batch) -> float:
+        """Or else the mean loss would give a short window's words more weight."""
+        if self.settings.vary_window and self.network.optimizer.mean_loss:
+            return len(group["y"]) / self.settings.window
+        return 1.0
+
+    def size(self, group: Batch) -> tuple[int, int]:
+        return int((group["y"] == self.model.vocabulary.end).sum()), group["y"].size
+
+    def share(self, group: Batch, part: slice) -> Batch | None:
+        columns = {name: array[:, part] for name, array in group.items()}
+        return columns if columns["x"].size else None
+
+    def batch(self, group: Batch, seed: int) -> Batch:
+        return group | {name: self.read_as[group[name]] for name in "xy"}
+
+    def begin_epoch(self) -> None:
+        self.carried.set_value(np.zeros_like(self.carried.get_value()))
+
+    def loss(self, sentences: Sentences) -> float:
+        return running_loss(self.network, self.running_text(sentences))
+
+    def held_out_loss(self, sentences: Sentences) -> float:
+        text = np.insert(self.running_text(sentences), 0, self.model.vocabulary.end)
+        return running_loss(self.network, text)
+
+
+def shown(perplexity: float) -> str:
+    return f"{perplexity:.2f}" if perplexity < 1e9 else f"{perplexity:.2e}"

@@ -1,0 +1,127 @@
+"""Many to one: a label for a whole text."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from lstm_theano import Softmax, Stack
+from rnnlab.backend import T, Tensor
+from rnnlab.checkpoint.format import Json
+from rnnlab.compiler.functions import FLOATS, IDS
+from rnnlab.errors import UserError
+from rnnlab.graph.dropout import Dropout
+from rnnlab.inference.beam import log_softmax
+from rnnlab.text.batches import Batch, pad, pad_mask
+from rnnlab.text.formats.readers import plain_label, read_labelled
+from rnnlab.text.vocabulary import Vocabulary
+from rnnlab.training.settings import DataSettings
+from rnntasks.base import Example, Reading, Task, commonest
+from rnntasks.layers import EMBEDDING_RANGE
+from rnntasks.network import Labeller, NetworkSpec
+
+log = logging.getLogger(__name__)
+
+Encoded = tuple[list[int], int]
+
+
+class ClassifierNetwork(Labeller):
+    """The label is read from the last state, or from the mean of all the states."""
+
+    inputs = {"x": (IDS, 2), "x_mask": (FLOATS, 2), "y": (IDS, 2), "mask": (FLOATS, 2)}
+
+    def __init__(self, spec: NetworkSpec, words: int, labels: int) -> None:
+        super().__init__(spec)
+        D, H = self.config.word_size, self.config.hidden_dim
+        self.parameters.uniform("E", (D, words), EMBEDDING_RANGE)
+        self.stack = Stack(self.parameters, self.cell, D, self.config.widths(H))
+        self.output = Softmax.create(self.parameters, self.config, labels)
+
+    def features(self, dropout: Dropout, **batch: Tensor) -> Tensor:
+        x, x_mask = batch["x"], batch["x_mask"]
+        states, final = self.stack(dropout(self.E.T[x]), x_mask, None, dropout)  # (T, B, H)
+        if self.config.pooling == "mean":
+            summary = (states * T.shape_padright(x_mask / x_mask.sum(axis=0))).sum(axis=0)
+        else:
+            summary = final[-1, 0]  # (B, H)
+        summary = T.unbroadcast(T.shape_padleft(summary), 0)  # a single position
+        return dropout(summary)
+
+
+def refuse_respellings(labels: Sequence[str], known: Sequence[str]) -> None:
+    spellings = {plain_label(label): label for label in known}
+    for label in labels:
+        if (other := spellings.get(plain_label(label), label)) != label:
+            raise UserError(
+                f"One file has the label {label!r}, another {other!r}. Spell them alike."
+            )
+
+
+class Classifier(Task):
+    """An example is (words, label)."""
+
+    kind, stops_on = "classify", "accuracy"
+    network: ClassifierNetwork
+
+    def __init__(self, spec: NetworkSpec, text: Json) -> None:
+        super().__init__(spec, text)
+        self.words = Vocabulary.from_json(text["words"])
+        self.labels: list[str] = text["labels"]
+        self.network = ClassifierNetwork(spec, len(self.words), len(self.labels))
+
+    @classmethod
+    def read(cls, path: str, reading: Reading) -> list[Example]:
+        rows = read_labelled(path, column=reading.column, encoding=reading.encoding)
+        return [(reading.tokenizer.words_at(text, path, line), label) for line, label, text in rows]
+
+    @classmethod
+    def describe(
+        cls, train: Sequence[Example], valid: Sequence[Example], settings: DataSettings
+    ) -> Json:
+        labels = sorted({label for _, label in (*train, *valid)})
+        refuse_respellings(labels, labels)
+        if len(labels) < 2:
+            raise UserError(f"Every text has the label {labels[0]!r}. There must be two or more.")
+        words = commonest((words for words, _ in train), settings.vocabulary_size)
+        return {"words": words, "labels": labels}
+
+    @classmethod
+    def texts(cls, example: Example) -> list[list[str]]:
+        return example[:1]
+
+    def made_up(self, length: int) -> Example:
+        return self.words.words[-length:], self.labels[length % 2]
+
+    def encode(self, example: Example) -> Encoded:
+        words, label = example
+        return [*self.words.encode(words), self.words.end], self.labels.index(label)
+
+    def size(self, encoded: Encoded) -> tuple[int, int]:
+        return len(encoded[0]), 1
+
+    def batch(self, encoded: Sequence[Encoded]) -> Batch:
+        texts, labels = zip(*encoded, strict=True)
+        return {
+            "x": pad(texts), "x_mask": pad_mask([len(ids) for ids in texts]),
+            "y": np.array([labels], np.int32), "mask": np.ones((1, len(labels)), np.float32),
+        }  # fmt: skip
+
+    def classify(self, texts: Sequence[Sequence[str]]) -> list[tuple[str, float]]:
+        """The likeliest label of each, and its probability."""
+        encoded = [self.encode((words, self.labels[0])) for words in texts]
+        logits = partial(self.network.functions.evaluate, self.network.logits_graph)
+        rows = self.apply(encoded, lambda batch: np.exp(log_softmax(logits(batch)[0][0])))
+        return [(self.labels[row.argmax()], float(row.max())) for row in rows]
+
+    def evaluate(self, examples: Sequence[Example]) -> Json:
+        texts, labels = zip(*examples, strict=True)
+        if new := sorted(set(labels) - set(self.labels)):
+            refuse_respellings(new, self.labels)
+            log.warning("Labels that the model never saw count as wrong: %s", ", ".join(new[:10]))
+        guesses = (label for label, _ in self.classify(texts))
+        right = sum(guess == label for guess, label in zip(guesses, labels, strict=True))
+        return {"accuracy": right / len(labels), "texts": len(labels)}
+
+    def answer(self, texts: Sequence[list[str]]) -> list[str]:
+        return [f"{label}\t{probability:.3f}" for label, probability in self.classify(texts)]

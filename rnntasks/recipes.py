@@ -1,0 +1,83 @@
+"""Each task's defaults and presets, tuned on validation sets. Nothing here needs Theano."""
+
+from dataclasses import dataclass, field
+
+from rnnlab.errors import UserError
+from rnnlab.training.plan import Plan
+from rnnlab.training.settings import TASK_ONLY, Choices, Settings
+
+LANGUAGE_MODEL_ONLY = {
+    "tied", "embedding_range", "embeddings", "init_from", "bptt_truncate", "stream", "window",
+    "format", "keep_links", "documents", "vocabulary", "vary_window", "softmax", "cutoffs",
+    "input_dropout", "layer_dropout", "output_dropout", "embedding_dropout", "activation_penalty",
+    "temporal_penalty",
+}  # fmt: skip
+FOR_WORDS = {"tokenizer", "clean", "vocabulary_size", "embedding_dim"}
+COMMON: Choices = {
+    "optimizer": "adam", "mean_loss": True, "clip": 1.0, "smooth_sigmoid": True, "layers": 1,
+    "held_out": 0.1, "vocabulary_size": 20_000,
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Recipe:
+    summary: str
+    data: str
+    own_flags: set[str]
+    defaults: Choices
+    presets: dict[str, Choices] = field(default_factory=dict)
+
+    @property
+    def unused_flags(self) -> set[str]:
+        return (
+            LANGUAGE_MODEL_ONLY | FOR_WORDS | TASK_ONLY | {"column", "keep_case"}
+        ) - self.own_flags
+
+    def default_settings(self) -> Settings:
+        return Settings.of(COMMON | self.defaults)
+
+    def plan(self, given: Choices) -> Plan:
+        plan = Plan(given, self.presets.get(given.get("preset", ""), {}), COMMON | self.defaults)
+        settings = plan.draft
+        if settings.data.tokenizer == "bpe":
+            raise UserError("--tokenizer bpe is for language models. Choose another.")
+        if not settings.data.data:
+            raise UserError(f"Name the training data with --data: {self.data}.")
+        return plan
+
+
+RECIPES = {
+    "tag": Recipe(
+        "a tag for each word, such as whether it is a person's name",
+        "CoNLL columns, with the word first and its tag last",
+        FOR_WORDS | {"word_dropout"},
+        {"embedding_dim": 64, "hidden_dim": 128, "dropout": 0.5, "word_dropout": 0.2,
+         "learning_rate": 0.003, "rate_cut": 1.5, "patience": 5, "epochs": 30},
+    ),
+    "classify": Recipe(
+        "a label for each text, such as a review's rating",
+        "CSV or TSV with the columns label and text",
+        FOR_WORDS | {"word_dropout", "pooling", "column", "keep_case"},
+        {"embedding_dim": 128, "hidden_dim": 64, "pooling": "mean", "dropout": 0.7,
+         "word_dropout": 0.5, "learning_rate": 0.0007, "rate_cut": 1.3, "patience": 5,
+         "epochs": 30},
+        {"primer": {"embedding_dim": 256, "hidden_dim": 128, "pooling": "last", "dropout": 0.5,
+                    "word_dropout": 0.0, "batch_size": 16, "optimizer": "rmsprop",
+                    "learning_rate": 0.001, "smooth_sigmoid": False, "clip": 0.0, "rate_cut": 1.0}},
+    ),
+    "translate": Recipe(
+        "one sentence from another: a translation, or an answer to a question",
+        "lines of source, tab, target; or the sources alone, with --target",
+        FOR_WORDS | {"word_dropout", "attention", "keep_case", "target", "valid_target"},
+        {"cell": "gru", "embedding_dim": 128, "hidden_dim": 256, "attention": True, "dropout": 0.3,
+         "word_dropout": 0.03, "batch_size": 128, "learning_rate": 0.002, "rate_cut": 3.0,
+         "patience": 2, "epochs": 8},
+    ),
+    "compose": Recipe(
+        "music, a step at a time",
+        "JSON with a list of pieces, each a list of steps of MIDI pitches",
+        {"word_dropout", "transpose"},
+        {"layers": 2, "hidden_dim": 256, "dropout": 0.4, "transpose": 6, "batch_size": 4,
+         "learning_rate": 0.003, "rate_cut": 1.04, "patience": 25, "epochs": 150},
+    ),
+}  # fmt: skip
