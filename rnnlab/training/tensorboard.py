@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
 
 from rnnlab.errors import UserError
 from rnnlab.inference.curves import Record
@@ -15,83 +15,70 @@ from rnnlab.system.terminal import visible
 log = logging.getLogger(__name__)
 
 COUNTERS = {"time", "epoch", "steps", "sentences", "tokens", "seconds"}
+SCHEME = "lstm-theano"  # before every folder, since tensorboardX would upload to s3:… and gs:…
 
 
 class TensorBoardLog:
-    """Writes under folder/run. TensorBoard hides what was logged there after `resumed_at_step`.
-
-    Not through `SummaryWriter`, whose thread dies on a full disk and leaves training waiting.
-    """
+    """Writes under folder/run. TensorBoard hides what was logged there after `resumed_at_step`."""
 
     def __init__(self, folder: Path, run: str, resumed_at_step: int = 0) -> None:
-        self.folder = (folder / run).absolute()  # tensorboardX would upload to s3:… and gs:…
-        self.resumed_at_step = resumed_at_step
-        self.writer: Any = None
+        self.folder, self.resumed_at_step = folder / run, resumed_at_step
 
     def __enter__(self) -> "TensorBoardLog":
-        from tensorboardX import RecordWriter
-        from tensorboardX.proto.event_pb2 import SessionLog
+        from tensorboardX import SummaryWriter, record_writer
 
-        name = f"events.out.tfevents.{time.time():.6f}"  # they are read in order of name
+        files = SimpleNamespace(open=EventFile, directory_check=lambda address: None)
+        record_writer.register_writer_factory(SCHEME, files)
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self.writer = RecordWriter(str(self.folder / name))
-            self.write(0, file_version="brain.Event:2")
-            self.write(self.resumed_at_step + 1, session_log=SessionLog(status=SessionLog.START))
-            self.writer.flush()
+            self.writer = SummaryWriter(
+                f"{SCHEME}:{self.folder}",
+                purge_step=self.resumed_at_step + 1,
+                filename_suffix=f".{time.time_ns()}",  # or two runs in one second share a file
+            )
         except OSError as error:
-            self.close()
             raise UserError(
                 f"--tensorboard cannot write in {self.folder}: {error.strerror}."
             ) from error
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
+        self.writer.close()
 
     def interval(self, step: int, loss: float, rate: float, tokens_per_second: float) -> None:
         """The steps since the last call. The loss is per target."""
-        figures = {"loss": loss, "rate": rate, "tokens_per_second": tokens_per_second}
-        self.add(step, {f"steps/{name}": value for name, value in figures.items()})
+        self.writer.add_scalar("steps/loss", loss, step)
+        self.writer.add_scalar("steps/rate", rate, step)
+        self.writer.add_scalar("steps/tokens_per_second", tokens_per_second, step)
 
     def report(self, record: Record, lines: Sequence[str]) -> None:
-        figures = {
-            f"reports/{name}": value
-            for name, value in record.items()
-            if name not in COUNTERS and isinstance(value, int | float)
-        }
-        self.add(record["steps"], figures, "\n".join(lines))
+        """The lines go in a block of code, with a fence that nothing inside can close."""
+        for name, value in record.items():
+            if name not in COUNTERS and isinstance(value, int | float):
+                self.writer.add_scalar(f"reports/{name}", value, record["steps"])
+        if text := visible("\n".join(lines)).strip("\n").encode(errors="backslashreplace").decode():
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+            self.writer.add_text("reports", f"{fence}\n{text}\n{fence}", record["steps"])
 
-    def add(self, step: int, figures: dict[str, float], words: str = "") -> None:
-        """A failure ends the log, and not the run."""
-        from tensorboardX.summary import scalar, text
 
-        if self.writer is None:
-            return
+class EventFile:
+    """A failed write ends the log. Raised, it would kill the thread that training waits for."""
+
+    def __init__(self, address: str) -> None:
+        path = Path(address.removeprefix(f"{SCHEME}:"))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self.file = path.open("wb", buffering=0)
+
+    def write(self, data: bytes) -> None:
         try:
-            for tag, value in figures.items():
-                self.write(step, summary=scalar(tag, value))
-            if words:
-                self.write(step, summary=text("reports", verbatim(words)))
-            self.writer.flush()
+            if not self.file.closed:
+                self.file.write(data)
         except OSError as error:
-            log.warning("No more is logged in %s: %s.", self.folder, error.strerror)
+            log.warning("No more is logged in %s: %s.", self.file.name, error.strerror)
             self.close()
 
-    def write(self, step: int, **content: object) -> None:
-        from tensorboardX.proto.event_pb2 import Event
-
-        self.writer.write(Event(wall_time=time.time(), step=step, **content).SerializeToString())
+    def flush(self) -> None:
+        """Nothing is buffered."""
 
     def close(self) -> None:
-        writer, self.writer = self.writer, None
-        if writer is not None:
-            with suppress(OSError):  # all was flushed, or the failure has been reported
-                writer.close()
-
-
-def verbatim(words: str) -> str:
-    """As a block of code in Markdown, with a fence that nothing inside can close."""
-    shown = visible(words).strip("\n").encode(errors="backslashreplace").decode()
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", shown))])
-    return f"{fence}\n{shown}\n{fence}"
+        with suppress(OSError):  # a network's disk may report its failure only now
+            self.file.close()

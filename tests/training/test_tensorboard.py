@@ -1,9 +1,12 @@
-import errno
 import struct
+import subprocess
 import sys
+import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
+from tensorboardX import comet_utils
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 import train
@@ -18,8 +21,7 @@ def events_in(folder):
     events = []
     for path in sorted(folder.glob("events.out.tfevents.*")):
         data = path.read_bytes()
-        while data:
-            (length,) = struct.unpack_from("<Q", data)
+        while len(data) >= 16 and len(data) >= 16 + (length := struct.unpack_from("<Q", data)[0]):
             events.append(Event.FromString(data[12 : 12 + length]))
             data = data[16 + length :]
     return events
@@ -38,6 +40,9 @@ def test_figures_can_be_read_while_the_run_goes_on(tmp_path):
     with TensorBoardLog(tmp_path, "small", 0) as board:
         board.interval(50, 3.0, 0.5, 1000.0)
         board.report(RECORD, ["Loss: 2"])
+        for _ in range(2_000):  # they are written by another thread
+            if len(figures_in(tmp_path / "small")) < 6:
+                time.sleep(0.01)
         assert figures_in(tmp_path / "small") == [
             (50, "steps/loss", 3.0),
             (50, "steps/rate", 0.5),
@@ -82,15 +87,34 @@ def test_a_folder_that_cannot_be_written_is_refused_at_once(tmp_path):
     assert (tmp_path / "file").read_text() == "kept"
 
 
-def test_a_full_disk_ends_the_log_and_not_the_run(tmp_path, caplog):
-    def full(data):
-        raise OSError(errno.ENOSPC, "No space left on device")
+FULL_DISK = """
+import resource
+from pathlib import Path
+from rnnlab.training.tensorboard import TensorBoardLog
 
+with TensorBoardLog(Path(), "run") as board:
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+    for step in range(1000):  # more than the queue and its pipe hold
+        board.interval(step, 1.0, 1.0, 1.0)
+"""
+
+
+def test_a_full_disk_ends_the_log_and_not_the_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(train.__file__).parent))
+    command = [sys.executable, "-B", "-c", FULL_DISK]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
+    (warning,) = run.stderr.splitlines()
+    assert warning.startswith("No more is logged in run")
+    assert figures_in(tmp_path / "run")[0] == (0, "steps/loss", 1.0)
+
+
+def test_nothing_goes_to_comet(tmp_path, monkeypatch):
+    comet = Mock()
+    monkeypatch.setattr(comet_utils, "comet_ml", comet, raising=False)
+    monkeypatch.setattr(comet_utils, "comet_installed", True)
     with TensorBoardLog(tmp_path, "run", 0) as board:
-        board.writer.write = full
-        for step in range(20):
-            board.interval(step, 1.0, 1.0, 1.0)
-    assert caplog.text.count("No space left") == 1
+        board.report(RECORD, ["Loss: 2"])
+    assert figures_in(tmp_path / "run") and not comet.mock_calls
 
 
 def test_a_missing_extra_is_named(command, monkeypatch):
