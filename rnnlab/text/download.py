@@ -3,8 +3,7 @@
 import hashlib
 import logging
 import os
-import threading
-import time
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import BinaryIO
 
@@ -40,56 +39,38 @@ def reddit_comments(folder: Path) -> Path:
                     f"{target} is not the blog's file: its checksum differs. "
                     "Move it away to download that, or train on it as it is with --data."
                 )
-    except OSError as error:
+    except (OSError, ValueError) as error:
+        cause: BaseException = error
+        while deeper := cause.__cause__ or cause.__context__:  # under requests' many wrappers
+            cause = deeper
         raise DownloadError(
-            f"Could not get the blog's Reddit comments: {error}.\n"
+            f"Could not get the blog's Reddit comments: {cause}.\n"
             f"To get them by hand, save {url} as {target}"
         ) from None
     return target
 
 
 def _is_the_original(file: BinaryIO) -> bool:
+    """`pooch.retrieve` would check a plain hash, and only git's is known."""
     file.seek(0)
     content = file.read(MOST_BYTES)
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest() == GIT_BLOB_ID
 
 
 def _download(url: str, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    log.info("Downloading the blog's Reddit comments (about 8 MB) to %s", target)
-    with atomic_write(target) as file:
-        _transfer(url, file)
-        if not _is_the_original(file):
-            raise OSError("the server sent something else (the checksum differs)")
-
-
-def _transfer(url: str, file: BinaryIO) -> None:
-    """pooch in a thread that can be left behind, since no timeout covers a hanging DNS look-up.
-
-    This waits while bytes keep coming. Closing the file then ends a transfer that was given up.
-    """
+    """In a thread that can be left behind, since no timeout covers a hanging DNS look-up."""
     import pooch
 
-    failures: list[BaseException] = []
-
-    def run() -> None:
-        try:
-            pooch.HTTPDownloader(timeout=2 * PATIENCE)(url, file, None)
-        except Exception as error:  # reported below, in the caller's thread
-            failures.append(error)
-
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    received, last_progress = 0, time.monotonic()
-    while thread.is_alive():
-        thread.join(0.05)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    log.info("Downloading the blog's Reddit comments (about 8 MB) to %s", target)
+    with atomic_write(target) as file, ThreadPool(1) as thread:
+        transfer = thread.apply_async(pooch.HTTPDownloader(timeout=PATIENCE), (url, file, None))
+        while not transfer.ready() and (received := file.tell()) <= MOST_BYTES:
+            transfer.wait(PATIENCE)
+            if not transfer.ready() and file.tell() == received:
+                raise OSError(f"nothing came from the server for {PATIENCE:g} seconds")
         if file.tell() > MOST_BYTES:
             raise OSError("the server sent something else (far too long)")
-        if file.tell() > received:
-            received, last_progress = file.tell(), time.monotonic()
-        elif time.monotonic() - last_progress > PATIENCE:
-            raise OSError(f"nothing came from the server for {PATIENCE:g} seconds")
-    for cause in failures:
-        while deeper := cause.__cause__ or cause.__context__:  # under requests' many wrappers
-            cause = deeper
-        raise OSError(getattr(cause, "strerror", None) or str(cause))
+        transfer.get()  # for its error
+        if not _is_the_original(file):
+            raise OSError("the server sent something else (the checksum differs)")

@@ -86,7 +86,8 @@ def test_a_slow_download_goes_on(tmp_path, server, monkeypatch):
 @pytest.mark.parametrize(
     ("path", "reason"), [("absent", "404"), ("wrong", "checksum"), ("endless", "too long")]
 )
-def test_other_content_is_refused(tmp_path, server, path, reason):
+def test_other_content_is_refused(tmp_path, server, monkeypatch, path, reason):
+    monkeypatch.setattr(download, "PATIENCE", 1.0)
     server.serve(path)
     assert_refused(tmp_path, reason)
 
