@@ -1,6 +1,7 @@
 """Whole JSON, paragraphs, subtitles, compression, and what exporters do to text."""
 
 import bz2
+import gc
 import gzip
 import io
 import json
@@ -20,6 +21,7 @@ from rnnlab.errors import UserError
 from rnnlab.text.annotated import read_aligned, read_conll, read_pairs
 from rnnlab.text.formats import blocks, files, json_values
 from rnnlab.text.formats.readers import read_records
+from rnnlab.text.formats.source import Source
 
 TEXTS = ["Rain again.", 'A "dry" day, at last.', "下雪了"]
 POSTS = [{"id": n, "post": {"user": {"name": "x"}, "words": t}} for n, t in enumerate(TEXTS)]
@@ -117,8 +119,13 @@ def test_verse_keeps_its_layout():
     [
         ("a.json", json.dumps(POSTS), "--column.*'id', 'post.user.name', 'post.words'"),
         ("a.json", '[\n"a",\n"b"\n"c"]', "line 4 is not JSON"),
-        ("a.json", '[\n{"text": "a"},\n{"text":\n', "line 4 is not JSON"),
-        ("a.json", '["a", "b"', "] is missing"),
+        ("a.json", '[\n{"text": "a"},\n{"text":\n', "line 3 is not JSON"),
+        ("a.json", '["a", "b"', "Incomplete"),
+        ("a.json", '[\n{"text": "a\tb"}]', "line 2 .*control character"),
+        ("a.json", '[{"text": "a", "score": Infinity}]', "not JSON.*Infinity"),
+        ("a.json", '[{"text": "a", "id": ' + "1" * 5000 + "}]", "not JSON.*11111"),
+        ("a.json", '[{"text": "a"},\n{"text": 1e5}]', "line 2: put the number .* in quotes"),
+        ("a.json", '["a",\n"b\n' + "more\n" * 200, "line 2 starts a record left open"),
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.json", '[{"text": ["a", "b"]}, {"text": ["c"]}]', "a list or an object"),
         ("a.srt", "Just prose.\n", "line 1 .*--format lines"),
@@ -126,9 +133,11 @@ def test_verse_keeps_its_layout():
     ],
     ids=lambda value: value[:20],
 )
+@pytest.mark.filterwarnings("error")  # such as a parser's traceback, when it is collected
 def test_a_broken_file_is_refused_with_its_line(name, content, message):
     with pytest.raises(UserError, match=message):
         texts(file(content, name))
+    gc.collect()
 
 
 @pytest.fixture
@@ -165,6 +174,34 @@ def test_an_array_inside_an_object_is_streamed():
     tracemalloc.stop()
     assert found == [post["content"] for post in posts]
     assert peak < Path(path).stat().st_size
+
+
+def test_a_long_line_of_json_is_streamed_from_a_pipe(monkeypatch):
+    for module in (files, json_values):
+        monkeypatch.setattr(module, "MAX_RECORD_CHARACTERS", 100_000)
+    content = json.dumps({"posts": ["some, words; " * 200] * 3_000}).encode()
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
+    tracemalloc.start()
+    count = sum(1 for _ in json_values.values(Source("-", "utf-8")))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert count == 3_000 and peak < len(content) / 4
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (r'["cut \ud83d", "\ud83d\u0041", "\ude00"]', ["cut \ufffd", "\ufffdA", "\ufffd"]),
+        ('[{"text": "a \\"b\\": NaN", "score": NaN, "size": 1e999}]', ['a "b": NaN']),
+        (f'["a", 42, 1.50, {10**30}]', ["a", "42", "1.50", str(10**30)]),
+        ('\nvar all = ["a;"];\n\ufeff["b"] ["c"]"d"', ["a;", "b", "c", "d"]),
+        ('["a",' + "\n" * 500 + '"b"]', ["a", "b"]),
+        (" \n", []),
+    ],
+    ids=lambda value: ascii(value)[:20],
+)
+def test_unusual_json_keeps_its_text(content, expected):
+    assert texts(file(content), format="json") == expected
 
 
 RUNS = ["Bring ", {"type": "italic", "text": "two"}, " cups", {"type": "plain", "text": "."}]

@@ -5,17 +5,19 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from decimal import Decimal
 from itertools import chain
 from typing import Any
 
 from rnnlab.errors import UserError
 from rnnlab.text.formats.columns import USUAL_NAMES, TextColumn
-from rnnlab.text.formats.json_values import DEEPEST_KEY, Piece, Values, values, values_by_line
+from rnnlab.text.formats.json_values import Piece, Values, values, values_by_line
 from rnnlab.text.formats.source import Source
 
 log = logging.getLogger(__name__)
 
 TEXT_KEYS = USUAL_NAMES | {"full_text"}
+DEEPEST_KEY = 10
 TOP_RECORDS = 20  # they settle which key is read
 TOP_PIECES = 20_000  # of an export, whose members or contacts may come before its messages
 HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can hold an emoji that was cut in two
@@ -45,6 +47,8 @@ def read_json_texts(
                     f"{source.path}, line {line} holds a list or an object where text should be. "
                     f"Name the key of the text with --column{remedy}."
                 )
+            if type(value) in (int, Decimal):
+                raise UserError(f"{source.path}, line {line}: put the number {value} in quotes.")
             if isinstance(value, str | bool | float):
                 text = HALF_A_CHARACTER.sub("\ufffd", str(value))
                 yield line, text if old_rules else _fix_mojibake(text)
