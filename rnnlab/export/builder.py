@@ -148,10 +148,6 @@ def inferred(node: onnx.NodeProto, inputs: list[Value]) -> tuple[np.dtype, Sizes
     tensor = found.tensor_type
     sizes = [d.dim_value if d.HasField("dim_value") else None for d in tensor.shape.dim]
     if not tensor.HasField("shape"):  # an op whose bounds are worked out as it runs
-        sizes = [None] * unknown_rank(node, inputs)
+        rank = inputs[1].sizes[0] if node.op_type in ("Reshape", "Expand") else None
+        sizes = [None] * (rank if isinstance(rank, int) else inputs[0].ndim)
     return np.dtype(helper.tensor_dtype_to_np_dtype(tensor.elem_type)), sizes
-
-
-def unknown_rank(node: onnx.NodeProto, inputs: list[Value]) -> int:
-    length = inputs[1].sizes[0] if node.op_type in ("Reshape", "Expand") else None
-    return length if isinstance(length, int) else inputs[0].ndim

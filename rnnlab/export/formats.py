@@ -1,15 +1,18 @@
 """Writes a model in the format that the file's name asks for."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rnnlab.errors import UserError, require_extra
-from rnnlab.export.vectors import vector_lines
 from rnnlab.system.atomic import replacing
 
 if TYPE_CHECKING:
     from rnnlab.inference.text_model import TextModel
+
+# What ends a word or a line for some reader, or has no UTF-8; and a "<" that looks like our escape.
+UNSAFE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]|<(?=U\+[0-9A-F]{4}>)")
 
 
 def format_of(path: Path) -> str:
@@ -32,4 +35,16 @@ def export_model(model: "TextModel", path: str | Path, like: Iterable[Path] = ()
 
             file.write(onnx_model(model).SerializeToString())
         else:
-            file.writelines(vector_lines(model.vocabulary.words, model.network.E.get_value().T))
+            file.writelines(vector_lines(model))
+
+
+def vector_lines(model: "TextModel") -> Iterator[bytes]:
+    """word2vec's text format, which gensim, fastText and --embeddings read."""
+    vectors = model.network.E.get_value().T
+    N, D = vectors.shape
+    yield f"{N} {D}\n".encode()
+    line = "%s" + " %.9g" * D + "\n"  # nine digits give back any float32 exactly
+    commonest_first = zip(model.vocabulary.words[::-1], vectors[::-1], strict=True)
+    for word, vector in commonest_first:
+        spelling = UNSAFE.sub(lambda match: f"<U+{ord(match[0]):04X}>", word)  # new<U+0020>york
+        yield (line % (spelling, *vector.tolist())).encode()

@@ -1,18 +1,21 @@
 """All of a command's lattices. One that cannot be searched is reported, and the rest go on."""
 
 import logging
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from rnnlab.errors import UserError
 from rnnlab.speech.inputs import read_lattices
 from rnnlab.speech.lattice import Lattice, Source
-from rnnlab.speech.processes import map_over_files
 from rnnlab.speech.rescorer import LATTICES_AT_ONCE, Rescorer
 from rnnlab.speech.search import Answer
 from rnnlab.speech.settings import Weights
+from rnnlab.system.threads import use_threads
+from rnnlab.system.workers import parallel_map
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +83,18 @@ class Inputs:
                 yield Answered(lattice.id, lattice.place, answers, useful_flags(lattice))
             yield from refusals
 
-        accepted = self._accepted(map_over_files(answer, self.paths, workers))
+        def answer_in_worker(paths: Sequence[str]) -> list[Answered | UserError]:
+            use_threads(1)
+            return list(answer(paths))
+
+        paths, workers = self.paths, min(workers, len(self.paths))
+        if workers < 2 or not all(path != "-" and Path(path).is_file() for path in paths):
+            everything = answer(paths)  # pipes stay with this process
+        else:
+            size = min(LATTICES_AT_ONCE, math.ceil(len(paths) / workers))
+            shares = (paths[first : first + size] for first in range(0, len(paths), size))
+            everything = chain.from_iterable(parallel_map(answer_in_worker, shares, workers))
+        accepted = self._accepted(everything)
         answered = self._refusing_idle_flags(accepted, lambda found: found.useful_flags)
         first = list(islice(answered, LATTICES_AT_ONCE))
         rescorer.check_words((found.answers[0] for found in first), weights)

@@ -60,7 +60,7 @@ def has_input(file: io.BufferedIOBase) -> bool:
                 return _winapi.PeekNamedPipe(msvcrt.get_osfhandle(file.fileno()))[0] > 0
             return False
         return bool(select.select([file], [], [], 0)[0])
-    except (OSError, TypeError, ValueError):  # compressed, closed or no pipe: it cannot pause
+    except (OSError, TypeError, ValueError):  # closed, or no pipe: it cannot pause
         return True
 
 

@@ -103,19 +103,17 @@ def find_compiler(flags: dict[str, str], missed: bool = True) -> bool:
                 ours = ["-g0", "-Wno-narrowing", *compatibility.macros()]
                 ours.append(f"-DPROCESSOR_{processor()}")  # in case the user's folder is shared
                 ours += target[1:] if "-march=" in users else target
-                flags["gcc.cxxflags"] = " ".join([*ours, *for_windows(), users]).strip()
+                if sys.platform == "win32":
+                    # An old MinGW links only Python's DLL, and not its .lib. Theano's -DMS_WIN64
+                    # draws a warning in the system's code page, which Theano reads as UTF-8.
+                    ours += [f'-L"{sys.base_prefix}"', "-w"]
+                flags["gcc.cxxflags"] = " ".join([*ours, users]).strip()
                 return True
     if flags["device"] != "cpu":
         raise UserError(f"{cause}, and a GPU needs one. {COMPILER_ADVICE}")
     if missed:
         log.warning("%s, so Theano runs in Python, many times slower. %s", cause, COMPILER_ADVICE)
     return False
-
-
-def for_windows() -> list[str]:
-    """An old MinGW can link only Python's DLL, and not its .lib. Theano's -DMS_WIN64 draws a
-    warning that names the user's folder in the system's code page, which it reads as UTF-8."""
-    return [f'-L"{sys.base_prefix}"', "-w"] if sys.platform == "win32" else []
 
 
 def find_dlls(cxx: str, library: Path) -> bool:

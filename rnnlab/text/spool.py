@@ -30,23 +30,20 @@ class Spool:
 
     def __enter__(self) -> "Spool":
         self.file = tempfile.TemporaryFile("w+", encoding="ascii")
+        filled, stride = 0, 1
         try:
-            self._fill()
+            for path, record in self.records:
+                print(json.dumps([path, *record]), file=self.file)
+                if record.text.strip():
+                    if filled % stride == 0:
+                        self.sample.append(record.document()[:SAMPLE_CHARACTERS])
+                    filled += 1
+                if len(self.sample) > SAMPLE_DOCUMENTS:
+                    self.sample, stride = self.sample[::2], 2 * stride
         except BaseException:
             self.file.close()
             raise
         return self
-
-    def _fill(self) -> None:
-        filled, stride = 0, 1
-        for path, record in self.records:
-            print(json.dumps([path, *record]), file=self.file)
-            if record.text.strip():
-                if filled % stride == 0:
-                    self.sample.append(record.document()[:SAMPLE_CHARACTERS])
-                filled += 1
-            if len(self.sample) > SAMPLE_DOCUMENTS:
-                self.sample, stride = self.sample[::2], 2 * stride
 
     def __exit__(self, *_: object) -> None:
         self.file.close()

@@ -11,12 +11,37 @@ from typing import Any
 from xopen import xopen
 
 from rnnlab.errors import UserError
-from rnnlab.text.formats.binaries import TOP_BYTES, refuse_binary
 
 MAX_RECORD_CHARACTERS = 4_000_000
 COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst)$")
 COMPRESSED_START = re.compile(rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd")
 TO_LAST_SPACE = re.compile(r".*\s")
+
+TOP_BYTES = 512
+UNPACK = "Unpack it, and name the files or their folder."
+EXPORT_TABLE = "Save its table as CSV."
+EXPORT_TEXT = "Save its text as a plain text file."
+
+ZIP = rb"PK(\x03\x04|\x05\x06)"
+OLD_OFFICE = rb"\xd0\xcf\x11\xe0"
+
+# The first bytes, the name's suffix where those do not settle it, what the file is, and the remedy.
+BINARIES = [
+    (ZIP, r"\.(xls[xm]|ods)", "a spreadsheet", EXPORT_TABLE),
+    (ZIP, r"\.(docx|odt)", "a word processor's document", EXPORT_TEXT),
+    (ZIP, r"\.epub", "an EPUB book", EXPORT_TEXT),
+    (ZIP, r"\.(dat|npz)", "a checkpoint", "Name a text file in its place."),
+    (ZIP, ".*", "a zip archive", UNPACK),
+    (OLD_OFFICE, r"\.xls", "a spreadsheet", EXPORT_TABLE),
+    (OLD_OFFICE, ".*", "an Office document", EXPORT_TEXT),
+    (rb"%PDF-\d\.\d\s*[\r\n]", ".*", "a PDF document", EXPORT_TEXT),
+    (rb"MThd\0", ".*", "a MIDI file", "task.py compose takes music as JSON lists of pitches."),
+    (rb"(?s).{257}ustar(\0|  \0)", ".*", "a tar archive", UNPACK),
+    (rb"7z\xbc\xaf|Rar!\x1a", ".*", "a 7z or RAR archive", UNPACK),
+    (rb"PAR1\x15", ".*", "a Parquet table", EXPORT_TABLE),
+    (rb"SQLite format 3\0", ".*", "an SQLite database", EXPORT_TABLE),
+    (rb"\x89PNG\r\n|\xff\xd8\xff", ".*", "a picture", "Name only text files."),
+]
 
 Lines = Iterable[tuple[int, str]]  # each with its number
 Block = list[tuple[int, str]]  # some lines that belong together
@@ -47,27 +72,18 @@ def files_in(paths: Iterable[str | Path]) -> list[str]:
     return found
 
 
-class _Decompressed(io.RawIOBase):
-    """Each decompressor has exceptions of its own. This turns them all into one message."""
-
-    def __init__(self, path: str | Path, file: Any) -> None:
-        self.path, self.file = path, file
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            data = self.file.read1(len(buffer))
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise UserError(
-                f"{self.path} is not a whole gzip, bzip2, xz or zstd file ({error}). "
-                "Copy it again, or drop that suffix from its name if it is not compressed."
-            ) from None
-        buffer[: len(data)] = data
-        return len(data)
+@contextmanager
+def _decompressed(path: str | Path, raw: Any) -> Iterator[Any]:
+    try:
+        with xopen(raw, "rb", threads=0) as file:
+            yield file
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # each decompressor has exceptions of its own
+        raise UserError(
+            f"{path} is not a whole gzip, bzip2, xz or zstd file ({error}). "
+            "Copy it again, or drop that suffix from its name if it is not compressed."
+        ) from None
 
 
 @contextmanager
@@ -77,11 +93,8 @@ def open_bytes(path: str | Path) -> Iterator[Any]:
         with ExitStack() as stack:
             piped = str(path) == "-"
             raw = sys.stdin.buffer if piped else stack.enter_context(Path(path).open("rb"))
-            if COMPRESSED.search(str(path).lower()) or COMPRESSED_START.match(_top(raw)):
-                file = stack.enter_context(xopen(raw, "rb", threads=0))
-                yield io.BufferedReader(_Decompressed(path, file))
-            else:
-                yield raw
+            packed = COMPRESSED.search(str(path).lower()) or COMPRESSED_START.match(_top(raw))
+            yield stack.enter_context(_decompressed(path, raw)) if packed else raw
     except FileNotFoundError:
         raise UserError(f"{path}: no such file. Check its name and folder.") from None
     except IsADirectoryError:
@@ -142,7 +155,10 @@ def read_parts(
     """Yield (line number, line with its ending). A line over the limit comes in several parts."""
     check_encoding(encoding)
     with open_bytes(path) as file:
-        refuse_binary(path, suffix_of(path), _top(file))
+        top = _top(file)
+        for signature, suffixes, kind, remedy in BINARIES:
+            if re.match(signature, top) and re.fullmatch(suffixes, suffix_of(path)):
+                raise UserError(f"{path} is {kind}, not text. {remedy}")
         text, number = io.TextIOWrapper(wrap(file), encoding, errors, newline), 1
         try:
             while part := text.readline(MAX_RECORD_CHARACTERS + 1):
