@@ -122,7 +122,7 @@ def test_verse_keeps_its_layout():
         ("a.json", '[\n{"text": "a"},\n{"text":\n', "line 3 is not JSON"),
         ("a.json", '["a", "b"', "Incomplete"),
         ("a.json", '[\n{"text": "a\tb"}]', "line 2 .*control character"),
-        ("a.json", '[{"text": "a", "score": Infinity}]', "not JSON.*Infinity"),
+        ("a.json", '[{"text": "a", "scores": [Infinity]}]', "not JSON.*Infinity"),
         ("a.json", '[{"text": "a", "id": ' + "1" * 5000 + "}]", "not JSON.*11111"),
         ("a.json", '[{"text": "a"},\n{"text": 1e5}]', "line 2: put the number .* in quotes"),
         ("a.json", '["a",\n"b\n' + "more\n" * 200, "line 2 starts a record left open"),
@@ -192,7 +192,7 @@ def test_a_long_line_of_json_is_streamed_from_a_pipe(monkeypatch):
     ("content", "expected"),
     [
         (r'["cut \ud83d", "\ud83d\u0041", "\ude00"]', ["cut \ufffd", "\ufffdA", "\ufffd"]),
-        ('[{"text": "a \\"b\\": NaN", "score": NaN, "size": 1e999}]', ['a "b": NaN']),
+        ('[{"text": "a \\"b\\": NaN", "score": NaN, "low": -Infinity}]', ['a "b": NaN']),
         (f'["a", 42, 1.50, {10**30}]', ["a", "42", "1.50", str(10**30)]),
         ('\nvar all = ["a;"];\n\ufeff["b"] ["c"]"d"', ["a;", "b", "c", "d"]),
         ('["a",' + "\n" * 500 + '"b"]', ["a", "b"]),

@@ -24,7 +24,7 @@ MISTAKES = ijson.JSONError, json.JSONDecodeError
 
 ASSIGNMENT = re.compile(r"^(?:(?:var|let|const) )?[\w.$]{1,200} ?= ?(?=[\[{])")  # Twitter's archive
 CHUNK = re.compile(r'(?s).{1,65536}?(?:,(?= ?")|\Z)|.{65536}')  # ijson frees memory between values
-NAN = re.compile(r'(?<=\w":) ?NaN')  # as Python writes an empty cell
+NOT_FINITE = re.compile(r'(?<=\w":) ?(NaN|-?Infinity)')  # a key's value, as Python writes it
 NUMBER = re.compile(r"-?\d[-+.\deE]*")
 
 Values = Iterator[tuple[int, object]]  # each with its first line
@@ -135,4 +135,5 @@ def _chunks(source: Source) -> Iterator[tuple[int, str]]:
             part = part.rstrip().removesuffix(";") + "\n"
         if part != "\n":
             is_first = False
-            yield from ((line, chunk) for chunk in CHUNK.findall(NAN.sub('"nan"', part)))
+            part = NOT_FINITE.sub(lambda number: f'"{float(number[1])}"', part)
+            yield from ((line, chunk) for chunk in CHUNK.findall(part))
