@@ -19,15 +19,7 @@ Piece = list[list[int]]
 
 def read_pieces(path: str | Path, split: str, encoding: str = "utf-8") -> list[Piece] | None:
     """A file's list of pieces, or its split of this name. None if it has splits but not that."""
-    text = "".join(part for _, part in read_parts(path, encoding)).removeprefix("\ufeff")
-    try:
-        content = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise UserError(f"{path}, line {error.lineno} is not JSON ({error.msg}).") from None
-    except ValueError:
-        raise UserError(f"{path} holds a number too long to be a MIDI pitch.") from None
-    except RecursionError:
-        raise UserError(f"{path} is nested too deeply to be a list of pieces.") from None
+    content = read_json(path, encoding)
     where = str(path)
     if isinstance(content, dict):
         names = [key for key in content if key.lower() in (split.lower(), *SPLITS.get(split, ()))]
@@ -37,6 +29,18 @@ def read_pieces(path: str | Path, split: str, encoding: str = "utf-8") -> list[P
     if not isinstance(content, list):
         raise UserError(f"{where} is not a list of pieces.")
     return [checked_piece(piece, f"{where}, piece {n}") for n, piece in enumerate(content, 1)]
+
+
+def read_json(path: str | Path, encoding: str) -> object:
+    text = "".join(part for _, part in read_parts(path, encoding)).removeprefix("\ufeff")
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}, line {error.lineno} is not JSON ({error.msg}).") from None
+    except ValueError:
+        raise UserError(f"{path} holds a number too long to be a MIDI pitch.") from None
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply to be a list of pieces.") from None
 
 
 def checked_piece(piece: object, where: str) -> Piece:
