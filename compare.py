@@ -185,8 +185,8 @@ def draw(tables: list[list[Run]], path: Path) -> None:
 def main(argv: list[str] | None = None) -> None:
     parser = make_parser()
     args = parser.parse_intermixed_args(argv)
-    parser.refuse_idle(args, [] if args.data else FOR_DATA, "without --data")
-    parser.refuse_idle(args, [] if args.plot else ["overwrite"], "without --plot")
+    parser.refuse_unused(args, [] if args.data else FOR_DATA, "without --data")
+    parser.refuse_unused(args, [] if args.plot else ["overwrite"], "without --plot")
     plot = args.plot and picture.picture_file(args.plot)
     refuse_to_replace([plot] if plot else [], [*args.models, args.data], overwrite=args.overwrite)
     runs = runs_in(args.models)

@@ -29,7 +29,7 @@ def main(argv: list[str] | None = None) -> None:
     parser = make_parser()
     args = parser.parse_args(argv)
     if not args.vocabulary:
-        parser.refuse_idle(args, ["encoding"], "without --vocabulary")
+        parser.refuse_unused(args, ["encoding"], "without --vocabulary")
     format_of(args.output)
     refuse_to_replace([args.output], [args.model, args.vocabulary], overwrite=args.overwrite)
     backend.start("cpu", compiler=False)

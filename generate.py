@@ -91,11 +91,13 @@ def main(argv: list[str] | None = None) -> None:
     if args.interactive and args.prompt:
         parser.error("--interactive takes its prompts from standard input. Leave out --prompt.")
     if args.next:
-        parser.refuse_idle(args, FOR_SENTENCES, "with --next, which gives the model's own figures")
+        parser.refuse_unused(
+            args, FOR_SENTENCES, "with --next, which gives the model's own figures"
+        )
     if args.beam:
-        parser.refuse_idle(args, FOR_SAMPLING, "with --beam, which draws nothing at random")
+        parser.refuse_unused(args, FOR_SAMPLING, "with --beam, which draws nothing at random")
     if not (args.interactive or args.vocabulary):
-        parser.refuse_idle(args, ["encoding"], "without --interactive or --vocabulary")
+        parser.refuse_unused(args, ["encoding"], "without --interactive or --vocabulary")
     if args.n is None:
         args.n = 1 if args.interactive else 10
     backend.start("cpu", compiler=args.n >= BULK, missed=False)

@@ -18,7 +18,7 @@ from rnnlab import backend, cli
 from rnnlab.errors import UserError
 from rnnlab.flags import add_flags, flag_of, given_flags
 from rnnlab.inference.options import penalty_flag
-from rnnlab.speech.all_lattices import MOST_PATHS, WHY_IDLE, Answered, Inputs
+from rnnlab.speech.all_lattices import MOST_PATHS, WHY_UNUSED, Answered, Inputs
 from rnnlab.speech.error_rate import Errors, add_up, count_errors, read_references
 from rnnlab.speech.inputs import FORMATS
 from rnnlab.speech.kaldi import read_symbols
@@ -128,7 +128,7 @@ def find_inputs(args: argparse.Namespace, source: Source, weights: Weights) -> I
         for path in files_in(args.inputs)
         if path in args.inputs or Path(path).resolve() not in not_lattices
     ]
-    flags = WHY_IDLE.keys() & map(flag_of, given(args, vars(args)))
+    flags = WHY_UNUSED.keys() & map(flag_of, given(args, vars(args)))
     if args.arpa or weights.lstm_weight == 1:
         flags.discard("--lstm-weight")
     return Inputs(paths, replace(source, symbols=symbols), args.format, args.no_pruning, flags)

@@ -146,20 +146,20 @@ def main(argv: list[str] | None = None) -> None:
     args = parser.parse_intermixed_args(argv)
     options = ScoringOptions.checked(**given_flags(args, ScoringOptions))
     if args.table:
-        parser.refuse_idle(args, ["json", "words"], "with --table")
+        parser.refuse_unused(args, ["json", "words"], "with --table")
     if args.pairs:
         idle = ["format", "column", "words", "table", "ids", "plot"]
-        parser.refuse_idle(args, idle, "with --pairs")
+        parser.refuse_unused(args, idle, "with --pairs")
         if args.file != "-" or options.stream or options.cache or options.dynamic:
             parser.error("--pairs scores each of its own sentences by itself.")
         pairs = list(read_minimal_pairs(args.pairs, args.encoding))
     if args.ids:
-        parser.refuse_idle(args, ["format", "column"], "with --ids, which reads lines")
+        parser.refuse_unused(args, ["format", "column"], "with --ids, which reads lines")
     if undrawn := None if args.plot is None else picture_file(args.plot):
         inputs = args.model, args.file, args.vocabulary
         refuse_to_replace([undrawn], inputs, overwrite=args.overwrite)
     else:
-        parser.refuse_idle(args, ["overwrite"], "without --plot")
+        parser.refuse_unused(args, ["overwrite"], "without --plot")
     backend.start(args.device)
     import utils
     from rnnlab.inference.linguistics import SurprisalTable, judge_pairs

@@ -41,7 +41,7 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {visible(message)}\nSee {self.prog} --help.\n")
 
-    def refuse_idle(self, args: argparse.Namespace, names: Iterable[str], cause: str) -> None:
+    def refuse_unused(self, args: argparse.Namespace, names: Iterable[str], cause: str) -> None:
         """These flags would have no effect, so none may be given."""
         for name in names:
             if getattr(args, name) not in (None, self.get_default(name)):

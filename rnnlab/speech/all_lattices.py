@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 MOST_PATHS = 100_000  # for --no-pruning
 
 # The flags that only some inputs have a use for, and what is lacking if none has.
-WHY_IDLE = {
+WHY_UNUSED = {
     **dict.fromkeys(
         ["--beam", "--recombine", "--max-tokens"],
         "every input is an n-best list, whose hypotheses are all scored",
@@ -34,7 +34,7 @@ WHY_IDLE = {
 
 
 def useful_flags(lattice: Lattice) -> set[str]:
-    uses = dict.fromkeys(WHY_IDLE, not lattice.is_list) | {
+    uses = dict.fromkeys(WHY_UNUSED, not lattice.is_list) | {
         "--symbols": lattice.had_word_ids,
         "--ranks": lattice.had_ranks,
         "--lstm-weight": lattice.has_old_scores,
@@ -58,7 +58,7 @@ class Inputs:
     source: Source
     format: str | None
     exhaustive: bool
-    flags: Collection[str] = ()  # those of WHY_IDLE that were given
+    flags: Collection[str] = ()  # those of WHY_UNUSED that were given
     refused: int = 0
 
     def lattices(self) -> list[Lattice]:
@@ -134,5 +134,5 @@ class Inputs:
             held.append(found)
             idle -= useful(found)
         if idle and not self.refused:
-            raise UserError(f"{min(idle)} would do nothing, since {WHY_IDLE[min(idle)]}.")
+            raise UserError(f"{min(idle)} would do nothing, since {WHY_UNUSED[min(idle)]}.")
         return chain(held, utterances)

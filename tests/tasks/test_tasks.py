@@ -52,7 +52,7 @@ def test_the_tagger_sees_letter_case_and_the_word_ahead(command, data):
 def test_the_tagger_is_judged_by_the_figure_that_suits_its_tags(command, sentence, figure):
     Path("tags").mkdir()
     for name in "ab":
-        Path("tags", name).write_text(f"{sentence}\n" * 10)
+        Path("tags", name).write_text("".join(f"{name}{n}{sentence}\n" for n in range(10)))
     result = train(command, {"tag": "tags"}, "tag", "--epochs", 1)
     assert "18 examples" in result.err and f", {figure} " in result.out
     record = json.loads(Path("m.log.jsonl").read_text())
@@ -111,10 +111,18 @@ def test_the_composer_goes_on_with_the_tune_and_writes_it_down(command, data):
     assert "--overwrite" in command.refusal(task, *flags, "--output", "tune.mid")
 
 
+def test_no_copy_of_a_held_out_example_is_learnt(command):
+    rows = "".join(f"{n % 2},it is as it was {n}\n" for n in range(30))
+    Path("a.csv").write_text("label,text\n" + rows * 3)
+    result = train(command, {"classify": "a.csv"}, "classify", "--max-sentences", 1)
+    assert "81 examples to train on, 3 to validate on" in result.err
+
+
 @pytest.mark.parametrize("name", TASKS)
 def test_resuming_changes_no_bit(command, data, name):
-    train(command, data, name, "--epochs", 2, output="whole.dat")
-    train(command, data, name, "--epochs", 2, "--max-sentences", 70)
+    flags = "--epochs", 2, "--valid", data[name]
+    train(command, data, name, *flags, output="whole.dat")
+    train(command, data, name, *flags, "--max-sentences", 70)
     command(task, name, "train", "--resume", "m.dat", "--max-sentences", 9999)
     np.testing.assert_equal(
         Checkpoint.load("m.last.dat", name).arrays, Checkpoint.load("whole.last.dat", name).arrays
