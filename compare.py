@@ -48,7 +48,7 @@ log = logging.getLogger("rnnlab")
 APART = "Its vocabulary or held-out text is its own, so compare perplexities only within it."
 AS_ONE = (
     "On --data, all unknown words count as one, as in training. "
-    "score.py's first figure charges each its share, unless given --unknown-penalty 0."
+    "score.py's first figure has the unknown-word penalty, unless given --unknown-penalty 0."
 )
 FOR_DATA = ("format", "column", "encoding", "cell", "device", "threads")
 

@@ -1,4 +1,4 @@
-"""The tutorial's two-layer GRU language model, and the GRU with one gate."""
+"""WildML's two-layer GRU language model, and the GRU with one gate."""
 
 from lstm_theano import LSTM_Theano
 from rnnlab.backend import Tensor

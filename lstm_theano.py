@@ -331,7 +331,7 @@ class LSTM_Theano:
         """[dE, dU, dW, db, dV, dc], then any dU_upper and those of the cell's own parameters."""
         values = self.functions.evaluate(self.gradients, self.batch([x], [y]))
         gradients = dict(zip(self.parameters, values, strict=True))
-        return [gradients[name] for name in self.parameters.in_tutorial_order()]
+        return [gradients[name] for name in self.parameters.in_wildml_order()]
 
     def gradients(self, **batch: Tensor) -> list[Tensor]:
         return self.differentiate(NO_DROPOUT, **batch)[1]

@@ -148,8 +148,8 @@ def main(argv: list[str] | None = None) -> None:
     if args.table:
         parser.refuse_unused(args, ["json", "words"], "with --table")
     if args.pairs:
-        idle = ["format", "column", "words", "table", "ids", "plot"]
-        parser.refuse_unused(args, idle, "with --pairs")
+        unused = ["format", "column", "words", "table", "ids", "plot"]
+        parser.refuse_unused(args, unused, "with --pairs")
         if args.file != "-" or options.stream or options.cache or options.dynamic:
             parser.error("--pairs scores each of its own sentences by itself.")
         pairs = list(read_minimal_pairs(args.pairs, args.encoding))

@@ -148,7 +148,7 @@ def test_the_manuals_cell_passes_the_gradient_check(manuals_cell, float64):
     from model_table import MODELS
 
     model = MODELS.choose(manuals_cell[1])(6, 3, layers=2, seed=0)
-    assert model.parameters.in_tutorial_order() == [*"EUWbVc", "memory"]
+    assert model.parameters.in_wildml_order() == [*"EUWbVc", "memory"]
     assert utils.gradient_check_theano(model, X, Y, h=1e-5, error_threshold=1e-3)
 
 

@@ -1,4 +1,4 @@
-"""Older checkpoints, and the tutorial's own files, as the present format would have them."""
+"""Older checkpoints, and WildML's own files, as the present format would have them."""
 
 import json
 import os
@@ -13,9 +13,9 @@ STOCK_LOSSES = Path(__file__).with_name("stock_losses.json")  # as formats 1 and
 
 
 def migrate(version: int, header: Header, arrays: dict[str, np.ndarray]) -> None:
-    """In place. Version 0 is the tutorial's, which has no header of its own."""
+    """In place. Version 0 is WildML's, which has no header of its own."""
     if version == 0:
-        adopt_tutorial_weights(header, arrays)
+        adopt_wildml_weights(header, arrays)
     if version < 2 and header["cell"] != "rnn":
         header["model"].pop("relu", None)  # which every cell took
     if version < 3:
@@ -62,8 +62,8 @@ def migrate_settings(settings: Header, kind: str) -> None:
     settings["decay_biases"] = bool(settings.get("weight_decay"))
 
 
-def adopt_tutorial_weights(header: Header, arrays: dict[str, np.ndarray]) -> None:
-    """The tutorial's files name no cell, but the shapes tell."""
+def adopt_wildml_weights(header: Header, arrays: dict[str, np.ndarray]) -> None:
+    """WildML's files name no cell, but the shapes tell."""
     N, H = arrays["V"].shape
     if "E" not in arrays:  # its plain RNN, s′ = tanh(U[:, word] + W·s): U is the embedding
         arrays |= {"E": arrays["U"], "U": np.eye(H)[None], "W": arrays["W"][None]}

@@ -37,6 +37,6 @@ def memory_advice(error: BaseException) -> str | None:
 
 
 def weight_sizes() -> list[int]:
-    """Of all the parameters and caches, whichever model they belong to."""
+    """Of all the parameters and optimizer state, whichever model they belong to."""
     shared = backend.theano.compile.SharedVariable
     return [v.container.data.size for v in gc.get_objects() if issubclass(type(v), shared)]

@@ -52,7 +52,7 @@ class ModelConfig:
     def of(cls, **keywords: Any) -> "ModelConfig":
         """A keyword that names no field is an option of the cell."""
         own = {field.name: keywords.pop(field.name) for field in FIELDS if field.name in keywords}
-        if own.get("bptt_truncate") == -1:  # the tutorial's word for none
+        if own.get("bptt_truncate") == -1:  # WildML's word for none
             del own["bptt_truncate"]
         return ModelConfig(**own | {"cell_options": own.get("cell_options", {}) | keywords})
 

@@ -72,12 +72,12 @@ class Parameters(dict[str, Tensor]):
         self.state = self._states[rule]
         return self.state
 
-    def in_tutorial_order(self) -> list[str]:
+    def in_wildml_order(self) -> list[str]:
         return sorted(self, key=lambda name: name not in list("EUWbVc"))
 
     @staticmethod
     def attribute_of(model: object, name: str) -> Tensor:
-        """The tutorial's programs may read RMSprop's caches before a step has made them."""
+        """WildML's programs may read RMSprop's mE, mU, ... before a step has made them."""
         if (self := vars(model).get("parameters")) is not None:  # which a copy has only later
             if name[:1] == "m" and name[1:] in self and not self.state.variables:
                 for theta in self.values():

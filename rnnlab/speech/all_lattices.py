@@ -62,7 +62,9 @@ class Inputs:
     refused: int = 0
 
     def lattices(self) -> list[Lattice]:
-        return list(self._refusing_idle_flags(self._accepted(self._read(self.paths)), useful_flags))
+        return list(
+            self._refusing_unused_flags(self._accepted(self._read(self.paths)), useful_flags)
+        )
 
     def answers(
         self, rescorer: Rescorer, weights: Weights, n: int, workers: int
@@ -95,7 +97,7 @@ class Inputs:
             shares = (paths[first : first + size] for first in range(0, len(paths), size))
             everything = chain.from_iterable(parallel_map(answer_in_worker, shares, workers))
         accepted = self._accepted(everything)
-        answered = self._refusing_idle_flags(accepted, lambda found: found.useful_flags)
+        answered = self._refusing_unused_flags(accepted, lambda found: found.useful_flags)
         first = list(islice(answered, LATTICES_AT_ONCE))
         rescorer.check_words((found.answers[0] for found in first), weights)
         return chain(first, answered)
@@ -125,14 +127,14 @@ class Inputs:
             log.error("error: %s", found)
             self.refused += 1
 
-    def _refusing_idle_flags(
+    def _refusing_unused_flags(
         self, utterances: Iterator[Utterance], useful: Callable[[Utterance], set[str]]
     ) -> Iterator[Utterance]:
         """Nothing comes out until each flag has met an input that has a use for it."""
-        idle, held = set(self.flags), []
-        while idle and (found := next(utterances, None)):
+        unused, held = set(self.flags), []
+        while unused and (found := next(utterances, None)):
             held.append(found)
-            idle -= useful(found)
-        if idle and not self.refused:
-            raise UserError(f"{min(idle)} would do nothing, since {WHY_UNUSED[min(idle)]}.")
+            unused -= useful(found)
+        if unused and not self.refused:
+            raise UserError(f"{min(unused)} would do nothing, since {WHY_UNUSED[min(unused)]}.")
         return chain(held, utterances)

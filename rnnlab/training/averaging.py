@@ -11,7 +11,7 @@ from rnnlab.graph.parameters import LIVE
 
 
 class Average:
-    """Each weight has a twin among the caches. While training, the twin holds the mean.
+    """Each weight has a twin among the buffers. While training, the twin holds the mean.
 
     For a report or a checkpoint the two change places, which is how a resumed run finds them.
     """

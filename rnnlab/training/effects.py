@@ -19,7 +19,7 @@ def refuse_unused_flags(
     places = [name for name in PLACED_DROPOUTS if name != "layer_dropout" or s.layers != 1]
     rates = [s.dropout if getattr(s, name) is None else getattr(s, name) for name in places]
     unvalidated = not validates, "with no validation set: give --valid, or more data to hold out"
-    idle = {
+    unused = {
         "decay_biases": (not s.weight_decay, "without --weight-decay"),
         "stall": (not s.average, "without --average"),
         "average": unvalidated,
@@ -46,6 +46,6 @@ def refuse_unused_flags(
         "embeddings": (s.init_from, "with --init-from, which brings its own embedding"),
         "embedding_range": (s.init_from, "with --init-from, which brings its own embedding"),
     }
-    for name, (is_idle, cause) in idle.items():
-        if is_idle and given.get(name):
+    for name, (is_unused, cause) in unused.items():
+        if is_unused and given.get(name):
             raise UserError(f"{flag_of(name)} has no effect {cause}.")

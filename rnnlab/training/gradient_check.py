@@ -31,7 +31,7 @@ def gradient_errors(model: Network, x: Ids, y: Ids, h: float) -> Iterator[tuple[
             total += np.logaddexp.reduce(logits[0]) - logits[0, target]
         return total
 
-    for name, gradient in zip(model.parameters.in_tutorial_order(), gradients, strict=True):
+    for name, gradient in zip(model.parameters.in_wildml_order(), gradients, strict=True):
         estimate = np.zeros(gradient.shape)
         for index in np.ndindex(gradient.shape):
             estimate[index] = (loss(name, index, h) - loss(name, index, -h)) / (2 * h)

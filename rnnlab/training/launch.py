@@ -94,8 +94,7 @@ class Launch:
             "ranks": world.size,
             "blas_threads": None if chosen.has_kernels else threads,  # kernels give the same on any
         }
-        if (
-            world.rank > 0
-        ):  # the leader meets the errors and fills the caches, until its `Run` starts
+        # The leader goes ahead, to meet any error and fill the caches, until it opens its run.
+        if world.rank > 0:
             world.meet()
         return chosen

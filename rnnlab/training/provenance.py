@@ -33,8 +33,8 @@ def provenance(data: Dataset, settings: Settings, resumed: Json | None) -> Json:
     saved = resumed.get("provenance", {})
     before = resumed["settings"] | {"code": saved.get("code")}
     now = vars(settings.optimization) | {"precision": settings.run.precision, "code": code}
-    idle = {"optimizer", *ONLY_THE_END} - ({"epochs"} if now["schedule"] != "constant" else set())
-    changed = {n: before[n] for n in now if n not in idle and before.get(n, now[n]) != now[n]}
+    unused = {"optimizer", *ONLY_THE_END} - ({"epochs"} if now["schedule"] != "constant" else set())
+    changed = {n: before[n] for n in now if n not in unused and before.get(n, now[n]) != now[n]}
     earlier = [changed | {"until_step": resumed["progress"]["steps"]}] if changed else []
     return saved | {"code": code, "earlier": saved.get("earlier", []) + earlier}
 

@@ -113,7 +113,7 @@ def test_a_padded_batch_is_the_sum_of_its_sentences(cell, truncate, both_paths):
     together = model.functions.evaluate(model.gradients, batch)
     together = dict(zip(model.parameters, together, strict=True))
     apart = zip(*map(model.bptt, X, Y), strict=True)
-    for name, gradients in zip(model.parameters.in_tutorial_order(), apart, strict=True):
+    for name, gradients in zip(model.parameters.in_wildml_order(), apart, strict=True):
         np.testing.assert_allclose(together[name], sum(gradients), atol=1e-10)
 
 

@@ -56,7 +56,7 @@ def test_dynamic_evaluation_follows_its_equations(make_model, both_paths, monkey
     model, copy = make_model(), make_model().network
     trained = {
         name: np.array(getattr(copy, name).get_value())
-        for name in copy.parameters.in_tutorial_order()
+        for name in copy.parameters.in_wildml_order()
     }
     squares, seen, expected = dict.fromkeys(trained, 0), 0, []
     for ids in ([2, 4, 5, 3], [2, 5, 5, 7, 3], [2, 4, 3], [2, 4, 5, 3]):
@@ -75,7 +75,7 @@ def test_dynamic_evaluation_follows_its_equations(make_model, both_paths, monkey
 
 def test_an_adaptive_softmaxs_rare_words_learn_as_fast_as_its_common_ones(make_model):
     network = make_model(softmax="adaptive", cutoffs=[5]).network
-    speeds = {name: dynamic.speed(name) for name in network.parameters.in_tutorial_order()}
+    speeds = {name: dynamic.speed(name) for name in network.parameters.in_wildml_order()}
     assert speeds["tail1_V"] == speeds["V"] > speeds["tail1_P"] == speeds["W"]
     assert speeds["tail1_c"] == speeds["c"] > speeds["V"]
 

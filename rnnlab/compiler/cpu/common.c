@@ -57,7 +57,7 @@ static inline void clear_together(real *to, i64 n)
         clear(to + first, smaller(4096, n - first));
 }
 
-/* Denormal numbers, which the caches of rare words decay into, are very slow on x86. Each thread
+/* Denormal numbers, which the mean squares of rare words decay into, are very slow on x86. Each thread
  * treats them as zero while it is in a kernel, then puts the mode back. */
 #ifdef __SSE2__
 #include <xmmintrin.h>

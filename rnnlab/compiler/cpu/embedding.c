@@ -1,4 +1,4 @@
-/* A table (N, D) holds a row for each word: it is E (D, N), or one of its caches, transposed. */
+/* A table (N, D) holds a row for each word: it is E (D, N), or its optimizer state, transposed. */
 
 static inline int ids_fit(const int *ids, i64 count, i64 N)
 {

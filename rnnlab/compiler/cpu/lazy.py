@@ -98,9 +98,9 @@ def lazy_update(
     return updates
 
 
-def can_defer(caches: list[Tensor], traced: TracedUpdate, following: dict[Tensor, Tensor]) -> bool:
+def can_defer(states: list[Tensor], traced: TracedUpdate, following: dict[Tensor, Tensor]) -> bool:
     """Not if anything reads them but their own rule, element by element."""
     elsewhere = [value for variable, value in following.items() if variable not in traced.targets]
     elsewhere += [array for array in traced.inputs if array not in traced.targets]
     read = theano.gof.graph.inputs(elsewhere)
-    return all(isinstance(c, Stored) and c.may_fall_behind and c not in read for c in caches)
+    return all(isinstance(c, Stored) and c.may_fall_behind and c not in read for c in states)

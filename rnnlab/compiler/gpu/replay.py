@@ -76,7 +76,9 @@ class Replay:
         self.cells = [self.storage[variable] for variable, given in described if given.implicit]
         updated = [self.storage[v] for v, given in described if given.update is not None]
         self.updates = list(zip(updated, graph.outputs[-len(updated) :], strict=False))
-        self.arrays = [cell[0] for cell in self.cells]  # of the weights and caches, as recorded
+        self.arrays = [
+            cell[0] for cell in self.cells
+        ]  # of the weights and optimizer state, as recorded
         self.graphs, self.slots = Graphs[Recording](), Slots()
 
     def __call__(self, *values: Any) -> Any:
