@@ -1,4 +1,4 @@
-"""From an optimizer's updates to one pass over each parameter, its optimizer state and its gradient."""
+"""From an optimizer's updates to one pass over each parameter, its state and its gradient."""
 
 from collections.abc import Iterator
 from contextlib import suppress

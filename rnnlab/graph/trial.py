@@ -1,4 +1,4 @@
-"""One step of a cell, tried in NumPy. A mistake then shows at its own line, and not inside `scan`."""
+"""One step of a cell, tried in NumPy. A mistake then shows at its own line, not inside `scan`."""
 
 import inspect
 import linecache

@@ -1,6 +1,6 @@
 """The CPU's kernels with the factors of their products rounded to bfloat16.
 
-Each factor is rounded as it is packed (vector.c). Sums, weights and optimizer state stay in float32.
+Each factor is rounded as it is packed (vector.c). All else stays in float32.
 """
 
 from functools import cache

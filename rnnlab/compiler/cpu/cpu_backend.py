@@ -1,7 +1,8 @@
 """The back end for a CPU that has a compiler.
 
 A word is a column of E (D, N), whose entries would lie in D lines of the cache. So E, its gradient
-and its optimizer state are kept by columns, and the kernels are given their transposes, which cost nothing.
+and its optimizer state are kept by columns, and the kernels are given their transposes, which
+cost nothing.
 """
 
 from rnnlab.backend import T, Tensor
