@@ -3,18 +3,22 @@
 generate.py                                  ten sentences from the newest model
 generate.py M.dat --prompt "i think" -n 3    go on from some words
 generate.py M.dat --prompt "i love" --next 5
+generate.py M.dat --sentences 5 --no-repeat-ngram 3
+generate.py M.dat --unique --unlike names.txt
 generate.py M.dat --interactive              go on from each line that you type
 """
 
 import argparse
+import filecmp
 import logging
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rnnlab import backend, cli
-from rnnlab.flags import amount, beam_width, count, number, seed_or_random, whole
+from rnnlab.flags import amount, beam_width, count, number, positive, seed_or_random, whole
 from rnnlab.inference import BULK, DIVIDER, LONGEST_SAMPLE
+from rnnlab.system.folders import shipped
 from rnnlab.text.formats.files import read_lines
 from rnnlab.text.tokenizers import SentenceTooLong
 
@@ -27,28 +31,68 @@ share = number(float, lambda p: 0 < p <= 1, "a number above 0 and at most 1")
 length = number(int, lambda n: 0 <= n <= LONGEST_SAMPLE, f"a whole number up to {LONGEST_SAMPLE:,}")
 
 FOR_SAMPLING = ("temperature", "top_k", "top_p", "seed")
-FOR_SENTENCES = (*FOR_SAMPLING, "n", "beam", "min_length", "max_length", "raw")
+FOR_REPEATS = ("repetition_penalty", "no_repeat_ngram", "unlike", "unique")
+FOR_SENTENCES = (
+    *FOR_SAMPLING,
+    *FOR_REPEATS,
+    "n",
+    "sentences",
+    "beam",
+    "min_length",
+    "max_length",
+    "raw",
+)
+SHIPPED_TEMPERATURE, SHIPPED_TOP_P = 0.8, 0.9  # at which the shipped model reads best
 
 
 def make_parser() -> cli.Parser:
     parser = cli.Parser(description=__doc__)
     add = parser.add_argument
     add("model", nargs="?", help="default: your newest in models/, else the one shipped")
-    add("-n", type=whole, help="how many sentences (default: 10, or 1 for each line typed)")
+    add("-n", type=whole, help="how many samples (default: 10, or 1 for each line typed)")
+    add("--sentences", type=count, metavar="N", help="how many the model writes in each sample")
     add("--prompt", default="", metavar="TEXT", help="the words to start with")
     add("--interactive", action="store_true", help="take each line of standard input as a prompt")
-    add("--temperature", type=amount, default=1.0, metavar="X", help="below 1 is safer")
+    add(
+        "--temperature",
+        type=amount,
+        metavar="X",
+        help="below 1 is safer (default: 1, or as printed)",
+    )
     add("--top-k", type=count, metavar="N", help="draw among the N likeliest words")
     add("--top-p", type=share, metavar="X", help="draw among the likeliest that together hold X")
     add("--beam", type=beam_width, metavar="N", help="search N wide for the likeliest sentences")
     add("--min-length", type=length, default=1, metavar="N", help="go on until N words are added")
     add("--max-length", type=length, metavar="N", help="the most (default: as its text was)")
+    add(
+        "--repetition-penalty",
+        type=positive,
+        default=1.0,
+        metavar="X",
+        help="above 1 discourages the words so far",
+    )
+    add("--no-repeat-ngram", type=whole, metavar="N", help="no N tokens in a row come twice")
+    add("--unique", action="store_true", help="print no sample twice")
+    add("--unlike", metavar="FILE", help="leave out copies of its lines, or of long runs in it")
+    add("--format", metavar="NAME", help="of that file, as for train.py")
+    add("--column", metavar="NAME", help="of that file (default: the one that the model learnt)")
     add("--next", type=count, metavar="K", help="list the K likeliest next words, and no sentences")
     add("--seed", type=seed_or_random, metavar="N|random", help="(default: random, and printed)")
     add("--raw", action="store_true", help="tokens as the blog prints them: markers and unknowns")
     cli.add_cell_flag(parser)
     cli.add_vocabulary_flags(parser)
     return parser
+
+
+def suit_shipped_model(model: "TextModel", args: argparse.Namespace, has_sampler: bool) -> None:
+    ours = shipped("models/reddit-lstm.dat")
+    if not (ours.exists() and filecmp.cmp(args.model, ours, shallow=False)):
+        return
+    if model.tokenizer.documents and not args.sentences:
+        args.sentences = 1
+    if not (has_sampler or args.raw or args.beam or args.next):
+        args.temperature, args.top_p = SHIPPED_TEMPERATURE, SHIPPED_TOP_P
+        log.info("Using --temperature %s --top-p %s", args.temperature, args.top_p)
 
 
 def answer(model: "TextModel", prompt: str, seed: int, args: argparse.Namespace) -> None:
@@ -88,6 +132,9 @@ def converse(model: "TextModel", args: argparse.Namespace) -> None:
 def main(argv: list[str] | None = None) -> None:
     parser = make_parser()
     args = parser.parse_args(argv)
+    has_sampler = (args.temperature, args.top_k, args.top_p) != (None, None, None)
+    parser.set_defaults(temperature=1.0)  # only now, as a 1 that was given has a meaning
+    args = parser.parse_args(argv)
     if args.interactive and args.prompt:
         parser.error("--interactive takes its prompts from standard input. Leave out --prompt.")
     if args.next:
@@ -96,8 +143,10 @@ def main(argv: list[str] | None = None) -> None:
         )
     if args.beam:
         parser.refuse_unused(args, FOR_SAMPLING, "with --beam, which draws nothing at random")
-    if not (args.interactive or args.vocabulary):
-        parser.refuse_unused(args, ["encoding"], "without --interactive or --vocabulary")
+    if args.unlike is None:
+        parser.refuse_unused(args, ["format", "column"], "without --unlike")
+    if not (args.interactive or args.vocabulary or args.unlike):
+        parser.refuse_unused(args, ["encoding"], "without --interactive, --vocabulary or --unlike")
     if args.n is None:
         args.n = 1 if args.interactive else 10
     backend.start("cpu", compiler=args.n >= BULK, missed=False)
@@ -108,6 +157,13 @@ def main(argv: list[str] | None = None) -> None:
         args.model = default_model()
         log.info("Using %s", args.model)
     model = load(MODELS, args.model, args.vocabulary, args.encoding, args.cell)
+    suit_shipped_model(model, args, has_sampler)
+    if args.unlike is not None:
+        from rnnlab.inference.copies import Originals
+
+        args.unlike = Originals(model, args.unlike, args.encoding, args.format, args.column)
+    if args.unique:
+        args.unique = set()  # one for all the lines that are typed
     args.seed = 0 if args.next or args.beam else cli.chosen_seed(args.seed)
     if args.interactive:
         converse(model, args)

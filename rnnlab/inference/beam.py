@@ -16,31 +16,29 @@ def beam_search(
     """Up to `width` (log-probability, words), best first. The last end marker is left off."""
     finished: list[tuple[float, list[int]]] = []
     paths: list[list[int]] = [[]]
-    words, scores, lacking = np.array([word]), np.zeros(1), np.ones(1, bool)
-    for length in range(rules.max_length + 1):
+    words, scores = np.array([word]), np.zeros(1)
+    lengths, lacking = np.zeros(1, int), np.ones(1, bool)
+    while paths:
         logits, states = advance(words, states)
-        if length < rules.min_length and (another := rules.next_sentence):
-            ended = another.ended(logits, paths)
-            scores[list(ended)] += np.log(list(ended.values()))
-            another.start(advance, list(ended), logits, states, paths)
-        totals = scores[:, None] + log_softmax(logits)  # (B, N)
-        rules.apply(totals, length, lacking)
-        if length == rules.max_length:
-            totals[:, np.arange(totals.shape[1]) != rules.end] = -np.inf
+        ended = rules.pass_sure_ends(advance, logits, states, lengths, paths)
+        scores[list(ended)] += np.log(list(ended.values()))
+        totals = log_softmax(logits)  # (B, N)
+        rules.apply(totals, lengths, lacking, paths)
+        totals += scores[:, None]
         best = np.argpartition(-totals, min(width, totals.size) - 1, axis=None)[:width]
-        rows, words = np.unravel_index(best, totals.shape)
-        scores = totals[rows, words]
+        rows, chosen = np.unravel_index(best, totals.shape)
+        scores, states, lengths = totals[rows, chosen], states[:, :, rows], lengths[rows]
+        paths = [paths[row] for row in rows]
+        going = rules.going_on(words := chosen.copy(), states, lengths, paths)
 
-        ending = (words == rules.end) & (scores > -np.inf)
         finished += [
-            (float(s), paths[row]) for s, row in zip(scores[ending], rows[ending], strict=True)
+            (float(scores[n]), paths[n]) for n in np.flatnonzero(~going & (scores > -np.inf))
         ]
         finished = sorted(finished, reverse=True)[:width]
         to_beat = finished[-1][0] if len(finished) == width else -np.inf  # scores only fall
-        going = (words != rules.end) & (scores > to_beat)
-        if not going.any():
-            break
-        rows, words, scores = rows[going], words[going], scores[going]
-        paths = [[*paths[row], int(word)] for row, word in zip(rows, words, strict=True)]
-        states, lacking = states[:, :, rows], rules.still_lacking(lacking[rows], words)
+        kept = np.flatnonzero(going & (scores > to_beat))
+        paths = [paths[n] + rules.step(paths[n], int(chosen[n])) for n in kept]
+        words, scores, states = words[kept], scores[kept], states[:, :, kept]
+        lengths = (lengths + (chosen != rules.end))[kept]
+        lacking = rules.still_lacking(lacking[rows], chosen)[kept]
     return finished

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,10 +13,15 @@ from rnnlab.errors import UserError
 from rnnlab.graph.interfaces import Network
 from rnnlab.inference import BULK
 
+if TYPE_CHECKING:
+    from rnnlab.inference.passages import Passage
+    from rnnlab.inference.repeats import Repeats
+
 LOGITS_AT_ONCE, ROWS_IN_CACHE = 8_200_000, 8
 
 # From words (B) and states (layers, S, B, H) to logits (B, N) and the next states.
 Advance = Callable[[ArrayLike, np.ndarray], Sequence[np.ndarray]]
+Paths = Sequence[list[int]]  # for each row, the ids that were added to the prompt
 
 
 @dataclass(frozen=True)
@@ -30,27 +37,18 @@ class NextSentence:
     sure: float  # the end marker must be likelier than this, which is a half or more
     may_end: Callable[[list[int]], bool]  # of the words that were added so far
 
-    def ended(self, logits: np.ndarray, paths: Sequence[list[int]]) -> dict[int, float]:
+    def ended(self, logits: np.ndarray, paths: Paths) -> dict[int, float]:
         """Those rows of logits (B, N), each with the end marker's probability."""
         rows = np.flatnonzero(logits.argmax(axis=1) == self.end)
         chances = 1 / np.exp(logits[rows] - logits[rows, self.end, None]).sum(axis=1)
         found = zip(rows.tolist(), chances.tolist(), strict=True)
         return {row: p for row, p in found if p > self.sure and self.may_end(paths[row])}
 
-    def start(
-        self,
-        advance: Advance,
-        rows: list[int],
-        logits: np.ndarray,
-        states: np.ndarray,
-        paths: Sequence[list[int]],
-    ) -> None:
-        """End these rows' sentences. Their logits and states become those of a first word."""
-        if rows:
-            before = states[:, :, rows] if self.carries_state else np.zeros_like(states[:, :, rows])
-            logits[rows], states[:, :, rows] = advance([self.first] * len(rows), before)
-        for row in rows:
-            paths[row].append(self.end)
+    def start(self, rows: list[int] | np.ndarray, words: np.ndarray, states: np.ndarray) -> None:
+        """Make these rows of the inputs, words (B) and states, those that start a sentence."""
+        words[rows] = self.first
+        if not self.carries_state:
+            states[:, :, rows] = 0
 
 
 @dataclass(frozen=True)
@@ -63,6 +61,8 @@ class Rules:
     max_length: int = 100
     has_letter: np.ndarray | None = None  # (N): if given, a sentence needs one of these words
     next_sentence: NextSentence | None = None  # if given, `min_length` may take several sentences
+    passage: "Passage | None" = None  # it needs `next_sentence`
+    repeats: "Repeats | None" = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_length <= self.max_length:
@@ -70,18 +70,78 @@ class Rules:
                 f"The least length, {self.min_length}, must be from 0 to {self.max_length}."
             )
 
-    def apply(self, scores: np.ndarray, length: int, lacking: np.ndarray) -> None:
-        """Rule out, in scores (B, N), what may not follow `length` words.
+    def too_short(self, lengths: np.ndarray, paths: Paths) -> np.ndarray:
+        """(B): the samples that may not stop at the end of their present sentence."""
+        short = lengths < self.min_length
+        if self.passage:
+            short |= (lengths < self.max_length) & list(map(self.passage.is_short, paths))
+        return short
+
+    def pass_sure_ends(
+        self,
+        advance: Advance,
+        logits: np.ndarray,
+        states: np.ndarray,
+        lengths: np.ndarray,
+        paths: Paths,
+    ) -> dict[int, float]:
+        """Move samples that are too short from a sure end to a next sentence's first word.
+
+        The result is those rows, each with the end marker's probability.
+        """
+        another, short = self.next_sentence, self.too_short(lengths, paths)
+        if not (another and short.any()):
+            return {}
+        ended = {row: p for row, p in another.ended(logits, paths).items() if short[row]}
+        if rows := list(ended):
+            words = np.full(len(paths), self.end)
+            another.start(rows, words, states)
+            logits[rows], states[:, :, rows] = advance(words[rows], states[:, :, rows])
+        for row in rows:
+            paths[row].append(self.end)
+        return ended
+
+    def apply(
+        self, scores: np.ndarray, lengths: np.ndarray, lacking: np.ndarray, paths: Paths
+    ) -> None:
+        """Rule out, in scores (B, N), what may not follow these paths of `lengths` (B) words.
 
         `lacking` (B) marks the sentences that have no letter yet.
         """
+        ending, short = scores[:, self.end].copy(), self.too_short(lengths, paths)
+        if self.passage:
+            self.passage.apply(scores, short, paths)
+        else:
+            scores[short, self.end] = -np.inf
         scores[:, list(self.banned)] = -np.inf
-        if length < self.min_length:
-            scores[:, self.end] = -np.inf
+        if (full := lengths == self.max_length).any():
+            scores[np.ix_(full, np.arange(scores.shape[1]) != self.end)] = -np.inf
         if self.has_letter is not None:
             scores[lacking, self.end] = -np.inf
-            if length == self.max_length - 1:
-                scores[np.ix_(lacking, ~self.has_letter)] = -np.inf
+            scores[np.ix_(lacking & (lengths == self.max_length - 1), ~self.has_letter)] = -np.inf
+        if self.repeats:
+            self.repeats.apply(scores, paths)
+        if self.repeats or self.passage:  # where no word may come, a sample can always end
+            stuck = np.isneginf(scores.max(axis=1))
+            scores[stuck, self.end] = ending[stuck]
+
+    def step(self, path: list[int], word: int) -> list[int]:
+        """What this word adds to the path."""
+        return self.passage.step(path, word) if self.passage else [word]
+
+    def going_on(
+        self, words: np.ndarray, states: np.ndarray, lengths: np.ndarray, paths: Paths
+    ) -> np.ndarray:
+        """(B): the paths that these words do not finish. An end marker may start a next sentence,
+        whose inputs then take the place of that row's word and states."""
+        going = words != self.end
+        if self.passage and self.next_sentence:
+            again = (
+                ~going & self.too_short(lengths, paths) & list(map(self.passage.is_begun, paths))
+            )
+            self.next_sentence.start(again, words, states)
+            going |= again
+        return going
 
     def still_lacking(self, lacking: np.ndarray, words: np.ndarray) -> np.ndarray:
         return lacking if self.has_letter is None else lacking & ~self.has_letter[words]
@@ -108,9 +168,13 @@ class Sampler:
         """Otherwise the words are ranked, which takes several times the memory."""
         return self.top_k is None and self.top_p is None
 
+    @property
+    def is_greedy(self) -> bool:
+        return self.temperature < 1e-6
+
     def draw(self, logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """One word for each row of logits (B, N), which it overwrites."""
-        if self.temperature < 1e-6:
+        if self.is_greedy:
             return logits.argmax(axis=1)
         for top in range(0, len(logits), ROWS_IN_CACHE):
             rows = logits[top : top + ROWS_IN_CACHE]
@@ -172,22 +236,21 @@ def sample(
 
     def draw(how_many: int, rules: Rules) -> list[list[int]]:
         sentences: list[list[int]] = [[] for _ in range(how_many)]
-        going, lacking = np.arange(how_many), np.ones(how_many, bool)
+        paths = sentences if rules.max_length else []
+        lengths, lacking = np.zeros(how_many, int), np.ones(how_many, bool)
         words, states = np.full(how_many, prefix[-1]), start.repeat(how_many, axis=2)
-        for length in range(rules.max_length):
+        while paths:
             logits, states = advance(words, states)
-            if length < rules.min_length and (another := rules.next_sentence):
-                paths = [sentences[row] for row in going]
-                another.start(advance, list(another.ended(logits, paths)), logits, states, paths)
-            rules.apply(logits, length, lacking)
-            words = sampler.draw(logits, rng)
-            for row, word in zip(going.tolist(), words.tolist(), strict=True):
-                sentences[row].append(word)
-            unfinished = words != rules.end
-            going, words, states = going[unfinished], words[unfinished], states[:, :, unfinished]
-            lacking = rules.still_lacking(lacking[unfinished], words)
-            if not len(going):
-                break
+            rules.pass_sure_ends(advance, logits, states, lengths, paths)
+            rules.apply(logits, lengths, lacking, paths)
+            chosen = sampler.draw(logits, rng)
+            going = rules.going_on(words := chosen.copy(), states, lengths, paths)
+            for path, word in zip(paths, chosen.tolist(), strict=True):
+                path += rules.step(path, word)
+            lengths, lacking = lengths + (chosen != rules.end), rules.still_lacking(lacking, chosen)
+            going &= lengths < rules.max_length
+            paths, words, states = list(compress(paths, going)), words[going], states[:, :, going]
+            lengths, lacking = lengths[going], lacking[going]
         return sentences
 
     # A fresh draw reads better than a row of "!" that is made to go on, so that comes last.

@@ -21,6 +21,7 @@ from rnnlab.training.settings import DataSettings
 log = logging.getLogger(__name__)
 
 FEWEST_MEASURED, MOST_MEASURED = 100, 10_000  # training sentences, for a report's loss
+REPORTED_CHARACTERS = 200  # in each sample of a character model's report
 MOSTLY = 0.5  # a share of unknown words
 
 
@@ -134,11 +135,14 @@ class SeparateSentences(Dataset):
     def sample_options(self) -> dict[str, Any]:
         """A report's samples are printed as the blog's, unless that would be too hard to read."""
         tokenizer = self.tokenizer
-        raw = not (tokenizer.documents or tokenizer.layout or tokenizer.pieces)
+        is_spelt = tokenizer.name in ("char", "bpe")
+        raw = not (tokenizer.documents or is_spelt)
         longest = min(self.model.usual_max_length, LONGEST_DOCUMENT)
-        if raw and tokenizer.blog_rules:
+        if as_blog := raw and tokenizer.blog_rules:
             longest = LONGEST_SENTENCE
-        return {"raw": raw, "max_length": longest, "one_sentence": True}
+        if tokenizer.name == "char":
+            longest = min(longest, REPORTED_CHARACTERS)
+        return {"raw": raw, "max_length": longest, "one_sentence": True, "quiet": not as_blog}
 
 
 class RunningText(SeparateSentences):
