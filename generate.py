@@ -11,6 +11,7 @@ generate.py M.dat --interactive              go on from each line that you type
 import argparse
 import filecmp
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -85,8 +86,8 @@ def make_parser() -> cli.Parser:
 
 
 def suit_shipped_model(model: "TextModel", args: argparse.Namespace, has_sampler: bool) -> None:
-    ours = shipped("models/reddit-lstm.dat")
-    if not (ours.exists() and filecmp.cmp(args.model, ours, shallow=False)):
+    files = args.model, shipped("models/reddit-lstm.dat")
+    if not (all(map(os.path.isfile, files)) and filecmp.cmp(*files, shallow=False)):
         return
     if model.tokenizer.documents and not args.sentences:
         args.sentences = 1

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+MOST_WORDS, MOST_CHARACTERS = 200, 1_000  # by default, for each sentence of a document
 MOST_REDRAWN = 250  # samples at once, in place of those that were left out
 
 
@@ -154,8 +155,10 @@ def samples(
         if one_sentence:
             raise UserError("Give sentences or one_sentence, and not both.")
     if max_length is None:  # each sentence has the usual room, wherever it starts
-        room = (sentences or 1) * model.usual_max_length
-        max_length = min(max(min_length - 1, 0) + room, LONGEST_SAMPLE)
+        room = model.usual_max_length
+        if sentences and model.tokenizer.documents:
+            room = MOST_CHARACTERS if model.tokenizer.name == "char" else MOST_WORDS
+        max_length = min(max(min_length - 1, 0) + room * (sentences or 1), LONGEST_SAMPLE)
     lengths = min_length, whole_number("max_length", max_length, 0, LONGEST_SAMPLE)
     banned = model.never_next + ([] if raw else [model.vocabulary.unknown])
     rules = Rules(model.vocabulary.end, banned, *lengths)
@@ -165,7 +168,7 @@ def samples(
     needs_letter = not (raw or has_letter(model.tokenizer.join(prompt.words)))
     if sentences:
         rules = with_passage(rules, prompt, sentences, raw)
-    elif needs_letter and rules.max_length and model.has_letter.any():
+    if needs_letter and rules.max_length and model.has_letter.any():
         rules = replace(rules, has_letter=model.has_letter)
     rules = with_repeats(rules, prompt, repetition_penalty, no_repeat_ngram)
 
@@ -249,7 +252,7 @@ def noting_cuts(
         if rules.repeats:
             scores = np.zeros((1, len(model.vocabulary)))
             rules.repeats.apply(scores, [ids])
-            stuck += np.isinf(np.delete(scores, [rules.end, *rules.banned])).all()
+            stuck += bool(np.isinf(np.delete(scores, [rules.end, *rules.banned])).all())
         yield ids
     if cut:
         log.warning(

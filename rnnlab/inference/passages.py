@@ -11,7 +11,7 @@ from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import Vocabulary
 
 TERMINAL = regex.compile(r"\p{Sentence_Terminal}")
-ENDING = regex.compile(r"(?r)([\w.]*)(\p{Sentence_Terminal})[\s\p{Pe}\p{Pf}\"'*]*$")
+ENDING = regex.compile(r"(?r)([\w.'’]*)(\p{Sentence_Terminal})[\s\p{Pe}\p{Pf}\"'*]*$")
 CLOSES = regex.compile(rf"{CLOSING.pattern}|\p{{Pf}}+", CLOSING.flags)
 PAIRED = "\"'*"  # marks that open and close alike
 TAIL = 20  # tokens: enough to hold an abbreviation, a full stop and what closes after it
@@ -21,7 +21,7 @@ def ends_sentence(text: str) -> bool:
     """So for "It is late.", and not for "Acme Inc.", "John F." or "Well..."."""
     if not (ending := ENDING.match(text)):
         return False
-    word, mark = ending[1].lower(), ending[2]
+    word, mark = ending[1].lower().lstrip("'’"), ending[2]
     is_initial = len(word) == 1 and word.isalpha()
     return mark != "." or not (is_initial or word.endswith(".") or ABBREVIATIONS.fullmatch(word))
 
@@ -70,7 +70,8 @@ class Passage:
         tail = self.join(self.vocabulary.decode((self.prompt[-TAIL:] + path[-TAIL:])[-TAIL:]))
         if not ends_sentence(tail):
             return None
-        openers = ~self.closes & (self.spaced | (not TERMINAL.findall(tail)[-1].isascii()))
+        needs_no_space = tail[-1].isspace() or not TERMINAL.findall(tail)[-1].isascii()
+        openers = ~self.closes & (self.spaced | needs_no_space)
         for mark in self.paired:
             openers[mark] &= (self.prompt + path).count(mark) % 2 == 0
         openers[self.vocabulary.end] = False
