@@ -7,20 +7,15 @@ from contextlib import suppress
 from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
-import ijson
-
 from rnnlab.errors import UserError
 from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, over_limit, whole_lines
 from rnnlab.text.formats.source import Source
 
-# ijson's C parser turns half an emoji into other text, and crashes on a very long number.
-PARSER = ijson.get_backend("python")
 DECODER = json.JSONDecoder(strict=False, parse_int=str, parse_float=str)
 WHOLE_CHARACTERS = 250_000  # an object or array that is longer is taken apart
 DEEPEST = 200
 MOST_SILENT_CHUNKS = 100
 OPENING, CLOSING = ("start_map", "start_array"), ("end_map", "end_array")
-MISTAKES = ijson.JSONError, json.JSONDecodeError
 
 ASSIGNMENT = re.compile(r"^(?:(?:var|let|const) )?[\w.$]{1,200} ?= ?(?=[\[{])")  # Twitter's archive
 CHUNK = re.compile(r'(?s).{1,65536}?(?:,(?= ?")|\Z)|.{65536}')  # ijson frees memory between values
@@ -79,7 +74,9 @@ def _value(first: Event, events: Iterator[Event]) -> Values:
         if event.place - first.place > WHOLE_CHARACTERS:
             yield from _values(chain(ahead, inside))
             return
-    builder = ijson.ObjectBuilder()
+    from ijson import ObjectBuilder
+
+    builder = ObjectBuilder()
     for event in (first, *ahead):
         builder.event(event.kind, event.value)
     yield first.line, builder.value
@@ -87,7 +84,11 @@ def _value(first: Event, events: Iterator[Event]) -> Values:
 
 def _events(source: Source) -> Iterator[Event]:
     """A number becomes text, unless that would spell it otherwise than the file does."""
-    parser = PARSER.basic_parse_coro(found := ijson.sendable_list(), multiple_values=True)
+    import ijson
+
+    # Its C parser turns half an emoji into other text, and crashes on a very long number.
+    found, mistakes = ijson.sendable_list(), (ijson.JSONError, json.JSONDecodeError)
+    parser = ijson.get_backend("python").basic_parse_coro(found, multiple_values=True)
     place = depth = 0
     silent: list[int] = []  # the line of each chunk since the last event
     remedy = "Break its text into several, or close its quotation mark"
@@ -112,14 +113,14 @@ def _events(source: Source) -> Iterator[Event]:
             found.clear()
         if place:
             parser.close()
-    except MISTAKES as error:
+    except mistakes as error:
         reason = re.sub(r" at[ \d]*$", "", getattr(error, "msg", str(error)))[:60]
         raise UserError(
             f"{source.path}, line {line} is not JSON ({reason}, near {chunk.strip()[:60]!r}). "
             "Mend or copy it again."
         ) from None
     finally:
-        with suppress(*MISTAKES):  # left to the collector, it would print a traceback
+        with suppress(*mistakes):  # left to the collector, it would print a traceback
             parser.close()
 
 
