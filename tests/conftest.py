@@ -1,10 +1,11 @@
-"""Graphs run in Theano's Python mode. Only the kernels, and a few whole runs, are compiled.
+"""A test runs on plain Theano, in Python mode, unless it asks for the `kernels`.
 
-Outside `compiler/` the kernels are not optimized, which takes a third of the time to compile.
+Tests that train the stock LSTM ask for them, as a run then takes less than half the time.
+Outside `compiler/` they are not optimized, which takes a third of the time to compile.
 """
 
+import gc
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,15 +14,20 @@ from types import SimpleNamespace
 import hypothesis
 import pytest
 
+from tests import headers
+
 ROOT = Path(__file__).parent.parent
-QUICK = "mode=FAST_COMPILE,gcc.cxxflags=-O0"
+QUICK = (
+    "mode=FAST_COMPILE,traceback.limit=0,"
+    f"gcc.cxxflags=-I{headers.FOLDER.as_posix()} -O0,base_compiledir={headers.CACHE.as_posix()},"
+)
+if " " in str(headers.FOLDER):  # at which Theano would split the option
+    QUICK = QUICK.replace(f"-I{headers.FOLDER.as_posix()} ", "")
 # A worker of pytest-xdist inherits what this file has set in the first process.
-USERS_FLAGS = re.sub(f"^{QUICK},base_compiledir=[^,]*,", "", os.getenv("THEANO_FLAGS", ""))
+USERS_FLAGS = os.getenv("THEANO_FLAGS", "").removeprefix(QUICK)
 
 if not any(name in USERS_FLAGS for name in ("cuda", "gpu")):
-    # Theano compiles under one lock for each cache, at which the workers would wait for each other.
-    cache = Path.home() / ".theano" / f"tests-{os.getenv('PYTEST_XDIST_WORKER', 'gw0')}"
-    os.environ["THEANO_FLAGS"] = f"{QUICK},base_compiledir={cache.as_posix()},{USERS_FLAGS}"
+    os.environ["THEANO_FLAGS"] = QUICK + USERS_FLAGS
 os.environ["LSTM_THEANO_DATA_URL"] = "http://127.0.0.1:9/comments.csv"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests themselves run side by side
 for variable in ("LEARNING_RATE", "VOCABULARY_SIZE", "EMBEDDING_DIM", "HIDDEN_DIM", "NEPOCH",
@@ -32,10 +38,28 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    """At Python's usual pace, looking for cycles in Theano's graphs takes a quarter of the time."""
+    gc.freeze()
+    gc.set_threshold(100_000)
+
+
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LSTM_THEANO_CACHE", str(tmp_path / ".cache"))
+
+
+@pytest.fixture(autouse=True)
+def default_backend(request, monkeypatch):
+    """The tests of other devices and systems are there for the kernels."""
+    elsewhere = any(map(request.node.get_closest_marker, ["gpu", "emulated", "port"]))
+    monkeypatch.setenv("LSTM_THEANO_KERNELS", "1" if elsewhere else "0")
+
+
+@pytest.fixture
+def kernels(default_backend, monkeypatch):
+    headers.precompile()
     monkeypatch.setenv("LSTM_THEANO_KERNELS", "1")
 
 
@@ -48,15 +72,14 @@ def quick_loss_curve(request, monkeypatch):
 
 
 @pytest.fixture
-def plain(monkeypatch):
-    """Graphs are built without the kernels."""
+def plain(default_backend, monkeypatch):
+    """For one test of a file that otherwise has the kernels."""
     monkeypatch.setenv("LSTM_THEANO_KERNELS", "0")
 
 
 @pytest.fixture(params=["scan", "kernels"])
 def both_paths(request):
-    if request.param == "scan":
-        request.getfixturevalue("plain")
+    request.getfixturevalue("plain" if request.param == "scan" else "kernels")
 
 
 @pytest.fixture

@@ -17,6 +17,8 @@ from rnnlab.comparison.markdown import print_table
 from rnnlab.training.provenance import code_digest
 from tests.runs import progress
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 ROOT = Path(__file__).parent.parent
 CELL = """
 from lstm_theano import LSTMCell

@@ -13,7 +13,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "models/READ
 
 
 @pytest.mark.parametrize("name", ["python.md", "inside.md"])
-def test_the_python_examples(name):
+def test_the_python_examples(name, kernels):
     page = ROOT / "docs" / name
     for needed in ("models/reddit-lstm.dat", "data/sample-comments.csv"):
         Path(needed).parent.mkdir()

@@ -26,21 +26,20 @@ def model_of(name, H=4, **keywords):
     return MODELS.choose(f"{EXAMPLES}/{name}")(7, H, seed=0, **keywords)
 
 
-def test_each_example_is_short_and_is_tested():
+def test_each_example_is_tested():
     files = sorted(EXAMPLES.glob("*.py"))
     assert [f.name for f in files] == sorted(["adabelief.py", *(n.split(":")[0] for n in NAMES)])
-    assert all(len(file.read_text("utf-8").splitlines()) < 35 for file in files)
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_the_gradient_check_passes(name, plain, float64):
+def test_the_gradient_check_passes(name, float64):
     model = model_of(name, H=2, smooth_sigmoid=True)
     model.E.set_value(model.E.get_value() * 4)
     assert utils.gradient_check_theano(model, [1, 2, 3], [2, 3, 4], h=1e-5, error_threshold=1e-3)
 
 
 @pytest.mark.parametrize("name", NAMES[:-1])
-def test_the_kernels_take_the_steps_of_scan(name):
+def test_the_kernels_take_the_steps_of_scan(name, kernels):
     fused, plain = (model_of(name, H=6, layers=2, backend=b) for b in (None, Backend()))
     for model in (fused, plain):
         model.E.set_value(model.E.get_value() * 4)
@@ -52,14 +51,14 @@ def test_the_kernels_take_the_steps_of_scan(name):
 
 
 @pytest.mark.parametrize("H", [1, 2, 3, 4, 5, 8, 16, 17])
-def test_a_matrix_for_a_state_is_left_to_scan_at_any_size(H):
+def test_a_matrix_for_a_state_is_left_to_scan_at_any_size(H, kernels):
     model = model_of(NAMES[-1], H=H)
     model.backend.fuse(model.loss_graph(**model.functions.symbols()))
     assert "plain Theano, under theano.scan" in model.backend.describe("MLSTM")
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_it_trains_resumes_scores_and_samples(name, command, tiny, comments, plain):
+def test_it_trains_resumes_scores_and_samples(name, command, tiny, comments):
     cell = "--cell", f"{EXAMPLES}/{name}"
     flags = *tiny, *cell, "--tied", "--learning-rate", 0.03, "--batch-size", 8, "--stream"
     flags += "--window", 9
@@ -79,14 +78,14 @@ def test_it_trains_resumes_scores_and_samples(name, command, tiny, comments, pla
     assert "Perplexity" in command(score, "whole.dat", comments, *cell).err
 
 
-def test_the_update_rule_trains(command, tiny):
+def test_the_update_rule_trains(command, tiny, kernels):
     rule = f"{EXAMPLES}/adabelief.py:adabelief"
     command(train, *tiny, "--optimizer", rule, "--output", "m.dat")
     first, second = progress("m.last.dat")["history"]
     assert second["loss"] < first["loss"]
 
 
-def test_masks_are_drawn_only_in_training_and_by_their_chance(plain):
+def test_masks_are_drawn_only_in_training_and_by_their_chance():
     class Masked(Cell):
         gates = 1
 

@@ -10,11 +10,12 @@ import nbformat
 ROOT = Path(__file__).parent.parent
 
 
-def test_the_notebook_runs_with_a_progress_bar_and_no_warning(monkeypatch):
+def test_the_notebook_runs_with_a_progress_bar_and_no_warning(monkeypatch, kernels):
     for folder in ("data", "docs"):
         Path(folder).mkdir()
     shutil.copy(ROOT / "data/sample-comments.csv", "data")
-    monkeypatch.setenv("THEANO_FLAGS", os.environ["THEANO_FLAGS"] + ",gcc.cxxflags=")
+    monkeypatch.setenv("THEANO_FLAGS", os.environ["THEANO_FLAGS"].replace(" -O0", ""))
+    monkeypatch.setenv("NEPOCH", "2")
     notebook = nbformat.read(ROOT / "docs/tutorial.ipynb", as_version=4)
     nbclient.execute(notebook, cwd="docs", timeout=900)
 

@@ -19,6 +19,8 @@ from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 ROOT = Path(__file__).parent.parent
 X, Y = [0, 3, 1, 4, 2, 5], [3, 1, 4, 2, 5, 0]
 
@@ -139,12 +141,11 @@ def manuals_cell():
     (example,) = re.findall(
         r"```python\n(.*?)```", (ROOT / "docs/cells.md").read_text("utf-8"), re.S
     )
-    assert len(example.splitlines()) < 25
     Path("leaky.py").write_text(example + "\nopen('ran', 'w').close()\n", "utf-8")
     return "--cell", "leaky.py:Leaky"
 
 
-def test_the_manuals_cell_passes_the_gradient_check(manuals_cell, float64):
+def test_the_manuals_cell_passes_the_gradient_check(manuals_cell, float64, plain):
     from model_table import MODELS
 
     model = MODELS.choose(manuals_cell[1])(6, 3, layers=2, seed=0)

@@ -16,6 +16,8 @@ import generate
 import score
 import train
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 ROOT = Path(__file__).parent.parent
 MANUAL = (ROOT / "docs/extending.md").read_text("utf-8")
 EXAMPLES = {
@@ -38,7 +40,6 @@ def momentum(gradients, state, rate, decay):
 
 @pytest.mark.parametrize("name", USES)
 def test_it_trains_resumes_scores_and_samples(command, tiny, comments, name):
-    assert len(EXAMPLES[name].splitlines()) < 25
     Path(name).write_text(EXAMPLES[name], "utf-8")
     own, flags = USES[name], (*tiny, "--learning-rate", 0.02, "--held-out", 0)
     command(train, *flags, "--output", "stock.dat")

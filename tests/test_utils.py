@@ -7,6 +7,8 @@ import train
 import utils
 from rnnlab.errors import UserError
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 
 @pytest.mark.parametrize("batch_size", [1, 8])
 def test_load_train_save_load_and_generate(comments, capsys, batch_size):

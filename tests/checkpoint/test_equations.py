@@ -237,7 +237,7 @@ def test_a_subclass_takes_a_stock_model_only_with_its_equations(command, version
     assert command(generate, "m.dat", "--cell", "mine.py:Same").out
 
 
-def test_fine_tuning_adds_and_drops_weights_and_says_so(command, comments, plain):
+def test_fine_tuning_adds_and_drops_weights_and_says_so(command, comments):
     Path("mine.py").write_text(SUBCLASS)
     flags = "--data", comments, "--epochs", 1, "--learning-rate", 1e-9
     first = RELEASED / "v2/lstm.dat"

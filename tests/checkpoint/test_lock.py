@@ -14,6 +14,8 @@ from rnnlab.checkpoint.outputs import Outputs
 from rnnlab.errors import UserError
 from rnnlab.training.text_data import SeparateSentences
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 
 def test_two_runs_with_one_default_name_each_get_files(command, tiny, after_step, monkeypatch):
     monkeypatch.setattr(SeparateSentences, "name", lambda *_: "now")

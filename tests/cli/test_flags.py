@@ -15,6 +15,8 @@ import utils
 from lstm_theano import Optimizer
 from rnnlab.graph.optimizers import sgd
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 RELEASED = Path(__file__).parents[1] / "released"
 MODEL, TEXT = RELEASED / "v2/lstm.dat", RELEASED / "text.txt"
 

@@ -17,6 +17,8 @@ from rnnlab.training.planning import given_settings
 from rnnlab.training.presets import language_plan
 from tests.runs import arrays
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 TINY = {"hidden_dim": 6, "batch_size": 4, "epochs": 2}
 
 

@@ -12,6 +12,8 @@ import export
 import score
 import train
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 MODEL = Path(__file__).parents[1] / "released/v2/lstm.dat"
 
 

@@ -7,12 +7,17 @@ from rnnlab.compiler.calls import Kernel
 from rnnlab.compiler.choice import choose_backend
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.graph.parameters import Parameters
+from tests import headers
 
 
 @pytest.fixture(autouse=True)
-def optimized():
+def optimized(request, kernels):
     """As users compile them, since a fault in a vectorized loop shows only then."""
-    with theano.change_flags({"gcc.cxxflags": theano.config.gcc.cxxflags.replace(" -O0", "")}):
+    flags = theano.config.gcc.cxxflags
+    if not request.node.get_closest_marker("unoptimized"):
+        flags = flags.replace(" -O0", "")
+    with theano.change_flags({"gcc.cxxflags": flags}):
+        headers.precompile()
         yield
 
 

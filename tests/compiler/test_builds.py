@@ -15,6 +15,8 @@ from rnnlab.compiler.calls import Kernel
 ROOT = Path(__file__).parents[2]
 GOLDENS = "tests/graph/test_golden.py", "-k"
 IN_FLOAT32 = "tests/compiler/test_generated.py", "tests/compiler/test_kernels.py", "-k"
+# With the options of the other tests here, so that it finds their kernels in the cache.
+AS_USERS_RUN = os.getenv("THEANO_FLAGS", "").replace(" -O0", "") + ",mode=FAST_RUN"
 
 x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="these widths are x86's")
 
@@ -29,16 +31,21 @@ def run_tests(flags, *selection, **variables):
 
 
 def test_the_goldens_hold_as_users_run_with_rewrites_kernels_and_two_threads():
-    run_tests("mode=FAST_RUN,gcc.cxxflags=", *GOLDENS, "float32")
+    run_tests(AS_USERS_RUN, *GOLDENS, "float32 and not truncated")
 
 
 def test_fast_math_leaves_the_exponential_right():
-    run_tests("gcc.cxxflags=-ffast-math", *IN_FLOAT32, "float32 and (lstm or output_layer)")
+    run_tests("gcc.cxxflags=-ffast-math", *IN_FLOAT32, "float32 and (lstm or the_output_layer)")
 
 
 @pytest.mark.builds
-def test_the_goldens_hold_so_in_float64_too():
-    run_tests("mode=FAST_RUN,gcc.cxxflags=", *GOLDENS, "original_programs and kernels")
+def test_the_goldens_hold_so_when_truncated_and_in_float64_too():
+    run_tests(AS_USERS_RUN, *GOLDENS, "kernels")
+
+
+@pytest.mark.builds
+def test_the_unoptimized_kernels_hold_when_optimized():
+    run_tests("gcc.cxxflags=", "tests/compiler", "-m", "unoptimized")
 
 
 @x86

@@ -12,7 +12,10 @@ from rnnlab.graph.cell import Cell
 X = [[0, 3, 1, 4, 2, 5], [2], [5, 0, 0]]
 
 
-@pytest.mark.parametrize(("dtype", "variant"), [("float32", False), ("float64", True)])
+@pytest.mark.parametrize(
+    ("dtype", "variant"),
+    [("float32", False), pytest.param("float64", True, marks=pytest.mark.unoptimized)],
+)
 @pytest.mark.parametrize("name", utils.MODELS)
 def test_each_stock_cell(name, dtype, variant, check_layer):
     cell = utils.MODELS[name].cell_type(**{"relu" if name == "rnn" else "smooth_sigmoid": variant})
@@ -23,6 +26,7 @@ def test_a_layer_whose_columns_the_threads_share_in_float32(check_layer):
     check_layer(LSTMCell(), "float32", 3, 263, [(2, 1), (3, 5)])
 
 
+@pytest.mark.unoptimized
 def test_a_layer_of_one_unit(check_layer):
     check_layer(utils.MODELS["gru"].cell_type(), "float64", 1, 1, [(1, 1), (3, 2)])
 
@@ -67,7 +71,9 @@ class RandomCell(Cell):
         return [math.tanh(values[-1 - n] + 0.5 * state) for n, state in enumerate(states)]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.unoptimized) for seed in range(2, 8))]
+)
 def test_random_steps(seed, check_layer):
     check_layer(RandomCell(seed), "float64", 3, 5 + 4 * seed, [(1, 1), (5, 4)])
 

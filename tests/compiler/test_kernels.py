@@ -14,7 +14,7 @@ from rnnlab.compiler.choice import choose_backend
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.system.threads import use_threads
 
-DTYPES = ["float32", "float64"]
+DTYPES = ["float32", pytest.param("float64", marks=pytest.mark.unoptimized)]
 
 
 def run(call, first, *others):

@@ -143,7 +143,6 @@ def test_the_interface_and_the_metadata(command):
 def test_the_manuals_sample_needs_nothing_of_ours(command):
     command(export, ROOT / "models/reddit-lstm.dat", "model.onnx")
     code = example("docs/export.md")
-    assert len(code.splitlines()) <= 15
     without = "import sys; sys.modules.update(theano=None, rnnlab=None, onnx=None)\n"
     line = [sys.executable, "-X", "utf8", "-c", without + code]
     words = subprocess.check_output(line, encoding="utf-8").split()

@@ -32,7 +32,7 @@ def softmax(logits):
     return np.exp(logits) / np.exp(logits).sum()
 
 
-def test_the_probabilities_are_those_of_the_paper(float64, plain):
+def test_the_probabilities_are_those_of_the_paper(float64):
     network = model()
     w = network.parameters.arrays()
     s = network.in_numpy()([3], network.zero_state(1))[1][0, 0, 0]
@@ -59,7 +59,7 @@ def test_losses_predictions_and_sampling_agree(both_paths, tied):
 
 
 @either_tying
-def test_the_kernels_train_as_the_plain_graph_does(tied):
+def test_the_kernels_train_as_the_plain_graph_does(tied, kernels):
     fused, plain = model(tied=tied), model(tied=tied, backend=Backend())
     for network in (fused, plain):
         network.train_batch([X, X[:3]], [Y, Y[:3]], 0.01)
@@ -72,7 +72,7 @@ def test_the_kernels_train_as_the_plain_graph_does(tied):
 
 
 @either_tying
-def test_the_gradients_are_right(float64, plain, tied):
+def test_the_gradients_are_right(float64, tied):
     network = LSTM_Theano(9, 2, softmax="adaptive", cutoffs=[3, 6], tied=tied, seed=0)
     assert utils.gradient_check_theano(network, [2, 8, 1, 5], [8, 1, 5, 2], h=1e-5)
 
@@ -95,7 +95,7 @@ def test_the_cutoffs_follow_the_counts():
 
 
 @pytest.mark.parametrize("flags", [["--tied"], ["--tokenizer", "bpe", "--vocabulary-size", 320]])
-def test_the_commands_work_with_it(command, comments, flags):
+def test_the_commands_work_with_it(command, comments, flags, kernels):
     flags = "--data", comments, "--hidden-dim", 16, "--batch-size", 8, "--epochs", 12, *flags
     run = command(
         train, *flags, "--softmax", "adaptive", "--learning-rate", 0.02, "--output", "m.dat"

@@ -39,7 +39,7 @@ def one_step(cell, sigma, x, s, c, U, W, b, P):
 
 @pytest.mark.parametrize("smooth", [False, True])
 @pytest.mark.parametrize("cell", sorted(set(utils.MODELS) - {"layer-norm", "mogrifier"}))
-def test_two_layers_follow_the_equations(cell, smooth, plain):
+def test_two_layers_follow_the_equations(cell, smooth):
     model = random_model(cell, layers=2, smooth_sigmoid=smooth)
     w = {"P": np.zeros((6, 3))} | model.parameters.arrays()
     layers = list(zip(*(np.split(w[name], 2) for name in "UWbP"), strict=True))
@@ -67,12 +67,12 @@ def test_two_layers_follow_the_equations(cell, smooth, plain):
         ("peephole", {"layers": 2, "embedding_dim": 2}),
     ],
 )
-def test_gradients_agree_with_finite_differences(cell, options, plain):
+def test_gradients_agree_with_finite_differences(cell, options):
     model = random_model(cell, **options)
     assert utils.gradient_check_theano(model, X[0], Y[0], h=1e-5, error_threshold=1e-3)
 
 
-def test_layer_norm_follows_its_equations(plain):
+def test_layer_norm_follows_its_equations():
     model = random_model("layer-norm")
     w, s, c = model.parameters.arrays(), np.zeros(3), np.zeros(3)
 

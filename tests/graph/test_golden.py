@@ -27,7 +27,7 @@ def test_every_method_gives_the_original_programs_numbers(name, both_paths, floa
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_the_kernels_give_them_in_float32(name):
+def test_the_kernels_give_them_in_float32(name, kernels):
     check(name)
 
 
@@ -40,7 +40,7 @@ def test_plain_numpy_gives_them_too(name):
             np.testing.assert_allclose(again[key], golden[key], rtol=0, atol=1e-10, err_msg=key)
 
 
-def test_theanos_rewrites_keep_those_numbers(plain, float64, monkeypatch):
+def test_theanos_rewrites_keep_those_numbers(float64, monkeypatch):
     """The other tests skip the rewrites, which a user's run has."""
     monkeypatch.setitem(FUNCTION_OPTIONS, "mode", theano.Mode("py", "fast_run"))
     check("lstm_truncated")

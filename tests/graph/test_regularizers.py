@@ -71,7 +71,7 @@ def test_weight_drop_leaves_the_dropped_entries_of_w_alone(both_paths):
     assert 0.42 < (change["W"] == 0).mean() < 0.58 and change["U"].all()
 
 
-def test_the_penalties_are_minimized_and_not_reported(float64, plain):
+def test_the_penalties_are_minimized_and_not_reported(float64):
     def make(**penalties):
         return LSTM_Theano(9, 3, smooth_sigmoid=True, seed=0, **penalties)
 
@@ -104,7 +104,7 @@ def test_weight_decay_shrinks_every_weight(both_paths):
 
 
 @pytest.mark.parametrize("cell", ["lstm", "gru", "mogrifier"])
-def test_the_kernels_follow_the_whole_recipe(cell):
+def test_the_kernels_follow_the_whole_recipe(cell, kernels):
     fused, plain = (
         utils.MODELS[cell](9, 6, seed=0, backend=b, **RECIPE) for b in (None, Backend())
     )

@@ -11,8 +11,6 @@ import utils
 from lstm_theano import UPDATE_RULES, LSTM_Theano, Optimizer
 from rnnlab.backend import T
 
-pytestmark = pytest.mark.usefixtures("plain")
-
 X, Y = [1, 2, 3], [2, 3, 4]
 RULE = """
 from rnnlab.backend import T, theano

@@ -81,7 +81,7 @@ def test_an_adaptive_softmaxs_rare_words_learn_as_fast_as_its_common_ones(make_m
 
 
 @pytest.mark.parametrize("options", WAYS.values(), ids=WAYS)
-def test_no_word_is_learnt_from_before_it_is_scored(model, options):
+def test_no_word_is_learnt_from_before_it_is_scored(kernels, model, options):
     """If one were, the chances of all that could come next would add up to more than 1."""
     place = len(shares(model, LINES)) + 1
     lines = ["i i", "i do", "i n't", "i .", "i zebra"]

@@ -152,7 +152,9 @@ def test_interactive_answers_each_line_before_the_next_and_outlives_a_bad_one(mo
 
 
 @pytest.mark.parametrize("keywords", [{}, {"tied": True, "layers": 2}, {"softmax": "adaptive"}])
-def test_bulk_samples_come_from_the_kernels_and_are_the_same(make_model, keywords, monkeypatch):
+def test_bulk_samples_come_from_the_kernels_and_are_the_same(
+    kernels, make_model, keywords, monkeypatch
+):
     model = make_model(**keywords)
     expected = model.generate(300, "i", seed=0, min_length=4, max_length=9)
     assert model.network.word_graph not in model.network.functions._made

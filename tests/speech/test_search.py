@@ -65,20 +65,20 @@ def check_against_brute_force(model, seeds):
         assert_same(answers, expected)
 
 
-def test_without_pruning_every_path_has_its_brute_force_total(model, plain, monkeypatch):
+def test_without_pruning_every_path_has_its_brute_force_total(model, monkeypatch):
     monkeypatch.setattr(prefixes, "LOGITS_AT_ONCE", 100)
     monkeypatch.setattr(rescorer, "LATTICES_AT_ONCE", 7)
     check_against_brute_force(model, range(30))
 
 
 @pytest.mark.parametrize("cell", utils.MODELS)
-def test_every_cell(cell, plain):
+def test_every_cell(cell):
     model = opinionated(WORDS, Tokenizer(), utils.MODELS[cell], layers=2, tied=True)
     check_against_brute_force(model, [1])
 
 
 @pytest.mark.parametrize("kind", ["whitespace", "char", "bpe", "stream"])
-def test_every_kind_of_token(kind, plain):
+def test_every_kind_of_token(kind):
     words, tokenizer = WORDS, Tokenizer("whitespace")
     if kind == "char":
         words, tokenizer = list("idon'tsea" + subwords.SPACE), Tokenizer("char")
@@ -92,7 +92,7 @@ def test_every_kind_of_token(kind, plain):
 
 
 @pytest.mark.parametrize("write", [htk_links, kaldi])
-def test_an_ngram_model_is_interpolated_word_by_word(model, arpa, plain, write):
+def test_an_ngram_model_is_interpolated_word_by_word(model, arpa, write):
     all_links = [random_links(seed) for seed in range(5)]
     scores = scores_of(model, all_links)
 

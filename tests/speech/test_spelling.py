@@ -22,7 +22,7 @@ def answer(rescorer, text, **weights):
 
 @pytest.mark.parametrize("case", CASES[:2])
 @pytest.mark.parametrize("name", ["whitespace", "nltk", "char", "bpe"])
-def test_the_recognisers_case_does_not_matter_to_a_model_of_one_case(name, case, plain):
+def test_the_recognisers_case_does_not_matter_to_a_model_of_one_case(name, case):
     words, pieces = [case(word) for word in [*WORDS, "don't"]], None
     if name == "char":
         words = [*case("idon'tsea"), subwords.SPACE]
@@ -36,7 +36,7 @@ def test_the_recognisers_case_does_not_matter_to_a_model_of_one_case(name, case,
         assert answer(Rescorer(model), heard("i don't see")) == pytest.approx(expected, abs=1e-4)
 
 
-def test_a_model_of_both_cases_gets_the_likelier_form_unless_the_recogniser_has_both(plain):
+def test_a_model_of_both_cases_gets_the_likelier_form_unless_the_recogniser_has_both():
     model = opinionated(["us", "US", "McCoy"], Tokenizer("whitespace", lowercase=False))
     likelier = next(word for word, _ in model.next_words("McCoy") if word.lower() == "us")
     for heard in ("mccoy us", "MCCOY US"):

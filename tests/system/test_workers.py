@@ -30,7 +30,7 @@ with ThreadPoolExecutor(1) as thread:
 """
 
 
-def test_threads_and_forked_workers_get_the_numbers_that_the_parent_does(spawn):
+def test_threads_and_forked_workers_get_the_numbers_that_the_parent_does(spawn, kernels):
     Path("program.py").write_text(PROGRAM)
     env = {"OMP_NUM_THREADS": "2", "PYTHONPATH": str(Path(__file__).parents[2])}
     child = spawn(Path("program.py").resolve(), MODEL, env=env)

@@ -13,6 +13,8 @@ from rnnlab.training.settings import DataSettings
 from rnntasks.base import Reading
 from rnntasks.task_data import TASKS
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 
 def train(command, data, name, *flags, output="m.dat"):
     sizes = ["--hidden-dim", 20, "--batch-size", 10]

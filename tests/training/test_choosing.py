@@ -14,6 +14,8 @@ import train
 import utils
 from rnnlab.text.choice import suitable_tokenizer
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 SHIPPED = Path(__file__).parents[2] / "models/reddit-lstm.dat"
 NAMES = ["".join(parts) for parts in itertools.product("BDKMT", "aeiou", ["rin", "lo", "van"])]
 GREEK = [f"Η {a} {b} εδώ." for a in ("γάτα", "κότα", "πάπια") for b in ("τρώει", "μένει", "παίζει")]

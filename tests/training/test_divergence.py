@@ -12,6 +12,8 @@ from lstm_theano import LSTM_Theano
 from rnnlab.training import divergence
 from rnnlab.training import progress_bar as display
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 RUINOUS = "--optimizer", "sgd", "--learning-rate", 30
 
 

@@ -11,6 +11,8 @@ from rnnlab.system import launcher
 from rnnlab.training.communicator import Communicator
 from rnnlab.training.mpi import connect
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 TWO = {"before": [MPIEXEC, "-n", 2]}
 needs_mpi = pytest.mark.skipif(not MPIEXEC.exists(), reason="the [mpi] extra is not installed")

@@ -16,6 +16,8 @@ import utils
 from rnnlab.text import tokenizers
 from rnnlab.text.vocabulary import MARKERS
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 RELEASED = Path(__file__).parents[1] / "released"
 POEM = "Frost\n  A Crow\n  sat."
 

@@ -15,6 +15,8 @@ from rnnlab.training.presets import language_plan
 from rnnlab.training.resolving import TextSize, resolve
 from tests.runs import assert_same
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 
 def settings_of(path):
     return Checkpoint.load(path, LANGUAGE_MODEL).training["settings"]

@@ -7,6 +7,8 @@ from runs import assert_same
 
 import train
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 
 @pytest.mark.parametrize(
     "flags",

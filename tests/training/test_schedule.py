@@ -13,6 +13,8 @@ import utils
 from lstm_theano import LSTM_Theano
 from rnnlab.text.batches import windows
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 
 @pytest.fixture
 def flags(comments):

@@ -15,6 +15,8 @@ import train
 from rnnlab.system.signals import STOPPING
 from rnnlab.training.text_data import SeparateSentences
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 
 def status_of(command, *flags):
     with pytest.raises(SystemExit) as stop:

@@ -12,6 +12,8 @@ import train
 import utils
 from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 TINY = ("--hidden-dim", 8, "--epochs", 2)
 
 
