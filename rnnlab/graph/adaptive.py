@@ -38,20 +38,21 @@ class AdaptiveSoftmax:
         config: ModelConfig,
         N: int,
     ) -> None:
-        cutoffs, H, E = config.cutoffs or [], config.output_size, parameters["E"]
+        cutoffs, H = config.cutoffs or [], config.output_size
+        words = parameters["E"].T  # (N, D): cut by rows, its gradient lies as the CPU keeps E
         edges = [MARKERS + N - cutoff for cutoff in (N, *reversed(cutoffs))]
         self.ids = [range(*pair) for pair in pairwise(edges)]  # of each tail, from the rarest up
 
         choices = cutoffs[0] + len(cutoffs)
         V = parameters.uniform("V", (len(cutoffs) if config.tied else choices, H), H**-0.5)
         if config.tied:
-            V = T.concatenate([E[:, :MARKERS], V.T, E[:, edges[-1] :]], axis=1).T
+            V = T.concatenate([words[:MARKERS], V, words[edges[-1] :]])
         self.head = softmax(V, parameters.add("c", np.zeros(choices)))
         self.tails: list[tuple[Tensor | None, OutputLayer]] = []  # each with its projection
         units = H
         for k, ids in enumerate(reversed(self.ids), 1):
             if config.tied:
-                P, V = None, E[:, ids.start : ids.stop].T
+                P, V = None, words[ids.start : ids.stop]
             else:
                 units = max(units // NARROWING, min(H, FEWEST_UNITS))
                 P = parameters.uniform(f"tail{k}_P", (units, H), H**-0.5)

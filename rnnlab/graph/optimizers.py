@@ -85,5 +85,6 @@ def orthogonalized(X: Tensor) -> Tensor:
     X = X / (T.sqrt(T.sqr(X).sum(axis=(1, 2), keepdims=True)) + 1e-7)
     for _ in range(5):
         A = T.batched_dot(X, X.transpose(0, 2, 1))  # (K, m, m)
-        X = a * X + T.batched_dot(b * A + c * T.batched_dot(A, A), X)
+        AA = T.batched_dot(A, A.transpose(0, 2, 1))  # A = Aᵀ, and the kernel of M·Mᵀ is quicker
+        X = a * X + T.batched_dot(b * A + c * AA, X)
     return X

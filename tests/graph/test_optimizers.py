@@ -84,3 +84,12 @@ def test_muon_takes_an_orthogonal_step_on_each_gate_and_adams_on_the_rest(both_p
         for _ in range(5):
             sizes = 3.4445 * sizes - 4.7750 * sizes**3 + 2.0315 * sizes**5
         np.testing.assert_allclose(step, 2 * left * sizes @ right, atol=0.02)
+
+
+def test_the_kernel_for_a_matrix_times_its_transpose(kernels):
+    M = T.tensor3()
+    fused = choose_backend().products(T.batched_dot(M, M.transpose(0, 2, 1)))
+    multiply, rng = theano.function([M], fused), np.random.default_rng(0)
+    for shape in (2, 1, 1), (1, 49, 5), (3, 101, 37), (1, 160, 400), (1, 400, 400):
+        A = rng.normal(size=shape).astype(M.dtype)
+        np.testing.assert_allclose(multiply(A), A @ A.transpose(0, 2, 1), rtol=1e-4, atol=1e-3)

@@ -1,3 +1,20 @@
+/* A times its own transpose: the blocks from the diagonal down, and then their mirror image. */
+static void gram(real *room, i64 m, i64 k, matrix A, real *C)
+{
+    panels right = pack_right(room, transposed(A.at, k), k, m);
+    for (i64 i = 0; i < m; i += BLOCK) {
+        i64 rows = smaller(BLOCK, m - i), columns = smaller(m, rounded_up(i + rows, LANES));
+        multiply(rows, columns, k, corner(A, i, 0), right, C + i * m, m, SET);
+    }
+    for (i64 i = 0; i < m; i += LANES)
+        for (i64 j = rounded_up(i / BLOCK * BLOCK + BLOCK, LANES); j < m; j += LANES) {
+            vector square[LANES];
+            UNROLLED(n, LANES) square[n] = load(C + smaller(j + n, m - 1) * m + i, LANES);
+            transpose_square(square);
+            UNROLLED(n, LANES) copy(C + (i + n) * m + j, (real *)(square + n), smaller(LANES, m - j));
+        }
+}
+
 /* K products side by side. Each thread takes whole ones where they go round, or else a part of each. */
 static int all_products(i64 K, i64 m, i64 k, i64 n, const real *A, matrix B, real *C)
 {
@@ -8,12 +25,16 @@ static int all_products(i64 K, i64 m, i64 k, i64 n, const real *A, matrix B, rea
     {
         unsigned mode = flush_denormals();
         i64 threads = omp_get_num_threads(), thread = omp_get_thread_num(), whole = K - K % threads;
+        real *own = room + thread * DEPTH * CHUNK;
+        int is_gram = B.at == A && B.column == k && B.row == 1 && m == n && packed_size(k, m) <= DEPTH * CHUNK;
         for (i64 i = 0; i < K; i++) {
             matrix left = rows_of(A + i * m * k, k), right = {B.at + i * k * n, B.row, B.column};
             if (i >= whole)
                 product(room, m, n, k, left, right, C + i * m * n, n, SET);
+            else if (i % threads == thread && is_gram)
+                gram(own, m, k, left, C + i * m * n);
             else if (i % threads == thread)
-                multiply_unpacked(room + thread * DEPTH * CHUNK, m, n, k, left, right, C + i * m * n, n, SET);
+                multiply_unpacked(own, m, n, k, left, right, C + i * m * n, n, SET);
         }
         restore_denormals(mode);
     }
