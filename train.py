@@ -28,13 +28,13 @@ def train(launch: Launch) -> TextModel:
     from rnnlab.training import networks
     from rnnlab.training.run import Run
 
-    plan = launch.plan  # the flags, the preset, and any checkpoint to go on from
     backend = launch.choose_backend(MODELS)  # kernels for the CPU or the GPU, or plain Theano
+    plan = launch.plan  # the flags, the preset, and any checkpoint to go on from
     model_class = networks.choose_class(MODELS, plan)  # LSTM_Theano, unless --cell names another
 
     # Read the comments, split them into sentences and those into words, and hold some out.
     text = read_and_tokenize(plan)
-    settings = resolve(plan, text.size, model_class.optimizer.rule)
+    settings = resolve(plan, text.size, model_class)
 
     # Keep the commonest words, and put each sentence's ids between the two markers.
     vocabulary = choose_vocabulary(text, settings, plan)

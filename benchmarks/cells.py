@@ -17,7 +17,8 @@ from rnnlab import cli
 from rnnlab.training.reading import read_data
 from rnnlab.training.settings import DataSettings
 
-RECIPE = ["--preset", "fast", "--layers", "1", "--epochs", "2", "--hidden-dim", "128"]
+RECIPE = ["--preset", "fast", "--layers", "1", "--epochs", "2"]
+RECIPE += ["--hidden-dim", "128", "--vocabulary-size", "2000"]
 EXAMPLES = {
     "zoneout": "Zoneout",
     "projected": "Projected",

@@ -4,6 +4,7 @@ import argparse
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from rnnlab import backend
@@ -87,6 +88,7 @@ class Launch:
         if not backend.on_gpu() and not self.args.device and cuda.has_driver():
             log.info("This machine has an NVIDIA driver. To train on its GPU: make train-gpu")
         self.models = models
+        self.plan = replace(plan, has_cpu_kernels=chosen.has_kernels and not backend.on_gpu())
         self.platform = {
             "device": backend.device_name(),
             "floatX": floatX,

@@ -56,7 +56,7 @@ def fit_to_words(
     """The model's keywords, with any --cutoffs, and the word vectors of any --embeddings."""
     config, path = settings.model.config(), settings.model.embeddings
     if config.softmax == "adaptive" and not config.cutoffs:
-        config = replace(config, cutoffs=cutoffs_for(vocabulary, sentences.ids))
+        config = replace(config, cutoffs=cutoffs_for(vocabulary, sentences.ids, tied=config.tied))
     if not path:
         return config.keywords(), None
     vectors = WordVectors(*read_embeddings(path, vocabulary, encoding=settings.data.encoding))

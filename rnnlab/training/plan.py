@@ -20,6 +20,7 @@ class Plan:
     checkpoint: Checkpoint | None = None  # of --resume or --init-from
     source: Path = Path()  # its file
     resumes: bool = False
+    has_cpu_kernels: bool = False  # which is known once the device has started
 
     @cached_property
     def draft(self) -> Settings:

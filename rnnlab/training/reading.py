@@ -34,8 +34,13 @@ class Text:
 
     @property
     def size(self) -> TextSize:
-        tokens = sum(self.train.counts.values()) + len(self.train)
-        return TextSize(tokens, len(self.train), bool(self.held_out))
+        """A word is worth learning if it comes three times, or if nearly all the words do."""
+        counts = self.train.counts.values()
+        common = sum(count >= 3 for count in counts)
+        words = len(MARKERS) + (len(counts) if common > 0.9 * len(counts) else common)
+        tokens, sentences = sum(counts) + len(self.train), len(self.train)
+        words = len(self.words) if self.words else words
+        return TextSize(tokens, sentences, bool(self.held_out), words, bool(self.words))
 
 
 def read_and_tokenize(plan: Plan) -> Text:

@@ -4,7 +4,7 @@ Nothing here reads a file or changes its arguments, so flags can be tested witho
 """
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rnnlab.checkpoint.format import unpacking
 from rnnlab.errors import UserError
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 FINE_TUNING: Choices = {"learning_rate": 0.001, "epochs": 5}
 FITTED = ("epochs", "batch_size", "schedule", "patience", "learning_rate")  # to the text's size
+MOST_WORDS, FEWEST_FOR_ADAPTIVE = 50_000, 4_000  # under --preset fast
 FEWEST_STEPS, MOST_EPOCHS, SMALLEST_BATCH = 300, 60, 4
 
 
@@ -26,10 +27,12 @@ class TextSize(NamedTuple):
     tokens: int
     sentences: int
     has_held_out: bool = True
+    words: int = 0  # that are worth learning
+    words_are_settled: bool = False  # by --vocabulary or bpe
 
 
-def resolve(plan: "Plan", size: TextSize | None = None, rule: object = None) -> Settings:
-    """`rule` is the model file's update rule, whose rate is fitted only if it is RMSprop."""
+def resolve(plan: "Plan", size: TextSize | None = None, model_class: Any = None) -> Settings:
+    """The model's class tells its update rule, and whether its output layer may be replaced."""
     given = plan.given
     if plan.resumes:
         with unpacking(plan.source):
@@ -45,18 +48,39 @@ def resolve(plan: "Plan", size: TextSize | None = None, rule: object = None) -> 
             settings = Settings.of(chosen | inherited(plan))
     refuse_unused_flags(given, settings)
 
-    named = given | plan.preset
-    has_an_end = "epochs" in named or settings.optimization.needs_validation
-    if size is None or plan.checkpoint or has_an_end:
+    if size is None or plan.checkpoint:
         return settings
-    is_rmsprop = (settings.optimization.optimizer or getattr(rule, "__name__", "")) == "rmsprop"
-    fitted = fitted_to(size, settings, is_rmsprop=is_rmsprop, keeps_batch="batch_size" in named)
+
+    named, fitted = given | plan.preset, Choices()
+    if settings.run.preset == "fast":
+        fitted |= output_layer_for(size, settings, plan, model_class)
+    if not ("epochs" in named or settings.optimization.needs_validation):
+        rule = settings.optimization.optimizer or getattr(
+            model_class.optimizer.rule, "__name__", ""
+        )
+        fitted |= schedule_for(size, settings, rule, keeps_batch="batch_size" in named)
     return settings.changed({name: fitted[name] for name in fitted if name not in named})
 
 
-def fitted_to(
-    size: TextSize, settings: Settings, *, is_rmsprop: bool, keeps_batch: bool
-) -> Choices:
+def output_layer_for(size: TextSize, settings: Settings, plan: "Plan", model_class: Any) -> Choices:
+    """The vocabulary's size, and the softmax that trains soonest with it.
+
+    The adaptive one gains only on the CPU's kernels, which skip the targets outside a tail.
+    """
+    words, fitted = settings.data.vocabulary_size, Choices()
+    if size.words_are_settled:
+        words = size.words
+    elif "vocabulary_size" in plan.given:
+        words = min(words, size.words)
+    else:
+        words = fitted["vocabulary_size"] = min(max(words, size.words), MOST_WORDS)
+    subclasses = (vars(kind) for kind in model_class.__mro__[:-2])
+    may_need_full = any("add_parameters" in own or "objective" in own for own in subclasses)
+    gains = words >= FEWEST_FOR_ADAPTIVE and plan.has_cpu_kernels and not may_need_full
+    return fitted | ({"softmax": "adaptive"} if gains or settings.model.cutoffs else {})
+
+
+def schedule_for(size: TextSize, settings: Settings, rule: str, *, keeps_batch: bool) -> Choices:
     """The run's length and rate. These rules were fitted on 40 to 15,000 Reddit comments."""
     data, tokens = settings.data, size.tokens
     epochs, batch = round(4 * (1.5e6 / tokens) ** 0.1), data.batch_size
@@ -68,7 +92,7 @@ def fitted_to(
     fitted: Choices = {"epochs": epochs, "batch_size": batch, "schedule": "cosine"}
     if size.has_held_out and not is_small:  # a few held-out sentences are too noisy to stop by
         fitted["patience"] = 2
-    if is_rmsprop:
+    if rule == "rmsprop":
         share = min(1, 128 / settings.model.hidden_dim) * min(1, data.batch_size / 32)
         fitted["learning_rate"] = round(0.01 * min(1, 1e5 / tokens) ** 0.133 * share**0.5, 4)
     return fitted

@@ -91,7 +91,9 @@ class DataSettings:
     )
     keep_links: bool | None = flag(None, "keep the sentences that hold a link", bool)
     documents: bool = flag(False, "learn whole comments, poems or paragraphs", bool)
-    vocabulary_size: int = flag(2000, "the most words, markers included", count)
+    vocabulary_size: int = flag(
+        2000, "the most words, markers included; --preset fast fits it to the text", count
+    )
     vocabulary: str | None = flag(None, "use just these words, one a line", metavar="FILE")
     batch_size: int = flag(
         32, "sentences in a step; by default 32, or fewer of a small text", count

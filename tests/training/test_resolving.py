@@ -23,7 +23,7 @@ def settings_of(path):
 
 
 def fitted(tokens, sentences, **given):
-    settings = resolve(Plan(given), TextSize(tokens, sentences), UPDATE_RULES["rmsprop"])
+    settings = resolve(Plan(given), TextSize(tokens, sentences), LSTM_Theano)
     return settings.choices()
 
 
@@ -85,5 +85,5 @@ def test_the_rate_falls_and_the_run_ends_by_itself_and_resumes_alike(command, co
 )
 def test_what_is_given_is_obeyed(given, expected):
     plan = language_plan(given | {"data": ("comments.csv",)})
-    settings = resolve(plan, TextSize(1_500_000, 70_000), UPDATE_RULES["rmsprop"]).choices()
+    settings = resolve(plan, TextSize(1_500_000, 70_000), LSTM_Theano).choices()
     assert tuple(map(settings.get, ("epochs", "schedule", "learning_rate", "patience"))) == expected
