@@ -33,17 +33,9 @@ length = number(int, lambda n: 0 <= n <= LONGEST_SAMPLE, f"a whole number up to 
 
 FOR_SAMPLING = ("temperature", "top_k", "top_p", "seed")
 FOR_REPEATS = ("repetition_penalty", "no_repeat_ngram", "unlike", "unique")
-FOR_SENTENCES = (
-    *FOR_SAMPLING,
-    *FOR_REPEATS,
-    "n",
-    "sentences",
-    "beam",
-    "min_length",
-    "max_length",
-    "raw",
-)
-SHIPPED_TEMPERATURE, SHIPPED_TOP_P = 0.8, 0.9  # at which the shipped model reads best
+FOR_LENGTH = ("sentences", "min_length", "max_length")
+FOR_SENTENCES = (*FOR_SAMPLING, *FOR_REPEATS, *FOR_LENGTH, "n", "beam", "raw")
+SHIPPED_TEMPERATURE, SHIPPED_TOP_P = 0.8, 0.9
 
 
 def make_parser() -> cli.Parser:
@@ -54,24 +46,13 @@ def make_parser() -> cli.Parser:
     add("--sentences", type=count, metavar="N", help="how many the model writes in each sample")
     add("--prompt", default="", metavar="TEXT", help="the words to start with")
     add("--interactive", action="store_true", help="take each line of standard input as a prompt")
-    add(
-        "--temperature",
-        type=amount,
-        metavar="X",
-        help="below 1 is safer (default: 1, or as printed)",
-    )
+    add("--temperature", type=amount, metavar="X", help="below 1 is safer (default: 1, or printed)")
     add("--top-k", type=count, metavar="N", help="draw among the N likeliest words")
     add("--top-p", type=share, metavar="X", help="draw among the likeliest that together hold X")
     add("--beam", type=beam_width, metavar="N", help="search N wide for the likeliest sentences")
     add("--min-length", type=length, default=1, metavar="N", help="go on until N words are added")
     add("--max-length", type=length, metavar="N", help="the most (default: as its text was)")
-    add(
-        "--repetition-penalty",
-        type=positive,
-        default=1.0,
-        metavar="X",
-        help="above 1 discourages the words so far",
-    )
+    add("--repetition-penalty", type=positive, default=1.0, metavar="X", help="try 1.2")
     add("--no-repeat-ngram", type=whole, metavar="N", help="no N tokens in a row come twice")
     add("--unique", action="store_true", help="print no sample twice")
     add("--unlike", metavar="FILE", help="leave out copies of its lines, or of long runs in it")
@@ -85,15 +66,16 @@ def make_parser() -> cli.Parser:
     return parser
 
 
-def suit_shipped_model(model: "TextModel", args: argparse.Namespace, has_sampler: bool) -> None:
+def choose_sampler(args: argparse.Namespace) -> None:
+    """Where no flag has, the shipped model gets the settings at which it reads best."""
     files = args.model, shipped("models/reddit-lstm.dat")
-    if not (all(map(os.path.isfile, files)) and filecmp.cmp(*files, shallow=False)):
-        return
-    if model.tokenizer.documents and not args.sentences:
-        args.sentences = 1
-    if not (has_sampler or args.raw or args.beam or args.next):
+    is_shipped = all(map(os.path.isfile, files)) and filecmp.cmp(*files, shallow=False)
+    is_chosen = (args.temperature, args.top_k, args.top_p) != (None, None, None)
+    if is_shipped and not (is_chosen or args.raw or args.beam or args.next):
         args.temperature, args.top_p = SHIPPED_TEMPERATURE, SHIPPED_TOP_P
         log.info("Using --temperature %s --top-p %s", args.temperature, args.top_p)
+    if args.temperature is None:
+        args.temperature = 1.0
 
 
 def answer(model: "TextModel", prompt: str, seed: int, args: argparse.Namespace) -> None:
@@ -133,9 +115,8 @@ def converse(model: "TextModel", args: argparse.Namespace) -> None:
 def main(argv: list[str] | None = None) -> None:
     parser = make_parser()
     args = parser.parse_args(argv)
-    has_sampler = (args.temperature, args.top_k, args.top_p) != (None, None, None)
-    parser.set_defaults(temperature=1.0)  # only now, as a 1 that was given has a meaning
-    args = parser.parse_args(argv)
+    if args.temperature == 1 and (args.beam or args.next):  # which changes nothing
+        args.temperature = None
     if args.interactive and args.prompt:
         parser.error("--interactive takes its prompts from standard input. Leave out --prompt.")
     if args.next:
@@ -158,7 +139,7 @@ def main(argv: list[str] | None = None) -> None:
         args.model = default_model()
         log.info("Using %s", args.model)
     model = load(MODELS, args.model, args.vocabulary, args.encoding, args.cell)
-    suit_shipped_model(model, args, has_sampler)
+    choose_sampler(args)
     if args.unlike is not None:
         from rnnlab.inference.copies import Originals
 

@@ -74,7 +74,8 @@ def load(
         text = checkpoint.text or {}
         longest, reading = int(text.get("longest", 0)), dict(text.get("reading", {}))
         history = checkpoint.training["progress"]["history"] if checkpoint.training else []
-        return TextModel(network, own, tokenizer, text["stream"], longest, reading, history)
+        stream, usual = text["stream"], text.get("usual_sentences")
+        return TextModel(network, own, tokenizer, stream, longest, reading, history, usual)
 
 
 def default_model(folder: Path = Path("models")) -> Path:

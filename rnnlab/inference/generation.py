@@ -150,6 +150,8 @@ def samples(
     """
     n, prompt = whole_number("n", n), Prompt.read(model, text)
     min_length = whole_number("min_length", min_length, 0, LONGEST_SAMPLE)
+    if sentences is None and not one_sentence:
+        sentences = model.usual_sentences
     if sentences is not None:
         sentences = whole_number("sentences", sentences, 1)
         if one_sentence:

@@ -46,6 +46,7 @@ class TextModel:
     longest: int = 0  # the tokens of the longest sentence that it learnt from, if that is known
     reading: dict[str, str | None] = field(default_factory=dict)  # its --format and --column
     history: list[dict[str, Any]] = field(default_factory=list, repr=False)  # training's reports
+    usual_sentences: int | None = None  # in a sample, where that is not a whole document
 
     def __contains__(self, word: str) -> bool:
         """Whether this word is scored with no unknown token."""
@@ -72,6 +73,7 @@ class TextModel:
             "stream": self.stream,
             "longest": self.longest,
             "reading": self.reading,
+            "usual_sentences": self.usual_sentences,
         }
 
     def generate(self, n: int = 1, prompt: str = "", **options: Any) -> list[str]:

@@ -83,7 +83,7 @@ def test_running_text_carries_its_state(search):
 
 def test_lines_of_running_characters_stay_lines(command, monkeypatch):
     model = parrot(["fog\nthen rain"], "char", stream=True)
-    monkeypatch.setattr(utils, "load", lambda *_, **__: model)
+    monkeypatch.setattr("rnnlab.checkpoint.language_model.load", lambda *_, **__: model)
     printed = command(generate, "m.dat", "-n", 2, "--prompt", "fog").out
     assert printed == f"fog\nthen rain\n{'-' * 20}\nfog\nthen rain\n"
 

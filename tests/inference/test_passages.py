@@ -226,7 +226,7 @@ def test_typed_lines_share_what_has_been_printed(model, command, monkeypatch, im
 
 def test_only_the_shipped_model_has_its_own_sampler_and_one_sentence(model, command, monkeypatch):
     documents = replace(model, tokenizer=Tokenizer(documents=True))
-    utils.save(documents, "ours.dat")
+    utils.save(replace(documents, usual_sentences=1), "ours.dat")
     shutil.copy("ours.dat", "copy.dat")
     monkeypatch.setattr(generate, "shipped", lambda name: Path("ours.dat"))
     best = {"temperature": generate.SHIPPED_TEMPERATURE, "top_p": generate.SHIPPED_TOP_P}
