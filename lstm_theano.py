@@ -42,6 +42,8 @@ class LSTMCell(Cell):
         g       = tanh(a₃)                 the candidate
         cell′   = f·cell + i·g
         s′      = o·tanh(cell′)
+
+    σ is the blog's hard sigmoid, clip(0.2·a + 0.5, 0, 1), unless `smooth_sigmoid` is set.
     """
 
     name, gates, states = "lstm", 4, ("s", "cell")
@@ -76,8 +78,9 @@ class Layer:
         W = [] if self.W is None else [side_by_side(dropout.weights(self.W))]  # (H, G·H)
 
         def step(Ux_t: Tensor, is_word: Tensor, *rest: Tensor) -> list[Tensor]:
-            masks, states, weights = self.cell.arguments(rest)
+            masks, states, weights = self.cell.arguments(rest)  # an LSTM's: [], [s, cell], [W]
             following = self.cell.step(Math(masks), Ux_t, *states, *weights)
+            # On padding, the states pass through unchanged.
             return [T.switch(is_word, *pair) for pair in zip(following, states, strict=True)]
 
         traces, _ = theano.scan(
@@ -99,7 +102,7 @@ class Stack:
         self, parameters: Parameters, cell: Cell, D: int, widths: Sequence[int], prefix: str = ""
     ) -> None:
         self.layers: list[Layer] = []
-        for alike in layers_by_width(parameters, cell, D, widths, prefix):
+        for alike in layers_by_width(parameters, cell, D, widths, prefix):  # usually all at once
             U, W = alike.uniform("U", alike.H**-0.5), alike.uniform("W", alike.H**-0.5)
             b = alike.add("b", cell.biases(alike.H))
             self.layers += [Layer(*each) for each in alike.by_layer(U, W, b)]
@@ -249,6 +252,7 @@ class LSTM_Theano:
         return self.functions.call(self.compile_step, *values, key=self.optimizer)
 
     def sgd_step(self, x: Ids, y: Ids, learning_rate: float, decay: float = 0.9) -> None:
+        """`step` on one sentence, as WildML's programs call it."""
         self.train_batch([x], [y], learning_rate, decay)
 
     def train_batch(

@@ -45,12 +45,13 @@ def train(launch: Launch) -> TextModel:
     if plan.checkpoint:  # that of --resume or --init-from
         network = networks.restore(MODELS, model_class, plan, vocabulary, text, backend)
     else:
-        keywords, vectors = networks.fit_to_words(settings, vocabulary, sentences)
+        keywords, vectors = networks.fit_to_words(settings, vocabulary, sentences)  # hidden_dim=...
         network = model_class(len(vocabulary), **keywords, seed=settings.run.seed, backend=backend)
-        networks.start_embedding(network, settings, vectors)
-    network.optimizer = networks.choose_optimizer(MODELS, network, settings, plan)  # as RMSprop
+        networks.start_embedding(network, settings, vectors)  # only if a flag asks
+    network.optimizer = networks.choose_optimizer(MODELS, network, settings, plan)
     model = TextModel(network, vocabulary, text.tokenizer, settings.data.stream)
 
+    # A batch holds the words x, and as their targets y the words that come next.
     kind = RunningText if settings.data.stream else SeparateSentences
     data = kind(model, settings.data, text, sentences, held_out)
     decay = settings.optimization.decay
@@ -73,7 +74,7 @@ def train(launch: Launch) -> TextModel:
 def report(model: TextModel, data: SeparateSentences, run: "Run") -> None:
     """Print the loss, sample ten sentences and save the model, as the blog does."""
     with run.reporting() as figures:  # the time and the counts; what is added goes to the log too
-        figures["loss"] = data.training_loss()
+        figures["loss"] = data.training_loss()  # on a fixed sample of the sentences
         run.print(f"\n{figures['time']} ({figures['sentences']})")
         run.print("-" * 50)
         run.print(f"Loss: {figures['loss']:.6f}")

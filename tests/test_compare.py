@@ -4,6 +4,7 @@ import shutil
 import signal
 import statistics
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -181,3 +182,14 @@ def test_the_bootstrap_is_paired_and_counts_the_seeds():
     assert ratio_interval(losses(0), losses(0), tokens)[0] < 1
     assert ratio_interval(losses(-1, 0.3, 1.6), losses(0), tokens)[0] < 1
     assert ratio_interval(losses(9)[:, :5], losses(0)[:, :5], tokens[:5]) is None
+
+
+def test_an_edit_of_the_loop_parts_two_runs_and_a_comment_does_not(command, tiny):
+    source = (ROOT / "train.py").read_text("utf-8")
+    edits = "run.rate,", "run.rate,  # a remark\n", "2 * run.rate,"
+    for seed, edit in enumerate(edits):
+        Path(f"t{seed}.py").write_text(source.replace("run.rate,", edit), "utf-8")
+        script = SimpleNamespace(**runpy.run_path(f"t{seed}.py"))
+        command(script, *tiny, "--max-sentences", 4, "--seed", seed, "--output", f"{seed}.dat")
+    rows = command(compare, "0.dat", "1.dat", "2.dat", "--json").out.splitlines()
+    assert [json.loads(row)["seeds"] for row in rows] == [[0, 1], [2]]

@@ -20,8 +20,10 @@ POLES = [
 FORMS = ["sentence_{}", "{}_sentence", "{} sentence", "{} sentences", "{}"]
 HEADERS = [[form.format(pole) for pole in poles] for form in FORMS for poles in POLES]
 HEADER_WORD = re.compile(
-    r"(?i)(?<![a-z])(sent(ence)?s?|(un)?gram(matical)?|(un)?acceptable|(in)?correct|wrong)(?![a-z])"
+    r"(?i)(?<![a-z])(sent(ence)?s?|(un)?gram(matical)?|(un)?acceptable|(in)?correct|wrong"
+    r"|errors?|version)(?![a-z])"
 )
+JUDGEMENT = re.compile(r"^[*?]+ ?(?=[^*]*$)")  # a linguist's mark, and not *emphasis*
 LEAST_LIKENESS = 0.4
 WANTED = (
     "Put each pair on one line, with a tab between its two sentences, "
@@ -40,7 +42,16 @@ def read_minimal_pairs(path: str, encoding: str) -> Iterator[Pair]:
     for line, cells, kind in rows_of(Source(path, encoding)):
         if len(cells) != 2 or not all(isinstance(cell, str) and cell.strip() for cell in cells):
             raise UserError(f"{path}, line {line} is not a pair of sentences. {WANTED}")
-        yield Pair(line, str(cells[0]), str(cells[1]), kind)
+        good, bad = sorted((str(cell).strip() for cell in cells), key=is_starred)
+        if is_starred(good):
+            raise UserError(
+                f"{path}, line {line} marks both sentences as bad. Unmark the good one."
+            )
+        yield Pair(line, good, JUDGEMENT.sub("", bad), kind)
+
+
+def is_starred(sentence: str) -> bool:
+    return bool(JUDGEMENT.match(sentence))
 
 
 def rows_of(source: Source) -> Iterator[tuple[int, list[object], str]]:

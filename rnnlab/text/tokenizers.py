@@ -30,8 +30,8 @@ LINK = re.compile(r"(?:https?|ftp)://\S|(?<![a-z])www\.[\w-]{1,63}\.[a-z]", re.I
 CHINESE_SENTENCE = re.compile(r"[^。！？]+(?:[。！？]+[”’」』）》]*)?|[。！？]+")
 MARKED_BOUNDARY = re.compile(r"(?<!\S)</?s>(?!\S)")
 BOUNDARY = re.compile(  # the markers with which other tools start and end a sequence
-    r"\s?(?:</?s>|(?i:</?(?:bos|sos|eos|eot|eod)>|<\|(?:start|begin|end|bos|eo[st])\w{0,20}\|>)"
-    r"|\[[BSE]OS]|(?im:^<start>|<end>$))\s?"
+    r"\s?(?:</?s>|(?i:</?(?:bos|sos|eos|eot|eod)>|<\|\w{1,30}\|>)"
+    r"|\[(?:[BSE]OS|CLS|SEP)]|(?im:^<start>|<end>$))\s?"
 )
 
 # The tokens of `char` for what cannot be seen in a word list, and for those signs themselves.

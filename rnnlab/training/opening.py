@@ -2,6 +2,7 @@
 
 import logging
 from datetime import datetime
+from types import CodeType
 
 from rnnlab.flags import flag_of
 from rnnlab.training.dataset import Dataset
@@ -9,6 +10,7 @@ from rnnlab.training.effects import refuse_unused_flags
 from rnnlab.training.launch import Launch
 from rnnlab.training.planning import MODELS_FOLDER
 from rnnlab.training.progress import Progress
+from rnnlab.training.provenance import source_digest
 from rnnlab.training.resuming import resume
 from rnnlab.training.saving import Saver
 from rnnlab.training.settings import Settings
@@ -17,9 +19,12 @@ log = logging.getLogger(__name__)
 
 
 def open_run(
-    launch: Launch, settings: Settings, data: Dataset
+    launch: Launch, settings: Settings, data: Dataset, loop: CodeType
 ) -> tuple[str, Progress, Saver | None]:
-    """Its name, where it stands, and what writes its files if it has any."""
+    """Its name, where it stands, and what writes its files if it has any.
+
+    `loop` is the function that trains.
+    """
     plan, world, lock, args = launch.plan, launch.world, launch.lock, launch.args
     unfitted = plan.draft.choices()
     if fitted := {k: v for k, v in settings.choices().items() if v != unfitted[k]}:
@@ -43,5 +48,5 @@ def open_run(
         progress = world.lead(lambda: resume(plan, settings, data, lock.outputs, launch.platform))
     if plan.checkpoint:
         plan.checkpoint.arrays.clear()  # they are as large as the model
-    saver = Saver(data, cell, recorded, plan, lock, launch.platform) if launch.saves else None
-    return name, progress, saver
+    saver = Saver(data, cell, recorded, plan, lock, launch.platform, source_digest(loop))
+    return name, progress, saver if launch.saves else None

@@ -1,9 +1,13 @@
 """What decides a run and is not among its settings, so that compare.py can tell runs apart."""
 
+import ast
 import hashlib
+import inspect
 import json
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from types import CodeType
 
 import numpy as np
 
@@ -20,18 +24,21 @@ MOST_WORDS = 2_000  # of the twin, to spare memory
 ONLY_THE_END = {"max_sentences", "patience", "epochs"}  # but a schedule stretches with the epochs
 
 
-def provenance(data: Dataset, settings: Settings, resumed: Json | None) -> Json:
-    """`resumed` is the `training` of the checkpoint that the run goes on from."""
+def provenance(data: Dataset, settings: Settings, resumed: Json | None, loop: str) -> Json:
+    """`resumed` is the `training` of the checkpoint that the run goes on from.
+
+    `loop` is the digest of the function that trains.
+    """
     if data.kind != LANGUAGE_MODEL:
         return {}
-    code = code_digest(data.network)
+    code = code_digest(data.network) + loop
     if not resumed:
         names = filter(None, (settings.model.init_from, settings.model.embeddings))
         files = [Path(name).expanduser() for name in names]
         return {"code": code, "start": "".join(map(file_digest, files)), "earlier": []}
 
     saved = resumed.get("provenance", {})
-    before = resumed["settings"] | {"code": saved.get("code")}
+    before = resumed["settings"] | {"code": saved.get("code", code)}
     now = vars(settings.optimization) | {"precision": settings.run.precision, "code": code}
     unused = {"optimizer", *ONLY_THE_END} - ({"epochs"} if now["schedule"] != "constant" else set())
     changed = {n: before[n] for n in now if n not in unused and before.get(n, now[n]) != now[n]}
@@ -50,6 +57,15 @@ def code_digest(network: Network) -> str:
     gradients = [T.tensor(twin.dtype, w.broadcastable) for w in twin.parameters.values()]
     updates = network.optimizer.updates(twin.parameters, gradients, *T.scalars(3))
     return graph_digest([*costs, *(variable for pair in updates for variable in pair)])
+
+
+def source_digest(function: CodeType) -> str:
+    """Comments and layout do not count."""
+    try:
+        source = ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function))))
+    except (OSError, SyntaxError):  # it has no file, or that is being edited
+        return ""
+    return hashlib.sha256(source.encode()).hexdigest()[:8]
 
 
 def graph_digest(outputs: Sequence[Tensor], inputs: Sequence[Tensor] = ()) -> str:

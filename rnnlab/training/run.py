@@ -3,6 +3,7 @@
 import logging
 import math
 import signal
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -44,7 +45,8 @@ class Run:
         self.launch, self.world, self.signals = launch, launch.world, launch.signals
         self.data, self.network, self.settings = data, data.network, settings.optimization
         self.seed, self.print_every = settings.run.seed, settings.run.print_every
-        self.name, self.progress, self.saver = open_run(launch, settings, data)
+        loop = sys._getframe(1).f_code  # so that compare.py can tell an edit of it
+        self.name, self.progress, self.saver = open_run(launch, settings, data, loop)
         self.mpi_step = ParallelStep(self.network, self.world) if self.world.size > 1 else None
         self.average = Average(self.network)
         if not self.settings.average:

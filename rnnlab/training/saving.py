@@ -51,9 +51,10 @@ class Saver:
         plan: Plan,
         lock: OutputLock,
         platform: Platform,
+        loop: str,
     ) -> None:
         self.data, self.cell, self.settings, self.platform = data, cell, settings, platform
-        self.lock, self.resumed = lock, plan.saved_run
+        self.lock, self.resumed, self.loop = lock, plan.saved_run, loop
         self.files_are_ours = plan.resumes  # else any that exist are of a run to overwrite
         self.origins = [plan.source] if plan.checkpoint else []  # which may be private
         self.origins += [Outputs.beside(plan.source).best] if plan.resumes else []
@@ -76,7 +77,7 @@ class Saver:
 
     @cached_property
     def provenance(self) -> Json:
-        return provenance(self.data, self.settings, self.resumed)
+        return provenance(self.data, self.settings, self.resumed, self.loop)
 
     def start_clock(self) -> None:
         """A slow disk stretches the interval, so that saving stays a small part of the run."""

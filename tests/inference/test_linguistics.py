@@ -9,6 +9,7 @@ import pytest
 
 import score
 import utils
+from rnnlab.text.minimal_pairs import read_minimal_pairs
 
 SHIPPED = Path(__file__).parents[2] / "models/reddit-lstm.dat"
 PAIRS = [
@@ -88,3 +89,9 @@ def test_the_share_of_pairs_in_the_right_order(command, name):
 def test_what_is_no_pair_is_refused(command, text, cause):
     Path("pairs.txt").write_text(text)
     assert cause in command.refusal(score, SHIPPED, "--pairs", "pairs.txt")
+
+
+def test_a_linguists_star_tells_the_bad_sentence_and_is_not_scored():
+    Path("p.tsv").write_text("She sings.\t*She sing.\n* They is here.\tThey are here.\n")
+    pairs = [(pair.good, pair.bad) for pair in read_minimal_pairs("p.tsv", "utf-8")]
+    assert pairs == [("She sings.", "She sing."), ("They are here.", "They is here.")]

@@ -50,3 +50,8 @@ def test_trailing_spaces_are_kept_but_not_by_a_stored_tokenizer(format, kept, st
         tokenizer = replace(LAID_OUT, documents=format == "paragraphs", trailing_spaces=trailing)
         corpus = read_corpus(["text"], tokenizer, format)
         assert ["".join(corpus.types[n] for n in ids) for ids in corpus.tokens] == expected
+
+
+@pytest.mark.parametrize("line", ["<|im_start|>It rained.<|im_end|>", "[CLS] It rained. [SEP]"])
+def test_any_special_token_of_a_transformer_is_no_word(line):
+    assert Tokenizer(boundaries=True).all_sentences(line) == [["it", "rained", "."]]

@@ -266,3 +266,14 @@ def test_a_column_needs_a_table_among_the_files():
     Path("table").write_text(TABLE)
     records = read_records(["prose", "table"], column="body")
     assert [record.text for _, record in records] == ["Only prose.", *TEXTS]
+
+
+def test_molecules_after_their_names_need_the_column():
+    content = "CHEMBL12\tCCO\n77\tC#N\n"
+    with pytest.raises(UserError, match="Give --column 2"):
+        texts(content, "f.smi")
+    assert texts(content, "f.smi", column="2") == ["CCO", "C#N"]
+
+
+def test_reads_are_learnt_without_their_names_and_quality():
+    assert texts("@r1\nACGT\n+\n;II@\n@r2\nGGA\n+r2\n@@I\n", "f.fastq") == ["ACGT", "GGA"]

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, islice
+from operator import itemgetter
 
 from rnnlab.errors import UserError
 from rnnlab.text.formats.columns import TextColumn
@@ -12,10 +13,17 @@ from rnnlab.text.formats.source import Source
 FASTA_SUFFIXES = (".fasta", ".fa", ".faa", ".fna", ".fas")
 SMILES_SUFFIXES = (".smi", ".smiles", ".ism", ".can")
 RESIDUES = re.compile(r"[A-Z*-]+|[a-z*-]{10,}|[ACGTUNacgtun-]+")
+SMILES = re.compile(r"(?=.*[A-Za-z])(\[[^][]+]|Br|Cl|[BCNOPSFIbcnops\d*()=#$:/\\.%>~-])+")
+
+
+def is_fastq(top: Sequence[str]) -> bool:
+    return len(top) > 3 and (top[0][0], top[2][0], len(top[1])) == ("@", "+", len(top[3]))
 
 
 def is_fasta(top: Sequence[str]) -> bool:
     """Whether these filled lines are headers, with residues under them."""
+    if is_fastq(top):
+        return bool(RESIDUES.fullmatch(top[1]))
     lines = [line for line in top if not line.startswith(";")]
     below = [line for line in lines if not line.startswith(">")]
     residues = sum(bool(RESIDUES.fullmatch(line)) for line in below)
@@ -26,6 +34,9 @@ def fasta_sequences(source: Source) -> Iterator[tuple[int, str]]:
     """Yield (first line, residues) for each record, however it is wrapped."""
     lines = ((n, "".join(line.split())) for n, line in source.lines())
     filled = ((n, line) for n, line in lines if line and not line.startswith(";"))
+    if is_fastq([line.strip() for _, line in source.top(20) if line.strip()]):
+        yield from islice(filter(itemgetter(1), lines), 1, None, 4)  # of name, read, + and quality
+        return
     for is_header, run in groupby(filled, lambda entry: entry[1].startswith(">")):
         if is_header:
             continue
@@ -40,13 +51,20 @@ def fasta_sequences(source: Source) -> Iterator[tuple[int, str]]:
 
 def molecules(source: Source, column: TextColumn) -> Iterator[tuple[int, str]]:
     """Yield (line, SMILES): the first field, unless --column or a header names another."""
-    place = (column.number or 1) - 1
+    place, is_settled = (column.number or 1) - 1, bool(column.number)
     for number, line in source.lines():
         fields = [] if line.startswith("#") else re.findall(r"[^\s,;]+", line)
         named = [n for n, field in enumerate(fields) if "smiles" in field.lower()]
         if named:
-            place = place if column.number else named[0]
+            place, is_settled = place if column.number else named[0], True
         elif fields:
             if place >= len(fields):
                 raise UserError(f"{source.path}, line {number} has no column {place + 1}.")
+            like = [] if is_settled else [n for n, f in enumerate(fields) if SMILES.fullmatch(f)]
+            if like and place not in like:
+                raise UserError(
+                    f"{source.path}, line {number} starts with a name, and not with a molecule. "
+                    f"Give --column {like[0] + 1}."
+                )
+            is_settled = True
             yield number, fields[place]
