@@ -135,6 +135,11 @@ def scored(rows: list[list[Run]], args: argparse.Namespace) -> list[Json]:
     texts = texts_for(model_of(rows[0][0], args.cell or []), args)
     results = [[losses_of(run, args, texts) for run in row] for row in rows]
     tokens = results[0][0][1]
+    if not all(np.array_equal(counts, tokens) for row in results for _, counts in row):
+        raise UserError(
+            f"These models split {args.data} differently, as only the newer know boundary markers "
+            "and trailing spaces. Remove those from it."
+        )
     losses = [np.array([by_line for by_line, _ in row]) for row in results]
     best, figures = min(losses, key=np.mean), []
     for own in losses:

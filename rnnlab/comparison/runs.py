@@ -20,7 +20,7 @@ from rnnlab.training.settings import CELL_FLAGS, Settings
 log = logging.getLogger(__name__)
 
 NO_DIFFERENCE = {"seed", "save_every", "word_dim", "cell_output", "cell_options", "blog_rules"}
-NOT_OF_THE_TOKENS = {"spacing", "library"}
+NOT_OF_THE_TOKENS = {"spacing", "library", "boundaries", "trailing_spaces"}
 DIGESTS = {"text": "training", "valid_text": "validation"}
 NAMED_BY = {"text": ["data"], "valid_text": ["text", "valid", "held_out"],
             "start": ["init_from", "embeddings"]}  # fmt: skip

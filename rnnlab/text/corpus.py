@@ -81,6 +81,11 @@ class Corpus:
         train, valid = ~np.isin(original[owner], held), np.isin(owner, held)
         return replace(self, rows=self.rows[train]), replace(self, rows=self.rows[valid])
 
+    def distinct(self) -> "Corpus":
+        """With each sentence once."""
+        first = originals(self.tokens[row].tobytes() for row in self.rows)
+        return replace(self, rows=self.rows[np.unique(first)])
+
     def _originals(self, sizes: np.ndarray) -> np.ndarray:
         """For each run of this many sentences, the first run that has the same tokens."""
         edges = self.tokens.offsets[np.cumsum([0, *sizes])]

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 FEWEST_MEASURED, MOST_MEASURED = 100, 10_000  # training sentences, for a report's loss
 REPORTED_CHARACTERS = 200  # in each sample of a character model's report
-MOSTLY = 0.5  # a share of unknown words
+MOSTLY = 0.5  # a share of the held-out text
 
 
 class SeparateSentences(Dataset):
@@ -49,11 +49,13 @@ class SeparateSentences(Dataset):
         if valid and (held_out := text.held_out):
             self.digests["validation"] = held_out.digest
             if held_out.counts.keys() - counts.keys():  # fresh text brings new words
-                seen_once = (word for word, count in counts.items() if count == 1)
+                distinct = text.train.distinct().counts
+                seen_once = (word for word, count in distinct.items() if count == 1)
                 self.singletons = np.array(vocabulary.encode(seen_once), int)
             if unknown_share(held_out, vocabulary) > MOSTLY:
                 share = sum(held_out.lacking(vocabulary).values()) / (valid.lengths - 1).sum()
                 self.valid_penalty = unknown_penalty("auto", vocabulary) * float(share)
+        self.is_leaked = bool(settings.valid and valid and share_among(valid, train) > MOSTLY)
         self.describe()
 
     def describe(self) -> None:
@@ -122,6 +124,8 @@ class SeparateSentences(Dataset):
         line += f"perplexity: {shown(figures['valid_perplexity'])}"
         if self.valid_penalty:
             line += " (most words are unknown, so this has the unknown-word penalty)"
+        if self.is_leaked:
+            line += " (but most of --valid is in the training text too)"
         if by_word := figures.get("valid_word_perplexity"):
             line += f", by the word: {shown(by_word)}"
         return line
@@ -189,6 +193,13 @@ class RunningText(SeparateSentences):
     def held_out_loss(self, sentences: Sentences) -> float:
         text = np.insert(self.running_text(sentences), 0, self.model.vocabulary.end)
         return running_loss(self.network, text)
+
+
+def share_among(sentences: Sentences, others: Sentences) -> float:
+    """Of their tokens, those in sentences that are among the others."""
+    new = {ids.tobytes() for ids in sentences}
+    new.difference_update(ids.tobytes() for ids in others)
+    return sum(len(ids) for ids in sentences if ids.tobytes() not in new) / len(sentences.ids)
 
 
 def shown(perplexity: float) -> str:

@@ -146,3 +146,10 @@ def test_a_released_run_that_read_subtitles_as_lines_still_does(command):
         resumed = command(train, "--resume", "m.dat", "--data", "text.srt", "--epochs", epochs)
         assert "Resuming" in resumed.err
     assert utils.load("m.dat").tokenizer == tokenizers.Tokenizer()
+
+
+def test_a_valid_file_that_was_trained_on_is_told(command, tiny, comments):
+    flags = *tiny, "--max-sentences", 1, "--valid"
+    assert "in the training text too" in command(train, *flags, comments).out
+    Path("new.txt").write_text("I love the owl.\nI love you.\nThe fox likes you so much!\n")
+    assert "in the training text too" not in command(train, *flags, "new.txt").out
