@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import hypothesis
 import pytest
 
-from tests import headers
+from tests import headers, remembering
 
 ROOT = Path(__file__).parent.parent
 QUICK = (
@@ -29,6 +29,7 @@ USERS_FLAGS = os.getenv("THEANO_FLAGS", "").removeprefix(QUICK)
 if not any(name in USERS_FLAGS for name in ("cuda", "gpu")):
     os.environ["THEANO_FLAGS"] = QUICK + USERS_FLAGS
 os.environ["LSTM_THEANO_DATA_URL"] = "http://127.0.0.1:9/comments.csv"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each child would compile the package again
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests themselves run side by side
 for variable in ("LEARNING_RATE", "VOCABULARY_SIZE", "EMBEDDING_DIM", "HIDDEN_DIM", "NEPOCH",
                  "PRINT_EVERY", "INPUT_DATA_FILE", "MODEL_OUTPUT_FILE"):  # fmt: skip
@@ -42,6 +43,13 @@ def pytest_collection_finish():
     """At Python's usual pace, looking for cycles in Theano's graphs takes a quarter of the time."""
     gc.freeze()
     gc.set_threshold(100_000)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_work_twice():
+    with pytest.MonkeyPatch.context() as patch:
+        remembering.install(patch)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,8 @@ import numpy as np
 
 from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint
 
+NO_NLTK = "--tokenizer", "whitespace"  # for a new process, in which its import takes a second
+
 
 def arrays(path):
     return Checkpoint.load(path, LANGUAGE_MODEL).arrays

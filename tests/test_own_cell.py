@@ -63,7 +63,7 @@ def test_training_scoring_and_sampling_all_obey_an_edited_gate():
         ("f * cell + i * g", "f * cell + i * T.nnet.softplus(g)"),
         ("f * cell + i * g", "f * cell + i * T.sin(g)"),
         ("self.E.T[x], x)", "5 * self.E.T[x], x)"),
-        ("(U)) + b.flatten()", "(U)) - b.flatten() + 1"),
+        ("+ self.b.flatten()", "- self.b.flatten() + 1"),
         ("T.switch(is_word, *pair)", "T.switch(is_word, pair[0] / 2, pair[1])"),
         ("self.V.T) + self.c", "self.V.T) * 9 + self.c"),
         ("T.sqrt(m_next + 1e-6)", "(T.sqrt(m_next) + 0.1)"),

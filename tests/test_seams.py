@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from runs import arrays, assert_same, finish
+from runs import NO_NLTK, arrays, assert_same, finish
 
 import generate
 import score
@@ -64,7 +64,7 @@ def test_a_rule_takes_the_same_steps_under_mpi(command, tiny, spawn):
     if not mpiexec.exists():
         pytest.skip("the [mpi] extra is not installed")
     Path("momentum.py").write_text(MOMENTUM)
-    flags = *tiny, "--optimizer", "momentum.py:momentum", "--epochs", 1
+    flags = *tiny, *NO_NLTK, "--optimizer", "momentum.py:momentum", "--epochs", 1
     command(train, *flags, "--output", "one.dat")
     finish(spawn("train.py", *flags, "--output", "two.dat", before=[mpiexec, "-n", 2]))
     assert_same("one.dat", "two.dat", atol=1e-4)
@@ -86,7 +86,9 @@ def test_a_row_in_the_table_of_output_layers_is_a_choice_of_softmax(command, tin
         return Softmax(parameters["E"].T, np.zeros(N, parameters.dtype))
 
     monkeypatch.setitem(OUTPUT_LAYERS, "unbiased", unbiased)
-    command(train, *tiny, "--softmax", "unbiased", "--output", "m.dat", "--no-kernels")
+    command(
+        train, *tiny, "--softmax", "unbiased", "--output", "m.dat", "--no-kernels", "--epochs", 1
+    )
     assert "c" not in arrays("m.dat") and command(generate, "m.dat").out
     assert json.loads(Path("m.log.jsonl").read_text().splitlines()[-1])["loss"] < np.log(23)
 

@@ -1,6 +1,7 @@
 """A checkpoint runs only under the equations that it was trained with."""
 
 import json
+import os
 import runpy
 import shutil
 import sys
@@ -20,12 +21,14 @@ from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint
 from rnnlab.checkpoint.migration import stock_fingerprint
 from rnnlab.errors import UserError
 from rnntasks.task_data import TASKS
+from tests.runs import NO_NLTK
 
 ROOT = Path(__file__).parents[2]
 RELEASED = ROOT / "tests/released"
 VERSIONS = sorted(folder.name for folder in RELEASED.glob("v*"))
 SOURCE = (ROOT / "lstm_theano.py").read_text("utf-8")
 GATE = "f * cell + i * g", "f * cell + (1 - f) * g"
+LAYER = "x, final = layer(x, mask, None if start is None else start[n], dropout)"
 
 DRIVER = """
 import importlib, json, sys
@@ -96,7 +99,7 @@ def test_an_edited_gate_is_refused_by_every_command_in_every_version(spawn):
 def test_a_comment_a_name_or_the_float_type_refuses_nothing(spawn):
     uses = [use for version in VERSIONS for use in every_use(version)[1:6]]
     edit = "cell_next", "c_next"
-    flags = "mode=FAST_COMPILE,floatX=float64"
+    flags = os.environ["THEANO_FLAGS"] + ",floatX=float64"
     assert set(under_an_edit(spawn, edit, uses, THEANO_FLAGS=flags)) == {"RESULT ran"}
 
 
@@ -115,7 +118,7 @@ def test_an_old_model_that_was_trained_under_an_edit_can_be_vouched_for(spawn):
         ("i, f, o = (", "f, i, o = ("),
         ("self.V.T) + self.c", "self.V.T) / 1.01 + self.c"),
         ("self.E.T[x], x)", "T.tanh(self.E.T[x]), x)"),
-        ("x = traces[0]", "x = traces[0] + x if n else traces[0]"),
+        (LAYER, f"below = x; {LAYER}; x = x + below if n else x"),
     ],
 )
 @pytest.mark.parametrize("H", [3, 200])
@@ -267,17 +270,7 @@ def test_train_py_takes_the_model_files_update_rule(spawn, comments, ranks):
     assert edit[0] in SOURCE
     Path("lstm_theano.py").write_text(SOURCE.replace(*edit), "utf-8")
     script = shutil.copy(ROOT / "train.py", Path("train.py").absolute())
-    flags = (
-        "--data",
-        comments,
-        "--hidden-dim",
-        3,
-        "--epochs",
-        1,
-        "--no-kernels",
-        "--output",
-        "m.dat",
-    )
+    flags = "--data", comments, "--hidden-dim", 3, "--epochs", 1, "--output", "m.dat", *NO_NLTK
     before = [launcher, "-n", ranks] if ranks > 1 else []
     _, err = spawn(script, *flags, before=before, env={"PYTHONPATH": str(ROOT)}).communicate()
     assert (np.load("m.dat")["W"] == 1 / 8).all(), err

@@ -23,6 +23,13 @@ DATA = {"tag": "tags.conll", "classify": "labels.csv", "translate": "pairs.tsv",
 each_model = pytest.mark.parametrize("path", MODELS, ids=lambda p: f"{p.parent.name}-{p.stem}")
 
 
+@pytest.fixture
+def backend(path, request):
+    """The kernels, for the cells that other tests compile too."""
+    if path.stem not in ("layer-norm", "mogrifier", "peephole", "rnn", "simple-gru"):
+        request.getfixturevalue("kernels")
+
+
 def test_the_present_version_is_kept():
     assert {"lstm", *DATA} <= {path.stem for path in MODELS if path.parent.name == f"v{VERSION}"}
 
@@ -40,7 +47,7 @@ def numbers(command, path):
 
 
 @each_model
-def test_it_gives_the_same_numbers(command, path):
+def test_it_gives_the_same_numbers(command, path, backend):
     expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
     assert numbers(command, path) == pytest.approx(expected["numbers"], abs=1e-4)
 
@@ -54,7 +61,7 @@ def resumed_loss(command, path):
 
 
 @each_model
-def test_it_goes_on_as_it_would_have(command, path):
+def test_it_goes_on_as_it_would_have(command, path, backend):
     expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
     if "resumed_loss" in expected:
         assert resumed_loss(command, path) == pytest.approx(expected["resumed_loss"], abs=1e-4)

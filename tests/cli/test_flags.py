@@ -14,6 +14,8 @@ import train
 import utils
 from lstm_theano import Optimizer
 from rnnlab.graph.optimizers import sgd
+from rnnlab.training.presets import language_plan
+from rnnlab.training.resolving import resolve
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
@@ -153,10 +155,9 @@ def test_the_embedding_range_holds_for_a_model_with_its_own_start(command, tiny)
     assert "--cell own.py:Own" in command.refusal(train, "--resume", "m.dat")
 
 
-def test_dropout_beats_a_presets_own_rates(command, tiny):
-    flags = "--preset", "awd", "--embedding-dim", 6, "--precision", "float32", "--epochs", 1
-    command(train, *tiny, *flags, "--dropout", 0.05, "--output", "m.dat")
-    config = utils.load("m.dat").network.config
+def test_dropout_beats_a_presets_own_rates():
+    given = {"data": ("comments.csv",), "preset": "awd", "dropout": 0.05}
+    config = resolve(language_plan(given)).model.config()
     assert (config.dropout, config.input_dropout, config.output_dropout) == (0.05, None, None)
 
 

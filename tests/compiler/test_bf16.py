@@ -6,7 +6,6 @@ import pytest
 import utils
 from lstm_theano import Softmax
 from rnnlab.backend import T, theano
-from rnnlab.compiler import choice as backends
 from rnnlab.compiler.choice import choose_backend
 from rnnlab.compiler.cpu.bf16 import Bf16Backend, has_bf16
 from rnnlab.compiler.cpu.cpu_backend import CpuBackend
@@ -43,6 +42,7 @@ def test_only_the_factors_of_a_product_are_rounded():
 
 
 @needs_bf16
+@pytest.mark.unoptimized
 @pytest.mark.parametrize(("H", "B"), [(33, 7), (211, 1), (211, 5)])
 def test_training_follows_float32_and_threads_change_no_bit(H, B):
     rng = np.random.default_rng(0)
@@ -63,7 +63,7 @@ def test_training_follows_float32_and_threads_change_no_bit(H, B):
 
 @pytest.mark.parametrize("lacking", ["instruction", "kernels", "float32"])
 def test_where_it_cannot_be_had_it_says_so_and_is_not_claimed(lacking, monkeypatch, caplog):
-    monkeypatch.setattr(backends, "has_bf16", lambda: lacking != "instruction")
+    monkeypatch.setattr("rnnlab.compiler.cpu.bf16.has_bf16", lambda: lacking != "instruction")
     floatX = "float64" if lacking == "float32" else "float32"
     with theano.change_flags(floatX=floatX):
         chosen = choose_backend(lacking != "kernels", "bf16")

@@ -35,7 +35,17 @@ def test_the_goldens_hold_as_users_run_with_rewrites_kernels_and_two_threads():
 
 
 def test_fast_math_leaves_the_exponential_right():
-    run_tests("gcc.cxxflags=-ffast-math", *IN_FLOAT32, "float32 and (lstm or the_output_layer)")
+    run_tests(
+        "gcc.cxxflags=-ffast-math",
+        "tests/compiler/test_kernels.py",
+        "-k",
+        "float32 and the_output_layer",
+    )
+
+
+@pytest.mark.builds
+def test_fast_math_leaves_the_lstm_right_too():
+    run_tests("gcc.cxxflags=-ffast-math", *IN_FLOAT32, "float32 and (lstm or embedding)")
 
 
 @pytest.mark.builds

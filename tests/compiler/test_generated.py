@@ -10,13 +10,19 @@ from rnnlab.compiler.plain_backend import Backend
 from rnnlab.graph.cell import Cell
 
 X = [[0, 3, 1, 4, 2, 5], [2], [5, 0, 0]]
+KINDS = [("float32", False), ("float64", True)]
+
+
+def stock_case(name, dtype, variant):
+    """The layer norm is optimized for its sums along a row."""
+    is_optimized = dtype == "float32" and name in ("lstm", "gru", "layer-norm")
+    return pytest.param(name, dtype, variant, marks=[] if is_optimized else pytest.mark.unoptimized)
 
 
 @pytest.mark.parametrize(
-    ("dtype", "variant"),
-    [("float32", False), pytest.param("float64", True, marks=pytest.mark.unoptimized)],
+    ("name", "dtype", "variant"),
+    [stock_case(name, *kind) for name in utils.MODELS for kind in KINDS],
 )
-@pytest.mark.parametrize("name", utils.MODELS)
 def test_each_stock_cell(name, dtype, variant, check_layer):
     cell = utils.MODELS[name].cell_type(**{"relu" if name == "rnn" else "smooth_sigmoid": variant})
     check_layer(cell, dtype, 259, 33, [(1, 1), (6, 51), (9, 7)])
@@ -72,7 +78,7 @@ class RandomCell(Cell):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.unoptimized) for seed in range(2, 8))]
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.unoptimized) for seed in range(1, 8))]
 )
 def test_random_steps(seed, check_layer):
     check_layer(RandomCell(seed), "float64", 3, 5 + 4 * seed, [(1, 1), (5, 4)])
@@ -87,6 +93,7 @@ def with_candidate(change):
     return type("Model", (LSTM_Theano,), {"cell_type": Odd})
 
 
+@pytest.mark.unoptimized
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

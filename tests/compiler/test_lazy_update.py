@@ -67,6 +67,7 @@ CASES = {
 }
 
 
+@pytest.mark.unoptimized
 @pytest.mark.parametrize("case", CASES)
 def test_a_rule_is_lazy_only_where_that_gives_the_plain_graphs_numbers(case, kernels_in):
     is_lazy, rule, options = CASES[case]
@@ -125,6 +126,7 @@ def test_a_value_that_is_set_owes_nothing():
     assert (model.mE.get_value() == 1).all()
 
 
+@pytest.mark.unoptimized
 def test_a_dense_rule_and_a_lazy_one_can_take_turns():
     def in_turn(model):
         for turn, rule in enumerate([rmsprop, changed(averaged)] * 2):

@@ -9,6 +9,8 @@ from rnnlab.backend import T, theano
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.graph.dropout import Dropout
 
+pytestmark = pytest.mark.unoptimized
+
 X = [[1, 2, 3, 4], [5, 6], [2]]
 FUSED = "Cell.step runs on fused kernels, generated from it."
 

@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 
 from rnnlab.system.folders import scratch_folder
+from tests.runs import NO_NLTK
 
-TINY = "--hidden-dim", 3, "--epochs", 1, "--no-kernels", "--output", "m.dat", "--overwrite"
+TINY = "--hidden-dim", 3, "--epochs", 1, "--output", "m.dat", "--overwrite", *NO_NLTK
 
 
-def test_a_notebooks_matplotlib_back_end_is_not_needed(spawn, comments):
+def test_a_notebooks_matplotlib_back_end_is_not_needed(spawn, comments, kernels):
     env = {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}
     child = spawn("train.py", "--data", comments, *TINY, env=env)
     assert "Traceback" not in child.communicate()[1] and Path("m.loss.png").exists()

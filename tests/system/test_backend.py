@@ -15,6 +15,7 @@ from rnnlab import backend, cli
 from rnnlab.cli.device import ready_device
 from rnnlab.system import cuda
 from rnnlab.system.workers import usable_cores
+from tests.runs import NO_NLTK
 
 ROOT = Path(__file__).parents[2]
 REPORT = """
@@ -281,6 +282,7 @@ def test_a_driver_that_cannot_start_is_passed_over(python, machine, tmp_path):
 @needs_compiler
 def test_a_cpu_run_beside_a_driver_says_how_to_use_it(python, machine, comments):
     flags = ROOT / "train.py", "--data", comments, "--max-sentences", "1", "--hidden-dim", "2"
+    flags += NO_NLTK
     install(machine)
     said = [
         python(*flags, *more, THEANO_FLAGS="cxx=", LD_LIBRARY_PATH=path).stderr.count("train-gpu")

@@ -30,16 +30,26 @@ def piece(rng):
     return ([[60, 64], [62], [60, 64], []] * 4)[: rng.integers(9, 16)]
 
 
-@pytest.fixture
-def data():
+def files_of(count):
     """For each task, the name of its file."""
     rng = np.random.default_rng(0)
     files = {
-        "tag.conll": "".join(tagged(rng) for _ in range(200)),
-        "classify.csv": "label,text\n" + "".join(labelled(rng) for _ in range(200)),
-        "translate.tsv": "".join(pair(rng) for _ in range(200)),
-        "compose.json": json.dumps([piece(rng) for _ in range(200)]),
+        "tag.conll": "".join(tagged(rng) for _ in range(count)),
+        "classify.csv": "label,text\n" + "".join(labelled(rng) for _ in range(count)),
+        "translate.tsv": "".join(pair(rng) for _ in range(count)),
+        "compose.json": json.dumps([piece(rng) for _ in range(count)]),
     }
     for name, text in files.items():
         Path(name).write_text(text)
     return {Path(name).stem: name for name in files}
+
+
+@pytest.fixture
+def data():
+    """Enough to learn from."""
+    return files_of(200)
+
+
+@pytest.fixture
+def few():
+    return files_of(30)

@@ -9,11 +9,22 @@ import generate
 import task
 import utils
 from rnnlab.checkpoint.format import Checkpoint
+from rnnlab.compiler.plain_backend import Backend
+from rnnlab.graph.config import ModelConfig
 from rnnlab.training.settings import DataSettings
 from rnntasks.base import Reading
+from rnntasks.network import NetworkSpec
 from rnntasks.task_data import TASKS
 
 pytestmark = pytest.mark.usefixtures("kernels")
+
+RELEASED = Path(__file__).parents[1] / "released"
+RELEASED_DATA = {
+    "tag": "tags.conll",
+    "classify": "labels.csv",
+    "translate": "pairs.tsv",
+    "compose": "music.json",
+}
 
 
 def train(command, data, name, *flags, output="m.dat"):
@@ -66,17 +77,17 @@ def test_the_tagger_is_judged_by_the_figure_that_suits_its_tags(command, sentenc
     assert {"accuracy", "words", "entities"} <= set(figures)
 
 
-def test_two_aligned_files_are_the_same_pairs(command, data):
-    pairs = [line.split("\t") for line in Path(data["translate"]).read_text().splitlines()]
+def test_two_aligned_files_are_the_same_pairs(command, few):
+    pairs = [line.split("\t") for line in Path(few["translate"]).read_text().splitlines()]
     for name, side in zip(("fr", "en"), zip(*pairs, strict=True), strict=True):
         Path(name).write_text("\n".join(side))
-    train(command, data, "translate", "--valid", data["translate"], "--max-sentences", 1)
+    train(command, few, "translate", "--valid", few["translate"], "--max-sentences", 1)
     aligned = "--data", "fr", "--target", "en", "--valid", "fr", "--valid-target", "en"
     resume = task, "translate", "train", "--resume", "m.dat"
     assert "Resuming" in command(*resume, *aligned, "--max-sentences", 20).err
     evaluate = task, "translate", "eval", "m.dat", "--beam", 1
     assert command(*evaluate, "fr", "--target", "en").out == (
-        command(*evaluate, data["translate"]).out
+        command(*evaluate, few["translate"]).out
     )
     assert "2 of targets" in command.refusal(*resume, "--target", "en", "en")
     assert "--target" in command.refusal(*evaluate, "fr")
@@ -121,37 +132,53 @@ def test_no_copy_of_a_held_out_example_is_learnt(command):
 
 
 @pytest.mark.parametrize("name", TASKS)
-def test_resuming_changes_no_bit(command, data, name):
-    flags = "--epochs", 2, "--valid", data[name]
-    train(command, data, name, *flags, output="whole.dat")
-    train(command, data, name, *flags, "--max-sentences", 70)
+def test_resuming_changes_no_bit(command, few, name):
+    flags = "--epochs", 2, "--valid", few[name]
+    train(command, few, name, *flags, output="whole.dat")
+    train(command, few, name, *flags, "--max-sentences", 20)
     command(task, name, "train", "--resume", "m.dat", "--max-sentences", 9999)
     np.testing.assert_equal(
         Checkpoint.load("m.last.dat", name).arrays, Checkpoint.load("whole.last.dat", name).arrays
     )
 
 
+def losses_of(model, path):
+    """Of some examples of several lengths: in one batch, and one by one."""
+    some = list(map(model.encode, model.read(path, Reading(model.tokenizer))[:6]))
+    assert len({model.size(encoded)[0] for encoded in some}) > 1
+    apart = sum(model.network.batch_loss(model.batch([encoded])) for encoded in some)
+    return model.network.batch_loss(model.batch(some)), apart
+
+
 @pytest.mark.parametrize("name", TASKS)
-def test_every_cell_serves_in_two_layers_and_padding_changes_nothing(
-    command, data, name, monkeypatch
-):
-    for cell in utils.MODELS:
-        flags = "--cell", cell, "--layers", 2, "--max-sentences", 1, "--held-out", 0, "--overwrite"
-        train(command, data, name, *flags, "--learning-rate", 0.1)
-        losses = []
-        for switch in "10" if cell == "peephole" else "1":
-            monkeypatch.setenv("LSTM_THEANO_KERNELS", switch)
-            model = TASKS[name].restore(Checkpoint.load("m.dat", name), "m.dat")
-            some = list(map(model.encode, model.read(data[name], Reading(model.tokenizer))[:6]))
-            assert len({model.size(encoded)[0] for encoded in some}) > 1
-            losses.append(model.network.batch_loss(model.batch(some)))
-        monkeypatch.setenv("LSTM_THEANO_KERNELS", "1")
-        apart = sum(model.network.batch_loss(model.batch([encoded])) for encoded in some)
-        assert losses == pytest.approx([apart] * len(losses), rel=1e-4)
+def test_every_cell_serves_in_two_layers_and_padding_changes_nothing(name):
+    path = RELEASED / f"v4/{name}.dat"
+    text, rng = Checkpoint.load(path, name).text, np.random.default_rng(0)
+    for kind in utils.MODELS.values():
+        config = ModelConfig.of(hidden_dim=4, layers=2)
+        model = TASKS[name](NetworkSpec(kind.cell_type, config, 0, Backend()), text)
+        for weight in model.network.parameters.values():
+            weight.set_value(rng.normal(0, 0.5, weight.get_value().shape).astype("float32"))
+        together, apart = losses_of(model, str(RELEASED / RELEASED_DATA[name]))
+        assert together == pytest.approx(apart, rel=1e-4), kind
 
 
-def test_transposing_moves_input_and_target_together_and_stays_on_the_piano(command, data):
-    train(command, data, "compose", "--max-sentences", 1)
+@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize(
+    "cell",
+    [c if c == "peephole" else pytest.param(c, marks=pytest.mark.builds) for c in utils.MODELS],
+)
+def test_two_layers_train_and_the_kernels_give_scans_loss(command, few, name, cell):
+    flags = "--cell", cell, "--layers", 2, "--max-sentences", 1, "--held-out", 0
+    train(command, few, name, *flags, "--learning-rate", 0.1)
+    saved = Checkpoint.load("m.dat", name)
+    fused, plain = (TASKS[name].restore(saved, "m.dat", backend=b) for b in (None, Backend()))
+    losses = [*losses_of(fused, few[name]), *losses_of(plain, few[name])]
+    assert losses == pytest.approx([losses[-1]] * 4, rel=1e-4)
+
+
+def test_transposing_moves_input_and_target_together_and_stays_on_the_piano(command, few):
+    train(command, few, "compose", "--max-sentences", 1)
     composer = TASKS["compose"].restore(Checkpoint.load("m.dat", "compose"), "m.dat")
     settings = DataSettings(transpose=3)
     batch = composer.batch([composer.encode([[22], [30]])] * 50)
@@ -160,8 +187,8 @@ def test_transposing_moves_input_and_target_together_and_stays_on_the_piano(comm
     assert (batch["x"][1] == batch["y"][0]).all()
 
 
-def test_a_checkpoint_names_the_command_that_it_is_for(command, data):
-    train(command, data, "classify", "--max-sentences", 1)
+def test_a_checkpoint_names_the_command_that_it_is_for(command, few):
+    train(command, few, "classify", "--max-sentences", 1)
     assert "is for task.py classify" in command.refusal(task, "tag", "run", "m.dat")
     assert "is for task.py classify" in command.refusal(generate, "m.dat")
     assert "--data" in command.refusal(task, "tag", "train")

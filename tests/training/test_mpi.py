@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from runs import assert_same, finish, hidden_files, progress
+from runs import NO_NLTK, assert_same, finish, hidden_files, progress
 
 import train
 from rnnlab.system import launcher
@@ -80,6 +80,7 @@ def test_ranks_with_different_flags_are_refused(spawn, tiny):
 @needs_mpi
 def test_two_mpi_ranks_equal_one_process_and_resume(command, spawn, comments):
     flags = "--data", comments, "--hidden-dim", 6, "--batch-size", 59, "--epochs", 3, "--clip", 9
+    flags += NO_NLTK
     command(train, *flags, "--output", "one.dat")  # the last batch leaves one rank with nothing
     out, _ = finish(spawn("train.py", *flags, "--output", "two.dat", "--epochs", 1, **TWO))
     assert out.count("Loss:") == 1
@@ -89,7 +90,7 @@ def test_two_mpi_ranks_equal_one_process_and_resume(command, spawn, comments):
 
 @needs_mpi
 def test_a_stream_passes_between_one_process_and_two_in_mid_epoch(command, spawn, tiny):
-    flags = *tiny, "--stream", "--window", 5, "--batch-size", 5, "--learning-rate", 0.05
+    flags = *tiny, *NO_NLTK, "--stream", "--window", 5, "--batch-size", 5, "--learning-rate", 0.05
     command(train, *flags, "--output", "one.dat")
     command(train, *flags, "--output", "two.dat", "--max-sentences", 20)
     finish(spawn("train.py", "--resume", "two.dat", "--max-sentences", 90, **TWO))
@@ -99,7 +100,17 @@ def test_a_stream_passes_between_one_process_and_two_in_mid_epoch(command, spawn
 
 @needs_mpi
 def test_a_signal_to_the_launcher_saves(spawn, tiny):
-    flags = *tiny, "--stream", "--epochs", 10**6, "--print-every", 10**9, "--output", "m.dat"
+    flags = (
+        *tiny,
+        *NO_NLTK,
+        "--stream",
+        "--epochs",
+        10**6,
+        "--print-every",
+        10**9,
+        "--output",
+        "m.dat",
+    )
     child = spawn("train.py", *flags, **TWO)
     assert any("tokens/s" in line for line in child.stderr)
     child.send_signal(signal.SIGUSR1)

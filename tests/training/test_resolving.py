@@ -1,7 +1,9 @@
-"""A run that is not told its length."""
+"""From flags to settings, which needs no training, and a run that is not told its length."""
 
 import json
 import math
+import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,8 @@ from rnnlab.training.resolving import TextSize, resolve
 from tests.runs import assert_same
 
 pytestmark = pytest.mark.usefixtures("kernels")
+
+MODEL = Path(__file__).parents[1] / "released/v4/lstm.dat"
 
 
 def settings_of(path):
@@ -38,6 +42,19 @@ def test_a_small_text_gets_hundreds_of_steps_and_no_early_stop(sentences):
     settings = fitted(10 * sentences, sentences)
     assert settings["epochs"] * math.ceil(sentences / settings["batch_size"]) > 280
     assert not settings["patience"]
+
+
+@pytest.mark.parametrize("start", ["new", "fine-tuned", "resumed"])
+def test_resolving_changes_nothing_and_gives_the_same_again(start):
+    given = {"preset": "awd", "dropout": 0.1} if start == "new" else {"epochs": 9}
+    plan = language_plan(given | {"data": ("comments.csv",)})
+    if start != "new":
+        saved = Checkpoint.load(MODEL, LANGUAGE_MODEL)
+        plan = replace(plan, checkpoint=saved, source=MODEL, resumes=start == "resumed")
+    before, arguments = pickle.dumps(plan), (TextSize(50_000, 2000), UPDATE_RULES["rmsprop"])
+    first, second = (resolve(plan, *arguments) for _ in range(2))
+    assert first == second and given.items() <= first.choices().items()
+    assert pickle.dumps(plan) == before and not list(Path().iterdir())
 
 
 def test_rmsprops_rate_goes_to_no_other_rule_of_the_model_file(command, comments, monkeypatch):

@@ -9,7 +9,7 @@ import termios
 from pathlib import Path
 
 import pytest
-from runs import assert_same, finish, hidden_files, progress
+from runs import NO_NLTK, assert_same, finish, hidden_files, progress
 
 import train
 from rnnlab.system.signals import STOPPING
@@ -71,7 +71,7 @@ def test_closing_the_terminal_saves(spawn, tiny):
     window, terminal = pty.openpty()
     child = spawn(
         "train.py",
-        *(*tiny, "--epochs", 10**6, "--print-every", 10**9, "--output", "m.dat"),
+        *(*tiny, *NO_NLTK, "--epochs", 10**6, "--print-every", 10**9, "--output", "m.dat"),
         **dict.fromkeys(["stdin", "stdout", "stderr"], terminal),
         start_new_session=True,
         preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
@@ -87,7 +87,7 @@ def test_closing_the_terminal_saves(spawn, tiny):
 
 
 def test_a_reader_that_goes_away_saves_the_run_and_is_no_success(spawn, tiny):
-    child = spawn("train.py", *tiny, "--output", "m.dat")
+    child = spawn("train.py", *tiny, *NO_NLTK, "--output", "m.dat")
     child.stdout.close()
     assert "To go on: --resume m.dat" in child.stderr.read().splitlines()[-1]
     assert child.wait() == 128 + signal.SIGPIPE and progress("m.dat")["epoch"] == 1

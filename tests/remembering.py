@@ -1,0 +1,34 @@
+"""Hundreds of tests save and load the same few models, and a third of that is the fingerprint.
+
+It depends on a model's code and sizes alone, so each is worked out once in a process. A class
+from an edited file, or from any file that is run again, is another class.
+"""
+
+import pickle
+from copy import copy
+
+
+def remembered(function):
+    results = {}
+
+    def recall(network, *arguments, **options):
+        code = type(network), type(network.cell).step, network.optimizer
+        sizes = repr([network.keywords(), network.parameters.shapes, network.dtype])
+        key = code, sizes, pickle.dumps([arguments, options])
+        if key not in results:
+            results[key] = function(network, *arguments, **options)
+        return copy(results[key])
+
+    return recall
+
+
+def install(patch):
+    from rnnlab.backend import T
+    from rnnlab.checkpoint import fingerprint
+    from rnnlab.training import provenance
+
+    patch.setattr(fingerprint, "losses", remembered(fingerprint.losses))
+    patch.setitem(fingerprint.PROBES, "long_text", remembered(fingerprint.long_text))
+    patch.setattr(provenance, "code_digest", remembered(provenance.code_digest))
+    # A constant, which Theano builds again for each use of the op.
+    patch.setattr(T.DimShuffle, "params_type", T.DimShuffle([], []).params_type)
