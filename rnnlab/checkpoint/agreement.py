@@ -8,10 +8,13 @@ from rnnlab.checkpoint.format import Json
 
 Values = Sequence[float | None] | np.ndarray
 
+LEAST_TOLERANCE = 2e-6  # a loss near 0 is the log of a number near 1, and has that one's rounding
+
 
 def agrees(found: Values, saved: Values, tolerance: float) -> bool:
     """None or NaN is a value that overflowed, as it may in one float type alone."""
     ours, theirs = np.array(found, float), np.array(saved, float)
+    tolerance = max(tolerance, LEAST_TOLERANCE)
     return ours.shape == theirs.shape and not (abs(ours - theirs) > tolerance).any()
 
 
