@@ -21,7 +21,7 @@ from rnntasks.base import Example, Reading, Task, commonest
 from rnntasks.layers import EMBEDDING_RANGE
 from rnntasks.network import Labeller, NetworkSpec
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("rnnlab")
 
 Encoded = tuple[list[int], int]
 

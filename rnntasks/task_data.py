@@ -30,7 +30,7 @@ from rnntasks.network import NetworkSpec
 from rnntasks.tagger import Tagger
 from rnntasks.translator import Translator
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("rnnlab")
 
 TASKS: dict[str, type[Task]] = {t.kind: t for t in (Tagger, Classifier, Translator, Composer)}
 LOSS_EXAMPLES = 64
