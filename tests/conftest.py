@@ -15,6 +15,7 @@ import hypothesis
 import pytest
 
 from tests import headers, remembering
+from tests.runs import as_users_run
 
 ROOT = Path(__file__).parent.parent
 QUICK = (
@@ -131,8 +132,7 @@ def spawn():
     children = []
 
     def start(script, *arguments, before=(), compiled=False, env=(), **options):
-        as_users_run = os.environ["THEANO_FLAGS"].removeprefix("mode=FAST_COMPILE,")
-        flags = {"THEANO_FLAGS": as_users_run} if compiled else {}
+        flags = {"THEANO_FLAGS": as_users_run()} if compiled else {}
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         line = [*before, sys.executable, ROOT / script, *arguments]
         child = subprocess.Popen(

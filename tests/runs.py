@@ -1,5 +1,6 @@
-"""For comparing the files that runs leave."""
+"""For starting runs, and comparing the files that they leave."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,11 @@ import numpy as np
 from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint
 
 NO_NLTK = "--tokenizer", "whitespace"  # for a new process, in which its import takes a second
+
+
+def as_users_run():
+    """THEANO_FLAGS for rewrites and optimized C, in the cache that all the tests share."""
+    return os.getenv("THEANO_FLAGS", "").replace(" -O0", "") + ",mode=FAST_RUN"
 
 
 def arrays(path):

@@ -11,12 +11,11 @@ import pytest
 
 import utils
 from rnnlab.compiler.calls import Kernel
+from tests.runs import as_users_run
 
 ROOT = Path(__file__).parents[2]
 GOLDENS = "tests/graph/test_golden.py", "-k"
 IN_FLOAT32 = "tests/compiler/test_generated.py", "tests/compiler/test_kernels.py", "-k"
-# With the options of the other tests here, so that it finds their kernels in the cache.
-AS_USERS_RUN = os.getenv("THEANO_FLAGS", "").replace(" -O0", "") + ",mode=FAST_RUN"
 
 x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="these widths are x86's")
 
@@ -31,7 +30,7 @@ def run_tests(flags, *selection, **variables):
 
 
 def test_the_goldens_hold_as_users_run_with_rewrites_kernels_and_two_threads():
-    run_tests(AS_USERS_RUN, *GOLDENS, "float32 and not truncated")
+    run_tests(as_users_run(), *GOLDENS, "float32 and not truncated")
 
 
 def test_fast_math_leaves_the_exponential_right():
@@ -50,7 +49,7 @@ def test_fast_math_leaves_the_lstm_right_too():
 
 @pytest.mark.builds
 def test_the_goldens_hold_so_when_truncated_and_in_float64_too():
-    run_tests(AS_USERS_RUN, *GOLDENS, "kernels")
+    run_tests(as_users_run(), *GOLDENS, "kernels")
 
 
 @pytest.mark.builds

@@ -74,9 +74,8 @@ def test_more_epochs_for_a_finished_run_start_the_rate_again(command, tiny):
 def test_the_unknown_word_is_learnt_where_every_word_fits(command, copies):
     Path("a.txt").write_text("\n".join([f"the guest w{n} has come." for n in range(100)] * copies))
     command(train, "--data", "a.txt", "--hidden-dim", 6, "--tokenizer", "nltk", "--output", "m.dat")
-    word, chance = (
-        utils.load("m.dat").scores("the guest zed has come.", unknown_penalty=0)[0].words[2]
-    )
+    (scored,) = utils.load("m.dat").scores("the guest zed has come.", unknown_penalty=0)
+    word, chance = scored.words[2]
     assert word == "UNKNOWN_TOKEN" and math.exp(chance) > 0.3
 
 
