@@ -30,5 +30,9 @@ def install(patch):
     patch.setattr(fingerprint, "losses", remembered(fingerprint.losses))
     patch.setitem(fingerprint.PROBES, "long_text", remembered(fingerprint.long_text))
     patch.setattr(provenance, "code_digest", remembered(provenance.code_digest))
-    # A constant, which Theano builds again for each use of the op.
-    patch.setattr(T.DimShuffle, "params_type", T.DimShuffle([], []).params_type)
+
+    # For each transpose, Theano would build the same type again, and read the same file of C.
+    first = T.DimShuffle([], [])
+    read = {"func_codes": first.func_codes, "code_sections": first.code_sections}
+    patch.setattr(T.DimShuffle, "params_type", first.params_type)
+    patch.setattr(T.DimShuffle, "load_c_code", lambda op, files: vars(op).update(read))

@@ -88,7 +88,7 @@ def test_an_edit_between_two_runs_parts_them_and_both_are_scored(command, run, c
     for seed, (folder, share) in enumerate([("a", 1), ("a", 1), ("b", 0.5)]):
         Path(folder).mkdir(exist_ok=True)
         Path(folder, "mine.py").write_text(CELL.format(share) + f"# run {seed}")
-        run(f"{seed}.dat", "--cell", f"{folder}/mine.py:Mine", "--seed", seed, "--no-kernels")
+        run(f"{seed}.dat", "--cell", f"{folder}/mine.py:Mine", "--seed", seed, "--epochs", 1)
     cells = "--cell", "a/mine.py:Mine", "--cell", "b/mine.py:Mine"
     a, b = rows(command, "0.dat", "1.dat", "2.dat", *cells, "--data", comments)
     assert [(row["seeds"], row["settings"]) for row in (a, b)] == [

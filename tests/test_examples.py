@@ -60,7 +60,7 @@ def test_a_matrix_for_a_state_is_left_to_scan_at_any_size(H, kernels):
 @pytest.mark.parametrize("name", NAMES)
 def test_it_trains_resumes_scores_and_samples(name, command, tiny, comments, kernels):
     cell = "--cell", f"{EXAMPLES}/{name}"
-    flags = *tiny, *cell, "--tied", "--learning-rate", 0.03, "--batch-size", 8, "--stream"
+    flags = *tiny, *cell, "--tied", "--learning-rate", 0.03, "--batch-size", 16, "--stream"
     flags += "--window", 9
     command(train, *flags, "--output", "whole.dat")
     command(train, *flags, "--output", "cut.dat", "--max-sentences", 30)

@@ -16,6 +16,7 @@ def test_the_notebook_runs_with_a_progress_bar_and_no_warning(monkeypatch, kerne
     shutil.copy(ROOT / "data/sample-comments.csv", "data")
     monkeypatch.setenv("THEANO_FLAGS", os.environ["THEANO_FLAGS"].replace(" -O0", ""))
     monkeypatch.setenv("NEPOCH", "2")
+    monkeypatch.setenv("HIDDEN_DIM", "16")
     notebook = nbformat.read(ROOT / "docs/tutorial.ipynb", as_version=4)
     nbclient.execute(notebook, cwd="docs", timeout=900)
 

@@ -3,6 +3,7 @@
 import re
 import runpy
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +58,17 @@ def test_training_scoring_and_sampling_all_obey_an_edited_gate():
     assert "fused kernels" in model.backend.describe("Shut")
 
 
+def stepped(model):
+    for _ in range(2):
+        model.sgd_step(X, Y, 0.02)
+    return model
+
+
+@cache
+def stock_loss():
+    return stepped(LSTM_Theano(6, 13, seed=0)).ce_error(X, Y)
+
+
 @pytest.mark.parametrize(
     ("line", "edit"),
     [
@@ -75,16 +87,10 @@ def test_any_line_of_the_model_file_can_be_changed(line, edit):
     assert line in source
     Path("edited.py").write_text(source.replace(line, edit), "utf-8")
     edited = runpy.run_path("edited.py")["LSTM_Theano"]
-    stock, fused, plain = models = [
-        LSTM_Theano(6, 13, seed=0),
-        edited(6, 13, seed=0),
-        edited(6, 13, seed=0, backend=Backend()),
-    ]
-    for model in models * 2:
-        model.sgd_step(X, Y, 0.02)
+    fused, plain = (stepped(edited(6, 13, seed=0, backend=b)) for b in (None, Backend()))
     loss = plain.ce_error(X, Y)
     assert [fused.ce_error(X, Y), sampled_loss(fused)] == pytest.approx([loss, loss], abs=1e-4)
-    assert abs(stock.ce_error(X, Y) - loss) > 1e-2
+    assert abs(stock_loss() - loss) > 1e-2
 
 
 def test_a_subclass_saved_from_python_comes_back_only_when_it_is_named():
@@ -145,7 +151,7 @@ def manuals_cell():
     return "--cell", "leaky.py:Leaky"
 
 
-def test_the_manuals_cell_passes_the_gradient_check(manuals_cell, float64, plain):
+def test_the_manuals_cell_passes_the_gradient_check(manuals_cell, float64):
     from model_table import MODELS
 
     model = MODELS.choose(manuals_cell[1])(6, 3, layers=2, seed=0)

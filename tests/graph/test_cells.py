@@ -67,7 +67,9 @@ def test_two_layers_follow_the_equations(cell, smooth):
         ("peephole", {"layers": 2, "embedding_dim": 2}),
     ],
 )
-def test_gradients_agree_with_finite_differences(cell, options):
+def test_gradients_agree_with_finite_differences(cell, options, request):
+    if cell not in ("lstm", "rnn"):  # these are slow under scan, with which their kernels agree
+        request.getfixturevalue("kernels")
     model = random_model(cell, **options)
     assert utils.gradient_check_theano(model, X[0], Y[0], h=1e-5, error_threshold=1e-3)
 

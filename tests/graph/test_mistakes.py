@@ -7,6 +7,7 @@ import pytest
 
 import train
 from model_table import MODELS
+from rnnlab.backend import theano
 
 CELL = """import numpy as np
 from lstm_theano import LSTMCell
@@ -18,6 +19,13 @@ class Mine(LSTMCell):
         cell = self.sigmoid(math, f) * cell + p * i * g
         return [o * cell, cell]
 """
+
+
+@pytest.fixture(autouse=True)
+def tracebacks():
+    """Theano notes the line that made each variable, which the other tests spare it."""
+    with theano.change_flags({"traceback.limit": 8}):  # its default
+        yield
 
 
 @pytest.mark.parametrize(

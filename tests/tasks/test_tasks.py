@@ -110,9 +110,9 @@ def test_the_translator_learns_to_count(command, data, attention):
     ]
 
 
-def test_the_composer_goes_on_with_the_tune_and_writes_it_down(command, data):
-    small = "--layers", 1, "--transpose", 0, "--epochs", 14
-    assert learn(command, data, "compose", *small)["nll"] < 0.3
+def test_the_composer_goes_on_with_the_tune_and_writes_it_down(command, few):
+    small = "--layers", 1, "--transpose", 0, "--epochs", 10, "--batch-size", 1
+    assert learn(command, few, "compose", *small)["nll"] < 0.3
     Path("opening.txt").write_text("C4 e4\n62\n")
     flags = "compose", "run", "m.dat", "opening.txt", "--steps", 4, "--temperature", 0
     out = command(task, *flags, "--output", "tune.mid").out
