@@ -11,6 +11,8 @@ import utils
 from rnnlab.errors import UserError
 from rnnlab.inference import cache, dynamic, scorer
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 LINES = ["I don't.", "", "do zebra do do do i", "i do i do", "I don't."]
 WAYS = {
     "cache": {"cache": 6},
@@ -81,7 +83,7 @@ def test_an_adaptive_softmaxs_rare_words_learn_as_fast_as_its_common_ones(make_m
 
 
 @pytest.mark.parametrize("options", WAYS.values(), ids=WAYS)
-def test_no_word_is_learnt_from_before_it_is_scored(kernels, model, options):
+def test_no_word_is_learnt_from_before_it_is_scored(model, options):
     """If one were, the chances of all that could come next would add up to more than 1."""
     place = len(shares(model, LINES)) + 1
     lines = ["i i", "i do", "i n't", "i .", "i zebra"]

@@ -11,6 +11,8 @@ import utils
 from rnnlab.errors import UserError
 from rnnlab.inference import scoring
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 LINES = ["I don't.", "", "do zebra do do do i", "SENTENCE_END"]
 IDS = [[4, 5, 6, 7], [], [5, 1, 5, 5, 5, 4], [1]]
 
