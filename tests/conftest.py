@@ -41,7 +41,7 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_collection_finish():
-    """At Python's usual pace, looking for cycles in Theano's graphs takes a quarter of the time."""
+    """At Python's usual rate, looking for cycles in Theano's graphs takes a quarter of the time."""
     gc.freeze()
     gc.set_threshold(100_000)
 

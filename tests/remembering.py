@@ -23,7 +23,7 @@ def remembered(function):
 
 
 def install(patch):
-    from rnnlab.backend import T
+    from rnnlab.backend import T, on_gpu
     from rnnlab.checkpoint import fingerprint
     from rnnlab.training import provenance
 
@@ -31,6 +31,8 @@ def install(patch):
     patch.setitem(fingerprint.PROBES, "long_text", remembered(fingerprint.long_text))
     patch.setattr(provenance, "code_digest", remembered(provenance.code_digest))
 
+    if on_gpu():  # whose transpose is a subclass, with other C
+        return
     # For each transpose, Theano would build the same type again, and read the same file of C.
     first = T.DimShuffle([], [])
     read = {"func_codes": first.func_codes, "code_sections": first.code_sections}

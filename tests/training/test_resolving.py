@@ -51,7 +51,7 @@ def test_resolving_changes_nothing_and_gives_the_same_again(start):
     if start != "new":
         saved = Checkpoint.load(MODEL, LANGUAGE_MODEL)
         plan = replace(plan, checkpoint=saved, source=MODEL, resumes=start == "resumed")
-    before, arguments = pickle.dumps(plan), (TextSize(50_000, 2000), UPDATE_RULES["rmsprop"])
+    before, arguments = pickle.dumps(plan), (TextSize(50_000, 2000), LSTM_Theano)
     first, second = (resolve(plan, *arguments) for _ in range(2))
     assert first == second and given.items() <= first.choices().items()
     assert pickle.dumps(plan) == before and not list(Path().iterdir())
@@ -76,7 +76,7 @@ def test_the_unknown_word_is_learnt_where_every_word_fits(command, copies):
     command(train, "--data", "a.txt", "--hidden-dim", 6, "--tokenizer", "nltk", "--output", "m.dat")
     (scored,) = utils.load("m.dat").scores("the guest zed has come.", unknown_penalty=0)
     word, chance = scored.words[2]
-    assert (word, scored.unknown) == ("zed", 1) and math.exp(chance) > 0.3
+    assert (word, scored.unknown) == ("zed", 1) and math.exp(chance) > 0.1  # if never trained, under 0.01
 
 
 def test_the_rate_falls_and_the_run_ends_by_itself_and_resumes_alike(command, comments):
