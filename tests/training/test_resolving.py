@@ -76,7 +76,7 @@ def test_the_unknown_word_is_learnt_where_every_word_fits(command, copies):
     command(train, "--data", "a.txt", "--hidden-dim", 6, "--tokenizer", "nltk", "--output", "m.dat")
     (scored,) = utils.load("m.dat").scores("the guest zed has come.", unknown_penalty=0)
     word, chance = scored.words[2]
-    assert (word, scored.unknown) == ("zed", 1) and math.exp(chance) > 0.1  # if never trained, under 0.01
+    assert (word, scored.unknown) == ("zed", 1) and math.exp(chance) > 0.1
 
 
 def test_the_rate_falls_and_the_run_ends_by_itself_and_resumes_alike(command, comments):
