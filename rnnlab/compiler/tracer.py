@@ -17,7 +17,7 @@ from rnnlab.compiler.expression import Expr, Matrix, Place, Untraceable
 from rnnlab.graph.cell import side_by_side
 from rnnlab.graph.dropout import KeepMask
 from rnnlab.graph.numeric import NumPyFunction, Storage
-from rnnlab.graph.rewriting import Loop, match
+from rnnlab.graph.rewriting import Loop, before_transfer, match
 
 REARRANGING = (T.Subtensor, T.DimShuffle, T.Reshape, T.Rebroadcast, T.Split)
 LOGIC = {*e.COMPARE, e.scalar.and_}  # other ops mean something else on truth values
@@ -97,7 +97,7 @@ def width_of(start: Tensor) -> int | None:
 
 def is_random_mask(sequence: Tensor) -> bool:
     """As `Dropout.masks_for` casts them."""
-    drawn = sequence.owner and sequence.owner.inputs[0].owner
+    drawn = sequence.owner and before_transfer(sequence.owner.inputs[0]).owner
     return bool(drawn) and isinstance(drawn.op, KeepMask)
 
 
