@@ -1,8 +1,8 @@
 """Generate sentences from a trained language model. It needs no compiler and no GPU.
 
 generate.py                                  ten sentences from the newest model
-generate.py M.dat --prompt "i think" -n 3    go on from some words
-generate.py M.dat --prompt "i love" --next 5
+generate.py M.dat --prompt "I think" -n 3    go on from some words
+generate.py M.dat --prompt "I love" --next 5
 generate.py M.dat --sentences 5 --no-repeat-ngram 3
 generate.py M.dat --unique --unlike names.txt
 generate.py M.dat --interactive              go on from each line that you type
@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rnnlab import backend, cli
-from rnnlab.flags import amount, beam_width, count, number, positive, seed_or_random, whole
+from rnnlab.flags import amount, beam_width, count, flag_of, number, positive, seed_or_random, whole
 from rnnlab.inference import BULK, DIVIDER, LONGEST_SAMPLE
 from rnnlab.system.folders import shipped
 from rnnlab.text.formats.files import read_lines
@@ -35,7 +35,7 @@ FOR_SAMPLING = ("temperature", "top_k", "top_p", "seed")
 FOR_REPEATS = ("repetition_penalty", "no_repeat_ngram", "unlike", "unique")
 FOR_LENGTH = ("sentences", "min_length", "max_length")
 FOR_SENTENCES = (*FOR_SAMPLING, *FOR_REPEATS, *FOR_LENGTH, "n", "beam", "raw")
-SHIPPED_TEMPERATURE, SHIPPED_TOP_P = 0.8, 0.9
+FOR_SHIPPED_MODEL = {"temperature": 0.7, "top_p": 0.9, "no_repeat_ngram": 3}  # or "* * *" may loop
 
 
 def make_parser() -> cli.Parser:
@@ -72,8 +72,9 @@ def choose_sampler(args: argparse.Namespace) -> None:
     is_shipped = all(map(os.path.isfile, files)) and filecmp.cmp(*files, shallow=False)
     is_chosen = (args.temperature, args.top_k, args.top_p) != (None, None, None)
     if is_shipped and not (is_chosen or args.raw or args.beam or args.next):
-        args.temperature, args.top_p = SHIPPED_TEMPERATURE, SHIPPED_TOP_P
-        log.info("Using --temperature %s --top-p %s", args.temperature, args.top_p)
+        unset = {k: v for k, v in FOR_SHIPPED_MODEL.items() if getattr(args, k) is None}
+        vars(args).update(unset)
+        log.info("Using %s", " ".join(f"{flag_of(name)} {unset[name]}" for name in unset))
     if args.temperature is None:
         args.temperature = 1.0
 

@@ -3,6 +3,7 @@
 import ast
 import doctest
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -72,3 +73,12 @@ def test_every_flag_in_the_manual_exists(capsys):
     manual = "".join(page.read_text("utf-8") for page in PAGES)
     flag = r"(?<![\w-])(?<!xcode-select )--[a-z][a-z-]*"
     assert set(re.findall(flag, manual)) <= set(re.findall(flag, known))
+
+
+def test_the_readmes_command_gives_its_passage(command):
+    import generate
+
+    readme = (ROOT / "README.md").read_text("utf-8")
+    line, passage = re.search(r"\$ python generate\.py (.*)\n(.*\n)", readme).groups()
+    model, *flags = shlex.split(line)
+    assert command(generate, ROOT / model, *flags).out == passage

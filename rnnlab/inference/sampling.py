@@ -185,14 +185,20 @@ class Sampler:
                 np.exp(rows, out=rows)
         if self.among_all:
             return draw_weighted(logits, rng)
-        k = min(self.top_k or logits.shape[1], logits.shape[1])
+        N, total = logits.shape[1], None
+        k = min(self.top_k or N, N)
+        if self.top_p is not None and k == N:  # no word under (1 − top_p)/N needs sorting
+            total = np.exp(logits).sum(axis=1, keepdims=True, dtype=np.float64)
+            least = np.log(max(1 - self.top_p, 1e-300) * total / N).astype(logits.dtype)
+            k = max(1, int((logits >= least).sum(axis=1).max()))
         words = np.argpartition(-logits, k - 1, axis=1)[:, :k]
         weights = np.exp(np.take_along_axis(logits, words, axis=1), dtype=np.float64)
         if self.top_p is not None:
             order = np.argsort(-weights, axis=1)
             words, weights = (np.take_along_axis(a, order, axis=1) for a in (words, weights))
             likelier = weights.cumsum(axis=1) - weights
-            weights[likelier >= self.top_p * weights.sum(axis=1, keepdims=True)] = 0
+            total = weights.sum(axis=1, keepdims=True) if total is None else total
+            weights[likelier >= self.top_p * total] = 0
         return words[np.arange(len(words)), draw_weighted(weights, rng)]
 
 

@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -22,7 +23,10 @@ PAIRS = [
 def test_a_row_for_each_word_adds_up_to_the_score_and_holds_no_formula(command):
     text = 'I don\'t know. Say "=SUM(A1)" or =qwxz'
     Path("text.txt").write_text(f"{text}\n\nYes.\n")
-    out = command(score, SHIPPED, "text.txt", "--table", "--format", "lines").out
+    model = utils.load(SHIPPED)
+    model.tokenizer = replace(model.tokenizer, documents=False)  # so that it splits sentences
+    utils.save(model, "m.dat")
+    out = command(score, "m.dat", "text.txt", "--table", "--format", "lines").out
     rows = list(csv.DictReader(out.splitlines(), delimiter="\t"))
     assert [(row["sentence"] + row["place"], row["word"]) for row in rows] == [
         *[("11", "I"), ("12", "don't"), ("13", "know."), ("14", "SENTENCE_END"), ("21", "Say")],
@@ -31,7 +35,7 @@ def test_a_row_for_each_word_adds_up_to_the_score_and_holds_no_formula(command):
     ]
     assert (rows[0]["unknown"], rows[7]["unknown"]) == ("0", "1")
     bits = sum(float(row["surprisal"]) for row in rows[:9])
-    assert bits == pytest.approx(-utils.load(SHIPPED).score(text) / math.log(2), abs=1e-2)
+    assert bits == pytest.approx(-model.score(text) / math.log(2), abs=1e-2)
 
 
 def test_a_row_for_each_word_is_refused_unless_no_context_is_meant(command):

@@ -130,6 +130,6 @@ def test_the_shipped_model_adds_words_and_no_stray_marks(command, monkeypatch):
     with Path("prompts.txt").open() as typed:
         monkeypatch.setattr("sys.stdin", typed)
         out = command(generate, SHIPPED, "--interactive", "-n", 20, "--seed", 0).out
-    assert len(re.findall(r"^[a-z ]+[.?!] .*[a-z]", out, re.MULTILINE)) == 60
+    assert len(re.findall(r"(?im)^[a-z ]+[.?!].* .*[a-z]", out)) == 60
     long = utils.load(SHIPPED).generate(10, min_length=60, seed=0)
     assert not any(re.search(r'[.")]{5}$', text) for text in long)

@@ -229,7 +229,7 @@ def test_only_the_shipped_model_has_its_own_sampler_and_one_sentence(model, comm
     utils.save(replace(documents, usual_sentences=1), "ours.dat")
     shutil.copy("ours.dat", "copy.dat")
     monkeypatch.setattr(generate, "shipped", lambda name: Path("ours.dat"))
-    best = {"temperature": generate.SHIPPED_TEMPERATURE, "top_p": generate.SHIPPED_TOP_P}
+    best = generate.FOR_SHIPPED_MODEL
     for file, flags, expected in [
         ("copy.dat", (), documents.generate(10, seed=1, sentences=1, **best)),
         ("ours.dat", ("--temperature", 1), documents.generate(10, seed=1, sentences=1)),

@@ -85,11 +85,12 @@ def test_fine_tuning_takes_in_the_new_words(command):
     flags = "--init-from", SHIPPED, "--data", "greek.txt", "--epochs", 1
     command(train, *flags, "--output", "m.dat", "--learning-rate", 1e-9)
     before, after = utils.load(SHIPPED), utils.load("m.dat")
-    assert after.vocabulary.words[:8000] == before.vocabulary.words and "Γάτα" in after
+    size = len(before.vocabulary)
+    assert after.vocabulary.words[:size] == before.vocabulary.words and "Γάτα" in after
     assert after.perplexity(GREEK) < 30
     ratios = [m.score("I think so.") - m.score("I think it.") for m in (before, after)]
     assert np.sign(ratios[0]) == np.sign(ratios[1])
-    assert "words are unknown" in command.refusal(train, *flags, "--vocabulary-size", 8000)
+    assert "words are unknown" in command.refusal(train, *flags, "--vocabulary-size", size)
 
 
 @pytest.mark.parametrize("tied", [(), ("--tied",)])
