@@ -2,7 +2,7 @@
 
 compare.py a.dat b.dat                  a row for each; runs that differ only in seed share one
 compare.py a.dat b.dat --data new.txt   score them all, and test each against the best
-compare.py a.dat                        describe one model
+compare.py a.dat                        describe one model, with the command that repeats its run
 """
 
 import argparse
@@ -18,9 +18,11 @@ import numpy as np
 from rnnlab import backend, cli
 from rnnlab.checkpoint.format import Json
 from rnnlab.cli.device import ready_device
-from rnnlab.comparison.bootstrap import ratio_interval
 from rnnlab.comparison.markdown import print_table
+from rnnlab.comparison.ranking import Scored, ranked
+from rnnlab.comparison.repeating import repeating
 from rnnlab.comparison.runs import (
+    BITS,
     DIGESTS,
     Run,
     describe,
@@ -78,13 +80,13 @@ def model_of(run: Run, choices: list[str]) -> "TextModel":
         return saved == given, saved.split(":")[-1] == given.split(":")[-1], choice is None
 
     cells = {choice: utils.MODELS.choose(choice) for choice in choices} | {None: None}
-    ranked, refusals = sorted(cells, key=likeness, reverse=True), []
-    if choices and not run.fingerprint and likeness(ranked[0]) == likeness(ranked[1]):
+    nearest, refusals = sorted(cells, key=likeness, reverse=True), []
+    if choices and not run.fingerprint and likeness(nearest[0]) == likeness(nearest[1]):
         raise UserError(
-            f"{run.path} has no fingerprint to tell {ranked[0]} from {ranked[1]}. Save it again "
+            f"{run.path} has no fingerprint to tell {nearest[0]} from {nearest[1]}. Save it again "
             "from Python, with utils.save(utils.load(FILE, cell=...), FILE)."
         )
-    for choice in ranked:
+    for choice in nearest:
         try:
             return utils.load(run.path, cell=cells[choice])
         except UserError as error:
@@ -113,42 +115,18 @@ def texts_for(model: "TextModel", args: argparse.Namespace) -> list[str]:
     return [as_read_by(tokenizer, record) for record in records]
 
 
-def losses_of(run: Run, args: argparse.Namespace, texts: list[str]) -> tuple[np.ndarray, ...]:
-    """Each line's loss, with all unknown words as one as in training, and its tokens."""
+def score_of(run: Run, args: argparse.Namespace) -> Scored:
     model = model_of(run, args.cell or [])
-    scores = [score for score in model.scores(texts, unknown_penalty=0) if score.is_counted]
+    scores = [s for s in model.scores(texts_for(model, args), unknown_penalty=0) if s.is_counted]
     if not scores:
         raise UserError(f"{args.data} has no text to score.")
-    return np.array([-s.logprob for s in scores]), np.array([s.tokens for s in scores])
-
-
-def verdict_on(own: np.ndarray, best: np.ndarray, interval: list[float] | None) -> str:
-    """From their losses (seeds, lines)."""
-    if interval is None:
-        return "best" if own is best else "too few lines to tell"
-    if interval[0] <= 1:
-        return "within noise"
-    return "worse" if min(len(own), len(best)) > 1 else "behind, but one seed may be chance"
+    losses, tokens = np.array([(-s.logprob, s.tokens) for s in scores]).T
+    return Scored(losses, tokens, [model.size_of(s.text) for s in scores])
 
 
 def scored(rows: list[list[Run]], args: argparse.Namespace) -> list[Json]:
-    texts = texts_for(model_of(rows[0][0], args.cell or []), args)
-    results = [[losses_of(run, args, texts) for run in row] for row in rows]
-    tokens = results[0][0][1]
-    if not all(np.array_equal(counts, tokens) for row in results for _, counts in row):
-        raise UserError(
-            f"These models split {args.data} differently, as only the newer know boundary markers "
-            "and trailing spaces. Remove those from it."
-        )
-    losses = [np.array([by_line for by_line, _ in row]) for row in results]
-    best, figures = min(losses, key=np.mean), []
-    for own in losses:
-        interval = None if own is best else ratio_interval(own, best, tokens)
-        verdict = verdict_on(own, best, interval) if len(rows) > 1 else None
-        perplexities = np.exp(own.sum(axis=1) / tokens.sum()).tolist()
-        figures.append(mean_and_spread("data_perplexity", perplexities))
-        figures[-1] |= {"unknown_penalty": 0, "ratio_to_best": interval, "verdict": verdict}
-    return figures
+    results = [[score_of(run, args) for run in row] for row in rows]
+    return ranked(results, args.data, by_byte=len({row[0].tokens for row in rows}) > 1)
 
 
 def as_cells(row: Json) -> dict[str, str]:
@@ -162,12 +140,18 @@ def as_cells(row: Json) -> dict[str, str]:
         "settings": " ".join(f"{name}={value}" for name, value in row["settings"].items()),
         "parameters": shown("parameters", ","),
         "held-out perplexity": shown("perplexity", ".2f"),
+        "bits per character": shown("bits_per_character", ".4f"),
+        "bits per byte": shown("bits_per_byte", ".4f"),
         "seconds": shown("seconds", ",.0f"),
         "tokens/s": shown("tokens_per_second", ",.0f"),
     }
     if "verdict" in row:
         interval = " to ".join(f"{ratio - 1:+.1%}" for ratio in row["ratio_to_best"] or ())
         cells["on --data, unknown words as one"] = shown("data_perplexity", ".2f")
+        if "data_lines_changed" in row:
+            cells["on --data, bits per character"] = shown("data_bits_per_character", ".4f")
+            cells["on --data, bits per byte"] = shown("data_bits_per_byte", ".4f")
+            cells["lines that its tokenizer changes"] = str(row["data_lines_changed"] or "")
         cells["against the best"] = (row["verdict"] or "") + f" ({interval})" * bool(interval)
     return cells
 
@@ -195,30 +179,37 @@ def main(argv: list[str] | None = None) -> None:
     plot = args.plot and picture.picture_file(args.plot)
     refuse_to_replace([plot] if plot else [], [*args.models, args.data], overwrite=args.overwrite)
     runs = runs_in(args.models)
-    tables = grouped(runs, lambda run: (run.tokens, run.held_out))
     if plot:
-        draw(tables, plot)
+        draw(grouped(runs, lambda run: (run.tokens, run.held_out)), plot)
+    tables = grouped(runs, lambda run: run.spelt or (run.tokens, run.held_out))
     if args.data:
         records_in.cache_clear()
         backend.start(args.device)
         from model_table import MODELS
 
         ready_device(MODELS, args.threads)
-        tables = grouped(runs, lambda run: run.tokens)
+        tables = grouped(runs, lambda run: run.spells or run.tokens)
 
     defaults = json.loads(json.dumps(Settings.of({}).choices()))
     own = [name for name, value in runs[0].settings.items() if value != defaults.get(name)]
     names = differing(runs) if len(runs) > 1 else ["cell", *(n for n in own if n not in DIGESTS)]
     for number, table in enumerate(tables, 1):
         rows = [describe(row, names) | {"table": number} for row in rows_of(table)]
-        if len({run.held_out for run in table}) > 1:  # on other texts, so only --data compares
+        if len({(run.tokens, run.held_out) for run in table}) > 1:  # so that these do not compare
             rows = [row | mean_and_spread("perplexity", []) for row in rows]
+        if len({run.spelt for run in table}) > 1:
+            rows = [
+                row | mean_and_spread(BITS[0], []) | mean_and_spread(BITS[1], []) for row in rows
+            ]
+        if len(runs) == 1:
+            rows[0] |= (again := repeating(runs[0]))
         if args.data:
             rows = list(map(dict.__or__, rows, scored(rows_of(table), args)))
         if args.json:
             print(*map(json.dumps, rows), sep="\n")
         elif len(runs) == 1:
             cells = as_cells(rows[0]) | {"words": f"{runs[0].words:,}"}
+            cells |= {"release": again["release"], "command": " && ".join(again["commands"])}
             print(*(f"{name}: {value}" for name, value in cells.items() if value), sep="\n")
         else:
             if len(tables) > 1:

@@ -168,7 +168,7 @@ UPDATE_RULES: dict[str, UpdateRule] = {"rmsprop": rmsprop, "sgd": sgd, "adam": a
 class LSTM_Theano:
     """Predicts each next word among N = `word_dim`: an embedding, layers of a cell, a softmax.
 
-    The other keywords are the fields of `ModelConfig`, and the cell's options.
+    The other keywords are the fields of `ModelConfig`, and any options of the cell or a subclass.
     """
 
     cell_type: type[Cell] = LSTMCell
@@ -188,7 +188,7 @@ class LSTM_Theano:
         **keywords: Any,
     ) -> None:
         config = ModelConfig.of(hidden_dim=hidden_dim, bptt_truncate=bptt_truncate, **keywords)
-        self.cell, self.config = configured(self.cell_type, config, word_dim, self.default_layers)
+        self.cell, self.config = configured(self, config, word_dim)
         self.word_dim = whole_number("word_dim", word_dim, 1)
         self.hidden_dim = self.config.hidden_dim
         self.bptt_truncate = self.config.bptt_truncate or -1
@@ -200,8 +200,11 @@ class LSTM_Theano:
     def add_parameters(self, N: int, D: int, H: int) -> None:
         make_output = one_of("--softmax", self.config.softmax, OUTPUT_LAYERS)
         self.E = self.parameters.uniform("E", (D, N), N**-0.5)
-        self.stack = Stack(self.parameters, self.cell, D, self.config.widths(H))  # U, W, b
+        self.stack = self.make_stack(D, H)  # U, W, b
         self.output = make_output(self.parameters, self.config, N)  # V, c
+
+    def make_stack(self, D: int, H: int) -> Stack:
+        return Stack(self.parameters, self.cell, D, self.config.widths(H))
 
     def forward(
         self, x: Tensor, mask: Tensor, start: Tensor | None = None, dropout: Dropout = NO_DROPOUT

@@ -16,10 +16,11 @@ from rnnlab import backend, cli
 from rnnlab.cli.device import ready_device
 from rnnlab.errors import UserError
 from rnnlab.flags import add_flags, given_flags
+from rnnlab.inference import bits
 from rnnlab.inference.options import ScoringOptions
 from rnnlab.inference.picture import picture_file
 from rnnlab.system.atomic import refuse_to_replace
-from rnnlab.text.formats.readers import FORMATS, format_of
+from rnnlab.text.formats.readers import FORMATS, RAW, format_of
 from rnnlab.text.formats.streaming import records_as_they_come
 from rnnlab.text.minimal_pairs import read_minimal_pairs
 from rnnlab.text.spool import as_read_by
@@ -61,6 +62,12 @@ def make_parser() -> cli.Parser:
 
 def format_to_read(model: "TextModel", args: argparse.Namespace) -> str | None:
     """Plain text is cut up as the model's was, if that was not left to its content."""
+    if model.tokenizer.name == "byte":
+        if args.ids or args.format or args.column or args.encoding != "utf-8":
+            raise UserError(
+                "Bytes are read as they are, with no --ids, --format, --column or --encoding."
+            )
+        return RAW
     if format := "lines" if args.ids else format_of(args.file, args.format):
         return format
     trained = model.reading.get("format")
@@ -114,7 +121,7 @@ def as_json(name: str | None, score: "Score", words: "list[TypedWord] | None") -
 
 
 def as_text(name: str | None, score: "Score", words: "list[TypedWord] | None") -> str:
-    text = score.text.replace("\n", " ")
+    text = score.text.removesuffix("\n").replace("\n", " ")
     lines = [("" if name is None else f"{name}\t") + f"{score.logprob:.4f}\t{text}"]
     for word, share, is_unknown in words or ():
         lines.append(f"\t{share:.4f}\t{word}" + "\tunknown" * is_unknown)
@@ -138,6 +145,17 @@ def report_perplexity(totals: Counter[str], in_pieces: bool) -> None:
     if in_pieces:
         by_word = perplexity(loss / totals["words"])
         log.info("Perplexity by the word: %.3f (%d words and ends)", by_word, totals["words"])
+    if totals["bytes"]:
+        changed = (
+            "; its tokenizer has changed {changed} of the lines".format(**totals)
+            if totals["changed"]
+            else ""
+        )
+        log.info(
+            "Bits per character: %.4f, per byte: %.4f (%d characters, %d bytes%s)",
+            *bits.in_bits(loss - totals["penalty"], totals).values(),
+            *(totals["characters"], totals["bytes"], changed),
+        )
 
 
 @cli.command()
@@ -183,6 +201,7 @@ def main(argv: list[str] | None = None) -> None:
         if score.is_counted:
             totals.update({figure: getattr(score, figure) for figure in FIGURES})
             totals.update(lines=1, words=len(score.text.split()) + len(score.sentences))
+            totals.update(model.size_of(score.text))
     if undrawn:
         raise UserError(f"There were no words to draw, so {undrawn} was not written.")
     if totals["tokens"]:

@@ -78,7 +78,7 @@ def make_parser() -> cli.Parser:
 def add_tagging_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tokenizer",
-        choices=[name for name in TOKENIZERS if name != "bpe"],
+        choices=[name for name in TOKENIZERS if name not in ("bpe", "byte")],
         help="whitespace keeps your own tokens (default: the model's)",
     )
     parser.add_argument("--conll", action="store_true", help="write a word and its tag a line")

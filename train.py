@@ -78,6 +78,10 @@ def report(model: TextModel, data: SeparateSentences, run: "Run") -> None:
         run.print(f"\n{figures['time']} ({figures['sentences']})")
         run.print("-" * 50)
         run.print(f"Loss: {figures['loss']:.6f}")
+        if "clipped" in figures:  # under --clip
+            run.print(
+                "Gradient norm: {gradient_norm:.3f}, clipped: {clipped:.0%}".format(**figures)
+            )
         if data.validates:
             figures |= data.held_out_figures()
             run.print(data.held_out_line(figures))

@@ -49,17 +49,25 @@ def load(
     return files.load(MODELS, path, vocabulary, encoding, cell)
 
 
-def train(texts: keywords.Texts | None = None, **flags: Any) -> TextModel:
+def train(
+    texts: keywords.Texts | None = None,
+    *,
+    on_report: Callable[[dict[str, Any]], object] | None = None,
+    **flags: Any,
+) -> TextModel:
     """Train on a list of strings, or of paths. The keywords are the flags of train.py.
 
     `cell` and `optimizer` may be Python objects. Nothing is written unless `output` is given.
     The result is the best model on held-out text, or after an interrupt the model so far.
+    `on_report` is called with each report's figures, and ends the run by returning True.
     """
+    if on_report is not None and not callable(on_report):
+        raise checks.refusal("on_report", "a function", on_report)
     # Not `import train`, which would find the calling program if that has the same name.
     script = runpy.run_path(str(Path(__file__).with_name("train.py")))
     args = keywords.as_arguments(MODELS, texts, flags)
     try:
-        with cli.console(), Launch(args, from_python=True) as launch:
+        with cli.console(), Launch(args, from_python=True, on_report=on_report) as launch:
             model = script["train"](launch)
     except Interrupted as stop:
         raise SystemExit(stop.status) from None

@@ -124,6 +124,7 @@ CASES = CELLS | {
     "slstm": Case(f"{ROOT}/examples/slstm.py:SLSTM"),
     # The two devices draw other masks, but agree on these.
     "zoneout": Case(f"{ROOT}/examples/zoneout.py:Zoneout", {"zone_s": 0.0, "zone_cell": 1.0}),
+    "hawk": Case(f"{ROOT}/examples/hawk.py:Hawk", {"layers": 1}, {"rule": "adam", "clip": 1.0}),
     "large-batch": Case("layer-norm", {"smooth_sigmoid": True}, {"rule": "sgd"}, more_examples=64),
     "tag": Case("lstm", task="tag"),
     "classify-last": Case("lstm", task="classify"),

@@ -3,7 +3,7 @@
 import json
 import math
 from argparse import SUPPRESS, ArgumentTypeError, BooleanOptionalAction, Namespace
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import field, fields
 from typing import Any, TypeVar
 
@@ -42,6 +42,24 @@ def given_flags(args: Namespace, *kinds: Any) -> dict[str, Any]:
 
 def flag_of(name: str) -> str:
     return ("--" if len(name) > 1 else "-") + name.replace("_", "-")
+
+
+def as_flags(keywords: Mapping[str, object]) -> list[str]:
+    words = []
+    for name, value in keywords.items():
+        if isinstance(value, Mapping):
+            value = [f"{key}={item}" for key, item in value.items()]
+        if isinstance(value, bool):
+            words += [flag_of(name if value else f"no_{name}")] * (value or name != "overwrite")
+        elif isinstance(value, list | tuple):
+            words += [flag_of(name), *map(str, value)] * bool(value)
+        else:
+            words += (
+                [f"{flag_of(name)}={value}"]
+                if str(value).startswith("-")
+                else [flag_of(name), str(value)]
+            )
+    return words
 
 
 def number(

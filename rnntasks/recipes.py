@@ -10,7 +10,7 @@ LANGUAGE_MODEL_ONLY = {
     "tied", "embedding_range", "embeddings", "init_from", "bptt_truncate", "stream", "window",
     "format", "keep_links", "documents", "vocabulary", "vary_window", "softmax", "cutoffs",
     "input_dropout", "layer_dropout", "output_dropout", "embedding_dropout", "activation_penalty",
-    "temporal_penalty",
+    "temporal_penalty", "test",
 }  # fmt: skip
 FOR_WORDS = {"tokenizer", "clean", "vocabulary_size", "embedding_dim"}
 COMMON: Choices = {
@@ -39,8 +39,8 @@ class Recipe:
     def plan(self, given: Choices) -> Plan:
         plan = Plan(given, self.presets.get(given.get("preset", ""), {}), COMMON | self.defaults)
         settings = plan.draft
-        if settings.data.tokenizer == "bpe":
-            raise UserError("--tokenizer bpe is for language models. Choose another.")
+        if (name := settings.data.tokenizer) in ("bpe", "byte"):
+            raise UserError(f"--tokenizer {name} is for language models. Choose another.")
         if not settings.data.data:
             raise UserError(f"Name the training data with --data: {self.data}.")
         return plan

@@ -11,6 +11,7 @@ from rnnlab.checks import file_name, string
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
 from rnnlab.graph.interfaces import Network
+from rnnlab.graph.options import keywords_of
 from rnnlab.graph.table import CellChoice, ModelTable
 from rnnlab.inference.text_model import TextModel
 from rnnlab.system.folders import shipped
@@ -46,7 +47,10 @@ def restore_network(
     kind = models.choose_saved(checkpoint.cell, cell, path)
     check_cell(models, checkpoint, path, kind)
     with unpacking(path):
-        network = kind(**checkpoint.model, seed=0, backend=backend)
+        keywords = checkpoint.model
+        if cell is None and checkpoint.fingerprint:  # which shows if a subclass's options matter
+            keywords = {name: keywords[name] for name in keywords.keys() & keywords_of(kind)}
+        network = kind(**keywords, seed=0, backend=backend)
     load_weights(checkpoint, path, network, fixed_sentences(network), state=state)
     return network
 

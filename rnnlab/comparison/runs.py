@@ -20,7 +20,9 @@ from rnnlab.training.settings import CELL_FLAGS, Settings
 log = logging.getLogger(__name__)
 
 NO_DIFFERENCE = {"seed", "save_every", "word_dim", "cell_output", "cell_options", "blog_rules"}
+NO_DIFFERENCE |= {"test"}
 NOT_OF_THE_TOKENS = {"spacing", "library", "boundaries", "trailing_spaces"}
+BITS = ("bits_per_character", "bits_per_byte")
 DIGESTS = {"text": "training", "valid_text": "validation"}
 NAMED_BY = {"text": ["data"], "valid_text": ["text", "valid", "held_out"],
             "start": ["init_from", "embeddings"]}  # fmt: skip
@@ -40,6 +42,10 @@ class Run:
     code: str | None  # a digest of the objective, the update rule and the initial weights
     tokens: str  # these two are equal where perplexities compare
     held_out: str | None
+    bits: Json  # per character and per byte, on the held-out text
+    spelt: str | None  # equal where those compare
+    spells: bool
+    training: Json
 
     @classmethod
     def read(cls, path: Path) -> "Run":
@@ -69,6 +75,10 @@ class Run:
                 training.get("provenance", {}).get("code"),
                 json.dumps([sorted(text["vocabulary"]["words"]), rules], sort_keys=True),
                 training.get("digests", {}).get("validation"),
+                {name: reports[0].get(f"valid_{name}") if reports else None for name in BITS},
+                training.get("digests", {}).get("spelt"),
+                checkpoint.tokenizer(path).spells,
+                training,
             )
 
     @property
@@ -175,6 +185,8 @@ def describe(row: Sequence[Run], names: Sequence[str]) -> Json:
         "words": row[0].words,
         "parameters": row[0].parameters,
         **mean_and_spread("perplexity", [run.perplexity for run in row]),
+        **mean_and_spread(BITS[0], [run.bits[BITS[0]] for run in row]),
+        **mean_and_spread(BITS[1], [run.bits[BITS[1]] for run in row]),
         "seconds": seconds / len(ends) if ends else None,
         "tokens_per_second": sum(end["tokens"] for end in ends) / seconds if seconds else None,
     }

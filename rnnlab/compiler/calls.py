@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 from rnnlab.backend import Node, T, Tensor, theano
-from rnnlab.compiler.expression import Expr
+from rnnlab.compiler import expression as e
+from rnnlab.compiler.expression import Expr, Place
 from rnnlab.compiler.schedule import Backward, Forward
 from rnnlab.compiler.source import in_units
 
@@ -26,6 +27,12 @@ class Call:
     outputs: dict[str, str] = {}
     integers: tuple[str, ...] = ()
     in_place = 0
+
+    @property
+    def sizes(self) -> list[str]:
+        """In the order in which they first appear."""
+        names = (size for shape in self.inputs.values() for size in shape.lstrip("*").split())
+        return [size for size in dict.fromkeys(names) if size.isidentifier()]
 
     def output_shapes(self, input_shapes: Sequence[Shape]) -> list[Shape]:
         given = dict(zip(self.inputs, input_shapes, strict=True))
@@ -164,12 +171,81 @@ class Products(Call):
         self.inputs = {"A": "K m k", "B": "K n k" if transposed else "K k n"}
 
 
+class Product(Call):
+    """A `T.dot` outside any loop. M may come transposed."""
+
+    function, outputs = "dot", {"y": "T B n"}
+
+    def __init__(self, transposed: bool) -> None:
+        self.transposed, self.inputs = (
+            transposed,
+            {"x": "T B k", "M": "n k" if transposed else "k n"},
+        )
+
+    def gradients(self, kernel: MakeOp, inputs: Tensors, outputs: Tensors, d: Tensors) -> Gradients:
+        return dict(
+            zip(self.inputs, kernel(ProductGrad(self.transposed))(*inputs, *d), strict=True)
+        )
+
+
+class ProductGrad(Product):
+    function, outputs = "dot_grad", {"dx": "x", "dM": "M"}
+
+    def __init__(self, transposed: bool) -> None:
+        super().__init__(transposed)
+        self.inputs["dy"] = "T B n"
+
+
+class Rows(Call):
+    """Work on each row of W numbers by itself. `kinds` says what each array has for a row:
+
+    a "row" or one number of a "column", or the same "vector" or "scalar" for all. A vector that is
+    written gets sums, one for each of the `parts` into which the rows are cut.
+    """
+
+    function = "rows"
+
+    def __init__(self, kinds: dict[str, str], writes: dict[str, Expr], rank: int, parts: int):
+        self.kinds, self.writes, self.rank, self.parts = kinds, writes, rank, parts
+        rows = "TB"[3 - rank :]
+        read = {"row": " ".join(rows + "W"), "column": "*" + "*".join(rows), "vector": "*W"}
+        written = {"row": read["row"], "column": " ".join(rows), "vector": f"{parts} W"}
+        self.inputs = {a: read.get(kinds[a], "*1") for a in kinds if a not in writes}
+        self.outputs = {a: written[kinds[a]] for a in writes}
+
+
+class RowsForward(Rows):
+    def __init__(self, result: Expr, kinds: dict[str, str], rank: int, parts: int) -> None:
+        kinds = kinds | {"y": "row" if result.wide else "column"}
+        super().__init__(kinds, {"y": result}, rank, parts)
+
+    def gradients(self, kernel: MakeOp, inputs: Tensors, outputs: Tensors, d: Tensors) -> Gradients:
+        result = self.writes["y"]
+        seed = e.read(Place("y", wide=result.wide))
+        if not result.wide:  # each unit stands for the row's number, and one takes its gradient
+            seed = e.apply(e.scalar.mul, seed, e.apply(e.scalar.eq, e.COLUMN, e.ZERO))
+        found, kinds, writes = e.backward([(result, seed)]), dict(self.kinds), {}
+        for name in self.inputs:
+            part = found[e.read(Place(name, wide=(wide := kinds[name] in ("row", "vector"))))]
+            writes["d" + name] = part if wide else e.node(e.SUM, (part,))
+            kinds["d" + name] = kinds[name] if wide else "column"
+        parts, gradients = kernel(Rows(kinds, writes, self.rank, self.parts))(*inputs, *d), {}
+        for name, like, part in zip(self.inputs, inputs, parts, strict=True):
+            if kinds[name] in ("vector", "scalar"):
+                part = part.sum(axis=0 if kinds[name] == "vector" else None)
+            pad = T.shape_padright if kinds[name] == "column" else T.shape_padleft
+            gradients[name] = T.patternbroadcast(
+                pad(part, like.ndim - part.ndim), like.broadcastable
+            )
+        return gradients
+
+
 class SquaredNorm(Call):
     function, inputs, outputs = "squared_norm", {"gradient": "*size"}, {"result": ""}
 
 
 class LayerForward(Call):
-    """A layer over a whole batch, with its input product: each state's trace."""
+    """A layer over a whole batch, with any input product: each state's trace."""
 
     function = "layer_forward"
 
@@ -177,6 +253,8 @@ class LayerForward(Call):
         self.sweep, step = sweep, sweep.step
         G, states = len(step.Ux), range(len(step.old))
         self.inputs = {"x": "T B D", "mask": "T B", "U": f"{G} H D", "b": f"{G} H"}
+        if step.given:
+            self.inputs = {x.data.array: "T B H" for x in step.given} | {"mask": "T B"}
         self.inputs |= {"masks": f"T B {step.masks}*H"} if step.masks else {}
         self.inputs |= {f"start{n}": "B H" for n in states}
         self.inputs |= {w: "*" + in_units(size, step.H, 2) for w, size in step.weights.items()}

@@ -22,7 +22,7 @@ COMPARE = {scalar.lt: "<", scalar.le: "<=", scalar.gt: ">", scalar.ge: ">=", sca
 COSTLY = {
     scalar.exp: "exp_real({0})",
     scalar.expm1: "expm1({0})",
-    scalar.log: "log({0})",
+    scalar.log: "log_real({0})",
     scalar.pow: "pow({0}, {1})",
     scalar.tanh: "tanh_real({0})",
     T.nnet.sigmoid.scalar_op: "1 / (1 + exp_real(-{0}))",
@@ -79,7 +79,7 @@ class Matrix(NamedTuple):
 class Expr:
     op: Any  # one of Theano's scalar ops, or READ, CONSTANT, PRODUCT or SUM
     args: tuple["Expr", ...]
-    data: Any  # a Place, a number or a Matrix
+    data: Any  # a Place, a number, a Matrix, or for a SUM that is none, HIGHEST
     wide: bool
 
 
@@ -99,6 +99,7 @@ def constant(value: float) -> Expr:
 
 
 ZERO, ONE = constant(0), constant(1)
+COLUMN = read(Place("j"))  # outside a loop over time: each unit's own index
 
 
 def add(*terms: Expr) -> Expr:
@@ -184,7 +185,7 @@ def backward(seeds: Sequence[tuple[Expr, Expr]]) -> dict[Expr, Expr]:
     level = levels(list(d))
     whole = {blocks[0]: (blocks, matrix) for blocks, matrix in products(level)}
     for n in sorted(level, key=lambda n: (level[n], n.op not in (PRODUCT, SUM)))[::-1]:
-        if n.op == PRODUCT and n.data.array == HIGHEST:  # a softmax does not change with it
+        if HIGHEST in (n.data, getattr(n.data, "array", None)):  # no softmax changes with it
             continue
         if n in whole:
             blocks, matrix = whole[n]

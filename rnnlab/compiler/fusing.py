@@ -3,12 +3,14 @@
 import logging
 from abc import ABC, abstractmethod
 from functools import cache, partial
+from operator import getitem
 
-from rnnlab.backend import Node, T, Tensor
+from rnnlab.backend import Node, T, Tensor, theano
 from rnnlab.compiler import calls
 from rnnlab.compiler.expression import Untraceable
-from rnnlab.compiler.leftovers import layers_left, loops_left, rule_left
+from rnnlab.compiler.leftovers import OUTPUT_LAYER, layers_left, loops_left, ops_left, rule_left
 from rnnlab.compiler.plain_backend import Backend
+from rnnlab.compiler.row_tracer import fuse_rows
 from rnnlab.compiler.schedule import Forward
 from rnnlab.compiler.tracer import in_parts, trace
 from rnnlab.compiler.update_tracer import TracedUpdate, trace_updates
@@ -21,6 +23,7 @@ log = logging.getLogger(__name__)
 class FusedBackend(Backend, ABC):
     has_kernels = True
     row_alignment = 1  # in entries, for the arrays of a layer's sweeps
+    row_parts = 32  # see `calls.Rows`
 
     def __init__(self) -> None:
         self.unfused: set[str] = set()  # the cells whose steps stay under theano.scan
@@ -45,7 +48,26 @@ class FusedBackend(Backend, ABC):
         fused = rewrite(rewrite(outputs, cost), state_trace, self.fuse_variable)
         self.unfused |= loops_left(fused)
         self.left_in_graph = layers_left(fused)
+        fused = fuse_rows(
+            rewrite(rewrite(fused, self.dot), self.flat_dot), self.kernel, self.row_parts
+        )
+        self.left_in_graph += ops_left(fused)
         return fused
+
+    def dot(self, variable: Tensor) -> Tensor | None:
+        found = match(variable, T.dot, "f3 f2")
+        return self.product(*found) if found else None
+
+    def flat_dot(self, variable: Tensor) -> Tensor | None:
+        if not (found := match(variable, T.dot, "f2 f2")):
+            return None
+        y = self.product(T.unbroadcast(T.shape_padleft(found[0]), 0), found[1])
+        return T.addbroadcast(y, 0).dimshuffle(1, 2)
+
+    def product(self, x: Tensor, M: Tensor) -> Tensor:
+        found = match(M, T.transpose, "f2")
+        x = T.cast(x, theano.scalar.upcast(x.dtype, M.dtype))
+        return self.kernel(calls.Product(bool(found)))(x, *(found or [M]))[0]
 
     def layer(self, node: Node) -> list[Tensor] | None:
         try:
@@ -63,6 +85,11 @@ class FusedBackend(Backend, ABC):
     def fuse_variable(self, variable: Tensor) -> Tensor | None:
         if found := match(variable, calls.Embed.plain, "f2 i2"):
             return self.embed(*found)
+        if found := match(variable, getitem, "f2 i2"):
+            return self.embed(T.transpose(found[0]), found[1])
+        if found := match(variable, getitem, "f1 i2"):
+            row = T.unbroadcast(T.shape_padleft(found[0]), 0)
+            return T.addbroadcast(self.embed(row, found[1]), 2).dimshuffle(0, 1)
         return self.output_layer(variable, calls.SoftmaxLosses())
 
     def embed(self, E: Tensor, ids: Tensor) -> Tensor:
@@ -114,8 +141,10 @@ class FusedBackend(Backend, ABC):
         how = "on fused kernels, generated from it"
         if self.unfused:
             how = "as plain Theano, under theano.scan, which is slower and slow to compile"
-        left = " and ".join(self.left_in_step)
+        left = " and ".join(part for part in self.left_in_step if part != OUTPUT_LAYER)
         others = f" Plain Theano, which is slower, runs all or part of {left}." if left else ""
+        if OUTPUT_LAYER in self.left_in_step:
+            others += " The logits are worked out in full, which is slower than the stock softmax."
         return f"{cell}.step runs {how}.{others}"
 
 

@@ -2,9 +2,13 @@
 
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.compiler import calls
+from rnnlab.compiler.expression import CHEAP
+from rnnlab.compiler.row_tracer import PASSING
 from rnnlab.graph.rewriting import is_scan, match
 
 ARITHMETIC = T.Elemwise, T.elemwise.CAReduce, T.basic.Dot
+SLOW = T.basic.Dot, T.blas.BatchedDot, T.basic.MaxAndArgmax, T.extra_ops.CumOp
+OUTPUT_LAYER = "the output layer"
 
 
 def loops_left(outputs: list[Tensor]) -> set[str]:
@@ -25,9 +29,25 @@ def layers_left(costs: list[Tensor]) -> list[str]:
     logits = filter(None, (match(n.outputs[0], calls.Logits.plain, "f3 f2 f1") for n in nodes))
     is_left = {
         "the embedding": reads_ids and not any("ids" in given for given in kernels),
-        "the output layer": not biases or any(c in biases for _, _, c in logits),
+        OUTPUT_LAYER: not biases or any(c in biases for _, _, c in logits),
     }
     return [part for part in is_left if is_left[part]]
+
+
+def ops_left(costs: list[Tensor]) -> list[str]:
+    """Beyond plain arithmetic, on arrays as large as a batch's."""
+    names, needed = set(), set(costs)
+    for node in reversed(theano.gof.graph.io_toposort([], costs)):
+        if needed.isdisjoint(node.outputs) or isinstance(node.op, T.Shape):  # which Theano infers
+            continue
+        needed.update(node.inputs)
+        op, is_large = node.op, any(getattr(v, "ndim", 0) > 1 for v in node.inputs)
+        if isinstance(op, SLOW) and is_large:
+            names.add(type(op).__name__)
+        elif isinstance(op, T.Elemwise) and is_large and node.out.dtype.startswith("float"):
+            is_cheap = op.scalar_op in (*CHEAP, *PASSING, theano.scalar.second)
+            names.update([] if is_cheap else [str(op.scalar_op)])
+    return sorted(names)
 
 
 def rule_left(gradients: list[Tensor], values: list[Tensor]) -> list[str]:

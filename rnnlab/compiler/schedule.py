@@ -107,12 +107,13 @@ class Forward(Sweep):
 
     def __init__(self, step: Step, alignment: int = 1) -> None:
         super().__init__(step, "saved", [*step.old, *step.Ux])
-        self.alignment, self.Ux = alignment, self.places[step.Ux[0]]
+        self.alignment, self.Ux = alignment, Place("saved", len(step.old) * step.H)
         for n, (old, new) in enumerate(zip(step.old, step.new, strict=True)):
             self.first.writes.append((old.data, e.read(Place(f"start{n}", time=None))))
             self.writes += [(old.data._replace(time=1), new), (Place(f"out{n}"), new)]
         self.lay_out({})
         self.widths = {"mask": 1, "masks": step.masks * step.H} | self.own_widths("start", "out")
+        self.widths |= {prefix + x.data.array: step.H for x in step.given for prefix in ("", "d")}
 
 
 class Backward(Sweep):
@@ -131,7 +132,9 @@ class Backward(Sweep):
             self.last.writes.append((Place(f"dstart{n}", time=None), e.read(place)))
         d = e.backward(seeds)
         self.writes += [(place, d[old]) for place, old in zip(carried, step.old, strict=True)]
-        self.Ux = self.hold([d[block] for block in step.Ux])
+        self.writes += [(Place("d" + x.data.array), d[x]) for x in step.given]
+        if step.Ux:
+            self.Ux = self.hold([d[block] for block in step.Ux])
 
         self.outer_products = []
         for operand, matrix, blocks in forward.operands:

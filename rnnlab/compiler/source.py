@@ -6,6 +6,8 @@ from rnnlab.compiler import expression as e
 from rnnlab.compiler.expression import Expr, Place
 from rnnlab.compiler.schedule import Stage, Sweep
 
+ADD, MAX = e.scalar.add, e.scalar.maximum
+
 
 def in_units(count: int, H: int, power: int = 1) -> str:
     """A number in terms of H, so that one compiled kernel serves layers of every size."""
@@ -44,6 +46,49 @@ def update_lines(results: list[Expr], inputs: Iterable[str]) -> tuple[list[str],
     names, once, each = statements(results, {}, lambda place: place.array + "[j]" * place.wide)
     stores = [f"{name}[j] = {names[node]};" for name, node in zip(inputs, results, strict=False)]
     return once, each + stores
+
+
+def row_lines(
+    kinds: dict[str, str], writes: dict[str, Expr], each: Callable[[dict[str, bool]], list[str]]
+) -> list[str]:
+    """For one `row` of a `part`: a pass for each depth of sums, and then one for the results.
+
+    `each(totals)` gives what opens and what follows a loop over j. A true total is a highest value.
+    """
+    indices = {"row": "row * W + j", "column": "row", "vector": "j", "scalar": "0"}
+
+    def at(place: Place) -> str:
+        name = place.array
+        return f"{name}[{indices[kinds[name]]}]" if name in kinds else name
+
+    level, known, lines = e.levels(writes.values()), dict[Expr, Place](), []
+    for depth in range(1, max(level.values()) + 1):
+        sums = [n for n in level if n.op == e.SUM and level[n] == depth]
+        names, once, body = statements([n.args[0] for n in sums], known, at)
+        totals = {}
+        for n in sums:
+            total, term, is_highest = f"total{len(known)}", names[n.args[0]], n.data == e.HIGHEST
+            lines.append(f"real {total} = {'-1e999' if is_highest else 0};")
+            body.append(f"{total} = {e.C[MAX if is_highest else ADD].format(total, term)};")
+            known[n], totals[total] = Place(total), is_highest
+        opening, after = each(totals)
+        lines += ["{", *once, opening, *body, "}", after, "}"]
+    names, once, body = statements(writes.values(), known, at)
+    for name, n in writes.items():
+        if kinds[name] == "vector":
+            body.append(f"{name}[part * W + j] += {names[n]};")
+        else:
+            (body if kinds[name] == "row" else once).append(f"{at(Place(name))} = {names[n]};")
+    return [*lines, *once, each({})[0], *body, "}"]
+
+
+def part_lines(
+    kinds: dict[str, str], writes: dict[str, Expr], each: Callable[[dict[str, bool]], list[str]]
+) -> list[str]:
+    """For one `part` of the `parts` into which the T·B rows are cut."""
+    zeros = [f"{name}[part * W + j] = 0;" for name in writes if kinds[name] == "vector"]
+    loop = "for (long long row = T * B * part / parts; row < T * B * (part + 1) / parts; row++) {"
+    return [each({})[0], *zeros, "}", loop, *row_lines(kinds, writes, each), "}"]
 
 
 def along_row_calls(sweep: Sweep, stage: Stage) -> list[str]:

@@ -5,6 +5,7 @@ slicing, reshaping and joining, and the addresses that come out tell which block
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
@@ -41,6 +42,7 @@ class Step:
     weights: dict[str, int]  # the size of each
     masks: int  # blocks of them
     blocks: list[int]  # in each state
+    given: list[Expr]  # the sequences x0, x1, ... of a loop that has no U·x
 
 
 def input_product(x: Tensor, U: Tensor, b: Tensor) -> Tensor:
@@ -55,9 +57,11 @@ def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
     """The step, and what its kernels take: x, mask, U, b, any masks, the states, the weights."""
     Ux, is_word, *masks = loop.sequences
     product, mask = match(Ux, input_product, "f3 f3 f2"), match(is_word, by_row, "f2")
-    if not (product and mask and all(map(is_random_mask, masks))):
+    widths = {width_of(v) for v in (Ux, *masks, *loop.starts)}
+    is_given = len(widths) == 1 and None not in widths
+    if not mask or not (is_given or (product and all(map(is_random_mask, masks)))):
         raise Untraceable("the sequences of its scan are not just U·x + b and masks")
-    x, U, b = product
+    x, U, b = product or (Ux, Ux, T.constant(np.zeros((0, width_of(Ux) or 0))))
     arrays = list(map(array_under, loop.weights))
     fixed = theano.compile.SharedVariable | theano.Constant
     seeds = [v for v in theano.gof.graph.inputs([b, *arrays]) if not isinstance(v, fixed)]
@@ -65,17 +69,19 @@ def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
         raise Untraceable("its weights depend on the batch")
     weights = NumPyFunction(seeds, [b, *arrays])(*[0] * len(seeds))
     (G, H), *shapes = (value.shape for value in weights)
-    widths = [width_of(start) or H for start in loop.starts]
-    unit, masked = math.gcd(H, *widths), len(masks) * H
-    if H // unit > MOST_BLOCKS or max(widths) // unit > 2 * MOST_BLOCKS:
+    sizes = [width_of(start) or H for start in loop.starts]
+    unit, masked = math.gcd(H, *sizes), 0 if is_given else len(masks) * H
+    if H // unit > MOST_BLOCKS or max(sizes) // unit > 2 * MOST_BLOCKS:
         raise Untraceable(f"its states are not a few blocks of H/{MOST_BLOCKS} units or more")
-    blocks = G * H // unit, masked // unit, [width // unit for width in widths]
+    blocks = G * H // unit, masked // unit, [size // unit for size in sizes]
     try:
         step, again = (Tracer(B, unit).run(loop, *blocks, arrays, shapes) for B in (2, 3))
     except (ValueError, IndexError) as error:  # NumPy's, on addresses that are no whole blocks
         raise Untraceable("its values do not divide into blocks of units") from error
     if step != again:
         raise Untraceable("it depends on the size of the batch")
+    if is_given:
+        return step, [Ux, *masks, *mask, *loop.starts, *arrays]
     if unit < H:
         U, b = U.reshape((-1, unit, U.shape[2])), b.reshape((-1, unit))
     starts = [
@@ -87,12 +93,14 @@ def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
     return step, [x, *mask, U, b, *masks, *starts, *arrays]
 
 
-def width_of(start: Tensor) -> int | None:
-    """A state that is not (B, H) comes with its width."""
-    if start.owner and isinstance(start.owner.op, T.Rebroadcast):  # as a width of 1 is
-        start = start.owner.inputs[0]
-    is_told = start.owner and isinstance(start.owner.op, T.Reshape)
-    return int(T.get_scalar_constant_value(start.owner.inputs[1][1])) if is_told else None
+def width_of(v: Tensor) -> int | None:
+    """A state that is not (B, H) comes with its width, and so does a sequence that is not U·x."""
+    if v.owner and isinstance(v.owner.op, T.Rebroadcast):  # as a width of 1 is
+        v = v.owner.inputs[0]
+    with suppress(T.NotScalarConstantError):
+        if v.owner and isinstance(v.owner.op, T.Reshape):
+            return int(T.get_scalar_constant_value(v.owner.inputs[1][v.ndim - 1]))
+    return None
 
 
 def is_random_mask(sequence: Tensor) -> bool:
@@ -128,9 +136,11 @@ class Tracer:
         B, H, S = self.B, self.H, sum(blocks)
         saved = [e.read(Place("saved", k * H)) for k in range(S + G)]
         Ux = [e.add(block, e.read(Place("b", k * H, None))) for k, block in enumerate(saved[S:])]
-        values = [self.addresses(Ux, (B, len(Ux) * H))]
+        given = [] if G else [e.read(Place(f"x{n}")) for n in range(len(loop.sequences) - 1)]
+        values = [self.addresses(Ux or given[:1], (B, (G or 1) * H))]
         values += [self.addresses([e.read(Place("mask", wide=False))], (B, 1))]
-        if count := len(loop.sequences) - 2:
+        values += [self.addresses([x], (B, H)) for x in given[1:]]
+        if count := len(loop.sequences) - len(values):
             drawn = [e.read(Place("masks", k * H)) for k in range(masks)]
             values += np.hsplit(self.addresses(drawn, (B, masks * H)), count)
         values += [self.addresses(state, (B, len(state) * H)) for state in in_parts(saved, blocks)]
@@ -141,7 +151,7 @@ class Tracer:
         if [state.shape for state in following] != [(B, count * H) for count in blocks]:
             raise Untraceable("a next state has another shape than the last")
         new = [block for state in loop.op.outputs for block in self.blocks(state)]
-        return Step(H, saved[:S], saved[S:], new, sizes, masks, blocks)
+        return Step(H, saved[:S], saved[S:], new, sizes, masks, blocks, given)
 
     def follow(self, inputs: list[Tensor], values: Arrays, outputs: list[Tensor]) -> Arrays:
         self.traced.update(inputs)

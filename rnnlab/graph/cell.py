@@ -1,20 +1,16 @@
 """A cell is one step's equations, with the parameters and options that they need."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from inspect import get_annotations, signature
+from inspect import signature
 from typing import Any, ClassVar
 
 import numpy as np
 
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.checks import real_number
-from rnnlab.errors import UserError
-from rnnlab.graph.config import FIELDS
+from rnnlab.graph.options import options_of, set_options
 
 Weights = dict[str, np.ndarray]
-
-NOT_OPTIONS = {"name", "gates", "reads_input"}
-MODELS_KEYWORDS = {"word_dim", "seed", "backend", *(field.name for field in FIELDS)}
 
 
 class Math:
@@ -82,22 +78,10 @@ class Cell:
 
     @property
     def options(self) -> dict[str, Any]:
-        names = (name for kind in type(self).__mro__ for name in get_annotations(kind))
-        values = {name: getattr(self, name, None) for name in names if name not in NOT_OPTIONS}
-        return {name: v for name, v in values.items() if isinstance(v, int | float | str)}
+        return options_of(self)
 
     def configure(self, options: Mapping[str, object]) -> None:
-        known, title = self.options, type(self).__name__
-        if taken := known.keys() & MODELS_KEYWORDS:
-            raise UserError(f"The model has an option {min(taken)}. Give {title}'s another name.")
-        for name, value in options.items():
-            if value is None:
-                continue
-            if name not in known:
-                raise UserError(f"{title} has no option {name}. It has {', '.join(known)}.")
-            if not is_like(value, known[name]):
-                raise UserError(f"{title}'s {name} is like {known[name]!r}, and not {value!r}.")
-            vars(self)[name] = type(known[name])(value)
+        set_options(options, self)
 
     def next_states(self, math: Math, *values: Tensor, **own: Tensor) -> Sequence[Tensor]:
         following = self.step(math, *values, **own)
@@ -132,10 +116,3 @@ class Cell:
 def side_by_side(M: Tensor) -> Tensor:
     """The gates' matrices (G, H, ·) as one, (·, G·H)."""
     return M.reshape((-1, M.shape[2])).T
-
-
-def is_like(value: object, default: Any) -> bool:
-    if isinstance(value, str) or isinstance(default, str):
-        return isinstance(value, str) and isinstance(default, str)
-    is_number = isinstance(value, int | float | np.number | np.bool_) and np.isfinite(value)
-    return bool(is_number and value == type(default)(value))

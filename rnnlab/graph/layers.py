@@ -7,6 +7,7 @@ shapes, a step with no W or one that reads its input, and the narrow top layer o
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -15,21 +16,22 @@ from rnnlab.checks import whole_number
 from rnnlab.errors import UserError
 from rnnlab.graph.cell import Cell, Math, side_by_side
 from rnnlab.graph.config import ModelConfig
+from rnnlab.graph.options import options_of, set_options
 from rnnlab.graph.parameters import Parameters
 from rnnlab.graph.states import States
 from rnnlab.graph.trial import Trial
 
 
-def configured(
-    kind: type[Cell], config: ModelConfig, words: int, default_layers: int
-) -> tuple[Cell, ModelConfig]:
-    """A cell with the options of `config`, and that with all its defaults filled in."""
-    cell, words = kind(), whole_number("word_dim", words, 1)
-    cell.configure(config.cell_options)
+def configured(model: Any, config: ModelConfig, words: int) -> tuple[Cell, ModelConfig]:
+    """The model's cell, and `config` with its defaults filled in. Both get their options."""
+    cell, words = model.cell_type(), whole_number("word_dim", words, 1)
+    set_options(config.cell_options, cell, model)
     H = whole_number("hidden_dim", config.hidden_dim, 1)
-    layers = default_layers if config.layers is None else config.layers
+    layers = model.default_layers if config.layers is None else config.layers
     output = States(cell, H).sizes[0]
-    config = replace(config, layers=layers, cell_options=cell.options, cell_output=output)
+    config = replace(
+        config, layers=layers, cell_options=options_of(cell, model), cell_output=output
+    )
     config = config.settled(words)
     config.require_room(cell.gates, words)
     is_language_model = words > 1

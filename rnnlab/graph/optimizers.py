@@ -24,8 +24,10 @@ class Optimizer:
         decay: Tensor,
     ) -> Updates:
         scale = 1 / targets if self.mean_loss else 1
+        tally = []
         if self.clip:
             norm = scale * T.sqrt(sum(T.sqr(g).sum() for g in gradients))
+            tally = [parameters.clipping.counting(norm, norm > self.clip)]
             scale = scale * self.clip / T.maximum(norm, self.clip)
         scaled = {theta: scale * g for theta, g in zip(parameters.values(), gradients, strict=True)}
         state = parameters.use_state_of(self.rule)
@@ -36,7 +38,7 @@ class Optimizer:
             for name, theta in parameters.items():
                 if theta in following and (self.decay_biases or name not in parameters.vectors):
                     following[theta] -= shrink * theta
-        return list(following.items())
+        return [*following.items(), *tally]
 
 
 def sgd(gradients: Gradients, state: State, rate: Tensor, decay: Tensor) -> Updates:
@@ -75,7 +77,10 @@ def muon(gradients: Gradients, state: State, rate: Tensor, decay: Tensor) -> Upd
     for theta, g in matrices.items():
         m = state("m", like=theta)
         m_next = beta * m + g
-        updates += [(theta, theta - 2 * rate * orthogonalized(g + beta * m_next)), (m, m_next)]
+        _, rows, columns = state.shapes[theta.name]
+        wide = (0, 2, 1) if rows > columns else (0, 1, 2)  # which has the smaller X·Xᵀ
+        move = orthogonalized((g + beta * m_next).transpose(wide)).transpose(wide)
+        updates += [(theta, theta - 2 * rate * move), (m, m_next)]
     return updates
 
 

@@ -16,6 +16,24 @@ LIVE = "live_"  # before the name of a weight, under --average
 RESERVED = {"json", "file", "carried", "adam_steps"}  # by checkpoints and by training
 
 
+class Clipping:
+    """Sums over the steps, kept on the device: of ones, of the gradients' norms, of the clipped."""
+
+    def __init__(self, dtype: str) -> None:
+        self.sums = theano.shared(np.zeros(3, dtype), "clipping")
+
+    def counting(self, norm: Tensor, is_clipped: Tensor) -> tuple[Tensor, Tensor]:
+        steps, norms, clipped = np.eye(3, dtype=self.sums.dtype)
+        return self.sums, (self.sums + steps + norms * norm + clipped * is_clipped).astype(
+            self.sums.dtype
+        )
+
+    def take(self) -> np.ndarray:
+        sums = np.array(self.sums.get_value())
+        self.sums.set_value(np.zeros_like(sums))
+        return sums
+
+
 class Parameters(dict[str, Tensor]):
     """Shared variables in the order of their making. With no seed, NumPy's global one serves."""
 
@@ -25,6 +43,7 @@ class Parameters(dict[str, Tensor]):
         self.buffers: dict[str, Tensor] = {}  # the carried states, and the twins of --average
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.state = State(self.shapes, self.dtype)  # of the last rule, or as it was loaded
+        self.clipping = Clipping(self.dtype)
         self._states: dict[UpdateRule, State] = {}
         self.vectors: set[str] = set()  # the biases and gains, in however many rows
         self._rng = None if seed is None else RandomState(whole_number("seed", seed, 0, 2**32 - 1))
@@ -36,7 +55,7 @@ class Parameters(dict[str, Tensor]):
     def add(self, name: str, value: np.ndarray) -> Tensor:
         taken = RESERVED | {prefix + other for other in self for prefix in ("", "m", "v")}
         if taken & {name, "m" + name, "v" + name}:
-            raise UserError(f"The name {name!r} is taken. Give the cell's parameter another.")
+            raise UserError(f"The name {name!r} is taken. Give the parameter another.")
         self[name] = stored(value.astype(self.dtype, order="C"), name)
         self.shapes[name] = value.shape
         if value.ndim < 2:

@@ -16,7 +16,7 @@ from rnnlab.text import subwords
 from rnnlab.text.corpus import tokenized
 from rnnlab.text.formats.columns import TextColumn
 from rnnlab.text.formats.files import files_in
-from rnnlab.text.formats.readers import KINDS, Reader, Record, format_of
+from rnnlab.text.formats.readers import KINDS, RAW, Reader, Record, format_of, read_records
 from rnnlab.text.formats.source import Source
 from rnnlab.text.spool import Spool
 
@@ -45,6 +45,10 @@ def records_of(
 ) -> Iterator[tuple[str, Record]]:
     """Training's --format and --column hold for each file that they can apply to."""
     trained, usual = model.reading.get("format"), model.reading.get("column")
+    if model.tokenizer.name == "byte":
+        for path, (line, text, _) in read_records([name], format=RAW):
+            yield path, Record(line, text.removesuffix("\n"))
+        return
     if format:
         one_of("--format", format, KINDS)
     for path in files_in([name]):
@@ -86,7 +90,7 @@ class Originals:
             corpus = tokenized(spool, tokenizer, self.name)
         self.ids = {word: n for n, word in enumerate(corpus.types)}
         self.run = RUN_OF_WORDS
-        if tokenizer.name == "char":
+        if tokenizer.by_letter:
             self.run = RUN_OF_IDEOGRAPHS if len(self.ids) > LARGEST_ALPHABET else RUN_OF_LETTERS
         self.lines = sorted(ids.tobytes() for ids in corpus.tokens)
         self.runs = hashed_runs(corpus.tokens.ids, self.run)

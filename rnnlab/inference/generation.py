@@ -51,6 +51,8 @@ class Prompt:
         may_be_several = words and not text.replace(" ", "").isalnum()
         if may_be_several and len(sentences := tokenizer.all_sentences(text)) > 1:
             *whole, words = sentences
+        if not tokenizer.adds_ends:  # here a sentence is without its end marker
+            *whole, words = map(tokenizer.words, text.split("\n"))
         if tokenizer.name == "char" and words and text.endswith(" ") and words[-1] != SPACE:
             words.append(SPACE)
         if lacking := [w for w in dict.fromkeys(chain(*whole, words)) if w not in model.vocabulary]:
@@ -70,7 +72,7 @@ class Prompt:
 
     def next_sentence(self) -> NextSentence:
         model, tokenizer, vocabulary = self.model, self.model.tokenizer, self.model.vocabulary
-        may_be_a_list = tokenizer.name in ("char", "bpe") and not model.stream
+        may_be_a_list = tokenizer.spells and not model.stream
 
         def may_end(ids: list[int]) -> bool:
             if may_be_a_list:  # a name that is too short grows longer, and gets no second name
@@ -110,9 +112,7 @@ class Prompt:
         if tokenizer.line_breaks:
             return "\n\n".join(texts)
         is_prose = not self.model.stream and all(map(ends_sentence, texts[:-1]))
-        return (
-            "\n".join(texts) if tokenizer.name == "char" and not is_prose else join_sentences(texts)
-        )
+        return "\n".join(texts) if tokenizer.by_letter and not is_prose else join_sentences(texts)
 
 
 def samples(
@@ -159,7 +159,7 @@ def samples(
     if max_length is None:  # each sentence has the usual room, wherever it starts
         room = model.usual_max_length
         if sentences and model.tokenizer.documents:
-            room = MOST_CHARACTERS if model.tokenizer.name == "char" else MOST_WORDS
+            room = MOST_CHARACTERS if model.tokenizer.by_letter else MOST_WORDS
         max_length = min(max(min_length - 1, 0) + room * (sentences or 1), LONGEST_SAMPLE)
     lengths = min_length, whole_number("max_length", max_length, 0, LONGEST_SAMPLE)
     banned = model.never_next + ([] if raw else [model.vocabulary.unknown])

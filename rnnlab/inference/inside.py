@@ -106,10 +106,12 @@ def probe(model: Network) -> Probe:
 def make_probe(model: Network) -> Probe:
     vars(model.cell)["next_states"] = partial(labelled, model.cell, model.cell.next_states)
     try:  # `cached` keeps every other thread from building a graph meanwhile
-        (words, start), (_, final) = on_one_word(model.word_graph)
+        (words, start), (top, final) = on_one_word(
+            lambda x, start: [*model.forward(x, T.ones_like(x, model.dtype), start)]
+        )
     finally:
         del vars(model.cell)["next_states"]
-    (final,) = one_step([final])
+    top, final = one_step([top[0], final])
 
     def varies(value: Tensor) -> bool:
         return value.ndim > 0 and bool({words, start} & set(theano.gof.graph.inputs([value])))
@@ -119,7 +121,9 @@ def make_probe(model: Network) -> Probe:
         for node in theano.gof.graph.io_toposort([], [final])
         if isinstance(node.op, Label)
     ]
-    return Probe([words, start], final, layers)
+    return Probe(
+        [words, start], final, layers or [{model.cell.states[0]: top}]
+    )  # of blocks with no cell
 
 
 def labelled(

@@ -15,7 +15,7 @@ from rnnlab.inference.dynamic import Learner
 from rnnlab.inference.options import ScoringOptions, unknown_penalty
 from rnnlab.inference.scoring import Score
 from rnnlab.text.batches import Batch, Ids
-from rnnlab.text.vocabulary import END, UNKNOWN, Vocabulary
+from rnnlab.text.vocabulary import END, LINE_FEED, UNKNOWN, Vocabulary
 
 CACHE_WINDOW = 128  # tokens that are compared with the whole cache at once
 
@@ -24,8 +24,14 @@ class Scorer:
     """`first` is the id that a line starts from. No score depends on where the chunks end."""
 
     def __init__(
-        self, model: Network, vocabulary: Vocabulary, first: int, options: ScoringOptions
+        self,
+        model: Network,
+        vocabulary: Vocabulary,
+        first: int,
+        options: ScoringOptions,
+        adds_ends: bool = True,
     ) -> None:
+        self.adds_ends = adds_ends
         self.model, self.vocabulary, self.first, self.options = model, vocabulary, first, options
         self.penalty = unknown_penalty(options.unknown_penalty, vocabulary)
         self.states = model.zero_state(1)
@@ -36,7 +42,11 @@ class Scorer:
         """The scores of the next chunk of (text, its sentences' tokens)."""
         vocabulary, scores = self.vocabulary, []
         sentences = [sentence for _, sentences in lines for sentence in sentences]
-        ids = [[self.first, *vocabulary.encode(sentence), vocabulary.end] for sentence in sentences]
+        ends = [vocabulary.end] * self.adds_ends
+        ids = [[self.first, *vocabulary.encode(sentence), *ends] for sentence in sentences]
+        if not ends and self.options.stream:  # a long line's parts follow one another
+            for part in ids:
+                part[0], self.first = self.first, part[-1]
         shares = chain.from_iterable(self.logprobs(ids) if ids else [])
         for text, sentences in lines:
             words, is_unknown, paid = [], [], 0.0
@@ -45,10 +55,13 @@ class Scorer:
                     is_unknown.append(word not in vocabulary)
                     # The <unk> of tokenized text stands for all the words that the model lacks.
                     penalty = self.penalty if is_unknown[-1] and word != UNKNOWN else 0.0
-                    words.append((word, float(next(shares)) - penalty))
+                    words.append(
+                        (END if word == LINE_FEED else word, float(next(shares)) - penalty)
+                    )
                     paid += penalty
-                words.append((END, float(next(shares))))
-                is_unknown.append(False)
+                if ends:
+                    words.append((END, float(next(shares))))
+                    is_unknown.append(False)
             scores.append(Score(text, words, is_unknown, paid) if sentences else self.blank(text))
         return scores
 

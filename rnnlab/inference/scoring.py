@@ -45,10 +45,13 @@ class Score:
 
     @property
     def sentences(self) -> list[list[tuple[str, float]]]:
-        """`words`, cut after each end marker."""
+        """`words`, cut after each end marker. Bytes that stop short of one get it free."""
         marked = enumerate(zip(self.words, self.is_unknown, strict=True), 1)
-        ends = [n for n, ((word, _), is_unknown) in marked if word == END and not is_unknown]
-        return [self.words[start:end] for start, end in pairwise([0, *ends])]
+        ends = [0, *(n for n, ((word, _), is_unknown) in marked if word == END and not is_unknown)]
+        rest = self.words[ends[-1] :]
+        return [self.words[start:end] for start, end in pairwise(ends)] + [
+            [*rest, (END, 0.0)]
+        ] * bool(rest)
 
 
 class TypedWord(NamedTuple):

@@ -124,10 +124,23 @@ class TextModel:
 
         if options.stream is None:
             options = replace(options, stream=self.stream)
-        return Scorer(self.network, self.vocabulary, self.prefix([])[0], options)
+        return Scorer(
+            self.network, self.vocabulary, self.prefix([])[0], options, self.tokenizer.adds_ends
+        )
+
+    def size_of(self, text: str) -> dict[str, int]:
+        """For bits per character, if the model can spell all text."""
+        from rnnlab.inference import bits
+
+        if not self.tokenizer.spells:
+            return {}
+        size = bits.size_of(self.tokenizer, self.vocabulary, sentences := self.split(text))
+        return {**size, "changed": int(bits.is_changed(self.tokenizer, text, sentences))}
 
     def split(self, text: str) -> list[list[str]]:
         """Its sentences' tokens. A blank text is one only where training took it for one."""
+        if self.tokenizer.name == "byte":
+            return self.tokenizer.sentences(string("text", text))
         text = string("text", text).rstrip("\r\n" if self.tokenizer.trailing_spaces else None)
         if not (self.tokenizer.unmarked(text).strip() or self.tokenizer.blank_lines):
             return []

@@ -28,7 +28,7 @@ def typed_words(
         return unmarked.split(), list(range(len(tokens)))
 
     typed = WORD.findall(text) or [text]
-    read = [without_spaces(tokenizer.normalized(word).encode(errors="replace")) for word in typed]
+    read = [without_spaces(subwords.as_bytes(tokenizer.normalized(word))) for word in typed]
     whole, ends = b"".join(read), list(accumulate(map(len, read)))
     words: list[str] = []
     owners, place, taken = [], 0, 0
@@ -47,7 +47,7 @@ def typed_words(
 
 def spelling(token: str, tokenizer: Tokenizer) -> bytes:
     """In UTF-8, since a piece may be part of a character."""
-    if tokenizer.name == "bpe":
+    if tokenizer.name in ("bpe", "byte"):
         return subwords.spelling(token)
     return (tokenizer.join([token]) if tokenizer.name == "char" else token).encode(errors="replace")
 

@@ -42,6 +42,7 @@ class Corpus:
     documents: np.ndarray  # for each sentence of `tokens`, the number of its document
     rows: np.ndarray  # the sentences of `tokens` that belong to this part
     linked: int = 0  # the sentences that were left out for their links
+    adds_ends: bool = True  # see `Tokenizer.adds_ends`
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -63,6 +64,11 @@ class Corpus:
         """
         if fraction <= 0:
             return self, None
+        if not self.adds_ends:  # a file that is taken as it is loses only its end
+            ends = np.cumsum(self.tokens.lengths[::-1])
+            count = min(np.searchsorted(ends, fraction * ends[-1], "right"), most_sentences)
+            rest, end = (replace(self, rows=r) for r in np.split(self.rows, [len(self) - count]))
+            return rest, end or None
         _, owner, sizes = np.unique(
             self.documents[self.rows], return_inverse=True, return_counts=True
         )
@@ -130,18 +136,21 @@ class Corpus:
 
     def encode(self, vocabulary: Vocabulary, first: str = START, last: str = END) -> Sentences:
         """The sentences as the vocabulary's ids, each between two markers."""
-        pair = [vocabulary.words.index(first), vocabulary.words.index(last)]
+        pair = [vocabulary.words.index(first), vocabulary.words.index(last)][: 1 + self.adds_ends]
         id_of_type = np.array(vocabulary.encode(self.types), np.int32)
-        lengths = self.tokens.lengths[self.rows] + 2
+        lengths = self.tokens.lengths[self.rows] + len(pair)
         ids = np.empty(lengths.sum(), np.int32)
         filled = 0
         for block in self._blocks():
-            edges = np.repeat(block.offsets, 2)[1:-1]
+            edges = np.stack([block.offsets[:-1], block.offsets[1:]][: len(pair)], axis=1).ravel()
             markers = np.tile(pair, len(block))
             wrapped = np.insert(id_of_type[block.ids], edges, markers)
             ids[filled : filled + len(wrapped)] = wrapped
             filled += len(wrapped)
         return Sentences.from_lengths(ids, lengths)
+
+    def as_tokens(self) -> list[list[str]]:
+        return [[self.types[n] for n in self.tokens[row]] for row in self.rows]
 
     def _blocks(self) -> Iterator[Sentences]:
         for first in range(0, len(self), BLOCK_SENTENCES):
@@ -189,6 +198,7 @@ def tokenized(spool: Spool, tokenizer: Tokenizer, names: str) -> Corpus:
             "%s: left out %s %s with %s; --keep-links would not.",
             *(names, f"{corpus.linked:,}", unit, cause),
         )
+    corpus = replace(corpus, adds_ends=tokenizer.adds_ends)
     return corpus.in_pieces(tokenizer.pieces) if tokenizer.pieces else corpus
 
 

@@ -12,12 +12,24 @@ from functools import lru_cache
 from typing import Any
 
 from rnnlab.errors import UserError, require_extra
-from rnnlab.text.vocabulary import MARKERS
+from rnnlab.text.vocabulary import LINE_FEED, MARKERS
 
 SPACE = "▁"  # a space as a token, or at the start of one: visible in a word list or a raw sample
 WORD = re.compile(r" ?\S{1,1000}|\s")  # sentencepiece learns from nothing longer
 BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 SMALLEST_VOCABULARY = len(MARKERS) + 256 + 10
+BYTES = [
+    chr(n) if 32 < n < 127 else {10: LINE_FEED, 32: SPACE}.get(n, f"<0x{n:02X}>")
+    for n in range(256)
+]
+
+
+def as_bytes(text: str) -> bytes:
+    """With any that were not UTF-8 as the file had them."""
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:  # half of an emoji, as JSON may hold
+        return text.encode(errors="surrogatepass")
 
 
 def split_words(text: str) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """From text to sentences of tokens, and back to text."""
 
 import html
+import io
 import logging
 import re
 import warnings
@@ -20,7 +21,7 @@ from rnnlab.text.vocabulary import FIELD_MARKERS
 
 log = logging.getLogger(__name__)
 
-TOKENIZERS = ("nltk", "whitespace", "chinese", "char", "bpe")
+TOKENIZERS = ("nltk", "whitespace", "chinese", "char", "bpe", "byte")
 LIBRARIES = {"nltk": "nltk", "chinese": "jieba", "bpe": "nltk"}  # whose version decides the tokens
 MAX_SENTENCE_TOKENS = 10_000
 CHINESE_PIECE = 2_000  # characters: jieba takes quadratic time on some texts
@@ -85,12 +86,29 @@ class Tokenizer:
         """Whether one sequence may run over several lines."""
         return self.layout and self.documents
 
+    @property
+    def spells(self) -> bool:
+        """Whether any text can be written in its tokens."""
+        return self.name in ("char", "bpe", "byte")
+
+    @property
+    def by_letter(self) -> bool:
+        return self.name in ("char", "byte")
+
+    @property
+    def adds_ends(self) -> bool:
+        """Bytes have their own line feeds as end markers, and get no other."""
+        return self.name != "byte"
+
     def sentences(self, text: str) -> list[list[str]]:
         """The sentences to train on, without markers."""
         return self.sentences_and_links(text)[0]
 
     def sentences_and_links(self, text: str) -> tuple[list[list[str]], int]:
         """`sentences`, and how many more were left out for their links."""
+        if self.name == "byte":
+            lines = io.BytesIO(subwords.as_bytes(text))
+            return [part for line in lines for part in _cut(subwords.BYTES[n] for n in line)], 0
         texts = map(self._prepare, self._between_boundaries(text))
         kept, linked = [], 0
         for sentence in texts if self.documents else chain.from_iterable(map(self._split, texts)):
@@ -108,6 +126,8 @@ class Tokenizer:
 
     def words(self, text: str) -> list[str]:
         """The tokens of a text as one sequence, such as a prompt. No sentence is left out."""
+        if self.name == "byte":
+            return [*chain.from_iterable(self.sentences(text))]
         text = self._prepare(self.unmarked(text))
         if self.documents or self._reads_whole:
             return _within_limit(self._run_on(text), text)
@@ -130,6 +150,8 @@ class Tokenizer:
             case "char":
                 signed = SIGNED if self.layout else {SPACE: " "}
                 return "".join(signed.get(word, word) for word in words)
+            case "byte":
+                return b"".join(map(subwords.spelling, words)).decode(errors="surrogateescape")
             case "bpe":
                 text = subwords.join_pieces(words)
                 return text if self.line_breaks else " ".join(text.splitlines())

@@ -13,6 +13,7 @@ UNKNOWN = "UNKNOWN_TOKEN"
 START = "SENTENCE_START"
 END = "SENTENCE_END"
 MARKERS = (MASK, UNKNOWN, START, END)
+LINE_FEED = "\n"  # a token only of --tokenizer byte, where it is the end marker
 FIELD_MARKERS = {"<unk>": UNKNOWN, "<UNK>": UNKNOWN, "<s>": START, "</s>": END}
 
 
@@ -39,6 +40,7 @@ class Vocabulary:
         self.end = self._ids.pop(END)
         self.unknown = self._ids.pop(UNKNOWN)
         self.mask = self._ids.pop(MASK, None)
+        self._ids.setdefault(LINE_FEED, self.end)
 
     @classmethod
     def from_counts(cls, counts: Mapping[str, int], sentences: int, size: int) -> "Vocabulary":

@@ -22,6 +22,7 @@ class Dataset(ABC):
     text: dict[str, Any]  # what the checkpoint needs to read and write text
     digests: dict[str, str]  # of the "training" and any "validation" data
     targets: np.ndarray  # how many each training sentence has
+    counts_tokens = False  # in its progress, and not sentences
 
     @property
     def validates(self) -> bool:
@@ -52,6 +53,10 @@ class Dataset(ABC):
 
     def rate_factor(self, group: Any) -> float:
         return 1.0
+
+    def test(self) -> tuple[dict[str, Any], str]:
+        """The figures on --test, and their line."""
+        raise NotImplementedError
 
     def begin_epoch(self) -> None:  # noqa: B027 (most have nothing to reset)
         pass

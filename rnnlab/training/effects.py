@@ -8,6 +8,9 @@ from rnnlab.flags import flag_of
 from rnnlab.graph.config import PLACED_DROPOUTS
 from rnnlab.training.settings import Settings
 
+NOT_FOR_BYTES = {"format", "column", "encoding", "vocabulary", "vocabulary_size"}
+KEPT_BY_BYTES = {"clean": False, "keep_case": True, "keep_links": True, "documents": False}
+
 
 def refuse_unused_flags(
     given: Mapping[str, object], settings: Settings, *, validates: bool | None = None
@@ -46,6 +49,12 @@ def refuse_unused_flags(
         "embeddings": (s.init_from, "with --init-from, which brings its own embedding"),
         "embedding_range": (s.init_from, "with --init-from, which brings its own embedding"),
     }
+    if s.tokenizer == "byte":
+        for name, value in given.items():
+            if name in NOT_FOR_BYTES or value != KEPT_BY_BYTES.get(name, value):
+                raise UserError(
+                    f"--tokenizer byte takes a file as it is. Leave out {flag_of(name)}."
+                )
     for name, (is_unused, cause) in unused.items():
         if is_unused and given.get(name):
             raise UserError(f"{flag_of(name)} has no effect {cause}.")

@@ -8,8 +8,9 @@ from scipy.special import logit, softmax
 
 from rnnlab.checkpoint.format import unpacking
 from rnnlab.compiler.plain_backend import Backend
-from rnnlab.graph.config import FIELDS, FOR_TRAINING
+from rnnlab.graph.config import FOR_TRAINING
 from rnnlab.graph.interfaces import Network, another
+from rnnlab.graph.options import keywords_of
 from rnnlab.graph.table import ModelClass
 from rnnlab.text.corpus import Corpus
 from rnnlab.text.vocabulary import Vocabulary
@@ -24,7 +25,7 @@ def network_to_tune(kind: ModelClass, plan: Plan, backend: Backend) -> Network:
     """No fingerprint is checked, since this is the way to try old weights under new equations."""
     checkpoint, path, settings = plan.checkpoint, plan.source, plan.draft
     assert checkpoint
-    known = {"word_dim", *(field.name for field in FIELDS), *kind.cell_type().options}
+    known = keywords_of(kind)
     saved = {name: value for name, value in checkpoint.model.items() if name in known}
     keywords = plan.given.get("cell_options", {}) | saved
     keywords |= {name: getattr(settings.model, name) for name in FOR_TRAINING}

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from rnnlab import backend, cli
 from rnnlab.checks import refusal
 from rnnlab.errors import UserError
-from rnnlab.flags import flag_of
+from rnnlab.flags import as_flags
 from rnnlab.graph.optimizers import Optimizer
 from rnnlab.graph.table import ModelTable
 from rnnlab.system.user_code import InMemory
@@ -43,7 +43,11 @@ def as_arguments(
     if isinstance(optimizer := keywords.get("optimizer"), Optimizer):
         keywords = {k: v for k, v in vars(optimizer).items() if k != "rule"} | keywords
     if any(isinstance(name, InMemory) for name in given.get("data", ())):
-        for name in keywords.keys() & {"format", "column"} if "valid" not in given else ():
+        for name in (
+            keywords.keys() & {"format", "column"}
+            if given.keys().isdisjoint(["valid", "test"])
+            else ()
+        ):
             raise UserError(f"{name}= has no effect on strings.")
 
     add_flags(parser := Parser(add_help=False))
@@ -54,27 +58,15 @@ def as_arguments(
     return args
 
 
-def as_flags(keywords: Mapping[str, object]) -> list[str]:
-    words = []
-    for name, value in keywords.items():
-        if isinstance(value, bool):
-            words += [flag_of(name if value else f"no_{name}")] * (value or name != "overwrite")
-        elif isinstance(value, list | tuple):
-            words += [flag_of(name), *map(str, value)]
-        else:
-            words.append(f"{flag_of(name)}={value}")
-    return words
-
-
 def objects_among(models: ModelTable, keywords: Mapping[str, Any]) -> Choices:
     """The settings that no command line could hold."""
     given: Choices = {}
     if "data" in keywords:
         given["data"] = names_of(keywords["data"], "<texts>")
-    if "valid" in keywords:
-        given["valid"], *others = names_of(keywords["valid"], "<valid>")
+    for name in keywords.keys() & {"valid", "test"}:
+        given[name], *others = names_of(keywords[name], f"<{name}>")
         if others:
-            raise UserError("valid= is one file or folder, or a list of strings.")
+            raise UserError(f"{name}= is one file or folder, or a list of strings.")
     if isinstance(options := keywords.get("cell_options"), Mapping):
         given["cell_options"] = dict(options)
     if not isinstance(cell := keywords.get("cell", ""), str):

@@ -44,7 +44,9 @@ class Launch:
         new_plan: Callable[[Choices], Plan] = language_plan,
         *,
         from_python: bool = False,
+        on_report: Callable[[dict[str, Any]], object] | None = None,
     ) -> None:
+        self.on_report = on_report
         self.args, self.kind, self.new_plan, self.from_python = args, kind, new_plan, from_python
         self.saves = bool(args.output or args.resume or not from_python)
 

@@ -12,6 +12,7 @@ from rnnlab.errors import UserError
 from rnnlab.flags import flag_of
 from rnnlab.graph.interfaces import Network
 from rnnlab.graph.optimizers import Optimizer
+from rnnlab.graph.options import set_options
 from rnnlab.graph.rule_state import State, name_of_rule
 from rnnlab.graph.table import ModelClass, ModelTable
 from rnnlab.graph.trial import has_effect
@@ -40,7 +41,7 @@ def choose_class(models: ModelTable, plan: Plan) -> ModelClass:
     cell = (kind := models.choose(settings.cell)).cell_type()
     if settings.relu and not hasattr(cell, "relu"):
         raise UserError(f"--relu is for --cell rnn, not {settings.cell}.")
-    cell.configure(settings.config().cell_options)
+    set_options(settings.config().cell_options, cell, kind.__new__(kind))
     for name in CELL_FLAGS:
         if name in given and settings.cell_options.get(name, given[name]) != given[name]:
             raise UserError(f"{flag_of(name)} and --cell-options disagree. Leave one out.")

@@ -13,7 +13,7 @@ from rnnlab.checkpoint.outputs import Outputs
 from rnnlab.errors import Damaged, UserError, require_extra
 from rnnlab.flags import add_flags, given_flags
 from rnnlab.system.atomic import refuse_to_replace
-from rnnlab.training.data_paths import find_data
+from rnnlab.training.data_paths import finder
 from rnnlab.training.plan import Plan
 from rnnlab.training.settings import DATA_FILES, PARTS, Choices, Settings
 
@@ -103,7 +103,7 @@ def plan_to_resume(args: argparse.Namespace, given: Choices, kind: str, lock: Ou
         raise UserError(f"{source} has no training state. Use --init-from, not --resume.")
     with unpacking(source):
         saved = Settings.of(checkpoint.training["settings"])
-        found = vars(find_data(saved.data, checkpoint.training.get("run"), source))
+        found = vars(saved.data.with_paths(finder(checkpoint.training.get("run"), source)))
     for name in saved.own_code.keys() - given.keys():
         raise UserError(
             f"{source} was trained with --{name} {saved.own_code[name]}, and a checkpoint never "
@@ -112,7 +112,9 @@ def plan_to_resume(args: argparse.Namespace, given: Choices, kind: str, lock: Ou
     plan = Plan(given, {}, {n: found[n] for n in DATA_FILES}, checkpoint, source, resumes=True)
     for path in plan.draft.data.paths:
         if not Path(path).exists():
-            raise UserError(f"{path}: no such file. Say where it is now, with --data or --valid.")
+            raise UserError(
+                f"{path}: no such file. Say where it is now, with --data, --valid or --test."
+            )
     return plan
 
 

@@ -24,6 +24,7 @@ class Progress:
     tokens: int = 0
     seconds: float = 0.0  # in steps, not in reports
     loss_since_report: float = 0.0
+    clipping_since_report: list[float] = field(default_factory=lambda: [0, 0, 0])  # see `Clipping`
     best_error: float | None = None  # at any report: it picks the model to keep
     best_epoch_error: float | None = None  # at the ends of epochs: it steers the run
     stale_epochs: int = 0
@@ -88,7 +89,8 @@ class Progress:
 
     def new_record(self, rate: float) -> Record:
         tokens = self.tokens - self.at_last_report("tokens")
-        return {
+        steps, norms, clipped = self.clipping_since_report
+        record = {
             "time": datetime.now().isoformat(),
             "epoch": self.epoch + (self.batch > 0),
             "steps": self.steps,
@@ -99,6 +101,9 @@ class Progress:
             "tokens_per_second": tokens / (self.seconds - self.at_last_report("seconds")),
             "loss": self.loss_since_report / tokens,
         }
+        return record | (
+            {"gradient_norm": norms / steps, "clipped": clipped / steps} if steps else {}
+        )
 
     def why_finished(self, settings: OptimizationSettings) -> str | None:
         if self.epoch >= settings.epochs:

@@ -16,9 +16,9 @@ SECONDS_BETWEEN_BARS = 0.25
 
 
 class ProgressBar:
-    """Counts sentences. Its speed and time left leave out the time spent on reports."""
+    """Counts sentences or tokens. Its speed and time left leave out the time spent on reports."""
 
-    def __init__(self, done: int, total: int, *, silent: bool) -> None:
+    def __init__(self, done: int, total: int, unit: str, *, silent: bool) -> None:
         screen = NotebookLine() if in_notebook() else sys.stderr
         self.bar = tqdm(
             initial=done, total=total, file=screen, leave=False,
@@ -26,12 +26,12 @@ class ProgressBar:
             bar_format="{percentage:3.0f}%|{bar}| {desc}",
             **{"ncols": 100} if in_notebook() else {"dynamic_ncols": True},
         )  # fmt: skip
-        self.first, self.done, self.total = done, done, total
+        self.first, self.done, self.total, self.unit = done, done, total, unit
         self.tokens, self.seconds, self.loss = 0, 0.0, 0.0
         self.next_time = math.inf if silent else time.monotonic()
 
     def count(self, sentences: int, tokens: int) -> None:
-        self.done += sentences
+        self.done += tokens if self.unit == "tokens" else sentences
         self.tokens += tokens
 
     def note_loss(self, loss: float) -> None:
@@ -49,7 +49,11 @@ class ProgressBar:
         if self.bar.disable:
             self.next_time = time.monotonic() + SECONDS_BETWEEN_LINES
             log.info(
-                "%s of %s sentences, %s", f"{self.done:,}", f"{self.total:,}", self.status(epoch)
+                "%s of %s %s, %s",
+                f"{self.done:,}",
+                f"{self.total:,}",
+                self.unit,
+                self.status(epoch),
             )
         else:
             self.next_time = time.monotonic() + SECONDS_BETWEEN_BARS

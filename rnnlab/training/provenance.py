@@ -11,6 +11,7 @@ from types import CodeType
 
 import numpy as np
 
+from rnnlab import __version__
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.checkpoint.format import LANGUAGE_MODEL, Json
 from rnnlab.compiler.plain_backend import Backend
@@ -18,7 +19,8 @@ from rnnlab.graph.dropout import Dropout
 from rnnlab.graph.interfaces import Network, another
 from rnnlab.graph.rewriting import is_scan
 from rnnlab.training.dataset import Dataset
-from rnnlab.training.settings import Settings
+from rnnlab.training.progress import Progress
+from rnnlab.training.settings import Choices, Settings, without_folders
 
 MOST_WORDS = 2_000  # of the twin, to spare memory
 ONLY_THE_END = {"max_sentences", "patience", "epochs"}  # but a schedule stretches with the epochs
@@ -44,6 +46,20 @@ def provenance(data: Dataset, settings: Settings, resumed: Json | None, loop: st
     changed = {n: before[n] for n in now if n not in unused and before.get(n, now[n]) != now[n]}
     earlier = [changed | {"until_step": resumed["progress"]["steps"]}] if changed else []
     return saved | {"code": code, "earlier": saved.get("earlier", []) + earlier}
+
+
+def commands(given: Choices, resumed: Json, run: str) -> list[Json]:
+    """The flags of the run's start, and of each resuming that has changed a setting."""
+    flags = json.loads(json.dumps(without_folders(given)))
+    command = {"flags": flags, "run": run, "release": __version__, "cut_at": None}
+    if not resumed:
+        return [command]
+    earlier, saved = resumed.get("provenance", {}).get("commands", []), resumed["settings"]
+    if not earlier or all(saved.get(name) == flags[name] for name in flags):
+        return earlier
+    progress = Progress(**resumed["progress"])
+    is_cut = not progress.why_finished(Settings.of(saved).optimization)
+    return [*earlier, command | {"cut_at": progress.sentences if is_cut else None}]
 
 
 def code_digest(network: Network) -> str:

@@ -10,12 +10,12 @@ from rnnlab.text import subwords
 from rnnlab.text.choice import choose_tokenizer
 from rnnlab.text.corpus import Corpus, tokenized
 from rnnlab.text.cutoffs import in_order_of_count
-from rnnlab.text.formats.readers import Record, read_records
+from rnnlab.text.formats.readers import RAW, Record, read_records
 from rnnlab.text.held_out import MOST_HELD_OUT
 from rnnlab.text.joining import learn_spacing
 from rnnlab.text.spool import Spool
 from rnnlab.text.tokenizers import Tokenizer
-from rnnlab.text.vocabulary import MARKERS, UNKNOWN, Vocabulary
+from rnnlab.text.vocabulary import LINE_FEED, MARKERS, UNKNOWN, Vocabulary
 from rnnlab.training.plan import Plan
 from rnnlab.training.resolving import TextSize
 from rnnlab.training.settings import DataSettings, Settings
@@ -30,7 +30,8 @@ class Text:
     tokenizer: Tokenizer
     train: Corpus
     held_out: Corpus | None
-    words: Vocabulary | None  # where a checkpoint, --vocabulary or bpe has settled them
+    words: Vocabulary | None  # where a checkpoint, --vocabulary or the tokenizer has settled them
+    test: Corpus | None
 
     @property
     def size(self) -> TextSize:
@@ -48,7 +49,9 @@ def read_and_tokenize(plan: Plan) -> Text:
     if plan.checkpoint and tokenizer:
         words = plan.checkpoint.vocabulary(plan.source)
         tokenizer.check_library(plan.source)
-        return Text(tokenizer, *read_data(settings, tokenizer), words)
+        return Text(
+            tokenizer, *read_data(settings, tokenizer), words, read_test(settings, tokenizer)
+        )
     if settings.vocabulary:  # first, as the text may take minutes
         words = Vocabulary.read_list(settings.vocabulary, settings.encoding)
     with spooled(settings.data, settings) as spool:
@@ -64,7 +67,17 @@ def read_and_tokenize(plan: Plan) -> Text:
         tokenizer = replace(tokenizer, pieces=pieces)
         train, held_out = train.in_pieces(pieces), held_out.in_pieces(pieces) if held_out else None
         words = Vocabulary([*MARKERS, *subwords.all_pieces(pieces)])
-    return Text(tokenizer, train, held_out, words)
+    if tokenizer.name == "byte":
+        words = Vocabulary([*MARKERS, *(byte for byte in subwords.BYTES if byte != LINE_FEED)])
+    return Text(tokenizer, train, held_out, words, read_test(settings, tokenizer))
+
+
+def read_test(settings: DataSettings, tokenizer: Tokenizer) -> Corpus | None:
+    """Before training, so that a fault in it costs no run."""
+    if not settings.test:
+        return None
+    with spooled([settings.test], settings) as spool:
+        return tokenized(spool, tokenizer, settings.test)
 
 
 def choose_vocabulary(text: Text, settings: Settings, plan: Plan) -> Vocabulary:
@@ -106,12 +119,14 @@ def unknown_share(corpus: Corpus, vocabulary: Vocabulary) -> float:
 
 
 def spooled(paths: Sequence[str], settings: DataSettings) -> Spool:
+    is_raw = settings.tokenizer == "byte"
     if isinstance(name := paths[0], InMemory):
-        numbered = enumerate(name.value, 1)
+        texts = (text.removesuffix("\n") + "\n" if is_raw else text for text in name.value)
+        numbered = enumerate(texts, 1)
         return Spool(((name, Record(n, text)) for n, text in numbered), is_cached=False)
     records = read_records(
         paths,
-        format=settings.format,
+        format=RAW if is_raw else settings.format,
         column=settings.column,
         encoding=settings.encoding,
         long_lines=settings.stream,

@@ -23,7 +23,7 @@ from rnnlab.training.launch import Launch
 from rnnlab.training.opening import open_run
 from rnnlab.training.parallel_step import ParallelStep
 from rnnlab.training.progress_bar import ProgressBar
-from rnnlab.training.saving import Arrays
+from rnnlab.training.saving import Arrays, write_log
 from rnnlab.training.settings import Settings
 from rnnlab.training.tensorboard import TensorBoardLog
 
@@ -53,6 +53,7 @@ class Run:
             self.average.forget()
             self.progress.averaged_since = None
         self.monitor = DivergenceMonitor(self.progress, data.guessing_loss())
+        self.is_called_off = False
         self.was_over = self.is_over
         self.unread: list[StepLoss] = []
         self.reported_loss = 0.0
@@ -77,11 +78,13 @@ class Run:
             else:
                 network.functions.cached(network.compile_step, key=network.optimizer)
             log.info("%s", network.backend.describe(type(network.cell).__name__))
-            total = min(
-                settings.epochs * len(self.data.targets), settings.max_sentences or math.inf
-            )
-            silent = self.world.rank > 0
-            self.display = ProgressBar(self.progress.sentences, int(total), silent=silent)
+            sentences = len(self.data.targets)
+            total = min(settings.epochs * sentences, settings.max_sentences or math.inf)
+            unit, each = "sentences", 1.0
+            if self.data.counts_tokens:
+                unit, each = "tokens", self.data.targets.sum() / sentences
+            done, silent = getattr(self.progress, unit), self.world.rank > 0
+            self.display = ProgressBar(done, round(total * each), unit, silent=silent)
             stack.enter_context(self.display.bar)
             self._stack = stack.pop_all()
         self.signals.deferred = True
@@ -106,15 +109,33 @@ class Run:
         if not self.was_over:
             self.fail_on(self.monitor.verdict_at_end(self.reported_loss))
             where = f" The model to use is {saver.outputs.best}" if saver else ""
-            log.info("Finished at %s.%s", self.progress.why_finished(self.settings), where)
-        if self.launch.from_python and (best := saver.best_weights() if saver else self.best):
+            log.info("Finished at %s.%s", self.why_finished, where)
+        tests = self.data.settings.test and self.world.rank == 0
+        if (tests or self.launch.from_python) and (
+            best := saver.best_weights() if saver else self.best
+        ):
             self.network.parameters.assign(best)
+        if tests:
+            self.signals.deferred = False
+            figures, line = self.data.test()
+            self.progress.history[-1] |= figures
+            if saver:
+                write_log(saver.outputs, self.progress.history)
+            print(line, flush=True)
 
     # Steps
 
     @property
+    def why_finished(self) -> str | None:
+        return (
+            "the wish of on_report"
+            if self.is_called_off
+            else self.progress.why_finished(self.settings)
+        )
+
+    @property
     def is_over(self) -> bool:
-        return bool(self.progress.why_finished(self.settings)) and self.progress.is_reported
+        return bool(self.why_finished) and self.progress.is_reported
 
     def epochs(self) -> Iterator[int]:
         """From where the run stands. One that was stopped just before a report comes twice."""
@@ -132,9 +153,7 @@ class Run:
     def batches(self) -> Iterator[Batch]:
         """The rest of the epoch. Under MPI each is this rank's share, which may be empty."""
         progress, data = self.progress, self.data
-        while not (
-            self.ends_epoch or self.interval_is_over or progress.why_finished(self.settings)
-        ):
+        while not (self.ends_epoch or self.interval_is_over or self.why_finished):
             must_stop = bool(self.signals.noted or self.output_failure)
             must_save = self.world.rank == 0 and self.saver is not None and self.saver.is_due()
             if self.world.any(must_stop or must_save):
@@ -248,6 +267,9 @@ class Run:
         vars(self.progress).update(vars(progress))
         if is_cut_short:
             self.stop()
+        if on_report := self.launch.on_report:
+            answer = self.world.rank == 0 and on_report(dict(self.figures))
+            self.is_called_off = self.world.any(answer is True or answer is np.True_)
 
     def print(self, line: str) -> None:
         """If nothing can be printed, the run stops once this report is saved."""
@@ -270,7 +292,7 @@ class Run:
         if self.board:
             self.board.report(self.figures, self.lines)
         progress.history.append(self.figures)
-        progress.loss_since_report = 0.0
+        progress.loss_since_report, progress.clipping_since_report = 0.0, [0, 0, 0]
         if self.ends_epoch:
             progress.judge_epoch(error, self.settings)
             progress.next_epoch()
@@ -286,6 +308,12 @@ class Run:
     def checked_arrays(self) -> Arrays:
         """What a checkpoint would hold now. This brings `progress` up to date too."""
         self.read_losses()
+        if self.network.optimizer.clip:
+            sums = (
+                self.progress.clipping_since_report
+                + self.network.parameters.clipping.take().astype(float)
+            )
+            self.progress.clipping_since_report = sums.tolist()
         arrays = (self.mpi_step or self.network.parameters).arrays()
         finite = all(np.isfinite(array).all() for array in arrays.values())
         self.fail_on(self.monitor.verdict() if finite else NOT_FINITE)

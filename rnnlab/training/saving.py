@@ -22,7 +22,7 @@ from rnnlab.training.data_paths import remember_data
 from rnnlab.training.dataset import Dataset
 from rnnlab.training.plan import Plan
 from rnnlab.training.progress import Progress
-from rnnlab.training.provenance import provenance
+from rnnlab.training.provenance import commands, provenance
 from rnnlab.training.settings import Settings, without_folders
 
 log = logging.getLogger(__name__)
@@ -55,6 +55,7 @@ class Saver:
     ) -> None:
         self.data, self.cell, self.settings, self.platform = data, cell, settings, platform
         self.lock, self.resumed, self.loop = lock, plan.saved_run, loop
+        self.given = plan.given
         self.files_are_ours = plan.resumes  # else any that exist are of a run to overwrite
         self.origins = [plan.source] if plan.checkpoint else []  # which may be private
         self.origins += [Outputs.beside(plan.source).best] if plan.resumes else []
@@ -68,7 +69,7 @@ class Saver:
 
     @cached_property
     def run(self) -> str:
-        return remember_data(self.settings.data)
+        return remember_data(self.settings)
 
     @cached_property
     def fingerprint(self) -> Json:
@@ -77,7 +78,8 @@ class Saver:
 
     @cached_property
     def provenance(self) -> Json:
-        return provenance(self.data, self.settings, self.resumed, self.loop)
+        found = provenance(self.data, self.settings, self.resumed, self.loop)
+        return found and found | {"commands": commands(self.given, self.resumed, self.run)}
 
     def start_clock(self) -> None:
         """A slow disk stretches the interval, so that saving stays a small part of the run."""

@@ -28,7 +28,7 @@ Choices = dict[str, Any]  # some of the settings, by name
 TASK_ONLY = {"attention", "pooling", "word_dropout", "transpose", "target", "valid_target"}
 CELL_FLAGS = ("smooth_sigmoid", "relu", "forget_bias")  # short for --cell-options NAME=VALUE
 CODE = ("cell", "optimizer")  # each may name a file of the user's, as FILE.py:NAME
-DATA_FILES = ("data", "target", "valid", "valid_target")
+DATA_FILES = ("data", "target", "valid", "valid_target", "test")
 PATHS = {*CODE, *DATA_FILES, "vocabulary", "embeddings", "init_from"}
 MAY_CHANGE = {  # on resuming
     *DATA_FILES, "format", "column", "encoding",  # not their tokens
@@ -70,6 +70,7 @@ class DataSettings:
     valid: str | None = flag(
         None, "validate on this file, not on a part of the data", metavar="FILE"
     )
+    test: str | None = flag(None, "score the best model on this file, at the end", metavar="FILE")
     target: tuple[str, ...] = flag(
         (), "for each file of --data, the file that answers its lines", nargs="+", metavar="FILE"
     )
@@ -109,6 +110,11 @@ class DataSettings:
 
     def make_tokenizer(self, name: str) -> Tokenizer:
         """By default, text that is already tokenized stays as it is."""
+        if name == "byte":
+            plain = Tokenizer(
+                name, clean=False, lowercase=False, drop_links=False, blog_rules=False
+            )
+            return replace(plain, layout=True, blank_lines=True, running=True)
         tokenized, blog = name == "whitespace", self.blog_rules
         layout = bool(self.keep_case) and name in ("char", "bpe")
 
@@ -134,7 +140,7 @@ class DataSettings:
 
     @property
     def paths(self) -> list[str]:
-        named = (*self.data, *self.target, self.valid, self.valid_target)
+        named = (*self.data, *self.target, self.valid, self.valid_target, self.test)
         return [path for path in named if path and is_file_name(path)]
 
     def with_paths(self, change: Callable[[str], str]) -> "DataSettings":
@@ -146,6 +152,7 @@ class DataSettings:
             data=tuple(map(changed, self.data)),
             target=tuple(map(changed, self.target)),
             valid=self.valid and changed(self.valid),
+            test=self.test and changed(self.test),
             valid_target=self.valid_target and changed(self.valid_target),
         )
 

@@ -9,20 +9,19 @@ import numpy as np
 
 from rnnlab.checkpoint.format import LANGUAGE_MODEL
 from rnnlab.inference.curves import Record
-from rnnlab.inference.options import unknown_penalty
-from rnnlab.inference.scoring import count_words, perplexity, running_loss
+from rnnlab.inference.scoring import running_loss
 from rnnlab.inference.text_model import LONGEST_DOCUMENT, LONGEST_SENTENCE, TextModel
 from rnnlab.text.batches import Batch, windows
 from rnnlab.text.sentences import Sentences
 from rnnlab.training.dataset import Dataset
-from rnnlab.training.reading import Text, unknown_share
+from rnnlab.training.judged import MOSTLY, Judged
+from rnnlab.training.reading import Text
 from rnnlab.training.settings import DataSettings
 
 log = logging.getLogger(__name__)
 
 FEWEST_MEASURED, MOST_MEASURED = 100, 10_000  # training sentences, for a report's loss
 REPORTED_CHARACTERS = 200  # in each sample of a character model's report
-MOSTLY = 0.5  # a share of the held-out text
 
 
 class SeparateSentences(Dataset):
@@ -45,16 +44,20 @@ class SeparateSentences(Dataset):
         model.reading = {"format": settings.format, "column": settings.column}
         self.text, vocabulary, counts = model.text_json(), model.vocabulary, text.train.counts
         self.singletons = np.zeros(0, int)
-        self.valid_penalty = 0.0  # per target
+        self.judged = {  # the texts that it is measured on
+            name: Judged(model, corpus)
+            for name, corpus in (("valid", text.held_out), ("test", text.test))
+            if corpus
+        }
         if valid and (held_out := text.held_out):
             self.digests["validation"] = held_out.digest
-            if held_out.counts.keys() - counts.keys():  # fresh text brings new words
+            if self.tokenizer.spells:
+                self.digests["spelt"] = self.judged["valid"].spelt
+            is_new = held_out.counts.keys() - counts.keys()  # fresh text brings new words
+            if is_new and self.tokenizer.name != "byte":
                 distinct = text.train.distinct().counts
                 seen_once = (word for word, count in distinct.items() if count == 1)
                 self.singletons = np.array(vocabulary.encode(seen_once), int)
-            if unknown_share(held_out, vocabulary) > MOSTLY:
-                share = sum(held_out.lacking(vocabulary).values()) / (valid.lengths - 1).sum()
-                self.valid_penalty = unknown_penalty("auto", vocabulary) * float(share)
         self.is_leaked = bool(settings.valid and valid and share_among(valid, train) > MOSTLY)
         self.describe()
 
@@ -111,46 +114,37 @@ class SeparateSentences(Dataset):
         chosen = np.concatenate([run[: math.ceil(wanted / 10)] for run in runs])
         return self.loss(self.train.select(chosen))
 
-    def held_out_figures(self) -> Record:
-        assert self.valid
-        loss = self.held_out_loss(self.valid) + self.valid_penalty
-        figures = {"valid_loss": loss, "valid_perplexity": perplexity(loss)}
-        if self.tokenizer.pieces:
-            figures["valid_word_perplexity"] = perplexity(loss * self.tokens_per_word(self.valid))
-        return figures
+    def held_out_figures(self, part: str = "valid") -> Record:
+        judged = self.judged[part]
+        figures = judged.figures(self.held_out_loss(judged.sentences))
+        return {f"{part}_{name}": value for name, value in figures.items()}
 
-    def held_out_line(self, figures: Record) -> str:
-        line = f"Held-out loss: {figures['valid_loss']:.6f}, "
-        line += f"perplexity: {shown(figures['valid_perplexity'])}"
-        if self.valid_penalty:
-            line += " (most words are unknown, so this has the unknown-word penalty)"
-        if self.is_leaked:
-            line += " (but most of --valid is in the training text too)"
-        if by_word := figures.get("valid_word_perplexity"):
-            line += f", by the word: {shown(by_word)}"
-        return line
+    def held_out_line(self, figures: Record, part: str = "valid") -> str:
+        own = {name.removeprefix(f"{part}_"): x for name, x in figures.items() if part in name}
+        line = f"{'Test' if part == 'test' else 'Held-out'} {self.judged[part].line(own)}"
+        is_leaked = part == "valid" and self.is_leaked
+        return line + " (but most of --valid is in the training text too)" * is_leaked
 
-    def tokens_per_word(self, sentences: Sentences) -> float:
-        spelt = (self.model.vocabulary.decode(ids[1:-1]) for ids in sentences)
-        words = sum(count_words(self.tokenizer.join(pieces)) for pieces in spelt)
-        return float((sentences.lengths - 1).sum() / words)
+    def test(self) -> tuple[Record, str]:
+        return (figures := self.held_out_figures("test")), self.held_out_line(figures, "test")
 
     @property
     def sample_options(self) -> dict[str, Any]:
         """A report's samples are printed as the blog's, unless that would be too hard to read."""
         tokenizer = self.tokenizer
-        is_spelt = tokenizer.name in ("char", "bpe")
-        raw = not (tokenizer.documents or is_spelt)
+        raw = not (tokenizer.documents or tokenizer.spells)
         longest = min(self.model.usual_max_length, LONGEST_DOCUMENT)
         if as_blog := raw and tokenizer.blog_rules:
             longest = LONGEST_SENTENCE
-        if tokenizer.name == "char":
+        if tokenizer.by_letter:
             longest = min(longest, REPORTED_CHARACTERS)
         return {"raw": raw, "max_length": longest, "one_sentence": True, "quiet": not as_blog}
 
 
 class RunningText(SeparateSentences):
     """The sentences run on as one text. A group is a window, which starts where the last ended."""
+
+    counts_tokens = True
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
@@ -200,7 +194,3 @@ def share_among(sentences: Sentences, others: Sentences) -> float:
     new = {ids.tobytes() for ids in sentences}
     new.difference_update(ids.tobytes() for ids in others)
     return sum(len(ids) for ids in sentences if ids.tobytes() not in new) / len(sentences.ids)
-
-
-def shown(perplexity: float) -> str:
-    return f"{perplexity:.2f}" if perplexity < 1e9 else f"{perplexity:.2e}"

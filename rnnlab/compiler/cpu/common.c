@@ -117,6 +117,19 @@ static inline float exp_float(float x)
     return (1 + r * (1 + r * (0.5f + r * series))) * power.value;
 }
 
+/* logf likewise: x = 2^n m with m near 1, and log m = 2 artanh((m - 1) / (m + 1)). */
+static inline float log_float(float x)
+{
+    union { float value; int32_t bits; } m = {x < FLT_MIN ? x * 0x1p24f : x};
+    int32_t n = (int32_t)((uint32_t)m.bits - 0x3F3504F3u) >> 23;
+    m.bits = (int32_t)((uint32_t)m.bits - ((uint32_t)n << 23));
+    float z = (m.value - 1) / (m.value + 1), zz = z * z;
+    float series = 2 + zz * (2 / 3.0f + zz * (2 / 5.0f + zz * (2 / 7.0f + zz * (2 / 9.0f))));
+    float result = z * series + (x < FLT_MIN ? n - 24 : n) * 0.693147181f;
+    return x > FLT_MAX ? x : x > 0 ? result : x == 0 ? -INFINITY : NAN;
+}
+
 #define IS_FLOAT (sizeof(real) == sizeof(float))
 static inline real exp_real(real x) { return IS_FLOAT ? exp_float(x) : exp(x); }
+static inline real log_real(real x) { return IS_FLOAT ? log_float(x) : log(x); }
 static inline real tanh_real(real x) { return IS_FLOAT ? 1 - 2 / (exp_float(2 * x) + 1) : tanh(x); }

@@ -1,4 +1,4 @@
-"""The C of each call: generated for a layer and for an update, and read from a file otherwise."""
+"""The C of each call: generated for a layer, rows or an update, and read from a file otherwise."""
 
 from functools import cache
 from pathlib import Path
@@ -7,7 +7,7 @@ from string import Template
 from rnnlab.compiler import calls
 from rnnlab.compiler.cpu.layer import LayerWriter
 from rnnlab.compiler.cpu.words import CatchUp, WordCall
-from rnnlab.compiler.source import update_lines
+from rnnlab.compiler.source import part_lines, update_lines
 
 
 @cache
@@ -25,6 +25,11 @@ def source_of(call: calls.Call) -> str:
         return read("common") + read("vector") + read("matmul") + read("softmax")
     if isinstance(call, calls.Products):
         return read("common") + read("vector") + read("matmul") + read("products")
+    if isinstance(call, calls.Product):
+        layout = f"enum {{ TRANSPOSED = {call.transposed:d} }};\n"
+        return read("common") + read("vector") + read("matmul") + layout + read("dot")
+    if isinstance(call, calls.Rows):
+        return read("common") + rows(call)
     if isinstance(call, WordCall):
         return read("common") + read("embedding") + read("backlog") * isinstance(call, CatchUp)
     return read("common") + read("norm")
@@ -32,7 +37,20 @@ def source_of(call: calls.Call) -> str:
 
 def arguments(call: calls.Call) -> str:
     arrays = call.inputs | call.outputs
-    return ", ".join(f"real {'*' * bool(shape)}{name}" for name, shape in arrays.items())
+    pointers = (f"real {'*' * bool(shape)}{name}" for name, shape in arrays.items())
+    return ", ".join([*(f"i64 {size}" for size in call.sizes), *pointers])
+
+
+def rows(call: calls.Rows) -> str:
+    def each(totals: dict[str, bool]) -> list[str]:
+        sums = "".join(f" reduction({'max' if totals[t] else '+'} : {t})" for t in totals)
+        return [f"#pragma omp simd{sums}\nfor (int j = 0; j < (int)W; j++) {{", ""]
+
+    constants = f"const i64 parts = {call.parts}" + ", T = 1" * (call.rank == 2) + ";"
+    part = "\n".join(part_lines(call.kinds, call.writes, each))
+    return Template(read("rows")).substitute(
+        arguments=arguments(call), constants=constants, part=part
+    )
 
 
 def update(call: calls.Update) -> str:

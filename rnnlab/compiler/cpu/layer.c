@@ -54,7 +54,7 @@ static inline void highest(i64 n, const real *v, real *to)
     EACH(j, n) to[j] = most;
 }
 
-static int $function(i64 T, i64 B, i64 D, i64 H, $arguments)
+static int $function($arguments)
 {
     real *memory = scratch(room_for_products() + $room);
     if (!memory)

@@ -26,7 +26,7 @@ class LayerWriter:
             self.steps.append(self.units_of(stage))
         if isinstance(sweep, Backward):
             self.gradients(sweep)
-        else:
+        elif sweep.step.Ux:
             sides = "rows_of(x, D)", "transposed(U, D)", self.rows(sweep.Ux)
             self.before.append(self.product("T * B", self.GH, "D", *sides, "SET"))
         return Template(template).substitute(
@@ -52,16 +52,18 @@ class LayerWriter:
 
     def gradients(self, sweep: Backward) -> None:
         work = self.take(f"rounded_up((T + 1) * B * {self.size(sweep.widths['work'])}, LINE)")
-        self.before += [f"real *work = {work};", f"clear_together(db, {self.GH});"]
+        self.before.append(f"real *work = {work};")
         sums = [f"d{name}" for name in sweep.step.weights if not is_written_once(sweep, name)]
         for name, count in sweep.step.weights.items():
             if f"d{name}" in sums:
                 self.before.append(f"clear_together(d{name}, {in_units(count, sweep.H, 2)});")
 
-        dUx = self.rows(sweep.Ux)
-        dx = "T * B", "D", self.GH, f"rows_of({dUx})", "rows_of(U, D)", "dx, D"
-        dU = self.GH, "D", "T * B", f"transposed({dUx})", "rows_of(x, D)", "dU, D"
-        self.after += [self.product(*dx, "SET"), self.product(*dU, "SET")]
+        if sweep.step.Ux:
+            dUx = self.rows(sweep.Ux)
+            dx = "T * B", "D", self.GH, f"rows_of({dUx})", "rows_of(U, D)", "dx, D"
+            dU = self.GH, "D", "T * B", f"transposed({dUx})", "rows_of(x, D)", "dU, D"
+            self.before.append(f"clear_together(db, {self.GH});")
+            self.after += [self.product(*dx, "SET"), self.product(*dU, "SET")]
         for M, left, right in sweep.outer_products:
             sizes = self.size(M.rows), self.size(M.columns), "T * B"
             sides = f"transposed({self.rows(left)})", f"rows_of({self.rows(right)})"

@@ -1,5 +1,5 @@
 /* An optimizer's rule, in place. emitter.py fills in each name that has a dollar sign. */
-static int update(i64 size, $arguments)
+static int update($arguments)
 {
 #pragma omp parallel if (size > 8192)
     {

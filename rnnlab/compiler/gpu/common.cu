@@ -1,6 +1,7 @@
 /* What every kernel uses. `real` is already defined, as float or double. */
 #define KERNEL extern "C" __global__ void
 #define exp_real exp
+#define log_real log
 #define tanh_real tanh
 
 /* Each i below `count` goes to one thread: of the whole grid, or of the block. */

@@ -10,7 +10,7 @@ import numpy as np
 from rnnlab.backend import Function, Tensor
 from rnnlab.compiler import calls
 from rnnlab.compiler.fusing import FusedBackend
-from rnnlab.compiler.gpu import device_cache, layer, update, words
+from rnnlab.compiler.gpu import device_cache, layer, rows, update, words
 from rnnlab.compiler.gpu.blas import Blas, blas
 from rnnlab.compiler.gpu.device import Array
 from rnnlab.compiler.gpu.dropout import GpuKeepMask
@@ -34,7 +34,7 @@ LAUNCHERS: dict[str, Callable[..., list[Array]]] = {
 class GpuBackend(FusedBackend):
     """`loop` is one of STRATEGIES. With none, each size of layer gets the fastest."""
 
-    row_alignment = 4
+    row_alignment, row_parts = 4, 256
 
     def __init__(self, precision: str = "float32", loop: str | None = None) -> None:
         super().__init__()
@@ -57,6 +57,10 @@ class GpuBackend(FusedBackend):
             return partial(words.output_layer, cublas, gradient=isinstance(call, calls.SoftmaxCost))
         if isinstance(call, calls.Products):
             return partial(update.products, cublas, call.transposed)
+        if isinstance(call, calls.Product):
+            return partial(rows.dot, call, cublas)
+        if isinstance(call, calls.Rows):
+            return partial(rows.rows, call)
         return LAUNCHERS[call.function]
 
     def choose_strategy(self, loop: TimeLoop, arrays: Arrays) -> str:
@@ -130,5 +134,5 @@ def bucket(length: int) -> int:
     return length + -length % max(2, (1 << (length - 1).bit_length()) // 8)
 
 
-def by_role(rows: list[list[Tensor]]) -> list[Tensor]:
-    return [variable for column in zip(*rows, strict=True) for variable in column]
+def by_role(calls: list[list[Tensor]]) -> list[Tensor]:
+    return [variable for column in zip(*calls, strict=True) for variable in column]

@@ -77,7 +77,8 @@ class TimeLoop:
 
     def fits_one_kernel(self, B: int) -> bool:
         needed = emitter.working_entries(self.sweep, rows_in_block(B)) * self.itemsize
-        return self.sweep.H <= WIDEST_IN_ONE_KERNEL and needed <= launch.USUAL_SHARED_BYTES
+        is_narrow = self.sweep.H <= WIDEST_IN_ONE_KERNEL or not emitter.matrices(self.sweep)
+        return is_narrow and needed <= launch.USUAL_SHARED_BYTES
 
     def run(self, strategy: str, arrays: Arrays) -> None:
         getattr(self, strategy)(arrays)
@@ -130,7 +131,7 @@ class TimeLoop:
             return self.calls(arrays)
         arrays = dict(arrays)
         for name in arrays:
-            if name.startswith(("mask", "start", "dout")):
+            if name.startswith(("mask", "start", "dout", "x")):
                 arrays[name], given = self.array(name, arrays[name].shape), arrays[name]
                 arrays[name][...] = given
         key = (*arrays["mask"].shape, *(array.gpudata for array in arrays.values()))
@@ -143,7 +144,7 @@ class TimeLoop:
         """Of the one kernel and the graph, on sentences of a usual length that are all zeros."""
         T, trial = len(arrays["mask"]), dict(arrays)
         for name, array in arrays.items():
-            if name.startswith(("mask", "saved", "work", "out", "dout")):
+            if name.startswith(("mask", "saved", "work", "out", "dout", "x", "dx")):
                 shape = len(array) - T + TIMED_STEPS, *array.shape[1:]
                 trial[name] = device.zeros(shape, self.dtype)
 

@@ -14,6 +14,7 @@ from rnnlab.text.formats.columns import TextColumn
 from rnnlab.text.formats.detection import TOP_LINES, detect_format
 from rnnlab.text.formats.files import Lines, cut_lines, files_in, suffix_of, whole_lines
 from rnnlab.text.formats.json_records import read_json_texts
+from rnnlab.text.formats.raw import raw_lines
 from rnnlab.text.formats.sequences import fasta_sequences, molecules
 from rnnlab.text.formats.source import Source
 from rnnlab.text.formats.subtitles import subtitles
@@ -47,6 +48,7 @@ BY_SUFFIX = {
 # Under these, only a file's name tells its format, and nothing in it is mended.
 BY_NAME, BY_NAME_BUT_SUBTITLES = "by name", "by name, but subtitles as lines"
 BY_CONTENT_BUT_SEQUENCES = "by content, but FASTA and SMILES as lines"  # up to format version 3
+RAW = "bytes"  # which --tokenizer byte implies
 LONG_LINE_REMEDY = "Break it into shorter lines, or to train on it as running text, give --stream"
 
 
@@ -91,6 +93,9 @@ def read_records(
     files = files_in(paths)
     reader = Reader(format, TextColumn(column), long_lines)
     for count, path in enumerate(files, 1):
+        if format == RAW:
+            yield from ((path, Record(*line)) for lines in raw_lines(path) for line in lines)
+            continue
         empty = True
         for record in reader.records(Source(path, encoding), last=count == len(files)):
             empty = empty and not record.text.strip()

@@ -6,7 +6,8 @@ from typing import TypeVar
 from rnnlab.errors import UserError
 from rnnlab.text.formats.columns import TextColumn
 from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS
-from rnnlab.text.formats.readers import Reader, Record
+from rnnlab.text.formats.raw import raw_lines
+from rnnlab.text.formats.readers import RAW, Reader, Record
 from rnnlab.text.formats.source import Source
 
 LINES_AT_ONCE = 512
@@ -33,6 +34,8 @@ def records_as_they_come(
 
     `usual_column` is read where `column` is None and the table or JSON has it.
     """
+    if format == RAW:
+        return ([Record(*line) for line in lines] for lines in raw_lines(path))
     source = Source(path, encoding, live=True)
     reader = Reader(format, TextColumn(column, usual_column), long_lines)
     return _chunks(source, reader.records(source))

@@ -1,0 +1,110 @@
+"""A language model whose stack you write: all between the embedding and the output layer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lstm_theano import LSTM_Theano, Stack
+from rnnlab.backend import T, Tensor, theano
+from rnnlab.graph.blocks import BlockStack, Pass
+from rnnlab.graph.cell import Cell, Math, side_by_side
+
+
+@dataclass
+class Block:
+    """Layer n of the stack. It makes its weights when first asked, and keeps its states."""
+
+    n: int
+    H: int
+    context: Pass
+
+    @property
+    def rng(self) -> np.random.RandomState:
+        return self.context.rng
+
+    def parameter(self, name: str, initial: ArrayLike) -> Tensor:
+        name, value = f"layer{self.n}_{name}", np.asarray(initial)
+        return self.context.once(lambda parameters: parameters.stack(name, [value])[0])
+
+    def linear(self, name: str, x: Tensor, width: int) -> Tensor:
+        """U·x, from (T, B, D) to (T, B, width)."""
+        name, D = f"layer{self.n}_{name}", self.context.width_of(x)
+        U = self.context.once(lambda parameters: parameters.uniform(name, (1, width, D), D**-0.5))
+        return T.dot(x, side_by_side(U))
+
+    def dropout(self, x: Tensor) -> Tensor:
+        return self.context.dropout.between_layers(x)
+
+    def run(self, name: str, cell: Cell, x: Tensor, width: int | None = None) -> Tensor:
+        """The outputs of a cell along time, with its own U, W and b. It has H units by default."""
+        context, prefix = self.context, f"layer{self.n}_{name}_"
+        D, H = context.width_of(x), width or self.H
+        layer = context.once(lambda parameters: Stack(parameters, cell, D, [H], prefix))
+        (_, S, _), B = layer.state_shape, context.mask.shape[1]
+        start = context.state(S * H).reshape((B, S, H)).dimshuffle("x", 1, 0, 2)
+        outputs, final = layer(x, context.mask, T.unbroadcast(start, 0, 1, 3), context.dropout)
+        context.finals.append(final[0].transpose(1, 0, 2).reshape((B, S * H)))
+        return outputs
+
+    def scan(self, step: Callable[..., Any], *sequences: Tensor, states: int = 1) -> Any:
+        """The traces of `states ← step(*sequences at t, *states)`, all as wide as the first."""
+        context, width = self.context, self.context.width_of(sequences[0])
+
+        def masked(first: Tensor, is_word: Tensor, *rest: Tensor) -> list[Tensor]:
+            following = step(first, *rest)
+            following = following if isinstance(following, list | tuple) else [following]
+            pairs = zip(following, rest[-states:], strict=True)
+            return [T.switch(is_word, *pair) for pair in pairs]
+
+        first, *others = (context.with_width(x, width) for x in sequences)
+        traces, _ = theano.scan(
+            masked,
+            sequences=[first, context.mask[:, :, None], *others],
+            outputs_info=[context.state(width) for _ in range(states)],
+            return_list=True,
+            name=f"layer {self.n}'s scan",
+        )
+        context.finals += [trace[-1] for trace in traces]
+        return traces if states > 1 else traces[0]
+
+    def window(self, x: Tensor, size: int) -> list[Tensor]:
+        """[xₜ, xₜ₋₁, …], as a causal convolution needs them. Before the text they are zeros."""
+        if size == 1:
+            return [x]
+        return self.scan(lambda x_t, *last: [x_t, *last[:-1]], x, states=size)
+
+
+class NoCell(Cell):
+    gates = 1
+
+    def step(self, math: Math, Ux: Tensor, s: Tensor) -> list[Tensor]:
+        return [Ux]
+
+
+class BlocksTheano(LSTM_Theano):
+    """A subclass writes `blocks`. If it sets a `cell_type`, `self.cell` has the flags' options."""
+
+    cell_type: type[Cell] = NoCell
+
+    def __init_subclass__(cls) -> None:
+        """Checkpoints, files and messages name a model by its cell, which so takes this name."""
+        place = {"__module__": cls.__module__, "__qualname__": f"{cls.__qualname__}.cell_type"}
+        cls.cell_type = type(cls.__name__, (cls.cell_type,), place)
+
+    def blocks(self, x: Tensor, layers: list[Block]) -> Tensor:
+        """From the words' vectors (T, B, H) to what the output layer reads, (T, B, H)."""
+        raise NotImplementedError("a subclass of BlocksTheano must write it")
+
+    def make_stack(self, D: int, H: int) -> Any:
+        return BlockStack(self.parameters, self.around_blocks, D, self.config.output_size)
+
+    def around_blocks(self, x: Tensor, context: Pass) -> Tensor:
+        """An embedding of another width is projected."""
+        H, wanted = self.hidden_dim, self.config.output_size
+        layers = [Block(n, H, context) for n in range(self.config.depth)]
+        x = x if self.config.word_size == H else layers[0].linear("from_words", x, H)
+        x = self.blocks(x, layers)
+        return x if wanted == H else layers[-1].linear("to_words", x, wanted)

@@ -1,0 +1,62 @@
+"""The commands that repeat a run: the first, and each --resume that changed a setting."""
+
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from rnnlab.checkpoint.format import Json, unpacking
+from rnnlab.comparison.runs import Run
+from rnnlab.flags import as_flags
+from rnnlab.system.terminal import as_typed
+from rnnlab.training.data_paths import finder
+from rnnlab.training.settings import PATHS
+
+NO_LIMIT = 10**15  # sentences
+
+
+def repeating(run: Run) -> Json:
+    with unpacking(run.path):
+        if not (legs := run.training.get("provenance", {}).get("commands")):
+            return {"release": "not recorded, nor are its flags", "commands": []}
+        releases = ", then ".join(dict.fromkeys(str(leg["release"]) for leg in legs))
+        return {"release": f"lstm-theano {releases}", "commands": commands_of(run, legs)}
+
+
+def commands_of(run: Run, legs: list[Json]) -> list[str]:
+    path, platform, unfinished_at = (
+        run.path,
+        run.training["platform"],
+        run.settings["unfinished_at_sentence"],
+    )
+    again, lines, is_cut = f"{path.stem}-again.dat", list[str](), False
+    for leg, following in pairwise([*legs, {"cut_at": unfinished_at}]):
+        flags = with_folders(leg["flags"], leg["run"], path)
+        if lines:
+            flags = {"resume": again} | ({"max_sentences": NO_LIMIT} if is_cut else {}) | flags
+        else:
+            flags |= {"seed": run.seed} | ({"output": again} if legs[1:] else {})
+        if is_cut := following["cut_at"] is not None:
+            flags["max_sentences"] = following["cut_at"]
+        if (device := platform["device"].partition(",")[0]) != "cpu":
+            flags["device"] = device
+        elif platform["blas_threads"]:
+            flags["threads"] = platform["blas_threads"]
+        before = ["env", f"THEANO_FLAGS=floatX={platform['floatX']}"] * (
+            platform["floatX"] != "float32"
+        )
+        before += ["mpiexec", "-n", str(platform["ranks"])] * (platform["ranks"] > 1)
+        lines.append(as_typed([*before, "python", "train.py", *as_flags(flags)]))
+    return lines
+
+
+def with_folders(flags: Json, run: str, checkpoint: Path) -> Json:
+    """A checkpoint has only the files' names."""
+    find = finder(run, checkpoint)
+
+    def found(name: Any) -> Any:
+        if isinstance(name, list):
+            return list(map(found, name))
+        file, colon, title = name.rpartition(":") if ".py:" in name else (name, "", "")
+        return find(file) + colon + title
+
+    return {name: found(value) if name in PATHS else value for name, value in flags.items()}

@@ -1,0 +1,15 @@
+/* Work on each row by itself. emitter.py fills in each name that has a dollar sign. */
+static int rows($arguments)
+{
+    $constants
+#pragma omp parallel if (T * B * W > 8192)
+    {
+        unsigned mode = flush_denormals();
+#pragma omp for schedule(static) nowait
+        for (i64 part = 0; part < parts; part++) {
+            $part
+        }
+        restore_denormals(mode);
+    }
+    return DONE;
+}
