@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from lstm_theano import LSTM_Theano, Stack
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.graph.blocks import BlockStack, Pass
-from rnnlab.graph.cell import Cell, Math, side_by_side
+from rnnlab.graph.cell import Cell, Math
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Block:
         """U·x, from (T, B, D) to (T, B, width)."""
         name, D = f"layer{self.n}_{name}", self.context.width_of(x)
         U = self.context.once(lambda parameters: parameters.uniform(name, (1, width, D), D**-0.5))
-        return T.dot(x, side_by_side(U))
+        return T.dot(x, T.addbroadcast(U, 0).dimshuffle(1, 2).T)  # a stack of one, for Muon
 
     def dropout(self, x: Tensor) -> Tensor:
         return self.context.dropout.between_layers(x)

@@ -20,7 +20,7 @@ Weights = dict[str, Tensor]
 
 
 class Recurrence(torch.autograd.Function):
-    """hₜ = aₜ·hₜ₋₁ + uₜ, in place and with its own backward pass, which is faster than autograd's."""
+    """hₜ = aₜ·hₜ₋₁ + uₜ, in place and with a backward pass of its own, for speed."""
 
     @staticmethod
     def forward(context: Any, a: Tensor, u: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""An objective, an output layer and an update rule are each made in one place, and then all works.
+"""A stack, an objective, an output layer and an update rule are each made in one place.
 
 The examples are those of docs/extending.md.
 """
@@ -6,6 +6,7 @@ The examples are those of docs/extending.md.
 import json
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from runs import NO_NLTK, arrays, assert_same, finish
 import generate
 import score
 import train
+from rnnlab.graph.dropout import NO_DROPOUT
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
@@ -24,6 +26,7 @@ EXAMPLES = {
     name: code for code, name in re.findall(r"```python\n(# (\w+\.py).*?)```", MANUAL, re.DOTALL)
 }
 USES = {
+    "residual.py": ("--cell", "residual.py:Residual"),
     "smoothed.py": ("--cell", "smoothed.py:Smoothed"),
     "mixture.py": ("--cell", "mixture.py:MixtureLSTM"),
     "lion.py": ("--optimizer", "lion.py:lion"),
@@ -46,17 +49,28 @@ def test_it_trains_resumes_scores_and_samples(command, tiny, comments, name):
     run = command(train, *flags, *own, "--output", "whole.dat")
     first, last = map(float, re.findall(r"Loss: (\S+)", run.out))
     assert last < first < np.log(23) and "fused kernels" in run.err
-    assert abs(arrays("whole.dat")["W"] - arrays("stock.dat")["W"]).max() > 1e-3
+    assert "Plain Theano" not in run.err
+    assert abs(arrays("whole.dat")["V"] - arrays("stock.dat")["V"]).max() > 1e-3
 
     command(train, *flags, *own, "--output", "m.dat", "--max-sentences", 70)
     assert own[0] in command.refusal(train, "--resume", "m.dat", "--max-sentences", 999)
     command(train, "--resume", "m.dat", *own, "--max-sentences", 999)
     assert_same("m.dat", "whole.dat")
 
-    cell = own if name == "mixture.py" else ()  # the others leave the equations as they were
+    cell = own if name in ("mixture.py", "residual.py") else ()  # the others keep the equations
     summary = command(score, "m.dat", comments, *cell).err
     assert np.log(float(summary.split()[1])) == pytest.approx(last, abs=1e-3)
     assert len(command(generate, "m.dat", "-n", 3, *cell).out.splitlines()) == 3
+
+
+def test_the_manuals_label_smoothing_is_the_loss_against_smoothed_targets():
+    exec(EXAMPLES["smoothed.py"], names := {})
+    model, x, y = names["Smoothed"](9, 4, smoothing=0.3, seed=0), [1, 2, 3], [2, 3, 8]
+    model.c.set_value(np.arange(9, dtype="float32") ** 0.5)
+    graph = partial(model.training_graph, NO_DROPOUT)
+    _, minimized = model.functions.evaluate(graph, model.batch([x], [y]))
+    targets = 0.7 * np.eye(9)[y] + 0.3 / 9
+    assert minimized == pytest.approx(-(targets * np.log(model.predict(x))).sum(), rel=1e-5)
 
 
 def test_a_rule_takes_the_same_steps_under_mpi(command, tiny, spawn):

@@ -34,7 +34,7 @@ def statements(
         if n in known or n.op == e.READ:
             value = at(known.get(n, n.data))
         elif n.op == e.CONSTANT:
-            value = repr(n.data).replace("inf", "1e999")
+            value = repr(n.data).replace("inf", "INFINITY")
         else:
             value = e.C[n.op].format(*(names[arg] for arg in n.args))
         names[n] = f"v{len(names)}"
@@ -68,7 +68,7 @@ def row_lines(
         totals = {}
         for n in sums:
             total, term, is_highest = f"total{len(known)}", names[n.args[0]], n.data == e.HIGHEST
-            lines.append(f"real {total} = {'-1e999' if is_highest else 0};")
+            lines.append(f"real {total} = {'-INFINITY' if is_highest else 0};")
             body.append(f"{total} = {e.C[MAX if is_highest else ADD].format(total, term)};")
             known[n], totals[total] = Place(total), is_highest
         opening, after = each(totals)

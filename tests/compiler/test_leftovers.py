@@ -13,6 +13,7 @@ pytestmark = pytest.mark.unoptimized
 
 X = [[1, 2, 3, 4], [5, 6], [2]]
 FUSED = "Cell.step runs on fused kernels, generated from it."
+IN_FULL = f"{FUSED} The logits are worked out in full, which is slower than the stock softmax."
 
 
 def line_of(kind=LSTM_Theano, optimizer=None, **keywords):
@@ -51,7 +52,7 @@ def test_a_sum_in_the_other_order_keeps_its_kernel(monkeypatch):
 
 def test_a_difference_is_not_taken_for_a_sum(monkeypatch):
     monkeypatch.setattr(Softmax, "logits", lambda self, s: self.c - T.dot(s, self.V.T))
-    assert line_of() == naming("the output layer")
+    assert line_of() == IN_FULL
 
 
 def test_logits_that_an_objective_computes_again():
@@ -60,7 +61,7 @@ def test_logits_that_an_objective_computes_again():
             cost, minimized = super().objective(states, y, mask, dropout)
             return cost, minimized + T.sqr(self.output.logits(states)).mean()
 
-    assert line_of(Penalized) == naming("the output layer")
+    assert line_of(Penalized) == IN_FULL
 
 
 def test_an_embedding_that_is_looked_up_another_way():

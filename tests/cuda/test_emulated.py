@@ -237,6 +237,33 @@ def test_a_known_shape_is_one_launch_and_two_copies(cell, H, strategy, precision
     assert made == {"graph_launches": 1, "to_device": 1, "to_host": 1}
 
 
+@pytest.mark.parametrize(
+    "cell",
+    ["hawk.py:Hawk", "residual.py:Residual", "smoothed.py:Smoothed", "mixture.py:MixtureLSTM"],
+)
+def test_what_a_user_writes_outside_scan_is_in_that_launch_and_agrees(cell, monkeypatch):
+    import lstm_theano
+    import utils
+
+    root = Path(__file__).parents[2]
+    monkeypatch.syspath_prepend(root / "benchmarks")
+    from blocks import HAWK, from_manual
+
+    kind = utils.MODELS.choose(HAWK if "hawk" in cell else from_manual(cell, Path()))
+    model = kind(50, 12, layers=1, dropout=0.1, seed=0)
+    model.optimizer = lstm_theano.Optimizer(lstm_theano.adam, clip=1, mean_loss=True)
+    for words in (17, 18, 19, 20):
+        X = [np.arange(words), np.arange(3)]
+        made = made_by(partial(model.step, model.batch(X, X), 0.01, 0.9))
+    assert made == {"graph_launches": 1, "to_device": 1, "to_host": 1}
+    assert model.parameters.clipping.take()[0] == 4
+    advance, states, loss = model.in_numpy(), model.zero_state(1), 0
+    for word in range(5):
+        logits, states = advance([word], states)
+        loss += np.logaddexp.reduce(logits[0]) - logits[0, word]
+    assert model.ce_error(range(5), range(5)) == pytest.approx(loss, abs=1e-4)
+
+
 def test_replaying_gives_the_bits_of_launching_one_by_one():
     """The rate, the seed and the batch all change, and other arrays are made in between."""
     import lstm_theano

@@ -3,6 +3,9 @@
 #define exp_real exp
 #define log_real log
 #define tanh_real tanh
+#ifndef INFINITY
+#define INFINITY __int_as_float(0x7F800000)
+#endif
 
 /* Each i below `count` goes to one thread: of the whole grid, or of the block. */
 #define EACH(i, count)                                                    \
