@@ -1,6 +1,6 @@
 """A language model whose stack you write: all between the embedding and the output layer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,19 +27,24 @@ class Block:
 
     def parameter(self, name: str, initial: ArrayLike) -> Tensor:
         name, value = f"layer{self.n}_{name}", np.asarray(initial)
-        return self.context.once(lambda parameters: parameters.stack(name, [value])[0])
+        weight = self.context.once(lambda parameters: parameters.stack(name, [value])[0])
+        return T.patternbroadcast(weight, [size == 1 for size in value.shape])
 
     def linear(self, name: str, x: Tensor, width: int) -> Tensor:
         """U·x, from (T, B, D) to (T, B, width)."""
         name, D = f"layer{self.n}_{name}", self.context.width_of(x)
         U = self.context.once(lambda parameters: parameters.uniform(name, (1, width, D), D**-0.5))
-        return T.dot(x, T.addbroadcast(U, 0).dimshuffle(1, 2).T)  # a stack of one, for Muon
+        y = T.dot(x, T.addbroadcast(U, 0).dimshuffle(1, 2).T)  # U is a stack of one, for Muon
+        return T.addbroadcast(y, y.ndim - 1) if width == 1 else y
 
     def dropout(self, x: Tensor) -> Tensor:
+        self.context.refuse_in_step()
         return self.context.dropout.between_layers(x)
 
     def run(self, name: str, cell: Cell, x: Tensor, width: int | None = None) -> Tensor:
         """The outputs of a cell along time, with its own U, W and b. It has H units by default."""
+        if isinstance(cell, NoCell) or not isinstance(cell, Cell):
+            raise TypeError("run takes a cell such as GRUCell(), or self.cell under a cell_type")
         context, prefix = self.context, f"layer{self.n}_{name}_"
         D, H = context.width_of(x), width or self.H
         layer = context.once(lambda parameters: Stack(parameters, cell, D, [H], prefix))
@@ -47,17 +52,28 @@ class Block:
         start = context.state(S * H).reshape((B, S, H)).dimshuffle("x", 1, 0, 2)
         outputs, final = layer(x, context.mask, T.unbroadcast(start, 0, 1, 3), context.dropout)
         context.finals.append(final[0].transpose(1, 0, 2).reshape((B, S * H)))
-        return outputs
+        return context.on_words(outputs)
 
     def scan(self, step: Callable[..., Any], *sequences: Tensor, states: int = 1) -> Any:
         """The traces of `states ← step(*sequences at t, *states)`, all as wide as the first."""
+        traces = list(map(self.context.on_words, self._traces(step, sequences, states)))
+        return traces if states > 1 else traces[0]
+
+    def window(self, x: Tensor, size: int) -> list[Tensor]:
+        """[xₜ, xₜ₋₁, …], as a causal convolution needs them. Before the text they are zeros."""
+        return [x, *self._traces(lambda x_t, *last: [x_t, *last[:-1]], [x], size)[1:]]
+
+    def _traces(self, step: Callable[..., Any], sequences: Sequence[Tensor], states: int) -> Any:
         context, width = self.context, self.context.width_of(sequences[0])
 
         def masked(first: Tensor, is_word: Tensor, *rest: Tensor) -> list[Tensor]:
-            following = step(first, *rest)
+            context.is_in_step = True
+            following, context.is_in_step = step(first, *rest), False
             following = following if isinstance(following, list | tuple) else [following]
+            if len(following) != states:
+                raise ValueError(f"the step gives {len(following)} values, with states={states}")
             pairs = zip(following, rest[-states:], strict=True)
-            return [T.switch(is_word, *pair) for pair in pairs]
+            return [T.switch(is_word, T.cast(new, old.dtype), old) for new, old in pairs]
 
         first, *others = (context.with_width(x, width) for x in sequences)
         traces, _ = theano.scan(
@@ -68,13 +84,7 @@ class Block:
             name=f"layer {self.n}'s scan",
         )
         context.finals += [trace[-1] for trace in traces]
-        return traces if states > 1 else traces[0]
-
-    def window(self, x: Tensor, size: int) -> list[Tensor]:
-        """[xₜ, xₜ₋₁, …], as a causal convolution needs them. Before the text they are zeros."""
-        if size == 1:
-            return [x]
-        return self.scan(lambda x_t, *last: [x_t, *last[:-1]], x, states=size)
+        return traces
 
 
 class NoCell(Cell):

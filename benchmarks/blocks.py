@@ -47,7 +47,7 @@ def race(corpus: Corpus, python: str, threads: int, rounds: int, folder: Path) -
             errors = (abs(g.squeeze() - theirs[k]).max() / abs(g).max() for k, g in ours.items())
             differences = f"{abs(loss / theirs['loss'] - 1):.0e}", f"{max(errors):.0e}"
         speeds = (speed(tokens, seconds[side]) for side in seconds)
-        print_row(mode, *differences, *speeds, lead(*seconds.values()))
+        print_row(mode, *differences, *speeds, lead(seconds[0], seconds[1]))
 
 
 @cli.command()

@@ -17,7 +17,6 @@ RESIDUAL = "residual.py:Residual"
 SHAPES = {"lstm": (2, 175), "gru": (2, 202), "residual": (4, 124), "hawk": (4, 86)}
 
 
-@cli.command()
 def main() -> None:
     parser = cli.Parser(description=__doc__)
     for part in ("data", "valid", "test"):

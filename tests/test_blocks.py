@@ -16,7 +16,7 @@ import utils
 from blocks_theano import BlocksTheano
 from gru_theano import GRUCell
 from lstm_theano import LSTM_Theano, LSTMCell
-from rnnlab.backend import T
+from rnnlab.backend import T, theano
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
 
@@ -134,6 +134,15 @@ def test_hawk_streams_resumes_scores_samples_and_exports(kernels, command, tiny,
     [
         (lambda _, x, layers: x + x.mean(axis=0, keepdims=True), "a word at a time"),
         (lambda _, x, layers: x - x.mean(axis=1, keepdims=True), "across sentences"),
+        (
+            lambda _, x, layers: x + x[::-1] * layers[0].parameter("a", [0.0] * 4),
+            "a word at a time",
+        ),
+        (lambda _, x, layers: x * layers[0].rng.rand(4).astype("float32"), "from call to call"),
+        (lambda _, x, layers: layers[0].scan(lambda u, h: layers[0].dropout(u), x), "only `param"),
+        (lambda _, x, layers: layers[0].scan(lambda u, h: [u, h], x), "2 values, with states=1"),
+        (lambda self, x, layers: layers[0].run("rnn", self.cell, x), "cell_type"),
+        (lambda _, x, layers: None, "not None"),
         (lambda _, x, layers: T.cumsum(x, axis=0), "a word at a time"),
         (lambda _, x, layers: layers[0].linear("up", x, 9), r"gives \(5, 3, 9\)"),
         (lambda _, x, layers: x + layers[0].linear("up", x, 9), r"\(5, 3, 9\) do not fit"),
@@ -145,6 +154,23 @@ def test_hawk_streams_resumes_scores_samples_and_exports(kernels, command, tiny,
 def test_a_mistake_is_named(blocks, cause):
     with pytest.raises(UserError, match=cause):
         with_blocks(blocks)(8, 4)
+
+
+def test_padding_makes_no_nan_of_a_ratio_of_states(both_paths):
+    def blocks(_, x, layers):
+        (layer,) = layers
+        key, kept = T.exp(layer.linear("key", x, 4)), layer.parameter("kept", 0.9)
+        a, b = layer.scan(lambda k, v, a, b: (kept * a + k * v, kept * b + k), key, x, states=2)
+        gate = T.nnet.sigmoid(layer.linear("gate", theano.gradient.zero_grad(x), 1))
+        return x + gate * layer.linear("out", a / b, 4)
+
+    model = with_blocks(blocks)(8, 4, seed=0)
+    together = model.functions.evaluate(model.gradients, model.batch([X, X[:2]], [Y, Y[:2]]))
+    apart = (
+        model.functions.evaluate(model.gradients, model.batch([X[:n]], [Y[:n]])) for n in (7, 2)
+    )
+    for both, first, second in zip(together, *apart, strict=True):
+        np.testing.assert_allclose(both, first + second, atol=1e-5, equal_nan=False)
 
 
 def test_a_stack_needs_no_state_and_keeps_the_softmaxs_kernel(kernels):

@@ -15,6 +15,7 @@ import utils
 from lstm_theano import LSTM_Theano
 from rnnlab.comparison.bootstrap import ratio_interval
 from rnnlab.comparison.markdown import print_table
+from rnnlab.comparison.ranking import verdict_on
 from rnnlab.training.provenance import code_digest
 from tests.runs import progress
 
@@ -156,7 +157,7 @@ def test_a_run_with_another_past_has_its_own_row(command, run, tiny, after_step,
 def test_worse_needs_seeds_on_both_sides():
     one, two = np.ones((1, 30)), np.ones((2, 30))
     pairs = (two, two), (one, two), (two, one)
-    assert [compare.verdict_on(*p, [1.1, 1.2]) == "worse" for p in pairs] == [True, False, False]
+    assert [verdict_on(*p, [1.1, 1.2]) == "worse" for p in pairs] == [True, False, False]
 
 
 def test_a_name_stays_text_in_markdown(capsys):

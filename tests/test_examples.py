@@ -28,7 +28,9 @@ def model_of(name, H=4, **keywords):
 
 def test_each_example_is_tested():
     files = sorted(EXAMPLES.glob("*.py"))
-    assert [f.name for f in files] == sorted(["adabelief.py", *(n.split(":")[0] for n in NAMES)])
+    assert [f.name for f in files] == sorted(
+        ["adabelief.py", "hawk.py", *(n.split(":")[0] for n in NAMES)]
+    )
 
 
 @pytest.mark.parametrize("name", NAMES)

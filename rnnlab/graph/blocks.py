@@ -26,7 +26,7 @@ class Pass:
     def __init__(self, made: list[Any], mask: Tensor, start: Tensor, dropout: Dropout) -> None:
         self.made, self.mask, self.start, self.dropout = made, mask, start, dropout
         self.rng = np.random.RandomState(0)  # whose draws go unused, as the weights exist
-        self.remaining, self.size = iter(made), 0
+        self.remaining, self.size, self.is_in_step = iter(made), 0, False
         self.finals: list[Tensor] = []  # each (B, width), in the order of `state`
 
     def once(self, make: Callable[[Parameters], Any]) -> Any:
@@ -34,9 +34,18 @@ class Pass:
         return next(self.remaining)
 
     def width_of(self, x: Tensor) -> int:
-        return self.once(lambda _: self.measure(x)[-1])
+        self.refuse_in_step()
+        return self.once(lambda _: self.value_of(x).shape[-1])
 
-    def measure(self, x: Tensor) -> tuple[int, ...]:
+    def refuse_in_step(self) -> None:
+        if self.is_in_step:
+            raise ValueError("of a layer's methods, the step of a scan may call only `parameter`")
+
+    def on_words(self, trace: Tensor) -> Tensor:
+        """A state is zero on padding, and what follows may divide by it or take its log."""
+        return T.switch(self.mask[:, :, None], trace, 0.5)
+
+    def value_of(self, x: Tensor) -> np.ndarray:
         raise NotImplementedError
 
     def with_width(self, x: Tensor, width: int) -> Tensor:
@@ -65,7 +74,9 @@ class FirstPass(Pass):
         self.made.append(make(self.parameters))
         return self.made[-1]
 
-    def measure(self, x: Tensor) -> tuple[int, ...]:
+    def value_of(self, x: Tensor) -> np.ndarray:
+        if not isinstance(x, theano.Variable):
+            raise TypeError(f"a tensor (T, B, ·) is needed, and not {x!r}")
         for node in theano.gof.graph.io_toposort(list(self.values), [x]):
             shapes = [np.shape(self.values[variable][0]) for variable in node.inputs]
             try:
@@ -77,10 +88,10 @@ class FirstPass(Pass):
                 sizes = " and ".join(str(shape) for shape in shapes if shape)
                 cause = f"{sizes} do not fit, with T = {STEPS} and B = {SENTENCES}"
                 raise mistake(frames_of(node.outputs[0]), cause) from None
-        return self.values[x][0].shape
+        return self.values[x][0]
 
     def check(self, outputs: Tensor, H: int) -> None:
-        if (shape := self.measure(outputs)) != (STEPS, SENTENCES, H):
+        if (shape := self.value_of(outputs).shape) != (STEPS, SENTENCES, H):
             cause = f"it gives {shape}, where (T, B, H) is {STEPS, SENTENCES, H}"
             raise mistake(frames_of(outputs), cause)
         if outputs.dtype != self.x.dtype:
@@ -96,6 +107,9 @@ class BlockStack:
         first = FirstPass(parameters, D)
         try:
             first.check(outputs := blocks(first.x, first), H)
+            again = blocks(first.x, Pass(first.made, first.mask, None, NO_DROPOUT))
+            if not np.array_equal(first.value_of(outputs), first.value_of(again), equal_nan=True):
+                raise ValueError("it differs from call to call. Only a parameter may be drawn")
         except (UserError, MemoryError):
             raise
         except Exception as error:
@@ -103,24 +117,33 @@ class BlockStack:
             reason = str(error.args[0] if error.args else error).strip().partition("\n")[0]
             raise mistake(frames, f"{type(error).__name__}: {reason[:200]}") from error
         self.blocks, self.made, self.state_shape = blocks, first.made, (1, 1, max(1, first.size))
-        self.check_causal(first.values[first.x][0], first.values[outputs][0])
+        self.check_causal(parameters, first.values[first.x][0])
 
-    def check_causal(self, x: np.ndarray, whole: np.ndarray) -> None:
-        """Or it could learn by seeing ahead, and sample under other equations."""
-        vectors, start = T.tensor3(), T.tensor4()
-        graph = self(vectors, T.ones_like(vectors[:, :, 0]), start)
-        advance, states = (
-            NumPyFunction([vectors, start], [*graph]),
-            np.zeros((1, 1, 2, self.state_shape[2])),
+    def check_causal(self, parameters: Parameters, x: np.ndarray) -> None:
+        """Or it could learn by seeing ahead. The weights are moved, as some may start at zero."""
+        vectors, start, rng = T.tensor3(), T.tensor4(), np.random.RandomState(0)
+        moved = {
+            parameters[name]: (
+                value + rng.normal(0, 0.3 / value.shape[-1] ** 0.5, value.shape)
+            ).astype(x.dtype)
+            for name, value in parameters.weights().items()
+            if name != "E"
+        }
+        mask, states = (
+            T.ones_like(vectors[:, :, 0]),
+            np.zeros((1, 1, SENTENCES, self.state_shape[2])),
         )
-        for t in range(STEPS):
-            with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
+            advance = NumPyFunction([vectors, start], [*self(vectors, mask, start)], moved)
+            whole, states, steps = advance(x, states)[0][:, :2].copy(), states[:, :, :2], []
+            for t in range(STEPS):
                 outputs, states = advance(x[t : t + 1, :2], states)
-            if abs(outputs - whole[t, :2]).max() > 1e-3 * abs(whole).max():
-                raise UserError(
-                    "blocks gives other outputs a word at a time than over a whole batch. It may "
-                    "reach along time only by window, scan and run, and never across sentences."
-                )
+                steps.append(outputs[0].copy())
+        if abs(np.array(steps) - whole).max() > 1e-3 * abs(whole).max():
+            raise UserError(
+                "blocks gives other outputs a word at a time than over a whole batch. It may "
+                "reach along time only by window, scan and run, and never across sentences."
+            )
 
     def __call__(
         self, x: Tensor, mask: Tensor, start: Tensor | None = None, dropout: Dropout = NO_DROPOUT

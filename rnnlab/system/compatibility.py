@@ -98,6 +98,7 @@ def mend(theano: ModuleType) -> None:
     keep_ops_cached(theano.gof.cc.CLinker)
     update_c(theano.gof.cmodule.GCC_compiler)
     theano.gof.cmodule.decode = lambda said: said.decode(errors="replace")  # by the compiler
+    theano.gradient.ZeroGrad.grad = lambda op, inputs, d: [part.zeros_like() for part in d]
     if IS_NUMPY_2:
         keep_constants_exact(theano.scalar.basic.NumpyAutocaster, theano.config)
         increment = theano.tensor.subtensor.AdvancedIncSubtensor1  # its C needs PyArray_MapIter

@@ -187,7 +187,7 @@ def tokenized(spool: Spool, tokenizer: Tokenizer, names: str) -> Corpus:
             token_cache.save(key.hexdigest(), *entry)
 
     if not corpus.types:
-        remedy = "Check the file and --column"
+        remedy = "Check the file" + " and --column" * (tokenizer.name != "byte")
         if corpus.linked:
             remedy = "Those with a link are left out, and none remained. --keep-links keeps them"
         raise UserError(f"There are no sentences in {names}. {remedy}.")

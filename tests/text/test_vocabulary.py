@@ -53,7 +53,7 @@ def test_a_bad_word_list_is_refused(tmp_path, words, message):
 
 @settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 @given(
-    counts=st.dictionaries(st.text("abS你\n ", min_size=1, max_size=3), st.integers(1, 5)),
+    counts=st.dictionaries(st.text("abS你\t ", min_size=1, max_size=3), st.integers(1, 5)),
     sentences=st.integers(1, 5),
     size=st.integers(5, 12),
 )

@@ -86,7 +86,7 @@ def test_fine_tuning_takes_in_the_new_words(command):
     command(train, *flags, "--output", "m.dat", "--learning-rate", 1e-9)
     before, after = utils.load(SHIPPED), utils.load("m.dat")
     size = len(before.vocabulary)
-    assert after.vocabulary.words[:size] == before.vocabulary.words and "Γάτα" in after
+    assert after.vocabulary.words[:size] == before.vocabulary.words and "γάτα" in after
     assert after.perplexity(GREEK) < 30
     ratios = [m.score("I think so.") - m.score("I think it.") for m in (before, after)]
     assert np.sign(ratios[0]) == np.sign(ratios[1])

@@ -112,7 +112,7 @@ def test_pieces_are_fitted_to_the_training_part_and_kept(command, comments):
     by_word = math.exp(-line["logprob"] / 3)
     assert line["unknown"] == 0 and line["tokens"] > 3
     assert float(re.search(r"by the word: (\S+)", scored.err)[1]) == pytest.approx(by_word, 1e-3)
-    reported = [float(figure) for figure in re.findall(r"by the word: (\S+)", result.out)]
+    reported = [float(figure) for figure in re.findall(r"by the word: ([^,\s]+)", result.out)]
     assert min(reported) == pytest.approx(by_word, 1e-2)
 
     whole = utils.load("m.last.dat").network.E.get_value()
