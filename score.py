@@ -146,15 +146,11 @@ def report_perplexity(totals: Counter[str], in_pieces: bool) -> None:
         by_word = perplexity(loss / totals["words"])
         log.info("Perplexity by the word: %.3f (%d words and ends)", by_word, totals["words"])
     if totals["bytes"]:
-        changed = (
-            "; its tokenizer has changed {changed} of the lines".format(**totals)
-            if totals["changed"]
-            else ""
-        )
+        changed = f"; its tokenizer has changed {totals['changed']} of the lines"
         log.info(
             "Bits per character: %.4f, per byte: %.4f (%d characters, %d bytes%s)",
             *bits.in_bits(loss - totals["penalty"], totals).values(),
-            *(totals["characters"], totals["bytes"], changed),
+            *(totals["characters"], totals["bytes"], changed * bool(totals["changed"])),
         )
 
 

@@ -53,12 +53,10 @@ def as_flags(keywords: Mapping[str, object]) -> list[str]:
             words += [flag_of(name if value else f"no_{name}")] * (value or name != "overwrite")
         elif isinstance(value, list | tuple):
             words += [flag_of(name), *map(str, value)] * bool(value)
+        elif str(value).startswith("-"):
+            words.append(f"{flag_of(name)}={value}")
         else:
-            words += (
-                [f"{flag_of(name)}={value}"]
-                if str(value).startswith("-")
-                else [flag_of(name), str(value)]
-            )
+            words += [flag_of(name), str(value)]
     return words
 
 

@@ -23,13 +23,10 @@ def repeating(run: Run) -> Json:
 
 
 def commands_of(run: Run, legs: list[Json]) -> list[str]:
-    path, platform, unfinished_at = (
-        run.path,
-        run.training["platform"],
-        run.settings["unfinished_at_sentence"],
-    )
+    path, platform = run.path, run.training["platform"]
+    end = {"cut_at": run.settings["unfinished_at_sentence"]}
     again, lines, is_cut = f"{path.stem}-again.dat", list[str](), False
-    for leg, following in pairwise([*legs, {"cut_at": unfinished_at}]):
+    for leg, following in pairwise([*legs, end]):
         flags = with_folders(leg["flags"], leg["run"], path)
         if lines:
             flags = {"resume": again} | ({"max_sentences": NO_LIMIT} if is_cut else {}) | flags
@@ -41,9 +38,7 @@ def commands_of(run: Run, legs: list[Json]) -> list[str]:
             flags["device"] = device
         elif platform["blas_threads"]:
             flags["threads"] = platform["blas_threads"]
-        before = ["env", f"THEANO_FLAGS=floatX={platform['floatX']}"] * (
-            platform["floatX"] != "float32"
-        )
+        before = ["env", "THEANO_FLAGS=floatX=float64"] * (platform["floatX"] == "float64")
         before += ["mpiexec", "-n", str(platform["ranks"])] * (platform["ranks"] > 1)
         lines.append(as_typed([*before, "python", "train.py", *as_flags(flags)]))
     return lines

@@ -177,15 +177,12 @@ class Product(Call):
     function, outputs = "dot", {"y": "T B n"}
 
     def __init__(self, transposed: bool) -> None:
-        self.transposed, self.inputs = (
-            transposed,
-            {"x": "T B k", "M": "n k" if transposed else "k n"},
-        )
+        self.transposed = transposed
+        self.inputs = {"x": "T B k", "M": "n k" if transposed else "k n"}
 
     def gradients(self, kernel: MakeOp, inputs: Tensors, outputs: Tensors, d: Tensors) -> Gradients:
-        return dict(
-            zip(self.inputs, kernel(ProductGrad(self.transposed))(*inputs, *d), strict=True)
-        )
+        dx, dM = kernel(ProductGrad(self.transposed))(*inputs, *d)
+        return {"x": dx, "M": dM}
 
 
 class ProductGrad(Product):
@@ -216,12 +213,12 @@ class Rows(Call):
 
 class RowsForward(Rows):
     def __init__(self, result: Expr, kinds: dict[str, str], rank: int, parts: int) -> None:
-        kinds = kinds | {"y": "row" if result.wide else "column"}
-        super().__init__(kinds, {"y": result}, rank, parts)
+        kinds = kinds | {"out": "row" if result.wide else "column"}
+        super().__init__(kinds, {"out": result}, rank, parts)
 
     def gradients(self, kernel: MakeOp, inputs: Tensors, outputs: Tensors, d: Tensors) -> Gradients:
-        result = self.writes["y"]
-        seed = e.read(Place("y", wide=result.wide))
+        result = self.writes["out"]
+        seed = e.read(Place("out", wide=result.wide))
         if not result.wide:  # each unit stands for the row's number, and one takes its gradient
             seed = e.apply(e.scalar.mul, seed, e.apply(e.scalar.eq, e.COLUMN, e.ZERO))
         found, kinds, writes = e.backward([(result, seed)]), dict(self.kinds), {}
@@ -234,9 +231,8 @@ class RowsForward(Rows):
             if kinds[name] in ("vector", "scalar"):
                 part = part.sum(axis=0 if kinds[name] == "vector" else None)
             pad = T.shape_padright if kinds[name] == "column" else T.shape_padleft
-            gradients[name] = T.patternbroadcast(
-                pad(part, like.ndim - part.ndim), like.broadcastable
-            )
+            part = pad(part, like.ndim - part.ndim)
+            gradients[name] = T.patternbroadcast(part, like.broadcastable)
         return gradients
 
 

@@ -48,9 +48,8 @@ class FusedBackend(Backend, ABC):
         fused = rewrite(rewrite(outputs, cost), state_trace, self.fuse_variable)
         self.unfused |= loops_left(fused)
         self.left_in_graph = layers_left(fused)
-        fused = fuse_rows(
-            rewrite(rewrite(fused, self.dot), self.flat_dot), self.kernel, self.row_parts
-        )
+        fused = rewrite(rewrite(fused, self.dot), self.flat_dot)
+        fused = fuse_rows(fused, self.kernel, self.row_parts)
         self.left_in_graph += ops_left(fused)
         return fused
 
@@ -85,12 +84,17 @@ class FusedBackend(Backend, ABC):
     def fuse_variable(self, variable: Tensor) -> Tensor | None:
         if found := match(variable, calls.Embed.plain, "f2 i2"):
             return self.embed(*found)
-        if found := match(variable, getitem, "f2 i2"):
-            return self.embed(T.transpose(found[0]), found[1])
-        if found := match(variable, getitem, "f1 i2"):
-            row = T.unbroadcast(T.shape_padleft(found[0]), 0)
-            return T.addbroadcast(self.embed(row, found[1]), 2).dimshuffle(0, 1)
+        if found := match(variable, getitem, "f2 i2") or match(variable, getitem, "f1 i2"):
+            return self.look_up(*found)
         return self.output_layer(variable, calls.SoftmaxLosses())
+
+    def look_up(self, table: Tensor, ids: Tensor) -> Tensor:
+        """table[ids], where an index may count from the end."""
+        ids = T.switch(ids < 0, ids + table.shape[0].astype(ids.dtype), ids)
+        if table.ndim == 2:
+            return self.embed(T.transpose(table), ids)
+        row = T.unbroadcast(T.shape_padleft(table), 0)
+        return T.addbroadcast(self.embed(row, ids), 2).dimshuffle(0, 1)
 
     def embed(self, E: Tensor, ids: Tensor) -> Tensor:
         return self.kernel(calls.Embed())(E, ids)[0]

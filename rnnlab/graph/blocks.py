@@ -122,17 +122,12 @@ class BlockStack:
     def check_causal(self, parameters: Parameters, x: np.ndarray) -> None:
         """Or it could learn by seeing ahead. The weights are moved, as some may start at zero."""
         vectors, start, rng = T.tensor3(), T.tensor4(), np.random.RandomState(0)
-        moved = {
-            parameters[name]: (
-                value + rng.normal(0, 0.3 / value.shape[-1] ** 0.5, value.shape)
-            ).astype(x.dtype)
-            for name, value in parameters.weights().items()
-            if name != "E"
-        }
-        mask, states = (
-            T.ones_like(vectors[:, :, 0]),
-            np.zeros((1, 1, SENTENCES, self.state_shape[2])),
-        )
+        mask, moved = T.ones_like(vectors[:, :, 0]), {}
+        for name in list(parameters)[1:]:  # all but the embedding
+            value = parameters[name].get_value()
+            value += rng.normal(0, 0.3 / value.shape[-1] ** 0.5, value.shape)
+            moved[parameters[name]] = value
+        states = np.zeros((1, 1, SENTENCES, self.state_shape[2]))
         with np.errstate(all="ignore"):
             advance = NumPyFunction([vectors, start], [*self(vectors, mask, start)], moved)
             whole, states, steps = advance(x, states)[0][:, :2].copy(), states[:, :, :2], []

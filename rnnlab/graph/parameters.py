@@ -24,9 +24,8 @@ class Clipping:
 
     def counting(self, norm: Tensor, is_clipped: Tensor) -> tuple[Tensor, Tensor]:
         steps, norms, clipped = np.eye(3, dtype=self.sums.dtype)
-        return self.sums, (self.sums + steps + norms * norm + clipped * is_clipped).astype(
-            self.sums.dtype
-        )
+        following = self.sums + steps + norms * norm + clipped * is_clipped
+        return self.sums, following.astype(self.sums.dtype)
 
     def take(self) -> np.ndarray:
         sums = np.array(self.sums.get_value())

@@ -20,11 +20,9 @@ def size_of(
     tokenizer: Tokenizer, vocabulary: Vocabulary, sentences: Sequence[Sequence[str]]
 ) -> Counter[str]:
     """A character that the model lacks costs its unknown token, and then 8 bits for each byte."""
-    text, lacking = (
-        spelt(tokenizer, sentences),
-        (t for s in sentences for t in s if t not in vocabulary),
-    )
-    extra_bits = 8 * len(as_bytes(tokenizer.join(list(lacking))))
+    text = spelt(tokenizer, sentences)
+    lacking = [token for sentence in sentences for token in sentence if token not in vocabulary]
+    extra_bits = 8 * len(as_bytes(tokenizer.join(lacking)))
     return Counter(characters=len(text), bytes=len(as_bytes(text)), extra_bits=extra_bits)
 
 

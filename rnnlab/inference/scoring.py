@@ -48,10 +48,8 @@ class Score:
         """`words`, cut after each end marker. Bytes that stop short of one get it free."""
         marked = enumerate(zip(self.words, self.is_unknown, strict=True), 1)
         ends = [0, *(n for n, ((word, _), is_unknown) in marked if word == END and not is_unknown)]
-        rest = self.words[ends[-1] :]
-        return [self.words[start:end] for start, end in pairwise(ends)] + [
-            [*rest, (END, 0.0)]
-        ] * bool(rest)
+        sentences = [self.words[start:end] for start, end in pairwise(ends)]
+        return [*sentences, [*rest, (END, 0.0)]] if (rest := self.words[ends[-1] :]) else sentences
 
 
 class TypedWord(NamedTuple):

@@ -101,9 +101,9 @@ class Progress:
             "tokens_per_second": tokens / (self.seconds - self.at_last_report("seconds")),
             "loss": self.loss_since_report / tokens,
         }
-        return record | (
-            {"gradient_norm": norms / steps, "clipped": clipped / steps} if steps else {}
-        )
+        if steps:
+            record |= {"gradient_norm": norms / steps, "clipped": clipped / steps}
+        return record
 
     def why_finished(self, settings: OptimizationSettings) -> str | None:
         if self.epoch >= settings.epochs:

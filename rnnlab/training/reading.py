@@ -49,9 +49,8 @@ def read_and_tokenize(plan: Plan) -> Text:
     if plan.checkpoint and tokenizer:
         words = plan.checkpoint.vocabulary(plan.source)
         tokenizer.check_library(plan.source)
-        return Text(
-            tokenizer, *read_data(settings, tokenizer), words, read_test(settings, tokenizer)
-        )
+        train, held_out = read_data(settings, tokenizer)
+        return Text(tokenizer, train, held_out, words, read_test(settings, tokenizer))
     if settings.vocabulary:  # first, as the text may take minutes
         words = Vocabulary.read_list(settings.vocabulary, settings.encoding)
     with spooled(settings.data, settings) as spool:

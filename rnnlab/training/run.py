@@ -111,10 +111,9 @@ class Run:
             where = f" The model to use is {saver.outputs.best}" if saver else ""
             log.info("Finished at %s.%s", self.why_finished, where)
         tests = self.data.settings.test and self.world.rank == 0
-        if (tests or self.launch.from_python) and (
-            best := saver.best_weights() if saver else self.best
-        ):
-            self.network.parameters.assign(best)
+        if tests or self.launch.from_python:
+            best = saver.best_weights() if saver else self.best
+            self.network.parameters.assign(best or self.network.parameters.weights())
         if tests:
             self.signals.deferred = False
             figures, line = self.data.test()
@@ -127,11 +126,9 @@ class Run:
 
     @property
     def why_finished(self) -> str | None:
-        return (
-            "the wish of on_report"
-            if self.is_called_off
-            else self.progress.why_finished(self.settings)
-        )
+        if self.is_called_off:
+            return "the request of on_report"
+        return self.progress.why_finished(self.settings)
 
     @property
     def is_over(self) -> bool:

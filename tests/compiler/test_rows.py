@@ -31,7 +31,7 @@ def softmaxes(x, z, v, M, y):
 
 
 def looked_up(x, z, v, M, y):
-    return (z * M[y] * T.exp(z[0])).sum(axis=-1) + v[y]
+    return (z * M[y] * T.exp(z[0])).sum(axis=-1) + v[-y]
 
 
 @pytest.mark.parametrize("graph", [layer_norm, two_widths, gates, softmaxes, looked_up])
