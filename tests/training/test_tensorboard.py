@@ -55,9 +55,9 @@ def test_figures_can_be_read_while_the_run_goes_on(tmp_path):
 
 def test_samples_stay_text(tmp_path):
     with TensorBoardLog(tmp_path, "run", 0) as board:
-        board.report(RECORD, ["\n# *a* <b>\n```", "![b](c) \x1b \udc80 词"])
+        board.report(RECORD, ["\n# *a* <b>\n```", "![b](c) \x1b \udc80 \ud800 词"])
     (text,) = events_in(tmp_path / "run")[-1].summary.value[0].tensor.string_val
-    assert text.decode() == "````\n# *a* <b>\n```\n![b](c) \\x1b \\udc80 词\n````"
+    assert text.decode() == "````\n# *a* <b>\n```\n![b](c) \\x1b \\x80 \\ud800 词\n````"
 
 
 def test_a_resumed_run_keeps_its_past_and_purges_what_came_after(tmp_path):
