@@ -77,8 +77,10 @@ def row_lines(
     for name, n in writes.items():
         if kinds[name] == "vector":
             body.append(f"{name}[part * W + j] += {names[n]};")
-        else:
-            (body if kinds[name] == "row" else once).append(f"{at(Place(name))} = {names[n]};")
+        elif kinds[name] == "row":
+            body.append(f"{at(Place(name))} = {names[n]};")
+        else:  # On a GPU, all the threads of a block get here, and only one of them may store.
+            once.append(f"ONCE_PER_ROW({at(Place(name))} = {names[n]});")
     return [*lines, *once, each({})[0], *body, "}"]
 
 
@@ -87,7 +89,7 @@ def part_lines(
 ) -> list[str]:
     """For one `part` of the `parts` into which the T·B rows are cut."""
     zeros = [f"{name}[part * W + j] = 0;" for name in writes if kinds[name] == "vector"]
-    loop = "for (long long row = T * B * part / parts; row < T * B * (part + 1) / parts; row++) {"
+    loop = "for (int64_t row = T * B * part / parts; row < T * B * (part + 1) / parts; row++) {"
     return [each({})[0], *zeros, "}", loop, *row_lines(kinds, writes, each), "}"]
 
 

@@ -23,6 +23,9 @@ enum { DONE, ID_OUT_OF_RANGE, OUT_OF_MEMORY };
 /* The loop's turns are independent, so the compiler may vectorise it. */
 #define EACH(j, n) _Pragma("omp simd") for (i64 j = 0; j < (n); j++)
 
+/* Stores a row's single result. On the CPU, one thread has the whole row. */
+#define ONCE_PER_ROW(statement) statement
+
 static inline i64 smaller(i64 a, i64 b) { return a < b ? a : b; }
 static inline i64 larger(i64 a, i64 b) { return a > b ? a : b; }
 static inline i64 blocks_of(i64 n, i64 size) { return (n + size - 1) / size; }
