@@ -1,6 +1,6 @@
 """Many to many: a tag for each word, from the words on both sides of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import groupby
 
@@ -14,6 +14,7 @@ from rnnlab.graph.dropout import Dropout
 from rnnlab.text.annotated import read_conll
 from rnnlab.text.batches import Batch, pad, pad_mask
 from rnnlab.text.joining import QUOTES
+from rnnlab.text.tokenizers import lower_case
 from rnnlab.text.vocabulary import Vocabulary
 from rnnlab.training.settings import DataSettings
 from rnntasks.base import Example, Reading, Task, commonest
@@ -24,13 +25,13 @@ from rnntasks.tag_scores import OUTSIDE, headline, tag_scores
 PIECES = 16  # the most for one word
 
 
-def spelling(word: str) -> list[str]:
+def spelling(word: str, lower: Callable[[str], str] = lower_case) -> list[str]:
     """What can be seen of a word that is not known: its letter case, its ends and its trigrams."""
     kinds = (
         "X" if c.isupper() else "x" if c.isalpha() else "9" if c.isdigit() else c for c in word
     )
     outline = "".join(kind for kind, _ in groupby(kinds))[:6]  # "McCoy" gives "XxXx"
-    marked = f"<{word.lower()}>"
+    marked = f"<{lower(word)}>"
     ends = [marked[:5], marked[-5:], marked[-3:]]
     trigrams = [marked[n : n + 3] for n in range(min(len(marked) - 2, 60))]
     return [f"case {outline}", *dict.fromkeys([*ends, marked[-4:], *trigrams])]
@@ -92,7 +93,7 @@ class Tagger(Task):
     ) -> Json:
         words = [word for sentence, _ in train for word in sentence]
         return {
-            "words": commonest([map(str.lower, words)], settings.vocabulary_size, fewest=2),
+            "words": commonest([map(lower_case, words)], settings.vocabulary_size, fewest=2),
             "spelling": commonest(map(spelling, words), settings.vocabulary_size, fewest=2),
             "tags": sorted({tag for _, tags in (*train, *valid) for tag in tags}),
             "headline": headline([tags for _, tags in (*train, *valid)]),
@@ -100,9 +101,10 @@ class Tagger(Task):
 
     def _features(self, word: str) -> list[int]:
         """The ids of the word, its case and its known pieces, padded with zeros."""
-        case, *pieces = spelling(word)
+        lower = self.tokenizer.lower
+        case, *pieces = spelling(word, lower)
         known = self.pieces.encode([case, *(piece for piece in pieces if piece in self.pieces)])
-        return (self.words.encode([word.lower()]) + known + [0] * PIECES)[: 2 + PIECES]
+        return (self.words.encode([lower(word)]) + known + [0] * PIECES)[: 2 + PIECES]
 
     def made_up(self, length: int) -> Example:
         words = self.words.words[-length:]

@@ -23,7 +23,7 @@ class Speller:
         if word == SENTENCE_END:
             return [word]
         text = plain(word)
-        usual = word, text, text.lower(), text.capitalize(), text.upper()
+        usual = word, text, self.tokenizer.lower(text), text.capitalize(), text.upper()
         return list(dict.fromkeys([*usual, *self.cases.get(text.casefold(), ())]))
 
     def spellings(self, word: str, keep_case: bool) -> list[list[int]]:
@@ -45,7 +45,7 @@ class Speller:
             tokens = self.vocabulary.encode(pieces) or [self.vocabulary.unknown]
             gaps = tokens.count(self.vocabulary.unknown)
             if self.tokenizer.name == "bpe":
-                cased = word.lower() if self.tokenizer.lowercase else word
+                cased = self.tokenizer.lower(word) if self.tokenizer.lowercase else word
                 gaps += sum(c.isalpha() and c not in self.letters for c in cased)
             self._spelt[word] = tokens, gaps
         return self._spelt[word]

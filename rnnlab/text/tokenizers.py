@@ -73,6 +73,7 @@ class Tokenizer:
     blank_lines: bool = False  # a blank line is a sentence of no words
     any_script: bool = False  # NLTK gets help with emoji, and with other scripts' punctuation
     running: bool = False  # the text runs on, so a sentence over the limit is cut into several
+    single_dotted_i: bool = False  # İ is lower-cased to i, with no second, combining dot
     spacing: dict[str, bool] = field(default_factory=dict, repr=False)  # for `join_english`
     pieces: str | None = None  # the model of bpe, which until it has one gives whole words
     library: str | None = None  # as pip would pin it, when the model was made
@@ -164,7 +165,11 @@ class Tokenizer:
 
     def normalized(self, text: str) -> str:
         """With the characters that its tokens have."""
-        return self._prepare(text).lower() if self.lowercase else self._prepare(text)
+        return self.lower(self._prepare(text)) if self.lowercase else self._prepare(text)
+
+    def lower(self, text: str) -> str:
+        """The text in lower case, as this model's training text was."""
+        return lower_case(text) if self.single_dotted_i else text.lower()
 
     def check_library(self, source: object) -> None:
         """Say so if the library that made this model's tokens is not the one installed."""
@@ -193,7 +198,7 @@ class Tokenizer:
             text = normalize("NFC", text) if self.any_script else text  # é may be typed in two ways
         if self.layout:
             text = text.replace("\r\n", "\n")
-        return text.lower() if self.lowercase and self.blog_rules else text
+        return self.lower(text) if self.lowercase and self.blog_rules else text
 
     def _has_link(self, sentence: str) -> bool:
         return "http" in sentence if self.blog_rules else bool(LINK.search(sentence))
@@ -223,7 +228,7 @@ class Tokenizer:
 
     def _tokens(self, sentence: str) -> Iterable[str]:
         if self.lowercase and not self.blog_rules:  # only now, since capitals show where one starts
-            sentence = sentence.lower()
+            sentence = self.lower(sentence)
         match self.name:
             case "nltk":
                 apart = scripts.set_apart(sentence) if self.any_script else sentence
@@ -244,6 +249,11 @@ class Tokenizer:
     def _subwords(self, text: str) -> Iterator[str]:
         for word in subwords.split_words(text):
             yield from subwords.split_pieces(self.pieces, word) if self.pieces else [word]
+
+
+def lower_case(text: str) -> str:
+    """Like `str.lower`, except that İ becomes a plain i. Python adds a combining dot to it."""
+    return text.lower().replace("i\u0307", "i")
 
 
 @cache

@@ -86,3 +86,14 @@ def test_with_no_spaces_a_word_is_a_token():
         "好",
         "OK",
     ]
+
+
+@pytest.mark.parametrize("name", ["nltk", "whitespace", "char", "bpe"])
+@pytest.mark.parametrize("capital", ["İ", "I\u0307"])
+def test_a_dotted_capital_i_is_lower_cased_to_one_letter(name, capital):
+    tokenizer = Tokenizer(name, blog_rules=False, single_dotted_i=True)
+    assert tokenizer.words(f"{capital}yi") == tokenizer.words("iyi")
+
+
+def test_a_stored_tokenizer_keeps_the_combining_dot_that_it_was_trained_with():
+    assert Tokenizer(blog_rules=False).words("İyi") == ["i\u0307yi"]
