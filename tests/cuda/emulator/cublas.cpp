@@ -4,12 +4,12 @@
 
 #include "emulator.h"
 
-enum { BLAS_INVALID_VALUE = 7, BLAS_FAILED = 13, BLAS_NOT_SUPPORTED = 15 };
+enum { BLAS_NOT_INITIALIZED = 1, BLAS_INVALID_VALUE = 7, BLAS_ARCH_MISMATCH = 8 };
+enum { BLAS_FAILED = 13, BLAS_NOT_SUPPORTED = 15 };
 
 struct Handle {
     Stream stream;
-    int scalars_on_device; // the pointer mode
-    bool tf32;             // the math mode
+    bool tf32; // the math mode
     bool has_workspace;
 };
 
@@ -35,12 +35,6 @@ template <class T> static Matrix<T> matrix(T *start, int rows, int columns, int 
     if (trans)
         return matrix(start, columns, rows, ld).transposed();
     return {start, rows, columns, 1, ld, rows >= 0 && columns >= 0 && ld >= std::max(rows, 1)};
-}
-
-// With a negative step, BLAS starts from the far end.
-template <class T> static Matrix<T> column(T *start, int size, long step)
-{
-    return {step < 0 ? start - (size - 1) * step : start, size, 1, step, 0, size >= 0 && step};
 }
 
 // TF32 keeps ten bits of a float's fraction, and leaves a double alone.
@@ -74,22 +68,14 @@ static void multiply(T alpha, Matrix<T> A, Matrix<T> B, T beta, Matrix<T> C, boo
     }
 }
 
-// A scalar on the host is read now; one on the device, when the work is done.
-template <class T> static std::function<T()> scalar(Handle *handle, T *pointer)
-{
-    if (handle->scalars_on_device)
-        return [=] { return *pointer; };
-    return [value = *pointer] { return value; };
-}
-
-template <class T> static std::function<T()> constant(T value) { return [=] { return value; }; }
-
 struct Batch { int count = 1; long a = 0, b = 0, c = 0; }; // with the steps between its matrices
 
 template <class T>
-static int product(const char *name, Handle *handle, std::function<T()> alpha, Matrix<T> A,
-                   Matrix<T> B, std::function<T()> beta, Matrix<T> C, Batch batch = {})
+static int product(const char *name, Handle *handle, T alpha, Matrix<T> A, Matrix<T> B, T beta,
+                   Matrix<T> C, Batch batch)
 {
+    if (check_context(name))
+        return BLAS_FAILED;
     if (!A.valid || !B.valid || !C.valid)
         return fail(BLAS_INVALID_VALUE, string(name) + " was given a bad size or stride");
     if (is_capturing(handle->stream) && !handle->has_workspace)
@@ -99,20 +85,10 @@ static int product(const char *name, Handle *handle, std::function<T()> alpha, M
         for (int i = 0; i < batch.count; i++) {
             if (!a.allocated() || !b.allocated() || !c.allocated())
                 _Exit(fail(1, string(name) + " goes outside the device's memory"));
-            multiply(alpha(), a, b, beta(), c, handle->tf32);
+            multiply(alpha, a, b, beta, c, handle->tf32);
             a.start += batch.a, b.start += batch.b, c.start += batch.c;
         }
     }) ? BLAS_FAILED : 0;
-}
-
-template <class T> static int dot(Handle *h, int n, T *x, int incx, T *y, int incy, T *result)
-{
-    if (!h->scalars_on_device) // libgpuarray always leaves the result on the device
-        return fail(BLAS_FAILED, "a dot whose result goes to the host is not emulated");
-    Matrix<T> X = column(x, std::max(n, 0), incx), Y = column(y, std::max(n, 0), incy);
-    X.valid = Y.valid = true; // here a step may be 0
-    return product("dot", h, constant(T(1)), X.transposed(), Y, constant(T(0)),
-                   column(result, 1, 1));
 }
 
 #define ROUTINES(S, T) \
@@ -120,8 +96,8 @@ template <class T> static int dot(Handle *h, int n, T *x, int incx, T *y, int in
         T *alpha, T *A, int lda, long a, T *B, int ldb, long b, T *beta, T *C, int ldc, long c, \
         int count) \
     { \
-        return product("gemm", h, scalar(h, alpha), matrix(A, m, k, lda, ta), \
-                       matrix(B, k, n, ldb, tb), scalar(h, beta), matrix(C, m, n, ldc), \
+        return product("gemm", h, *alpha, matrix(A, m, k, lda, ta), \
+                       matrix(B, k, n, ldb, tb), *beta, matrix(C, m, n, ldc), \
                        {count, a, b, c}); \
     } \
     API int cublas##S##gemm_v2(Handle *h, int ta, int tb, int m, int n, int k, T *alpha, T *A, \
@@ -129,25 +105,6 @@ template <class T> static int dot(Handle *h, int n, T *x, int incx, T *y, int in
     { \
         return cublas##S##gemmStridedBatched(h, ta, tb, m, n, k, alpha, A, lda, 0, B, ldb, 0, \
                                              beta, C, ldc, 0, 1); \
-    } \
-    API int cublas##S##gemv_v2(Handle *h, int trans, int m, int n, T *alpha, T *A, int lda, \
-                               T *x, int incx, T *beta, T *y, int incy) \
-    { \
-        if (trans) \
-            std::swap(m, n); \
-        return product("gemv", h, scalar(h, alpha), matrix(A, m, n, lda, trans), \
-                       column(x, n, incx), scalar(h, beta), column(y, m, incy), \
-                       {m && n}); /* an empty A leaves y as it was */ \
-    } \
-    API int cublas##S##ger_v2(Handle *h, int m, int n, T *alpha, T *x, int incx, T *y, int incy, \
-                              T *A, int lda) \
-    { \
-        return product("ger", h, scalar(h, alpha), column(x, m, incx), \
-                       column(y, n, incy).transposed(), constant(T(1)), matrix(A, m, n, lda)); \
-    } \
-    API int cublas##S##dot_v2(Handle *h, int n, T *x, int incx, T *y, int incy, T *result) \
-    { \
-        return dot(h, n, x, incx, y, incy, result); \
     }
 ROUTINES(S, float)
 ROUTINES(D, double)
@@ -179,6 +136,8 @@ API int cublasGemmEx(Handle *h, int ta, int tb, int m, int n, int k, float *alph
                      int type, int lda, unsigned short *b, int b_type, int ldb, float *beta,
                      float *c, int c_type, int ldc, int sums)
 {
+    if (check_context(__func__))
+        return BLAS_FAILED;
     bool known = type == FLOAT16 ? capability() >= 70 : type == BFLOAT16 && capability() >= 80;
     if (!known || b_type != type || c_type != FLOAT32 || sums != FLOAT32_SUMS)
         return fail(BLAS_NOT_SUPPORTED, "the card has no tensor cores for these types");
@@ -199,6 +158,12 @@ API int cublasGemmEx(Handle *h, int ta, int tb, int m, int n, int k, float *alph
 
 API int cublasCreate_v2(Handle **handle)
 {
+    if (check_context(__func__))
+        return BLAS_NOT_INITIALIZED;
+    if (GENERATION > driver_version() / 1000)
+        return fail(BLAS_NOT_INITIALIZED, "this cuBLAS needs a newer driver");
+    if (capability() < (GENERATION == 12 ? 50 : 75))
+        return fail(BLAS_ARCH_MISMATCH, "this cuBLAS has no kernels for so old a card");
     *handle = new Handle{};
     return outside_capture("cublasCreate") ? BLAS_FAILED : 0; // it allocates
 }
@@ -218,8 +183,16 @@ API int cublasSetWorkspace_v2(Handle *handle, void *room, size_t size)
     return handle->has_workspace ? 0 : fail(BLAS_INVALID_VALUE, "a workspace is not aligned");
 }
 
-API int cublasSetPointerMode_v2(Handle *h, int mode) { h->scalars_on_device = mode; return 0; }
-API int cublasGetPointerMode_v2(Handle *h, int *mode) { *mode = h->scalars_on_device; return 0; }
-API int cublasSetMathMode(Handle *h, int mode) { h->tf32 = mode == 3; return 0; }
-API int cublasSetAtomicsMode() { return 0; }
-API int cublasGetProperty(int which, int *value) { *value = which == 0 ? 12 : 0; return 0; }
+API int cublasSetMathMode(Handle *h, int mode) { h->tf32 = (mode & 15) == 3; return 0; }
+
+// The major version, the minor version or the patch level of the installed wheel.
+API int cublasGetProperty(int which, int *value)
+{
+    int version[3] = {};
+    string text = setting("CUBLAS_" + to_string(GENERATION) + "_VERSION");
+    sscanf(text.c_str(), "%d.%d.%d", version, version + 1, version + 2);
+    if (which < 0 || which > 2)
+        return BLAS_INVALID_VALUE;
+    *value = version[which];
+    return 0;
+}

@@ -4,7 +4,9 @@
 #include "emulator.h"
 
 struct Function {
-    string file, name;
+    Module *module;
+    string name;
+    bool has_barrier;
     Kernel *kernel; // null until the first launch
     size_t most_dynamic = 0;
 };
@@ -42,7 +44,7 @@ struct alignas(16) Fibre {
 static Fibre fibres[MAX_THREADS], *current;
 static void *scheduler;
 
-static void barrier() { switch_stack(&current->top, scheduler); }
+static void barrier(int) { switch_stack(&current->top, scheduler); }
 
 static void run_fibre()
 {
@@ -52,20 +54,20 @@ static void run_fibre()
     switch_stack(&unused, scheduler);
 }
 
-static void run_with_barriers(Kernel &kernel)
+static void run_with_barriers(Running &state)
 {
     size_t left = 0;
-    for_each(kernel.block, [&](Dim, size_t place) {
+    for_each(state.block, [&](Dim, size_t place) {
         void **entry = std::end(fibres[place].stack) - 2; // aligned as after a call
         *entry = reinterpret_cast<void *>(run_fibre);
         fibres[place].top = entry - 6;                    // room for the registers
         left++;
     });
     while (left)
-        for_each(kernel.block, [&](Dim thread, size_t place) {
+        for_each(state.block, [&](Dim thread, size_t place) {
             if (!(current = &fibres[place])->top)
                 return;
-            kernel.thread_index = thread;
+            state.thread_index = thread;
             switch_stack(&scheduler, current->top);
             left -= !current->top;
         });
@@ -86,22 +88,18 @@ static void run(const Function &function, Dim grid, Dim block, size_t shared)
     if (function.name == "loop" && has_fault("loop"))
         return;
     running = &function;
-    reverse = setting("REVERSE", "0") != "0";
-    kernel.grid = grid;
-    kernel.block = block;
-    kernel.dynamic_shared = dynamic;
-    kernel.barrier = barrier;
-    kernel.unsupported = unsupported;
+    reverse = is_set("REVERSE");
+    Running &state = *kernel.running = {grid, block, {}, {}, dynamic, barrier, unsupported};
 
     std::fill_n(dynamic + shared, FENCE, UNSET);
     for_each(grid, [&](Dim index, size_t) {
-        kernel.block_index = index;
+        state.block_index = index;
         std::fill(kernel.shared, kernel.shared_end, UNSET);
         std::fill_n(dynamic, shared, UNSET);
-        if (kernel.has_barrier)
-            return run_with_barriers(kernel);
+        if (function.has_barrier)
+            return run_with_barriers(state);
         for_each(block, [&](Dim thread, size_t) {
-            kernel.thread_index = thread;
+            state.thread_index = thread;
             kernel.run(arguments);
         });
     });
@@ -109,20 +107,18 @@ static void run(const Function &function, Dim grid, Dim block, size_t shared)
         fail(0, function.name + " wrote past its shared memory");
 }
 
-API int cuModuleGetFunction(Function **function, const string *file, const char *name)
+API int cuModuleGetFunction(Function **function, Module *module, const char *name)
 {
-    *function = new Function{*file, name};
-    return OK;
-}
-
-API int cuFuncGetAttribute(int *value, int attribute)
-{
-    *value = attribute == 0 ? MAX_THREADS : 0;
+    NEEDS_CONTEXT;
+    if (!std::count(module->kernel_names.begin(), module->kernel_names.end(), name))
+        return NOT_FOUND;
+    *function = new Function{module, name, module->source.find("__syncthreads") != string::npos};
     return OK;
 }
 
 API int cuFuncSetAttribute(Function *function, int attribute, int value)
 {
+    NEEDS_CONTEXT;
     if (attribute != 8 || size_t(value) > most_shared())
         return fail(INVALID_VALUE, "a kernel asked for more shared memory than the card has");
     function->most_dynamic = value;
@@ -132,11 +128,14 @@ API int cuFuncSetAttribute(Function *function, int attribute, int value)
 API int cuLaunchKernel(Function *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
                        unsigned by, unsigned bz, unsigned shared, Stream stream, char **pointers)
 {
+    NEEDS_CONTEXT;
     Kernel *&kernel = function->kernel;
     if (function->name == "softmax" && has_fault("launch"))
         return NOT_SUPPORTED;
-    if (!kernel && !(kernel = build(function->file, function->name)))
-        return fail(INVALID_PTX, "g++ cannot build " + function->name + " of " + function->file);
+    if (!kernel && !(kernel = build(*function->module, function->name)))
+        return INVALID_IMAGE;
+    if (!pointers && kernel->sizes[0])
+        return fail(INVALID_VALUE, "only arguments in kernelParams are emulated");
 
     double threads = double(bx) * by * bz;
     size_t all_shared = kernel->shared_end - kernel->shared + shared;

@@ -18,17 +18,17 @@ static int refuse(int error, const string &call)
     return fail(error, call + " during a stream capture");
 }
 
-int outside_capture(const char *call)
+int emulator::outside_capture(const char *call)
 {
     return capture.stream && !capture.relaxed ? refuse(CAPTURE_UNSUPPORTED, call) : OK;
 }
 
-bool is_capturing(Stream stream) { return stream && stream == capture.stream; }
+bool emulator::is_capturing(Stream stream) { return stream && stream == capture.stream; }
 
 static std::deque<Work> unfinished;
 static size_t finished;
 
-void when_waited_for(Work work) { unfinished.push_back(work); }
+void emulator::when_waited_for(Work work) { unfinished.push_back(work); }
 
 static void finish(size_t until)
 {
@@ -36,7 +36,9 @@ static void finish(size_t until)
         unfinished.front()();
 }
 
-int enqueue(Stream stream, size_t &count, Work work)
+void emulator::wait_for_all() { finish(finished + unfinished.size()); }
+
+int emulator::enqueue(Stream stream, size_t &count, Work work)
 {
     if (capture.stream && !stream)
         return refuse(CAPTURE_IMPLICIT, "work on the default stream");
@@ -51,40 +53,40 @@ int enqueue(Stream stream, size_t &count, Work work)
     return capture.broken ? CAPTURE_INVALIDATED : OK;
 }
 
-int synchronize(Stream stream)
+static int synchronize(Stream stream)
 {
     if (capture.stream && (!stream || stream == capture.stream))
         return refuse(stream ? CAPTURE_UNSUPPORTED : CAPTURE_IMPLICIT, "a sync");
     counts.syncs++;
-    finish(finished + unfinished.size());
+    wait_for_all();
     return OK;
 }
 
-API int cuStreamCreate(char **stream) { *stream = new char; return OK; }
-API int cuStreamDestroy_v2(char *stream) { delete stream; return OK; }
-API int cuStreamSynchronize(Stream stream) { return synchronize(stream); }
-API int cuCtxSynchronize() { return synchronize(capture.stream); }
+API int cuStreamCreate(char **stream) { NEEDS_CONTEXT; *stream = new char; return OK; }
+API int cuStreamDestroy_v2(char *stream) { NEEDS_CONTEXT; delete stream; return OK; }
+API int cuStreamSynchronize(Stream stream) { NEEDS_CONTEXT; return synchronize(stream); }
+API int cuCtxSynchronize() { NEEDS_CONTEXT; return synchronize(capture.stream); }
 
 // Work is done in the order of the calls, so an event only marks the copies before it.
-// Capturing them is
-// not emulated; Theano's default, gpuarray.single_stream, records none.
+// Capturing one is not emulated.
 static int event(Stream stream)
 {
     return stream && stream == capture.stream ? refuse(NOT_SUPPORTED, "an event") : OK;
 }
 
-API int cuEventCreate(size_t **mark) { *mark = new size_t(0); return OK; }
-API int cuEventDestroy_v2(size_t *mark) { delete mark; return OK; }
-API int cuStreamWaitEvent(Stream stream) { return event(stream); }
+API int cuEventCreate(size_t **mark) { NEEDS_CONTEXT; *mark = new size_t(0); return OK; }
+API int cuEventDestroy_v2(size_t *mark) { NEEDS_CONTEXT; delete mark; return OK; }
 
 API int cuEventRecord(size_t *mark, Stream stream)
 {
+    NEEDS_CONTEXT;
     *mark = finished + unfinished.size();
     return event(stream);
 }
 
 API int cuEventSynchronize(size_t *mark)
 {
+    NEEDS_CONTEXT;
     counts.event_waits++;
     finish(*mark);
     return outside_capture("cuEventSynchronize");
@@ -94,6 +96,7 @@ API int cuEventSynchronize(size_t *mark)
 
 API int cuStreamBeginCapture_v2(Stream stream, int mode)
 {
+    NEEDS_CONTEXT;
     if (!stream || capture.stream)
         return fail(stream ? ILLEGAL_STATE : CAPTURE_UNSUPPORTED, "this capture cannot begin");
     capture = {stream, mode == 2};
@@ -103,6 +106,7 @@ API int cuStreamBeginCapture_v2(Stream stream, int mode)
 
 API int cuStreamEndCapture(Stream stream, Graph **graph)
 {
+    NEEDS_CONTEXT;
     if (!stream || stream != capture.stream)
         return fail(ILLEGAL_STATE, "this stream is not being captured");
     bool fails = has_fault("capture") || (has_fault("first-capture") && counts.captures == 1);
@@ -113,6 +117,7 @@ API int cuStreamEndCapture(Stream stream, Graph **graph)
 
 API int cuGraphInstantiateWithFlags(Graph **executable, const Graph *graph)
 {
+    NEEDS_CONTEXT;
     if (!graph)
         return fail(INVALID_VALUE, "there is no graph to instantiate");
     *executable = new Graph(*graph);
@@ -122,6 +127,7 @@ API int cuGraphInstantiateWithFlags(Graph **executable, const Graph *graph)
 
 API int cuGraphLaunch(const Graph *executable, Stream stream)
 {
+    NEEDS_CONTEXT;
     if (!executable)
         return fail(INVALID_VALUE, "there is no graph to launch");
     if (stream && stream == capture.stream)
@@ -132,5 +138,12 @@ API int cuGraphLaunch(const Graph *executable, Stream stream)
     });
 }
 
-API int cuGraphDestroy(Graph *graph) { delete graph; return OK; }
-API int cuGraphExecDestroy(Graph *executable) { delete executable; counts.live_graphs--; return OK; }
+API int cuGraphDestroy(Graph *graph) { NEEDS_CONTEXT; delete graph; return OK; }
+
+API int cuGraphExecDestroy(Graph *executable)
+{
+    NEEDS_CONTEXT;
+    delete executable;
+    counts.live_graphs--;
+    return OK;
+}
