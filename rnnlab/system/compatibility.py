@@ -1,9 +1,11 @@
 """What Theano 1.0.5 expects of Python and NumPy, and today's no longer have."""
 
+import pickle
 import re
 import shutil
 import sys
 import sysconfig
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +13,8 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+
+from rnnlab.system.atomic import atomic_write
 
 IS_NUMPY_2 = int(np.__version__.partition(".")[0]) >= 2
 SLOW_AND_UNUSED = ("scipy.stats", "scipy.signal")  # half the time that Theano's import takes
@@ -96,7 +100,13 @@ def stand_ins() -> Iterator[None]:
 def mend(theano: ModuleType) -> None:
     """Once it is imported."""
     keep_ops_cached(theano.gof.cc.CLinker)
+    theano.gof.op.COp.c_code_cache_version = version_from_source
+    theano.gof.cmodule.KeyData.save_pkl = save_cache_keys
     update_c(theano.gof.cmodule.GCC_compiler)
+    keep_shapes_acyclic(theano)
+    # Merging two scans into one can give wrong gradients. Without its tags, that rewrite is
+    # in no mode, whoever builds it.
+    theano.scan_module.scan_opt.scan_eqopt2.remove_tags("scanOp_merge", "fast_run", "scan")
     theano.gof.cmodule.decode = lambda said: said.decode(errors="replace")  # by the compiler
     theano.gradient.ZeroGrad.grad = lambda op, inputs, d: [part.zeros_like() for part in d]
     if IS_NUMPY_2:
@@ -150,3 +160,38 @@ def keep_ops_cached(linker: Any) -> None:
         return (tuple(versions), key[1]) if all(versions) else key
 
     linker.cmodule_key_ = cmodule_key_
+
+
+def version_from_source(op: Any) -> tuple[object, ...]:
+    """The cache version of an op whose C is in a file, such as DimShuffle.
+
+    Theano takes Python's `hash` of the source, which differs in every process. So each start
+    would compile the op again, and leave one more copy in the cache.
+    """
+    checksum = zlib.crc32("".join(op.func_codes).encode())
+    if not hasattr(op, "params_type"):
+        return (checksum,)
+    return checksum, op.params_type.c_code_cache_version()
+
+
+def save_cache_keys(keys: Any) -> None:
+    """Theano rewrites a module's key.pkl in place. Another process that reads it at that moment
+    finds it empty, and deletes the module from under those that use it."""
+    with atomic_write(Path(keys.key_pkl)) as file:
+        pickle.dump(keys, file, pickle.HIGHEST_PROTOCOL)
+
+
+def keep_shapes_acyclic(theano: ModuleType) -> None:
+    """Theano may replace `x.shape` by an expression that itself reads `x.shape`. The graph then
+    has a cycle, and compiling goes on until the memory is full."""
+    opt, Shape = theano.tensor.opt, theano.tensor.Shape
+    original = opt.ShapeFeature.make_vector_shape
+
+    def make_vector_shape(self: object, x: Any) -> Any:
+        inferred = original(self, x)
+        nodes = (variable.owner for variable in theano.gof.graph.ancestors([inferred]))
+        if any(node and isinstance(node.op, Shape) and node.inputs[0] is x for node in nodes):
+            return opt.make_vector(*(opt.Shape_i(axis)(x) for axis in range(x.ndim)))
+        return inferred
+
+    opt.ShapeFeature.make_vector_shape = make_vector_shape
