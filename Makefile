@@ -10,7 +10,7 @@ PYTHON ?= $(firstword $(foreach name,python3 $(addprefix python3.,14 13 12 11 10
 VENV_VERSION := $(call version,$(BIN)/python)
 ifeq ($(VENV_VERSION),old)
   CLEAR := --clear
-  .PHONY: $(BIN)/pip .venv/.installed .venv/.installed-test
+  .PHONY: $(BIN)/pip .venv/.installed .venv/.installed-test .venv/.installed-cuda
 else ifneq ($(and $(VENV_VERSION),$(filter-out file,$(origin PYTHON))),)
   ifneq ($(VENV_VERSION),$(call version,$(PYTHON)))
     $(error .venv has Python $(VENV_VERSION), which $(PYTHON) is not. Delete .venv, or leave out PYTHON)
@@ -25,10 +25,11 @@ train: .venv/.installed
 
 install: .venv/.installed
 
-install-gpu: .venv-gpu/.installed
+# This needs no driver, so a cluster's login node can run it, and its GPU nodes need no internet.
+install-gpu: .venv/.installed-cuda
 
-train-gpu: .venv-gpu/.installed
-	PYTHONNOUSERSITE=1 .venv-gpu/bin/python train.py --device cuda $(ARGS)
+train-gpu: .venv/.installed-cuda
+	$(BIN)/python train.py --device cuda $(ARGS)
 
 # Lint, types, imports, and the tests that start no training.
 check: lint
@@ -47,9 +48,9 @@ lint: .venv/.installed-test
 test-builds: .venv/.installed-test
 	$(BIN)/pytest -m builds $(ARGS)
 
-# The CUDA path, on a GPU that the CPU emulates. Other files' tests import extras that it lacks.
-test-cuda: .venv-emulated/.installed
-	tests/cuda/emulate python -m pytest tests/test_gpu.py tests/cuda -m "gpu or emulated" $(ARGS)
+# The CUDA path, on a GPU that the CPU emulates.
+test-cuda: .venv/.installed-test .venv/.installed-cuda
+	PATH="$(CURDIR)/$(BIN):$$PATH" tests/cuda/emulate pytest -n 2 tests/test_gpu.py tests/cuda $(ARGS)
 
 # Windows under Wine, arm64 under qemu, clang as on a Mac, and Python 3.10 with NumPy 1.26.
 test-windows test-arm test-clang test-oldest: .venv/.installed-test
@@ -73,13 +74,9 @@ reproduce: .venv/.installed
 	$(BIN)/pip install --quiet --editable ".[test,chinese,mpi]"
 	touch $@ .venv/.installed
 
-.venv-gpu/.installed: environment-gpu.yml pyproject.toml
-	python3 make-gpu-env.py $(@D)
-	touch $@
-
-.venv-emulated/.installed: environment-gpu.yml pyproject.toml
-	python3 make-gpu-env.py --emulated $(@D)
-	touch $@
+.venv/.installed-cuda: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[cuda]"
+	touch $@ .venv/.installed
 
 $(BIN)/pip:
 	$(if $(call if_usable,$(or $(PYTHON),false)),,$(error This needs Python 3.10 or later. \

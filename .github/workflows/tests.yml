@@ -29,6 +29,21 @@ jobs:
       - if: matrix.python == '3.10'  # or the tests of --arpa have been skipped
         run: .venv/bin/python -c "import kenlm"
 
+  cuda:
+    name: the GPU path on the emulator, on Python ${{ matrix.python }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.10", "3.14"]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - run: make test-cuda
+
   ports:
     name: the commands, on ${{ matrix.os }} ${{ matrix.brew }}
     runs-on: ${{ matrix.os }}

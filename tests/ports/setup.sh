@@ -24,9 +24,13 @@ conda_packages() {
     micromamba create -q -y -p "$env" --override-channels -c conda-forge --platform "$@" >&2
 }
 
-# pip_packages PLATFORM PYTHON_VERSION FOLDER: uv can install for another system, and pip cannot.
+# pip_packages PLATFORM PYTHON_VERSION FOLDER [EXTRAS]: uv can install for another system, and pip
+# cannot. Our wheel is built first, by pip. If uv built it, it would reuse this system's psutil, a
+# requirement of the build, for the other system.
 pip_packages() {
     "$root/.venv/bin/pip" install --quiet uv >&2
+    "$root/.venv/bin/pip" wheel --quiet --no-deps --wheel-dir "$env/wheel" "$root" >&2
     "$root/.venv/bin/uv" pip install --quiet --python "$root/.venv/bin/python" \
-        --python-platform "$1" --python-version "$2" --target "$3" "$root" pytest hypothesis >&2
+        --python-platform "$1" --python-version "$2" --target "$3" \
+        "$(echo "$env"/wheel/*.whl)${4:+[$4]}" pytest hypothesis >&2
 }
