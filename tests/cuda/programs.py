@@ -4,7 +4,6 @@ They use nothing of rnnlab, so that a fault in the product cannot hide one in th
 """
 
 import ctypes
-import json
 import os
 
 import numpy as np
@@ -29,12 +28,6 @@ def preloaded(library):
     return ctypes.CDLL(name, os.RTLD_NOLOAD)
 
 
-def counts():
-    report = ctypes.CDLL("libcuda.so.1").emulatorCounts
-    report.restype = ctypes.c_char_p
-    return json.loads(report())
-
-
 def compile_cubin(source, architecture=90):
     nvrtc, program, size = preloaded("nvrtc"), ctypes.c_void_p(), ctypes.c_size_t()
     options = (ctypes.c_char_p * 1)(f"--gpu-architecture=sm_{architecture}".encode())
@@ -50,10 +43,8 @@ def load(cubin):
     return call("cuModuleGetFunction", call("cuModuleLoadData", cubin), b"kernel")
 
 
-def kernel(body, dtype="float", attributes=""):
-    return load(
-        compile_cubin(f'extern "C" __global__ void {attributes} kernel({dtype} *x) {{\n{body}\n}}')
-    )
+def kernel(body, dtype="float"):
+    return load(compile_cubin(f'extern "C" __global__ void kernel({dtype} *x) {{\n{body}\n}}'))
 
 
 def upload(array):

@@ -15,7 +15,7 @@ prelude.h:
 %.o:
 	$(COMPILE) -c -o $@ "$(SOURCES)/$*.cpp"
 
-libcuda.so.1: context.o device.o launch.o modules.o streams.o
+libcuda.so.1: context.o device.o launch.o modules.o races.o streams.o
 	$(COMPILE) -o $@ $^ $(LINK)
 
 libcuda.so: libcuda.so.1

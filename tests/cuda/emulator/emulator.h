@@ -46,8 +46,15 @@ struct Counts {
 struct Module {
     string source;
     int architecture;
-    std::vector<string> kernel_names;
+    std::map<string, int> most_threads; // in a block, for each kernel by its name
+    bool checks_races;
     void *library = nullptr; // g++ builds it at the first launch, since many are never launched
+};
+
+// The memory that a launch may use, besides the device's.
+struct Launch {
+    const char *name;
+    Range static_shared, dynamic_shared, stacks, module;
 };
 
 namespace emulator {
@@ -78,6 +85,7 @@ extern Counts counts;
 void write_counts_at_exit();
 int capability();
 size_t most_shared();                           // bytes, for a kernel that asks
+bool is_pinned(const void *start);
 bool on_device(const void *start, size_t size); // whether one allocation holds it all
 
 // streams.cpp: each returns an error if a capture forbids the call.
@@ -93,6 +101,15 @@ string hash_of(const string &text);
 bool read_file(const string &path, string &text);
 void write_file(const string &path, const string &text); // atomically
 Kernel *build(Module &module, const string &name);       // null if g++ fails
+
+namespace races {
+void begin_launch(const Launch &launch);
+void begin_block();
+void pass_barrier(); // a block's start counts as one
+void begin_turn();   // one thread's, which lasts until its next barrier
+void reach_barrier(int line, const void *instruction);
+void access(const void *start, size_t size, size_t alignment, bool is_write, const void *instruction);
+} // namespace races
 
 } // namespace emulator
 using namespace emulator;

@@ -44,7 +44,12 @@ struct alignas(16) Fibre {
 static Fibre fibres[MAX_THREADS], *current;
 static void *scheduler;
 
-static void barrier(int) { switch_stack(&current->top, scheduler); }
+static void barrier(int line)
+{
+    if (running->module->checks_races)
+        races::reach_barrier(line, __builtin_return_address(0));
+    switch_stack(&current->top, scheduler);
+}
 
 static void run_fibre()
 {
@@ -63,14 +68,17 @@ static void run_with_barriers(Running &state)
         fibres[place].top = entry - 6;                    // room for the registers
         left++;
     });
-    while (left)
+    while (left) {
+        races::pass_barrier();
         for_each(state.block, [&](Dim thread, size_t place) {
             if (!(current = &fibres[place])->top)
                 return;
             state.thread_index = thread;
+            races::begin_turn();
             switch_stack(&scheduler, current->top);
             left -= !current->top;
         });
+    }
 }
 
 // ---- Launches ----
@@ -89,14 +97,18 @@ static void run(const Function &function, Dim grid, Dim block, size_t shared)
         return;
     running = &function;
     reverse = is_set("REVERSE");
-    Running &state = *kernel.running = {grid, block, {}, {}, dynamic, barrier, unsupported};
+    Running &state = *kernel.running = {grid, block, {}, {}, dynamic, barrier, unsupported,
+                                        races::access};
+    races::begin_launch({function.name.c_str(), kernel.shared, {dynamic, dynamic + shared},
+                         {(char *)fibres, (char *)std::end(fibres)}, kernel.module});
 
     std::fill_n(dynamic + shared, FENCE, UNSET);
     for_each(grid, [&](Dim index, size_t) {
         state.block_index = index;
-        std::fill(kernel.shared, kernel.shared_end, UNSET);
+        races::begin_block();
+        std::fill(kernel.shared.start, kernel.shared.end, UNSET);
         std::fill_n(dynamic, shared, UNSET);
-        if (function.has_barrier)
+        if (function.has_barrier || function.module->checks_races)
             return run_with_barriers(state);
         for_each(block, [&](Dim thread, size_t) {
             state.thread_index = thread;
@@ -110,7 +122,7 @@ static void run(const Function &function, Dim grid, Dim block, size_t shared)
 API int cuModuleGetFunction(Function **function, Module *module, const char *name)
 {
     NEEDS_CONTEXT;
-    if (!std::count(module->kernel_names.begin(), module->kernel_names.end(), name))
+    if (!module->most_threads.count(name))
         return NOT_FOUND;
     *function = new Function{module, name, module->source.find("__syncthreads") != string::npos};
     return OK;
@@ -138,7 +150,7 @@ API int cuLaunchKernel(Function *function, unsigned gx, unsigned gy, unsigned gz
         return fail(INVALID_VALUE, "only arguments in kernelParams are emulated");
 
     double threads = double(bx) * by * bz;
-    size_t all_shared = kernel->shared_end - kernel->shared + shared;
+    size_t all_shared = kernel->shared.end - kernel->shared.start + shared;
     bool grid_ok = gx && gy && gz && gx <= MAX_GRID_X && gy <= MAX_GRID_YZ && gz <= MAX_GRID_YZ;
     bool block_ok = threads > 0 && threads <= MAX_THREADS && bz <= MAX_BLOCK_Z;
     counts.most_shared = std::max(counts.most_shared, all_shared);
@@ -148,6 +160,9 @@ API int cuLaunchKernel(Function *function, unsigned gx, unsigned gy, unsigned gz
                 gx, gy, gz, bx, by, bz, all_shared);
         return fail(INVALID_VALUE, "bad launch of " + function->name + shape);
     }
+    if (threads > function->module->most_threads[function->name])
+        return fail(LAUNCH_OUT_OF_RESOURCES,
+                    function->name + " has more threads than its registers or launch bounds allow");
 
     // A graph keeps the arguments' values, not their addresses.
     std::vector<string> values;

@@ -48,25 +48,53 @@ size_t emulator::elf_size(const char *image)
                     header->e_phoff + header->e_phnum * header->e_phentsize);
 }
 
-// Those of the extern "C" kernels, which are the ones that a program can ask for by name.
-static std::vector<string> kernel_names(const char *image)
+static const Elf64_Shdr *section(const char *image, const string &name)
 {
-    const int IS_KERNEL = 0x10;
-    std::vector<string> names;
     auto header = at<Elf64_Ehdr>(image, 0);
     auto sections = at<Elf64_Shdr>(image, header->e_shoff);
-    for (auto table = sections; table < sections + header->e_shnum; table++) {
-        if (table->sh_type != SHT_SYMTAB)
-            continue;
-        auto symbols = at<Elf64_Sym>(image, table->sh_offset);
-        for (auto symbol = symbols; symbol < symbols + table->sh_size / sizeof *symbol; symbol++) {
-            const char *name = image + sections[table->sh_link].sh_offset + symbol->st_name;
-            bool is_function = ELF64_ST_TYPE(symbol->st_info) == STT_FUNC;
-            if (is_function && symbol->st_other & IS_KERNEL && strncmp(name, "_Z", 2))
-                names.push_back(name);
-        }
+    const char *names = image + sections[header->e_shstrndx].sh_offset;
+    for (auto section = sections; section < sections + header->e_shnum; section++)
+        if (name == names + section->sh_name)
+            return section;
+    return nullptr;
+}
+
+// The contents of each record of one kind in a section of NVIDIA's attributes. A record opens with
+// a format and a kind, of a byte each, and two bytes that hold its value or its contents' size.
+static std::vector<const unsigned *> attributes(const char *image, const string &name, int kind)
+{
+    const int HAS_CONTENTS = 4;
+    std::vector<const unsigned *> found;
+    auto records = section(image, name);
+    for (size_t offset = 0; records && offset < records->sh_size;) {
+        const char *record = image + records->sh_offset + offset;
+        if (record[1] == kind)
+            found.push_back(at<unsigned>(record, 4));
+        offset += 4 + (record[0] == HAS_CONTENTS ? *at<unsigned short>(record, 2) : 0);
     }
-    return names;
+    return found;
+}
+
+// For each extern "C" kernel, the largest block that its registers and its launch bounds allow.
+static std::map<string, int> most_threads(const char *image)
+{
+    enum { IS_KERNEL = 0x10, LAUNCH_BOUNDS = 0x05, REGISTER_COUNT = 0x2F, REGISTERS = 65536 };
+    auto symbols = at<Elf64_Sym>(image, section(image, ".symtab")->sh_offset);
+    const char *names = image + section(image, ".strtab")->sh_offset;
+    std::map<string, int> limits;
+    for (const unsigned *record : attributes(image, ".nv.info", REGISTER_COUNT)) {
+        const Elf64_Sym &symbol = symbols[record[0]];
+        string name = names + symbol.st_name;
+        if (!(symbol.st_other & IS_KERNEL) || name.rfind("_Z", 0) == 0)
+            continue;
+        // A thread's registers come in eights, and a block's threads in fours of warps.
+        unsigned registers = (std::max(record[1], 1u) + 7) / 8 * 8;
+        unsigned limit = std::min<unsigned>(MAX_THREADS, REGISTERS / registers / 128 * 128);
+        for (const unsigned *bounds : attributes(image, ".nv.info." + name, LAUNCH_BOUNDS))
+            limit = std::min(limit, bounds[0] * bounds[1] * bounds[2]);
+        limits[name] = limit;
+    }
+    return limits;
 }
 
 API int cuModuleLoadData(Module **module, const char *image)
@@ -87,7 +115,7 @@ API int cuModuleLoadData(Module **module, const char *image)
     if (generation > driver_version() / 1000)
         return fail(INVALID_IMAGE, "a cubin from CUDA " + to_string(generation) +
                                        " needs a newer driver");
-    *module = new Module{strchr(mark, '\n') + 1, architecture, kernel_names(image)};
+    *module = new Module{strchr(mark, '\n') + 1, architecture, most_threads(image), is_set("RACES")};
     return OK;
 }
 
@@ -114,7 +142,7 @@ static string as_cpp(const Module &module)
 {
     string text = "#define __CUDA_ARCH__ " + to_string(10 * module.architecture) + "\n" +
                   with_dynamic_shared(module.source) + "\n";
-    for (const string &name : module.kernel_names)
+    for (const auto &[name, _] : module.most_threads)
         text += "EXPORT(" + name + ")\n";
     return text;
 }
@@ -123,12 +151,14 @@ Kernel *emulator::build(Module &module, const string &name)
 {
     if (!module.library) {
         string text = as_cpp(module), stem = setting("FOLDER") + "/kernels/" + hash_of(text);
-        string library = stem + ".so";
+        string library = stem + (module.checks_races ? ".races.so" : ".so");
+        string for_races = " -g1 -fsanitize=thread --param tsan-instrument-func-entry-exit=0";
         if (access(library.c_str(), F_OK)) {
             write_file(stem + ".cpp", text);
             string command = "LD_PRELOAD= g++ -std=c++17 -O1 -w -pipe -fno-strict-aliasing -fwrapv"
                              " -fno-exceptions -fno-math-errno -shared -fPIC -fvisibility=hidden"
-                             " -nostdlib -include \"$EMULATOR_FOLDER/prelude.h\""
+                             " -nostdlib -include \"$EMULATOR_FOLDER/prelude.h\"" +
+                             (module.checks_races ? for_races : "") +
                              " -o '" + aside(library) + "' '" + stem + ".cpp' -lm";
             if (!system(command.c_str()))
                 rename(aside(library).c_str(), library.c_str());
