@@ -15,6 +15,8 @@ def test_the_notebook_runs_with_a_progress_bar_and_no_warning(monkeypatch, kerne
         Path(folder).mkdir()
     shutil.copy(ROOT / "data/sample-comments.csv", "data")
     monkeypatch.setenv("THEANO_FLAGS", os.environ["THEANO_FLAGS"].replace(" -O0", ""))
+    Path("nvidia-smi").symlink_to(shutil.which("false"))  # so that a GPU is left alone
+    monkeypatch.setenv("PATH", str(Path.cwd()), prepend=os.pathsep)
     monkeypatch.setenv("NEPOCH", "2")
     monkeypatch.setenv("HIDDEN_DIM", "16")
     notebook = nbformat.read(ROOT / "docs/tutorial.ipynb", as_version=4)
