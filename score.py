@@ -50,7 +50,11 @@ def make_parser() -> cli.Parser:
         metavar="FILE",
         help="give the share of these minimal pairs that it orders rightly",
     )
-    add("--ids", action="store_true", help="each line starts with an id, as in an n-best list")
+    add(
+        "--ids",
+        action="store_true",
+        help="keep each text's id: a table's id column, or a line's first word",
+    )
     add("--plot", metavar="FILE.png", help="draw the first line, with its surprise and gates")
     add("--overwrite", action="store_true", help="replace that picture if it exists")
     add_flags(add, ScoringOptions())
@@ -68,7 +72,9 @@ def format_to_read(model: "TextModel", args: argparse.Namespace) -> str | None:
                 "Bytes are read as they are, with no --ids, --format, --column or --encoding."
             )
         return RAW
-    if format := "lines" if args.ids else format_of(args.file, args.format):
+    if args.ids:  # a .tsv may be a table with a header, or lines of an id, a tab and a text
+        return args.format
+    if format := format_of(args.file, args.format):
         return format
     trained = model.reading.get("format")
     is_kept = trained == "lines" or (trained == "paragraphs" and model.tokenizer.documents)
@@ -81,8 +87,9 @@ def scored_lines(
     """(id, score) for each line. What has arrived is scored whenever the input pauses."""
     from rnnlab.inference.linguistics import refuse_rows_of_words
 
-    scorer, tokenizer = model.scorer(options), model.tokenizer
-    is_unchecked = args.table and options.stream is not False
+    by_word = args.table or args.words
+    scorer, tokenizer = model.scorer(options, by_word=by_word), model.tokenizer
+    is_unchecked = by_word and options.stream is not False
     for chunk in records_as_they_come(
         args.file,
         format=format_to_read(model, args),
@@ -90,20 +97,19 @@ def scored_lines(
         encoding=args.encoding,
         long_lines=tokenizer.running,
         usual_column=model.reading.get("column"),
+        with_ids=args.ids,
     ):
-        ids, tokenized = [], []
+        tokenized = []
         for record in chunk:
-            line = as_read_by(tokenizer, record)
-            name, text = [*line.split(None, 1), "", ""][:2] if args.ids else (None, line)
+            text = as_read_by(tokenizer, record)
             try:
                 tokenized.append((text, model.split(text)))
             except SentenceTooLong as error:
                 raise UserError(f"{args.file}, line {record.line}: {error}") from None
-            ids.append(name)
         if is_unchecked:
             refuse_rows_of_words(model, [text for text, _ in tokenized], args.file)
             is_unchecked = False
-        yield from zip(ids, scorer(tokenized), strict=True)
+        yield from zip((record.id for record in chunk), scorer(tokenized), strict=True)
         sys.stdout.flush()
 
 
@@ -167,8 +173,6 @@ def main(argv: list[str] | None = None) -> None:
         if args.file != "-" or options.stream or options.cache or options.dynamic:
             parser.error("--pairs scores each of its own sentences by itself.")
         pairs = list(read_minimal_pairs(args.pairs, args.encoding))
-    if args.ids:
-        parser.refuse_unused(args, ["format", "column"], "with --ids, which reads lines")
     if undrawn := None if args.plot is None else picture_file(args.plot):
         inputs = args.model, args.file, args.vocabulary
         refuse_to_replace([undrawn], inputs, overwrite=args.overwrite)

@@ -21,29 +21,42 @@ class ContinuousCache:
         self.keys: np.ndarray = np.zeros(0, np.float32)
         self.targets: np.ndarray = np.zeros(0, np.int32)
 
-    def mix(self, logprobs: np.ndarray, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """log p (T) of the next T targets, from the model's and its outputs (T, H)."""
+    def mix(
+        self,
+        logprobs: np.ndarray,
+        outputs: np.ndarray,
+        targets: np.ndarray,
+        token_set: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Mix the cache into the model's log-probabilities (T) of the next T targets.
+
+        `outputs` (T, H) are the top layer's. With `token_set`, a mask (N), `logprobs` and the
+        result have a second row, for the event that the next token is any of that set.
+        """
         keys = unit_rows(outputs)
         self.keys = np.concatenate([self.keys.reshape(-1, keys.shape[1]), keys])  # (M, H)
         self.targets = np.concatenate([self.targets, targets])
         places = np.arange(len(self.targets))
         age = places[-len(targets) :, None] - places  # (T, M)
         is_held = (age > 0) & (age <= min(self.size, len(places)))
-        is_target = targets[:, None] == self.targets
         cosines = keys @ self.keys.T
+        events = [targets[:, None] == self.targets]
+        if token_set is not None:
+            events.append(token_set[self.targets])
 
-        parts = np.tile(logprobs.astype(float), (len(self.shares), 1))  # (1 + K, T)
+        parts = np.tile(logprobs.astype(float), (len(self.shares), 1, 1))  # (1 + K, events, T)
         rows = is_held.any(axis=1)  # for the very first token, the model stands in
         for part, theta in zip(parts[1:], SHARPNESSES, strict=True):
             votes = np.exp(theta * cosines) * is_held
-            with np.errstate(divide="ignore"):
-                part[rows] = np.log((votes * is_target).sum(1)[rows] / votes.sum(1)[rows])
-        parts += np.log(self.shares / self.shares.sum())[:, None]
+            for result, matches in zip(part, events, strict=True):
+                with np.errstate(divide="ignore"):
+                    result[rows] = np.log((votes * matches).sum(1)[rows] / votes.sum(1)[rows])
+        parts += np.log(self.shares / self.shares.sum())[:, None, None]
         mixed = np.logaddexp.reduce(parts)
 
-        self.shares += np.exp(parts - mixed).sum(axis=1)
+        self.shares += np.exp(parts[:, 0] - mixed[0]).sum(axis=1)
         self.keys, self.targets = self.keys[-self.size :], self.targets[-self.size :]
-        return mixed
+        return mixed.reshape(logprobs.shape)
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:

@@ -16,7 +16,15 @@ from rnnlab.text import subwords
 from rnnlab.text.corpus import tokenized
 from rnnlab.text.formats.columns import TextColumn
 from rnnlab.text.formats.files import files_in
-from rnnlab.text.formats.readers import KINDS, RAW, Reader, Record, format_of, read_records
+from rnnlab.text.formats.readers import (
+    KINDS,
+    RAW,
+    WITH_COLUMNS,
+    Reader,
+    Record,
+    format_of,
+    read_records,
+)
 from rnnlab.text.formats.source import Source
 from rnnlab.text.spool import Spool
 
@@ -46,8 +54,8 @@ def records_of(
     """Training's --format and --column hold for each file that they can apply to."""
     trained, usual = model.reading.get("format"), model.reading.get("column")
     if model.tokenizer.name == "byte":
-        for path, (line, text, _) in read_records([name], format=RAW):
-            yield path, Record(line, text.removesuffix("\n"))
+        for path, record in read_records([name], format=RAW):
+            yield path, Record(record.line, record.text.removesuffix("\n"))
         return
     if format:
         one_of("--format", format, KINDS)
@@ -55,7 +63,7 @@ def records_of(
         kind = format or (None if format_of(path) else trained)
         is_table = format_of(path, kind) in ("csv", "tsv")
         given = column or (usual if is_table and TextColumn(usual).number else None)
-        if not format and kind in ("csv", "tsv", "json", "jsonl") and not given:
+        if not format and kind in (*WITH_COLUMNS, "conll") and not given:
             kind = None  # its content tells, and it may be a plain list
         reader = Reader(kind, TextColumn(given, usual), model.stream)
         yield from ((path, record) for record in reader.records(Source(path, encoding)))

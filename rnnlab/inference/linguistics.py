@@ -12,7 +12,7 @@ from rnnlab.inference.options import ScoringOptions
 from rnnlab.inference.scoring import Score, by_typed_word
 from rnnlab.inference.text_model import TextModel
 from rnnlab.text.minimal_pairs import Pair
-from rnnlab.text.scripts import unspaced_characters
+from rnnlab.text.scripts import is_one_word
 from rnnlab.text.subwords import SPACE
 from rnnlab.text.tokenizers import SentenceTooLong
 from rnnlab.text.vocabulary import END
@@ -29,7 +29,7 @@ def refuse_rows_of_words(model: TextModel, texts: Iterable[str], path: str) -> N
     """Each would be scored as a sentence, with no context. A model of names expects just that."""
     if model.tokenizer.name == "char" and SPACE not in model.vocabulary:
         return
-    alone = [len(t.split()) == 1 and unspaced_characters(t) <= 4 for t in texts if t.strip()]
+    alone = [is_one_word(text) for text in texts if text.strip()]
     if len(alone) >= 3 and sum(alone) > 0.8 * len(alone):
         raise UserError(
             f"{path} has a word in each row, and a row is scored as a whole text. Join each item's "
@@ -63,7 +63,7 @@ def judge_pairs(
     scorer, margins = model.scorer(options), defaultdict(list)
     for pair in pairs:
         try:
-            good, bad = scorer([(text, model.split(text)) for text in (pair.good, pair.bad)])
+            good, bad = scorer([model.read_line(pair.good), model.read_line(pair.bad)])
         except SentenceTooLong as error:
             raise UserError(f"{path}, line {pair.line}: {error}") from None
         for kind in {pair.kind or "all", "all"}:

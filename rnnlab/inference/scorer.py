@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import chain
 from types import MethodType
 
 import numpy as np
@@ -14,14 +13,19 @@ from rnnlab.inference.cache import ContinuousCache
 from rnnlab.inference.dynamic import Learner
 from rnnlab.inference.options import ScoringOptions, unknown_penalty
 from rnnlab.inference.scoring import Score
+from rnnlab.inference.word_ends import word_end_logprobs
 from rnnlab.text.batches import Batch, Ids
 from rnnlab.text.vocabulary import END, LINE_FEED, UNKNOWN, Vocabulary
 
-CACHE_WINDOW = 128  # tokens that are compared with the whole cache at once
+WINDOW = 128  # tokens whose logits, or whose comparisons with the cache, are held at once
 
 
 class Scorer:
-    """`first` is the id that a line starts from. No score depends on where the chunks end."""
+    """Scores lines in order. No score depends on where one chunk of lines ends and the next starts.
+
+    `first` is the id that a sentence starts from. `ends_word` is a mask (N) of the tokens that end
+    the word before them. If it is given, each `Score` has `word_end_logprobs`.
+    """
 
     def __init__(
         self,
@@ -30,8 +34,9 @@ class Scorer:
         first: int,
         options: ScoringOptions,
         adds_ends: bool = True,
+        ends_word: np.ndarray | None = None,
     ) -> None:
-        self.adds_ends = adds_ends
+        self.adds_ends, self.ends_word = adds_ends, ends_word
         self.model, self.vocabulary, self.first, self.options = model, vocabulary, first, options
         self.penalty = unknown_penalty(options.unknown_penalty, vocabulary)
         self.states = model.zero_state(1)
@@ -40,59 +45,80 @@ class Scorer:
 
     def __call__(self, lines: Sequence[tuple[str, list[list[str]]]]) -> list[Score]:
         """The scores of the next chunk of (text, its sentences' tokens)."""
-        vocabulary, scores = self.vocabulary, []
         sentences = [sentence for _, sentences in lines for sentence in sentences]
-        ends = [vocabulary.end] * self.adds_ends
-        ids = [[self.first, *vocabulary.encode(sentence), *ends] for sentence in sentences]
+        ends = [self.vocabulary.end] * self.adds_ends
+        ids = [[self.first, *self.vocabulary.encode(sentence), *ends] for sentence in sentences]
         if not ends and self.options.stream:  # a long line's parts follow one another
             for part in ids:
                 part[0], self.first = self.first, part[-1]
-        shares = chain.from_iterable(self.logprobs(ids) if ids else [])
-        for text, sentences in lines:
-            words, is_unknown, paid = [], [], 0.0
-            for sentence in sentences:
-                for word in sentence:
-                    is_unknown.append(word not in vocabulary)
-                    # The <unk> of tokenized text stands for all the words that the model lacks.
-                    penalty = self.penalty if is_unknown[-1] and word != UNKNOWN else 0.0
-                    words.append(
-                        (END if word == LINE_FEED else word, float(next(shares)) - penalty)
-                    )
-                    paid += penalty
-                if ends:
-                    words.append((END, float(next(shares))))
-                    is_unknown.append(False)
-            scores.append(Score(text, words, is_unknown, paid) if sentences else self.blank(text))
-        return scores
+        results = iter(self.logprobs(ids) if ids else [])
+        return [
+            self.line_score(text, sentences, [next(results) for _ in sentences])
+            if sentences
+            else self.blank(text)
+            for text, sentences in lines
+        ]
+
+    def line_score(self, text: str, sentences: list[list[str]], results: list[np.ndarray]) -> Score:
+        """Pair each token of a line with its log-probability, less any unknown-word penalty."""
+        table = np.concatenate(results, axis=1)
+        logprobs = iter(table[0].tolist())
+        words, is_unknown, paid = [], [], 0.0
+        for sentence in sentences:
+            for word in sentence:
+                is_unknown.append(word not in self.vocabulary)
+                # The <unk> of tokenized text stands for all the words that the model lacks.
+                penalty = self.penalty if is_unknown[-1] and word != UNKNOWN else 0.0
+                words.append((END if word == LINE_FEED else word, next(logprobs) - penalty))
+                paid += penalty
+            if self.adds_ends:
+                words.append((END, next(logprobs)))
+                is_unknown.append(False)
+        word_ends = None if self.ends_word is None else table[1].tolist()
+        return Score(text, words, is_unknown, paid, word_end_logprobs=word_ends)
 
     def blank(self, text: str) -> Score:
-        """As a sentence of no words, apart from all the others."""
-        ((share,),) = scoring.score_apart(self.model, [[self.first, self.vocabulary.end]])
-        return Score(text, [(END, float(share))], [False], is_counted=False)
+        """The score of a sentence of no words, which leaves the hidden state as it was."""
+        ((logprob,),) = scoring.score_apart(self.model, [[self.first, self.vocabulary.end]])
+        return Score(text, [(END, float(logprob))], [False], is_counted=False)
 
     def logprobs(self, sentences: Sequence[Ids]) -> list[np.ndarray]:
-        if self.cache or self.learner:
-            return [self.adapt_to(np.array(ids)) for ids in sentences]
-        if not self.options.stream:
-            return scoring.score_apart(self.model, sentences)
-        shares, self.states = scoring.score_in_turn(self.model, sentences, self.states)
-        return shares
+        """An array for each sentence, with a column for each target. Its first row has the
+        targets' log-probabilities. With `ends_word`, a second has those of a word's end."""
+        if self.cache or self.learner or self.ends_word is not None:
+            return [self.score_in_windows(np.array(ids)) for ids in sentences]
+        if self.options.stream:
+            rows, self.states = scoring.score_in_turn(self.model, sentences, self.states)
+        else:
+            rows = scoring.score_apart(self.model, sentences)
+        return [row[None] for row in rows]
 
-    def adapt_to(self, ids: np.ndarray) -> np.ndarray:
-        """One sentence, in equal windows. Each is scored before anything is learnt from it."""
+    def score_in_windows(self, ids: np.ndarray) -> np.ndarray:
+        """Score one sentence in equal windows, each before anything is learnt from it."""
         if not self.options.stream:
             self.states = self.model.zero_state(1)
-        window = self.options.dynamic_window if self.learner else CACHE_WINDOW
-        run, count = self.learner or self.run_unchanged, math.ceil((len(ids) - 1) / window)
-        parts = []
-        for x, y in np.array_split(np.stack([ids[:-1], ids[1:]]), count, axis=1):
-            losses, outputs, self.states = run(self.model.batch([x], [y]), self.states)
-            logprobs = -losses[:, 0]
-            parts.append(self.cache.mix(logprobs, outputs[:, 0], y) if self.cache else logprobs)
-        return np.concatenate(parts)
+        window = self.options.dynamic_window if self.learner else WINDOW
+        count = math.ceil((len(ids) - 1) / window)
+        windows = np.array_split(np.stack([ids[:-1], ids[1:]]), count, axis=1)
+        return np.concatenate([self.score_window(x, y) for x, y in windows], axis=1)
+
+    def score_window(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        model = self.learner.model if self.learner else self.model
+        batch, start = model.batch([x], [y]), self.states
+        word_ends = []
+        if self.ends_word is not None:  # first, since the learner changes the weights
+            (logits,) = model.functions.evaluate(
+                MethodType(logits_graph, model), batch, start=start
+            )
+            word_ends.append(word_end_logprobs(logits[:, 0], self.ends_word))
+        losses, outputs, self.states = (self.learner or self.run_unchanged)(batch, start)
+        logprobs = np.stack([-losses[:, 0], *word_ends])
+        if self.cache:
+            return self.cache.mix(logprobs, outputs[:, 0], y, self.ends_word)
+        return logprobs
 
     def run_unchanged(self, batch: Batch, start: np.ndarray) -> list[np.ndarray]:
-        """What a `Learner` gives, with no step."""
+        """What a `Learner` returns, without its training step."""
         graph = MethodType(with_outputs, self.model)  # equal each time, so it is compiled once
         return self.model.functions.evaluate(graph, batch, start=start)
 
@@ -100,3 +126,8 @@ class Scorer:
 def with_outputs(model: Network, x: Tensor, y: Tensor, mask: Tensor, start: Tensor) -> list[Tensor]:
     states, final = model.forward(x, mask, start)
     return [model.output.losses(states, y, mask), states, final]
+
+
+def logits_graph(model: Network, x: Tensor, y: Tensor, mask: Tensor, start: Tensor) -> list[Tensor]:
+    states, _ = model.forward(x, mask, start)
+    return [model.output.logits(states)]

@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rnnlab.graph.interfaces import Network
-from rnnlab.text.alignment import typed_words
+from rnnlab.inference.word_ends import starts_with_space
+from rnnlab.text.alignment import spelling, typed_words
 from rnnlab.text.batches import Ids, group_by_length
+from rnnlab.text.scripts import unspaced_characters
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import END
 
@@ -26,6 +28,8 @@ class Score:
     is_unknown: list[bool]  # for each of `words`
     penalty: float = 0.0  # what the unknown words have paid, which `logprob` includes
     is_counted: bool = True  # a blank line that training would pass over is in no perplexity
+    # For each of `words`, the log-probability that a space or the end marker comes in its place.
+    word_end_logprobs: list[float] | None = None
 
     @property
     def logprob(self) -> float:
@@ -59,17 +63,32 @@ class TypedWord(NamedTuple):
 
 
 def by_typed_word(score: Score, tokenizer: Tokenizer) -> list[TypedWord]:
-    """The shares of the words as they were typed, and of the end markers."""
+    """The log-probabilities of the words as they were typed, and of the end markers.
+
+    If the score has `word_end_logprobs`, each word also pays for ending where it does. That cost
+    is taken from the next token, so the rows still sum to the line's total.
+    """
     tokens = [token for sentence in score.sentences for token, _ in sentence[:-1]]
     words, owners = typed_words(score.text, tokens, tokenizer)
     rows: dict[object, TypedWord] = {}
     remaining = iter(owners)
-    for (token, share), is_unknown in zip(score.words, score.is_unknown, strict=True):
-        if token == END and not is_unknown:
-            rows[END, len(rows)] = TypedWord(END, share, False)
+    open_word = None  # the word that the previous token spelt, which may end at this one
+    for place, (token, logprob) in enumerate(score.words):
+        is_unknown = score.is_unknown[place]
+        is_end = token == END and not is_unknown
+        ends_word = open_word is not None and (is_end or starts_with_space(token, tokenizer))
+        if ends_word and score.word_end_logprobs:
+            moved, word = score.word_end_logprobs[place], rows[open_word]
+            rows[open_word] = word._replace(logprob=word.logprob + moved)
+            logprob = min(logprob - moved, 0.0)  # rounding could leave it just above 0
+        if is_end:
+            rows[END, len(rows)], open_word = TypedWord(END, logprob, False), None
             continue
         row = rows.get(owner := next(remaining), TypedWord(words[owner], 0.0, False))
-        rows[owner] = TypedWord(row.word, row.logprob + share, row.unknown or is_unknown)
+        rows[owner] = TypedWord(row.word, row.logprob + logprob, row.unknown or is_unknown)
+        # In a script with no spaces, a row is complete whatever follows it.
+        is_open = spelling(token, tokenizer).strip() and not unspaced_characters(row.word[-1:])
+        open_word = owner if is_open else None
     return list(rows.values())
 
 

@@ -115,18 +115,31 @@ class TextModel:
             raise refusal("lines", "a string, or several", lines)
         scorer = self.scorer(ScoringOptions.checked(**options))
         texts = (string("A line", line) for line in ([lines] if isinstance(lines, str) else lines))
-        tokenized = ((text, self.split(text)) for text in texts)
+        tokenized = map(self.read_line, texts)
         while chunk := list(islice(tokenized, LINES_AT_ONCE)):
             yield from scorer(chunk)
 
-    def scorer(self, options: ScoringOptions) -> Scorer:
+    def read_line(self, line: str) -> tuple[str, list[list[str]]]:
+        """A whole line and its sentences' tokens, as a `Scorer` takes them.
+
+        A byte model's end marker is the line feed, so a line that lacks one is given it.
+        """
+        if not self.tokenizer.adds_ends:
+            line = line.removesuffix("\n") + "\n"
+        return line, self.split(line)
+
+    def scorer(self, options: ScoringOptions, *, by_word: bool = False) -> Scorer:
+        """With `by_word`, its scores hold all that `scoring.by_typed_word` needs."""
         from rnnlab.inference.scorer import Scorer
+        from rnnlab.inference.word_ends import word_ending_tokens
 
         if options.stream is None:
             options = replace(options, stream=self.stream)
-        return Scorer(
-            self.network, self.vocabulary, self.prefix([])[0], options, self.tokenizer.adds_ends
-        )
+        vocabulary, tokenizer, ends_word = self.vocabulary, self.tokenizer, None
+        if by_word and tokenizer.spells:
+            ends_word = word_ending_tokens(vocabulary, tokenizer)
+        first = self.prefix([])[0]
+        return Scorer(self.network, vocabulary, first, options, tokenizer.adds_ends, ends_word)
 
     def size_of(self, text: str) -> dict[str, int]:
         """For bits per character, if the model can spell all text."""

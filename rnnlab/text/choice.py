@@ -14,6 +14,8 @@ from rnnlab.text.tokenizers import BOUNDARY
 log = logging.getLogger(__name__)
 
 FIELD_MARKER = re.compile(r"(?<!\S)(?:<unk>|<UNK>|</?s>|@-@)(?!\S)")
+SEPARATE_MARK = regex.compile(r"(?<=[^\s.,] +)[.,।،](?!\S)")
+ATTACHED_MARK = regex.compile(r"(?<=[^\s.,])[.,।،](?!\S)")
 WORD = regex.compile(r"\w(?:\S*\w)?")  # what spaces separate, less the marks around it
 FEWEST_LINES, FEWEST_WORDS = 20, 200  # either is enough to measure coverage on
 LONGEST_MEAN_WORD = 20  # bytes
@@ -30,11 +32,19 @@ def suitable_tokenizer(documents: Sequence[str]) -> tuple[str, str]:
     text = "\n".join(documents)
     if needs_characters(BOUNDARY.sub("\n", text).splitlines()):
         return "char", "text whose words would cover too little of new text"
-    if len(FIELD_MARKER.findall(text)) > 1 + len(text) / 10_000:
+    if is_tokenized(text):
         return "whitespace", "text that is already tokenized"
     if unspaced_characters(text) > 2 * len(re.findall(r"[^\W\d]+", text, re.ASCII)):
         return "whitespace", "text that is already split into words"
     return "nltk", "prose"
+
+
+def is_tokenized(text: str) -> bool:
+    """Whether it has markers such as <unk>, or a space before most commas and full stops."""
+    if len(FIELD_MARKER.findall(text)) > 1 + len(text) / 10_000:
+        return True
+    # Even tokenized text has some full stops attached, those of its abbreviations.
+    return len(SEPARATE_MARK.findall(text)) > 2 + 3 * len(ATTACHED_MARK.findall(text))
 
 
 def needs_characters(texts: Iterable[str]) -> bool:

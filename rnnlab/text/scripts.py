@@ -16,6 +16,7 @@ CHARACTERS = regex.compile(rf"""()((?={UNSPACED})\X)(?=(["'])?)""")
 UNSPACED_RUN = regex.compile(rf"{UNSPACED}+")
 SEGMENTED = regex.compile(rf"{UNSPACED} {UNSPACED}")
 SENTENCE_END = regex.compile(r"(?![.!?])\p{Sentence_Terminal}+[\p{Pe}\p{Pf}\"']*")
+LONGEST_UNSPACED_WORD = 4  # characters
 LONGEST_MEAN_WORD = 6  # characters: a longer run between spaces is a phrase
 
 
@@ -42,6 +43,11 @@ def set_apart(sentence: str) -> str:
 
 def unspaced_characters(text: str) -> int:
     return sum(map(len, UNSPACED_RUN.findall(text)))
+
+
+def is_one_word(text: str) -> bool:
+    """Whether the text has no space inside it, and is no phrase of a script that has no spaces."""
+    return len(text.split()) == 1 and unspaced_characters(text) <= LONGEST_UNSPACED_WORD
 
 
 def is_segmented(text: str) -> bool:

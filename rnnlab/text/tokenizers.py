@@ -15,6 +15,7 @@ from unicodedata import normalize
 
 from rnnlab.errors import UserError, require_extra
 from rnnlab.text import english, scripts, subwords
+from rnnlab.text.formats.files import MAX_SENTENCE_TOKENS
 from rnnlab.text.joining import join_chinese, join_english, join_marked
 from rnnlab.text.subwords import SPACE
 from rnnlab.text.vocabulary import FIELD_MARKERS
@@ -23,7 +24,6 @@ log = logging.getLogger(__name__)
 
 TOKENIZERS = ("nltk", "whitespace", "chinese", "char", "bpe", "byte")
 LIBRARIES = {"nltk": "nltk", "chinese": "jieba", "bpe": "nltk"}  # whose version decides the tokens
-MAX_SENTENCE_TOKENS = 10_000
 CHINESE_PIECE = 2_000  # characters: jieba takes quadratic time on some texts
 
 ENTITY = re.compile(r"&#?\w{1,32};")  # html.unescape alone also rewrites "this&nothing"

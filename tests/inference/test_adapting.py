@@ -109,7 +109,7 @@ def test_every_model_adapts_and_stays_as_it_was(make_model, cell, keywords):
 @pytest.mark.parametrize("stream", [False, True])
 def test_with_nothing_to_learn_the_scores_are_the_plain_ones(model, stream, monkeypatch):
     monkeypatch.setattr(cache, "FIRST_SHARES", (1e12, *cache.FIRST_SHARES[1:]))
-    monkeypatch.setattr(scorer, "CACHE_WINDOW", 2)
+    monkeypatch.setattr(scorer, "WINDOW", 2)
     model.stream = stream
     plain = pytest.approx(shares(model, LINES, stream=stream), abs=1e-4)
     assert shares(model, LINES, stream=stream, cache=10**30) == plain

@@ -38,9 +38,10 @@ def test_a_row_for_each_word_adds_up_to_the_score_and_holds_no_formula(command):
     assert bits == pytest.approx(-model.score(text) / math.log(2), abs=1e-2)
 
 
-def test_a_row_for_each_word_is_refused_unless_no_context_is_meant(command):
+@pytest.mark.parametrize("by_word", ["--table", "--words"])
+def test_a_row_for_each_word_is_refused_unless_no_context_is_meant(command, by_word):
     Path("words.csv").write_text("item,word\n1,We\n1,went\n1,home.\n")
-    flags = SHIPPED, "words.csv", "--table", "--column", "word"
+    flags = SHIPPED, "words.csv", by_word, "--column", "word"
     assert "--no-stream" in command.refusal(score, *flags)
     assert command(score, *flags, "--no-stream").out.count("SENTENCE_END") == 3
 

@@ -83,6 +83,40 @@ def test_an_n_best_list_keeps_its_ids_and_its_empty_hypotheses(model, command):
     assert rows[1]["logprob"] == pytest.approx(model.score(""), abs=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "flags"),
+    [
+        ("a.csv", "item,text\n7,i do\n8,do\n", []),
+        ("a.txt", "text;item\ni do;7\ndo;8\n", []),
+        ("a.csv", ",item,text\n0,7,i do\n1,8,do\n", []),
+        ("a.tsv", "kind\tID\tsaid\nx\t7\ti do\nx\t8\tdo\n", ["--column", "said"]),
+        ("a.csv", "7,i do\n8,do\n", ["--column", 2]),
+        ("a.tsv", "7\ti do\n8\tdo\n", []),
+        ("a.csv", "7 i do\n8 do\n", ["--format", "lines"]),
+        ("a.jsonl", '{"text": "i do", "id": 7}\n{"text": "do", "id": 8}\n', []),
+    ],
+)
+def test_a_table_keeps_its_ids(model, command, name, content, flags):
+    Path(name).write_text(content)
+    out = command(score, "m.dat", name, "--ids", "--json", *flags).out
+    rows = [(row["id"], row["text"]) for row in map(json.loads, out.splitlines())]
+    assert rows == [("7", "i do"), ("8", "do")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "remedy"),
+    [
+        ("a.csv", "text\ni do\n", "no column of ids"),
+        ("a.txt", "7,i do\n8,do\n", "--column"),
+        ("a.tsv", "item\tsaid\n7\ti do\n8\tdo\n", "--column"),
+        ("a.jsonl", '{"text": "i do"}\n', "no column of ids"),
+    ],
+)
+def test_ids_that_cannot_be_found_are_refused(model, command, name, content, remedy):
+    Path(name).write_text(content)
+    assert remedy in command.refusal(score, "m.dat", name, "--ids")
+
+
 def test_a_stream_is_scored_as_one_text_across_windows_and_chunks(model, command, monkeypatch):
     monkeypatch.setattr(scoring, "WINDOW", 3)
     monkeypatch.setattr("rnnlab.text.formats.streaming.LINES_AT_ONCE", 3)

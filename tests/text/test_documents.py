@@ -122,12 +122,11 @@ def test_verse_keeps_its_layout():
         ("a.json", '[\n{"text": "a"},\n{"text":\n', "line 3 is not JSON"),
         ("a.json", '["a", "b"', "Incomplete"),
         ("a.json", '[\n{"text": "a\tb"}]', "line 2 .*control character"),
-        ("a.json", '[{"text": "a", "scores": [Infinity]}]', "not JSON.*Infinity"),
         ("a.json", '[{"text": "a", "id": ' + "1" * 5000 + "}]", "not JSON.*11111"),
-        ("a.json", '[{"text": "a"},\n{"text": 1e5}]', "line 2: put the number .* in quotes"),
+        ("a.json", '[{"text": "a"},\n{"text": 1e5}]', "line 2 holds the number .* in quotes"),
         ("a.json", '["a",\n"b\n' + "more\n" * 200, "line 2 starts a record left open"),
         ("a.json", "[" * 100_000, "nested too deeply"),
-        ("a.json", '[{"text": ["a", "b"]}, {"text": ["c"]}]', "a list or an object"),
+        ("a.json", '[["1", "a b"], ["2", "c"]]', "a bare list"),
         ("a.srt", "Just prose.\n", "line 1 .*--format lines"),
         ("a.srt", SUBRIP.replace("00:00:03,000", "00:0x:03"), "line 7 should be"),
     ],
@@ -233,9 +232,56 @@ def test_a_key_that_few_records_have_is_not_taken_for_their_text():
 @pytest.mark.parametrize(
     "text", ["Déjà vu", "Žofie", "it’s 😂", "Привет", "雪", "Spaß«", "CAFÉ\xa0!"]
 )
-def test_text_that_was_encoded_twice_is_mended_and_no_other(text):
-    records = [{"content": text.encode().decode("latin-1")}, {"content": text}]
-    assert texts(file(json.dumps(records), "a.json")) == [text, text]
+def test_only_facebooks_and_instagrams_double_encoding_is_repaired(text):
+    twice = text.encode().decode("latin-1")
+    message = {"sender_name": "Al", "timestamp_ms": 1, "content": twice}
+    for export, column in [
+        ({"participants": [{"name": "Al"}], "messages": [message]}, None),
+        ([{"timestamp": 1, "data": [{"post": twice}]}], "data.post"),
+        ([{"media": [{"uri": "a.jpg", "creation_timestamp": 1, "title": twice}]}], "media.title"),
+    ]:
+        assert texts(file(json.dumps(export), "a.json"), column=column) == [text]
+    tweets = [{"timestamp_ms": 1, "text": twice}, {"timestamp_ms": 2, "text": text}]
+    assert texts(file(json.dumps(tweets), "a.json")) == [twice, text]
+
+
+def as_json(records, name):
+    lines = "\n".join(map(json.dumps, records))
+    return file(lines if name.endswith("l") else json.dumps(records, indent=1), name)
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+def test_missing_values_are_skipped_and_counted(name, caplog):
+    caplog.set_level("INFO")
+    missing = [None, True, False, float("nan"), float("inf"), -float("inf")]
+    kept = ["NaN", 'say "x": NaN, [Infinity] \\', "false"]
+    assert texts(as_json([{"文本": value} for value in missing + kept], name)) == kept
+    assert "(6 such lines)" in caplog.text
+    assert texts(as_json(kept + missing, name)) == kept
+
+
+@pytest.mark.parametrize("shift", range(12))
+def test_nan_is_text_in_a_string_that_is_read_in_parts(monkeypatch, shift):
+    for module in (files, json_values):
+        monkeypatch.setattr(module, "MAX_RECORD_CHARACTERS", 40)
+    expected = ["x" * (shift + 1), *['" NaN \\'] * 12]
+    assert texts(file(json.dumps(expected)), format="json") == expected
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (["The frost came,", "late", None], "The frost came,\nlate"),
+        (["a = 1\n", "b = 2\n"], "a = 1\nb = 2"),
+        (["山上的雪化了，", "河里的水涨了。"], "山上的雪化了，\n河里的水涨了。"),
+        (["Frost", "came", "."], "Frost came ."),
+        ([["Frost", "came"], ["It", "went"]], "Frost came\nIt went"),
+    ],
+)
+def test_a_list_of_strings_is_one_text(name, value, expected):
+    path = as_json([{"title": "A", "verse": value}] * 2, name)
+    assert texts(path, column="verse") == [expected] * 2
 
 
 def subrip(*cues):

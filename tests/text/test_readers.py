@@ -111,7 +111,7 @@ def test_a_headerless_file_keeps_its_first_comment(save, caplog, first):
     [
         ("a.csv", "Verb\nkept\n", "taking 'Verb' on line 1"),
         ("a.csv", "A title\nbody\nkept\n", "header is on line 2"),
-        ("a.jsonl", '{"body": "kept"}\n{"id": 2}\n', "line 2 has no key 'body'"),
+        ("a.jsonl", '{"body": "kept"}\n{"id": 2}\n', "line 2 has no text under the key 'body'"),
     ],
 )
 def test_no_line_is_skipped_in_silence(save, caplog, name, content, notice):
@@ -161,7 +161,7 @@ def test_half_an_emoji_in_json_becomes_printable(save):
         ("a.csv", "id,body\n1,fine\n2,one, two\n", "line 3 has 3 cells"),
         ("a.csv", "id,body\n1,broken\nline\n", "line 3 has only 1"),
         ("a.jsonl", '{"body": "a"}\n{"body": "b', "line 2 is not JSON"),
-        ("a.jsonl", '{"body": "a"}\n[{"body": "a"}]', "line 2 holds a list.*--format json"),
+        ("a.jsonl", '{"body": "a"}\n[{"body": "a"}]', "line 2 holds a bare list.*--format json"),
         ("a.txt", "fine\nnul\0\n", "line 2 holds NUL"),
     ],
 )

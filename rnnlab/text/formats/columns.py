@@ -15,6 +15,7 @@ USUAL_NAMES = frozenset(
 class TextColumn(NamedTuple):
     given: str | None = None  # by --column
     preferred: str | None = None  # taken where none is given and the file has it
+    with_ids: bool = False  # whether each text's id is wanted too
 
     @property
     def number(self) -> int | None:
@@ -42,6 +43,17 @@ class TextColumn(NamedTuple):
                 f"(by its number from 1, if this is no header): {_listed(names)}."
             )
         return found[0]
+
+
+def find_id_column(names: Sequence[str], text: int, where: str) -> int:
+    """The index of the column named "id", or else of the first named one that is not the text."""
+    others = [index for index, name in enumerate(names) if index != text]
+    if not others:
+        raise UserError(
+            f"{where}: there is no column of ids beside the text. Drop --ids, "
+            "or if each line starts with an id and a space, give --format lines."
+        )
+    return min(others, key=lambda index: (folded(names[index]) != "id", not names[index]))
 
 
 def find_column(names: Sequence[str], wanted: str, where: str) -> int:

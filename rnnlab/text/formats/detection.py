@@ -9,6 +9,7 @@ from rnnlab.errors import UserError
 from rnnlab.text.formats.blocks import is_wrapped
 from rnnlab.text.formats.chat import DATED, STAMPED, is_chat
 from rnnlab.text.formats.columns import TextColumn
+from rnnlab.text.formats.conll import is_conll
 from rnnlab.text.formats.files import suffix_of
 from rnnlab.text.formats.json_values import ASSIGNMENT, DECODER
 from rnnlab.text.formats.sequences import FASTA_SUFFIXES, SMILES_SUFFIXES, is_fasta
@@ -28,7 +29,8 @@ PROSE_COMMAS = re.compile(r"[,;](?:\s|$)|(?<=\d),(?=\d{3} )")
 
 def detect_format(source: Source, named: str | None, column: TextColumn, *, sequences: bool) -> str:
     """`named` is the format that the file's name gives. `sequences` admits FASTA and SMILES."""
-    top = [line for _, line in source.top(TOP_LINES)]
+    numbered = source.top(TOP_LINES)
+    top = [line for _, line in numbered]
     if not (filled := [line.strip() for line in top if line.strip()]):
         return named or "lines"
     starts = [line[:LINE_CHARACTERS] for line in filled]
@@ -41,10 +43,15 @@ def detect_format(source: Source, named: str | None, column: TextColumn, *, sequ
             f"{source.path} holds SubStation subtitles, which are not read. "
             "Save them as .srt, or to read their markup as text, give --format lines."
         )
+    wants_table = column.given is not None or column.with_ids
+    if named == "conll" or (sequences and not wants_table and is_conll(numbered)):
+        return "conll"
     table = named if named in ("csv", "tsv") else "csv"
     rows = {mark: sample_rows(top[:TABLE_LINES], mark) for mark in DELIMITERS}
     if any(_names_the_text(rows[mark], mark, starts, column.likely_names) for mark in DELIMITERS):
         return table
+    if column.with_ids and column.given is None and named in (None, "csv", "tsv"):
+        return _format_with_ids(table, named, rows, starts)
     if sequences and suffix_of(source.path) in SMILES_SUFFIXES:
         return "smi"
     if sequences and (suffix_of(source.path) in FASTA_SUFFIXES or is_fasta(starts)):
@@ -69,6 +76,19 @@ def detect_format(source: Source, named: str | None, column: TextColumn, *, sequ
             "To read only the text after them give --format chat, or else --format lines."
         )
     return "paragraphs" if _is_wrapped(top) else "lines"
+
+
+def _format_with_ids(
+    table: str, named: str | None, rows: dict[str, list[list[str]]], starts: Sequence[str]
+) -> str:
+    """With no header that names the text: lines of an id and a text, or some other table."""
+    if all("\t" in line for line in starts[:3]):
+        tabbed = rows["\t"]
+        has_header = len(tabbed) > 1 and has_ids(tabbed) and not has_ids([[], *tabbed])
+        return table if has_header else "lines"
+    first_words = [line.split()[0] for line in starts[:TABLE_LINES]]
+    is_table = any(all(mark in word for word in first_words) for mark in ",;")
+    return table if is_table or named == "csv" else "lines"
 
 
 def _is_wrapped(top: Sequence[str]) -> bool:

@@ -13,6 +13,7 @@ from xopen import xopen
 from rnnlab.errors import UserError
 
 MAX_RECORD_CHARACTERS = 4_000_000
+MAX_SENTENCE_TOKENS = 10_000
 COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst)$")
 COMPRESSED_START = re.compile(rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd")
 TO_LAST_SPACE = re.compile(r".*\s")
@@ -21,8 +22,11 @@ TOP_BYTES = 512
 UNPACK = "Unpack it, and name the files or their folder."
 EXPORT_TABLE = "Save its table as CSV."
 EXPORT_TEXT = "Save its text as a plain text file."
+NAME_FORMAT = "Give --format {} if the command takes it, or else save the table as text."
 
 ZIP = rb"PK(\x03\x04|\x05\x06)"
+PARQUET = rb"PAR1\x15"
+ARROW = rb"ARROW1\0|\xff{4}(?s:..)[\0-\x0f]\0"  # a file, or a stream and its schema's length
 OLD_OFFICE = rb"\xd0\xcf\x11\xe0"
 
 # The first bytes, the name's suffix where those do not settle it, what the file is, and the remedy.
@@ -38,7 +42,8 @@ BINARIES = [
     (rb"MThd\0", ".*", "a MIDI file", "task.py compose takes music as JSON lists of pitches."),
     (rb"(?s).{257}ustar(\0|  \0)", ".*", "a tar archive", UNPACK),
     (rb"7z\xbc\xaf|Rar!\x1a", ".*", "a 7z or RAR archive", UNPACK),
-    (rb"PAR1\x15", ".*", "a Parquet table", EXPORT_TABLE),
+    (PARQUET, ".*", "a Parquet table", NAME_FORMAT.format("parquet")),
+    (ARROW, ".*", "an Arrow table", NAME_FORMAT.format("arrow")),
     (rb"SQLite format 3\0", ".*", "an SQLite database", EXPORT_TABLE),
     (rb"\x89PNG\r\n|\xff\xd8\xff", ".*", "a picture", "Name only text files."),
 ]
@@ -106,6 +111,14 @@ def open_bytes(path: str | Path) -> Iterator[Any]:
 def _top(file: Any) -> bytes:
     """The first bytes, left unread."""
     return file.peek(TOP_BYTES) if hasattr(file, "peek") else b""
+
+
+def first_bytes(path: str | Path) -> bytes:
+    """The start of a regular file. A pipe gives none, since it can be read only once."""
+    if not Path(path).is_file():
+        return b""
+    with open_bytes(path) as file:
+        return _top(file)
 
 
 def read_lines(

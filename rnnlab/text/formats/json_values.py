@@ -19,7 +19,8 @@ OPENING, CLOSING = ("start_map", "start_array"), ("end_map", "end_array")
 
 ASSIGNMENT = re.compile(r"^(?:(?:var|let|const) )?[\w.$]{1,200} ?= ?(?=[\[{])")  # Twitter's archive
 CHUNK = re.compile(r'(?s).{1,65536}?(?:,(?= ?")|\Z)|.{65536}')  # ijson frees memory between values
-NOT_FINITE = re.compile(r'(?<=\w":) ?(NaN|-?Infinity)')  # a key's value, as Python writes it
+# A string, which may be cut off by the end of the text, or a number that only Python writes.
+STRING_OR_NOT_FINITE = re.compile(r'(?s)"[^"\\]*(?:\\.[^"\\]*)*("|\\?\Z)|NaN|-?Infinity')
 NUMBER = re.compile(r"-?\d[-+.\deE]*")
 
 Values = Iterator[tuple[int, object]]  # each with its first line
@@ -126,7 +127,7 @@ def _events(source: Source) -> Iterator[Event]:
 
 def _chunks(source: Source) -> Iterator[tuple[int, str]]:
     """Less what a script or an editor puts around JSON."""
-    is_first = True
+    is_first, open_string = True, ""
     for line, part in source.parts():
         ends_line = len(part) <= MAX_RECORD_CHARACTERS
         part = part.removeprefix("\ufeff")
@@ -136,5 +137,25 @@ def _chunks(source: Source) -> Iterator[tuple[int, str]]:
             part = part.rstrip().removesuffix(";") + "\n"
         if part != "\n":
             is_first = False
-            part = NOT_FINITE.sub(lambda number: f'"{float(number[1])}"', part)
+            if open_string or not ends_line or "NaN" in part or "Infinity" in part:
+                part, open_string = _with_nulls(part, open_string)
             yield from ((line, chunk) for chunk in CHUNK.findall(part))
+
+
+def _with_nulls(part: str, open_string: str) -> tuple[str, str]:
+    """Replace NaN and Infinity, which ijson refuses, by null wherever they are not in a string.
+
+    A very long line comes in parts. If the part before ended inside a string, `open_string` is a
+    quotation mark, and then any backslash that it ended with. The same is returned for this part.
+    """
+    left_open = ""
+
+    def replacement(found: re.Match[str]) -> str:
+        nonlocal left_open
+        if found[1] is None:
+            return "null"
+        left_open = "" if found[1] == '"' else '"' + found[1]
+        return found[0]
+
+    replaced = STRING_OR_NOT_FINITE.sub(replacement, open_string + part)
+    return replaced[len(open_string) :], left_open

@@ -8,12 +8,14 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 from rnnlab.errors import UserError
+from rnnlab.text.formats.arrow import arrow_format, read_arrow_table, read_arrow_texts
 from rnnlab.text.formats.blocks import paragraphs, unwrap, with_blank_lines
 from rnnlab.text.formats.chat import chat_messages
 from rnnlab.text.formats.columns import TextColumn
+from rnnlab.text.formats.conll import read_sentences
 from rnnlab.text.formats.detection import TOP_LINES, detect_format
 from rnnlab.text.formats.files import Lines, cut_lines, files_in, suffix_of, whole_lines
-from rnnlab.text.formats.json_records import read_json_texts
+from rnnlab.text.formats.json_records import Text, read_json_texts
 from rnnlab.text.formats.raw import raw_lines
 from rnnlab.text.formats.sequences import fasta_sequences, molecules
 from rnnlab.text.formats.source import Source
@@ -27,6 +29,9 @@ KINDS = {
     "tsv": "a table",
     "jsonl": "JSON Lines",
     "json": "JSON",
+    "parquet": "a Parquet table",
+    "arrow": "an Arrow table",
+    "conll": "CoNLL columns",
     "lines": "lines",
     "paragraphs": "wrapped paragraphs",
     "srt": "subtitles",
@@ -35,13 +40,19 @@ KINDS = {
     "smi": "SMILES without their names",
 }
 FORMATS = tuple(KINDS)
-WITH_COLUMNS = ("csv", "tsv", "jsonl", "json")
+WITH_COLUMNS = ("csv", "tsv", "jsonl", "json", "parquet", "arrow")
 BY_SUFFIX = {
     ".csv": "csv",
     ".tsv": "tsv",
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
     ".json": "json",
+    ".parquet": "parquet",
+    ".arrow": "arrow",
+    ".feather": "arrow",
+    ".conll": "conll",
+    ".conllu": "conll",
+    ".conllx": "conll",
     ".srt": "srt",
     ".vtt": "srt",
 }
@@ -68,6 +79,7 @@ class Record(NamedTuple):
     line: int
     text: str  # blank only for a blank line of a file of lines
     wrapped: bool = False  # whether its line breaks are only the page's
+    id: str | None = None  # for score.py --ids
 
     def document(
         self, *, indents: bool = False, breaks: bool = False, trailing: bool = False
@@ -116,22 +128,25 @@ class Reader:
 
     def records(self, source: Source, *, last: bool = True) -> Iterator[Record]:
         named = format_of(source.path, self.format)
-        if named and self.format not in (None, BY_CONTENT_BUT_SEQUENCES):
+        is_given = self.format not in (None, BY_CONTENT_BUT_SEQUENCES)
+        if named and (is_given or named in ("parquet", "arrow")):
             format = named
+        elif binary := arrow_format(source.path):
+            format = named = binary
         else:
             format = detect_format(source, named, self.column, sequences=not self.format)
         self.formats_seen.add(format)
         if last:
             self._check_column(source, format)
-        detected = format != (named or "lines")
+        detected = format not in (named, "lines")
         remedy = "to read it as plain text, give --format lines"
         if detected and format not in self.announced:
             self.announced.add(format)
             log.info("%s is read as %s; %s.", source.path, KINDS[format], remedy)
         try:
-            for line, text in self._texts(source, format):
-                if text.strip() or format == "lines":
-                    yield Record(line, text, format in ("paragraphs", "srt"))
+            for line, text, id in self._texts(source, format):
+                if text.strip() or id or format == "lines":
+                    yield Record(line, text, format in ("paragraphs", "srt"), id)
         except UserError as error:
             if detected and error is not source.error:
                 raise UserError(f"{error}\nIt looks like {KINDS[format]}; {remedy}.") from None
@@ -146,15 +161,29 @@ class Reader:
                 f"{KINDS[format]}. Drop --column, or give --format csv, tsv, json or jsonl."
             )
 
-    def _texts(self, source: Source, format: str) -> Lines:
+    def _texts(self, source: Source, format: str) -> Iterator[Text]:
         old = self.format in (BY_NAME, BY_NAME_BUT_SUBTITLES)
         match format:
             case "csv" | "tsv":
                 rows = read_table(source, self.column, tsv=format == "tsv", old_rules=old)
-                return ((line, text) for line, (text,) in rows)
+                return ((line, text, ids[0] if ids else None) for line, (text, *ids) in rows)
             case "json" | "jsonl":
                 by_line = format == "jsonl"
-                return read_json_texts(source, self.column, by_line=by_line, old_rules=old)
+                return read_json_texts(source, self.column, by_line=by_line)
+            case "parquet" | "arrow":
+                return read_arrow_texts(source.path, self.column)
+        if not self.column.with_ids:
+            return ((line, text, None) for line, text in self._plain_texts(source, format, old))
+        if format != "lines":
+            raise UserError(f"--ids needs lines or a table, and {source.path} is {KINDS[format]}.")
+        return ((line, *_text_and_id(text)) for line, text in source.lines())
+
+    def _plain_texts(self, source: Source, format: str, old: bool) -> Lines:
+        """The texts of a format that has no column to choose."""
+        match format:
+            case "conll":
+                sentences = read_sentences(source, needs_tags=False)
+                return ((line, " ".join(words)) for line, words, _ in sentences)
             case "paragraphs" if self.format == "paragraphs":
                 return paragraphs(source.path, source.lines())
             case "paragraphs":
@@ -173,6 +202,12 @@ class Reader:
         return whole_lines(source.path, source.parts(), LONG_LINE_REMEDY)
 
 
+def _text_and_id(line: str) -> tuple[str, str]:
+    """The line's first word is its id, as in a speech recogniser's n-best list."""
+    id, text = [*line.split(None, 1), "", ""][:2]
+    return text, id
+
+
 def plain_label(label: str) -> str:
     """The same for the ways in which people type one label."""
     return normalize("NFKC", label).lower().rstrip(".")
@@ -183,8 +218,12 @@ def read_labelled(
 ) -> Iterator[tuple[int, str, str]]:
     """Yield (line number, label, text) from a table with a `label` column and a text column."""
     spellings: dict[str, str] = {}
-    source, tsv = Source(path, encoding), format_of(path) == "tsv"
-    for line, (label, text) in read_table(source, TextColumn(column), ["label"], tsv=tsv):
+    if arrow_format(path):
+        rows = read_arrow_table(path, TextColumn(column), ["label"])
+    else:
+        source, tsv = Source(path, encoding), format_of(path) == "tsv"
+        rows = read_table(source, TextColumn(column), ["label"], tsv=tsv)
+    for line, (label, text) in rows:
         if not (label and text):
             missing = "text" if label else "label"
             raise UserError(f"{path}, line {line} has no {missing}. Fill it in, or delete the row.")

@@ -29,15 +29,17 @@ def records_as_they_come(
     encoding: str = "utf-8",
     long_lines: bool = False,
     usual_column: str | None = None,
+    with_ids: bool = False,
 ) -> Iterator[list[Record]]:
     """Records in chunks, read as for training. A pipe's format is told from what has arrived.
 
-    `usual_column` is read where `column` is None and the table or JSON has it.
+    `usual_column` is read where `column` is None and the table or JSON has it. With
+    `with_ids`, each record has its `id`.
     """
     if format == RAW:
         return ([Record(*line) for line in lines] for lines in raw_lines(path))
     source = Source(path, encoding, live=True)
-    reader = Reader(format, TextColumn(column, usual_column), long_lines)
+    reader = Reader(format, TextColumn(column, usual_column, with_ids), long_lines)
     return _chunks(source, reader.records(source))
 
 

@@ -11,7 +11,7 @@ from statistics import median_high
 from typing import Any, NamedTuple
 
 from rnnlab.errors import UserError
-from rnnlab.text.formats.columns import USUAL_NAMES, TextColumn, find_column, folded
+from rnnlab.text.formats.columns import USUAL_NAMES, TextColumn, find_column, find_id_column, folded
 from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, Block, Lines, read_lines
 from rnnlab.text.formats.source import Source
 
@@ -44,7 +44,8 @@ def read_table(
     tsv: bool,
     old_rules: bool = False,
 ) -> Iterator[tuple[int, list[str]]]:
-    """Yield each row's first line and its cells: those of the columns `also`, then the text."""
+    """Yield each row's first line and its cells: those of the columns `also`, then the text,
+    and then the id if `column` asks for it."""
     path = source.path
     top = [(number, line[:HEADER_CHARACTERS]) for number, line in source.top(HEADER_LINES + 1)]
     top = list(dropwhile(lambda entry: not entry[1].strip(), top))[: HEADER_LINES + 1]
@@ -59,6 +60,8 @@ def read_table(
     picked = [find_column(header.names, name, where) for name in also]
     others = ["" if index in picked else name for index, name in enumerate(header.names)]
     picked.append(column.find(others, where))
+    if column.with_ids:
+        picked.append(find_id_column(header.names, picked[-1], where))
 
     body = (entry for entry in source.lines() if entry[0] > header.line)
     tsv = header.delimiter == "\t" or (tsv and header.delimiter == NO_DELIMITER)
