@@ -140,6 +140,7 @@ def as_cells(row: Json) -> dict[str, str]:
         "settings": " ".join(f"{name}={value}" for name, value in row["settings"].items()),
         "parameters": shown("parameters", ","),
         "held-out perplexity": shown("perplexity", ".2f"),
+        "held-out cost of its objective": shown("cost", ".4f"),
         "bits per character": shown("bits_per_character", ".4f"),
         "bits per byte": shown("bits_per_byte", ".4f"),
         "seconds": shown("seconds", ",.0f"),

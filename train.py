@@ -29,8 +29,8 @@ def train(launch: Launch) -> TextModel:
     from rnnlab.training.run import Run
 
     backend = launch.choose_backend(MODELS)  # kernels for the CPU or the GPU, or plain Theano
-    plan = launch.plan  # the flags, the preset, and any checkpoint to go on from
-    model_class = networks.choose_class(MODELS, plan)  # LSTM_Theano, unless --cell names another
+    model_class = networks.choose_class(MODELS, launch.plan)  # LSTM_Theano, or that of --cell
+    plan = launch.plan_for(model_class)  # the flags, the preset, and any checkpoint to go on from
 
     # Read the comments, split them into sentences and those into words, and hold some out.
     text = read_and_tokenize(plan)

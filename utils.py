@@ -2,9 +2,7 @@
 
 import math
 import runpy
-import signal
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,8 +13,7 @@ from lstm_theano import LSTM_Theano as LSTM_Theano
 from model_table import MODELS as MODELS
 from rnnlab import checks, cli
 from rnnlab.checkpoint import language_model as files
-from rnnlab.errors import Interrupted, UserError
-from rnnlab.graph.interfaces import another
+from rnnlab.errors import UserError
 from rnnlab.graph.table import CellChoice
 from rnnlab.inference.sampling import Rules, Sampler, sample
 from rnnlab.inference.text_model import TextModel
@@ -29,6 +26,7 @@ from rnnlab.text.vocabulary import END, MASK, START, UNKNOWN
 from rnnlab.training import keywords
 from rnnlab.training.gradient_check import gradient_errors
 from rnnlab.training.launch import Launch
+from rnnlab.training.python_result import as_python_stops, without_training_state
 
 SENTENCE_START_TOKEN, SENTENCE_END_TOKEN, UNKNOWN_TOKEN = START, END, UNKNOWN
 
@@ -58,7 +56,8 @@ def train(
     """Train on a list of strings, or of paths. The keywords are the flags of train.py.
 
     `cell` and `optimizer` may be Python objects. Nothing is written unless `output` is given.
-    The result is the best model on held-out text, or after an interrupt the model so far.
+    The result is the best model on held-out text. Ctrl-C raises KeyboardInterrupt, whose `model`
+    is the model so far, or None if training had not begun.
     `on_report` is called with each report's figures, and ends the run by returning True.
     """
     if on_report is not None and not callable(on_report):
@@ -66,18 +65,10 @@ def train(
     # Not `import train`, which would find the calling program if that has the same name.
     script = runpy.run_path(str(Path(__file__).with_name("train.py")))
     args = keywords.as_arguments(MODELS, texts, flags)
-    try:
-        with cli.console(), Launch(args, from_python=True, on_report=on_report) as launch:
-            model = script["train"](launch)
-    except Interrupted as stop:
-        raise SystemExit(stop.status) from None
-    except SystemExit as stop:
-        if stop.code == 128 + signal.SIGINT:  # before the first step
-            raise KeyboardInterrupt from None
-        raise
-    network = another(model.network)  # with nothing that training has left
-    network.parameters.assign(model.network.parameters.weights())
-    return replace(model, network=network)
+    launch = Launch(args, from_python=True, on_report=on_report)
+    with as_python_stops(launch), cli.console(), launch:
+        model = script["train"](launch)
+    return without_training_state(model)
 
 
 def save(model: TextModel, path: str | Path) -> None:

@@ -1,8 +1,9 @@
 """The checkpoint: an .npz archive of arrays and one piece of JSON. See docs/checkpoint.md."""
 
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from rnnlab.system.atomic import replacing
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import Vocabulary
 
-FORMAT, VERSION = "lstm-theano", 4
+FORMAT, VERSION = "lstm-theano", 5
 LANGUAGE_MODEL = "language-model"
 WIDTHS = ("word_dim", "embedding_dim", "hidden_dim")
 
@@ -61,15 +62,23 @@ class Checkpoint:
             )
         return vocabulary
 
-    def save(self, path: str | Path, like: Iterable[Path] = ()) -> None:
-        """No more people may read it than may read the files that it is `like`."""
+    def save(self, *paths: str | Path, like: Sequence[Path] = ()) -> None:
+        """Write it under each name. No old file is replaced until all the new ones are written.
+
+        No more people may read it than may read the files that it is `like`.
+        """
         if broken := self.not_finite():
-            raise UserError(f"{path} was not written: {broken} holds NaN or infinity.")
+            raise UserError(f"{paths[0]} was not written: {broken} holds NaN or infinity.")
         header = {"format": FORMAT, "version": VERSION} | vars(self)
         del header["arrays"]
         header["crc32"] = checksums(self.arrays)
-        with replacing(file_name(path), like) as file:
-            write_archive(file, {"json": np.array(json.dumps(header).encode())} | self.arrays)
+        members = {"json": np.array(json.dumps(header).encode())} | self.arrays
+        with ExitStack() as renamed_at_exit:
+            for path in paths:
+                file = renamed_at_exit.enter_context(replacing(file_name(path), like))
+                write_archive(file, members)
+                file.flush()
+                os.fsync(file.fileno())  # a full disk may show only now
 
     @classmethod
     def load(cls, path: str | Path, kind: str) -> "Checkpoint":

@@ -38,6 +38,12 @@ def migrate(version: int, header: Header, arrays: dict[str, np.ndarray]) -> None
         settings |= {"copies_together": False, "singleton_dropout": 0.0}
         if header["kind"] == "language-model":  # FASTA and SMILES files were read as lines
             settings["format"] = settings["format"] or BY_CONTENT_BUT_SEQUENCES
+    if version < 5 and header["training"]:  # it keeps its held-out text and its batches
+        settings = header["training"]["settings"]
+        if settings["held_out"] and not settings["valid"]:
+            settings["split_by_hash"] = False
+        if settings["stream"]:
+            settings["state_reset"] = 0.0
 
 
 def choose_headline(text: Header, training: Header | None) -> None:

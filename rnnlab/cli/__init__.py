@@ -44,8 +44,9 @@ class Parser(argparse.ArgumentParser):
     def refuse_unused(self, args: argparse.Namespace, names: Iterable[str], cause: str) -> None:
         """These flags would have no effect, so none may be given."""
         for name in names:
-            if getattr(args, name) not in (None, self.get_default(name)):
-                self.error(f"{flag_of(name)} has no effect {cause}.")
+            if (value := getattr(args, name)) not in (None, self.get_default(name)):
+                flag = flag_of(f"no_{name}" if value is False else name)
+                self.error(f"{flag} has no effect {cause}.")
 
 
 @contextmanager

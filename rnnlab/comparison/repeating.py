@@ -24,7 +24,8 @@ def repeating(run: Run) -> Json:
 
 def commands_of(run: Run, legs: list[Json]) -> list[str]:
     path, platform = run.path, run.training["platform"]
-    end = {"cut_at": run.settings["unfinished_at_sentence"]}
+    is_finished = run.settings["unfinished_at_sentence"] is None
+    end = {"paused_at": None if is_finished else run.training["progress"]["steps"]}
     again, lines, is_cut = f"{path.stem}-again.dat", list[str](), False
     for leg, following in pairwise([*legs, end]):
         flags = with_folders(leg["flags"], leg["run"], path)
@@ -32,7 +33,9 @@ def commands_of(run: Run, legs: list[Json]) -> list[str]:
             flags = {"resume": again} | ({"max_sentences": NO_LIMIT} if is_cut else {}) | flags
         else:
             flags |= {"seed": run.seed} | ({"output": again} if legs[1:] else {})
-        if is_cut := following["cut_at"] is not None:
+        if following.get("paused_at") is not None:
+            flags["pause_at"] = following["paused_at"]
+        if is_cut := following.get("cut_at") is not None:  # format 4 recorded only the sentences
             flags["max_sentences"] = following["cut_at"]
         if (device := platform["device"].partition(",")[0]) != "cpu":
             flags["device"] = device

@@ -37,7 +37,8 @@ class Run:
     parameters: int
     model: Json
     history: list[Record]
-    perplexity: float | None  # on the held-out text, of this file's weights
+    loss: float | None  # on the held-out text, of this file's weights
+    perplexity: float | None  # None if that loss is not the cross-entropy
     fingerprint: Json | None
     code: str | None  # a digest of the objective, the update rule and the initial weights
     tokens: str  # these two are equal where perplexities compare
@@ -70,6 +71,7 @@ class Run:
                 sum(array.size for array in checkpoint.weights.values()),
                 checkpoint.model,
                 training.get("progress", {}).get("history", []),
+                reports[0].get("valid_loss") if reports else None,
                 reports[0].get("valid_perplexity") if reports else None,
                 checkpoint.fingerprint,
                 training.get("provenance", {}).get("code"),
@@ -184,6 +186,7 @@ def describe(row: Sequence[Run], names: Sequence[str]) -> Json:
         },
         "words": row[0].words,
         "parameters": row[0].parameters,
+        **mean_and_spread("cost", [run.loss for run in row if run.perplexity is None]),
         **mean_and_spread("perplexity", [run.perplexity for run in row]),
         **mean_and_spread(BITS[0], [run.bits[BITS[0]] for run in row]),
         **mean_and_spread(BITS[1], [run.bits[BITS[1]] for run in row]),

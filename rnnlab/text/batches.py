@@ -92,6 +92,20 @@ def windows(
     ]
 
 
+def with_resets(window: Batch, end: int, probability: float, rng: np.random.Generator) -> Batch:
+    """A window of running text, in which each column may start afresh with this probability.
+
+    Sampling and scoring start from the zero state and an end marker, so training must see that
+    too. A chosen column is masked up to its first end marker, and marked in `reset` (1, B) as one
+    whose state is to be zeroed. A column with no end marker in this window is left alone.
+    """
+    after_end = np.logical_or.accumulate(window["x"] == end)
+    reset = after_end[-1:] & (rng.random(after_end.shape[1]) < probability)
+    if not reset.any():
+        return window
+    return window | {"mask": (after_end | ~reset).astype(np.float32), "reset": reset}
+
+
 def varied(steps: int, rng: np.random.Generator) -> int:
     """One window in twenty is half as long. Merity et al. (2017) spread 70 steps by 5."""
     mean = steps / 2 if rng.random() < 0.05 else steps

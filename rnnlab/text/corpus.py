@@ -5,7 +5,7 @@ import json
 import logging
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
@@ -16,7 +16,13 @@ from rnnlab.errors import UserError
 from rnnlab.system.workers import parallel_map, usable_cores
 from rnnlab.text import subwords, token_cache
 from rnnlab.text.formats.readers import read_records
-from rnnlab.text.held_out import FEWEST_TO_SPLIT, choose_held_out, originals
+from rnnlab.text.held_out import (
+    FEWEST_TO_SPLIT,
+    choose_by_hash,
+    choose_held_out,
+    content_hashes,
+    originals,
+)
 from rnnlab.text.sentences import Sentences
 from rnnlab.text.spool import Chunk, Spool
 from rnnlab.text.tokenizers import (
@@ -43,6 +49,7 @@ class Corpus:
     rows: np.ndarray  # the sentences of `tokens` that belong to this part
     linked: int = 0  # the sentences that were left out for their links
     adds_ends: bool = True  # see `Tokenizer.adds_ends`
+    hashes: np.ndarray = field(default_factory=lambda: np.zeros(0))  # by a document's number
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -56,11 +63,17 @@ class Corpus:
         return digest.hexdigest()
 
     def split(
-        self, fraction: float, most_sentences: int, copies_together: bool = True
+        self,
+        fraction: float,
+        most_sentences: int,
+        *,
+        by_hash: bool = True,
+        copies_together: bool = True,
     ) -> tuple["Corpus", "Corpus | None"]:
         """(train, held out), the same each time: whole documents, or else the last sentences.
 
-        What is held out counts once, and its copies are in neither part.
+        What is held out counts once, and its copies are in neither part. The two keywords are
+        false only for runs that were saved by earlier releases.
         """
         if fraction <= 0:
             return self, None
@@ -69,14 +82,18 @@ class Corpus:
             count = min(np.searchsorted(ends, fraction * ends[-1], "right"), most_sentences)
             rest, end = (replace(self, rows=r) for r in np.split(self.rows, [len(self) - count]))
             return rest, end or None
-        _, owner, sizes = np.unique(
+        numbers, owner, sizes = np.unique(
             self.documents[self.rows], return_inverse=True, return_counts=True
         )
         original = self._originals(sizes) if copies_together else np.arange(len(sizes))
-        held = choose_held_out(original, sizes, fraction, most_sentences)
-        if copies_together and 2 * sizes[held].sum() < min(
-            fraction * sizes[np.unique(original)].sum(), most_sentences
-        ):
+        if by_hash:
+            held = choose_by_hash(original, sizes, self.hashes[numbers], fraction, most_sentences)
+            takes_the_end = not len(held)
+        else:
+            held = choose_held_out(original, sizes, fraction, most_sentences)
+            wanted = min(fraction * sizes[np.unique(original)].sum(), most_sentences)
+            takes_the_end = copies_together and 2 * sizes[held].sum() < wanted
+        if takes_the_end:
             owner, original = np.arange(len(self)), self._originals(np.ones(len(self), int))
             distinct = np.unique(original)
             count = min(max(1, int(fraction * len(distinct))), most_sentences, len(distinct) - 1)
@@ -86,6 +103,12 @@ class Corpus:
             return self, None
         train, valid = ~np.isin(original[owner], held), np.isin(owner, held)
         return replace(self, rows=self.rows[train]), replace(self, rows=self.rows[valid])
+
+    @property
+    def hash_range(self) -> tuple[float, float]:
+        """The lowest and the highest hash of the documents that have a sentence in this part."""
+        hashes = self.hashes[self.documents[self.rows]]
+        return float(hashes.min()), float(hashes.max())
 
     def distinct(self) -> "Corpus":
         """With each sentence once."""
@@ -198,8 +221,14 @@ def tokenized(spool: Spool, tokenizer: Tokenizer, names: str) -> Corpus:
             "%s: left out %s %s with %s; --keep-links would not.",
             *(names, f"{corpus.linked:,}", unit, cause),
         )
-    corpus = replace(corpus, adds_ends=tokenizer.adds_ends)
+    corpus = replace(corpus, adds_ends=tokenizer.adds_ends, hashes=_document_hashes(corpus))
     return corpus.in_pieces(tokenizer.pieces) if tokenizer.pieces else corpus
+
+
+def _document_hashes(corpus: Corpus) -> np.ndarray:
+    first_sentences = np.searchsorted(corpus.documents, np.arange(corpus.documents[-1] + 2))
+    edges, ids = corpus.tokens.offsets[first_sentences].tolist(), corpus.tokens.ids
+    return content_hashes(corpus.types, (ids[start:end] for start, end in pairwise(edges)))
 
 
 def _tokenize(tokenizer: Tokenizer, chunk: Chunk) -> Corpus:

@@ -22,6 +22,7 @@ class Dataset(ABC):
     text: dict[str, Any]  # what the checkpoint needs to read and write text
     digests: dict[str, str]  # of the "training" and any "validation" data
     targets: np.ndarray  # how many each training sentence has
+    unseen_below = 0.0  # the model has learnt no document with a lower hash; see `choose_by_hash`
     counts_tokens = False  # in its progress, and not sentences
 
     @property
@@ -60,6 +61,10 @@ class Dataset(ABC):
 
     def begin_epoch(self) -> None:  # noqa: B027 (most have nothing to reset)
         pass
+
+    def initial_loss(self) -> float | None:
+        """The loss before training, if it may be on another scale than `guessing_loss`."""
+        return None
 
     @abstractmethod
     def guessing_loss(self) -> float:

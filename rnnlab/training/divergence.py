@@ -25,11 +25,13 @@ class DivergenceMonitor:
         return max(self.guessing_loss, self.progress.first_loss or 0)
 
     def is_bad(self, loss: float) -> bool:
-        return not loss <= self.untrained_loss + MARGIN
+        """The margin grows with the loss's scale, which a model's own objective may change."""
+        scale = self.untrained_loss / self.guessing_loss if self.guessing_loss else 1
+        return not loss <= self.untrained_loss + MARGIN * scale
 
     def note(self, step: int, loss: float, tokens: int) -> None:
         if step == 0:
-            self.progress.first_loss = loss / tokens
+            self.progress.first_loss = max(self.progress.first_loss or 0, loss / tokens)
         self.progress.stretch_loss += loss
         self.progress.stretch_tokens += tokens
 

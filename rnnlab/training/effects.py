@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from rnnlab.errors import UserError
 from rnnlab.flags import flag_of
 from rnnlab.graph.config import PLACED_DROPOUTS
-from rnnlab.training.settings import Settings
+from rnnlab.training.settings import Settings, as_given
 
 NOT_FOR_BYTES = {"format", "column", "encoding", "vocabulary", "vocabulary_size"}
 KEPT_BY_BYTES = {"clean": False, "keep_case": True, "keep_links": True, "documents": False}
@@ -28,13 +28,15 @@ def refuse_unused_flags(
         "average": unvalidated,
         "rate_cut": (s.rate_cut > 1 and not validates, unvalidated[1]),
         "patience": unvalidated,
+        "keep_best": unvalidated,
         "held_out": (s.valid, "with --valid")
         if s.valid
         else (not validates, "on so few documents"),
         "valid_target": (not s.valid, "without --valid"),
         "window": (not s.stream, "without --stream"),
+        "state_reset": (not s.stream, "without --stream"),
         "vary_window": (not s.stream, "without --stream"),
-        "bptt_truncate": (s.stream, "with --stream, which truncates by its --window"),
+        "bptt_truncate": (s.stream, "with --stream, where the window truncates the gradient"),
         "layer_dropout": (s.layers == 1, "with one layer"),
         "locked_dropout": (not any(rates), "without --dropout"),
         "dropout": (
@@ -52,9 +54,8 @@ def refuse_unused_flags(
     if s.tokenizer == "byte":
         for name, value in given.items():
             if name in NOT_FOR_BYTES or value != KEPT_BY_BYTES.get(name, value):
-                raise UserError(
-                    f"--tokenizer byte takes a file as it is. Leave out {flag_of(name)}."
-                )
+                flag = as_given(name, value) if isinstance(value, bool) else flag_of(name)
+                raise UserError(f"--tokenizer byte takes a file as it is. Leave out {flag}.")
     for name, (is_unused, cause) in unused.items():
         if is_unused and given.get(name):
             raise UserError(f"{flag_of(name)} has no effect {cause}.")

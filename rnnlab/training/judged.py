@@ -36,7 +36,10 @@ class Judged:
         return figures | (bits.in_bits(loss * self.targets, self.size) if self.size else {})
 
     def line(self, figures: Record) -> str:
-        line = f"loss: {figures['loss']:.6f}, perplexity: {shown(figures['perplexity'])}"
+        line = f"loss: {figures['loss']:.6f}"
+        if "perplexity" not in figures:
+            return line + " (the objective's cost per token)"
+        line += f", perplexity: {shown(figures['perplexity'])}"
         if self.penalty:
             line += " (most words are unknown, so this has the unknown-word penalty)"
         if self.words:

@@ -16,6 +16,7 @@ from rnnlab.errors import UserError
 from rnnlab.system import cuda
 from rnnlab.system.signals import StopSignals
 from rnnlab.training.mpi import connect
+from rnnlab.training.origins import naming_origins
 from rnnlab.training.plan import Plan
 from rnnlab.training.planning import make_plan
 from rnnlab.training.presets import language_plan
@@ -23,7 +24,7 @@ from rnnlab.training.settings import Choices
 
 if TYPE_CHECKING:  # these import Theano, which must wait for the device to be chosen
     from rnnlab.compiler.plain_backend import Backend
-    from rnnlab.graph.table import ModelTable
+    from rnnlab.graph.table import ModelClass, ModelTable
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class Launch:
     """`new_plan` makes the plan of a run that is not resumed, from the flags that were given.
 
     A run `from_python` writes only the files that it is given, and leaves its best weights in the
-    model. Ctrl-C ends it with the model so far.
+    model.
     """
 
     def __init__(
@@ -47,12 +48,14 @@ class Launch:
         on_report: Callable[[dict[str, Any]], object] | None = None,
     ) -> None:
         self.on_report = on_report
+        self.run: Any = None  # the `Run`, once there is a model to train
         self.args, self.kind, self.new_plan, self.from_python = args, kind, new_plan, from_python
         self.saves = bool(args.output or args.resume or not from_python)
 
     def __enter__(self) -> "Launch":
         args = self.args
         with ExitStack() as stack:
+            stack.enter_context(naming_origins(args))
             world = self.world = stack.enter_context(connect())
             self.signals = stack.enter_context(StopSignals())
             self.lock = stack.enter_context(OutputLock())
@@ -66,6 +69,23 @@ class Launch:
 
     def __exit__(self, *failure: Any) -> None:
         self._stack.__exit__(*failure)
+
+    def plan_for(self, model_class: "ModelClass") -> Plan:
+        """The plan, less any weight drop that a preset sets for a model that has no W to drop.
+
+        An option that the class lacks is refused here, where it cannot be blamed on a checkpoint.
+        """
+        from rnnlab.graph.options import set_options
+        from rnnlab.graph.trial import Trial
+
+        plan, cell = self.plan, model_class.cell_type()
+        set_options(plan.given.get("cell_options", {}), cell, model_class.__new__(model_class))
+        is_from_preset = plan.preset.get("weight_drop") and "weight_drop" not in plan.given
+        if is_from_preset and not Trial(cell, plan.draft.model.hidden_dim).takes_W:
+            preset, name = plan.given["preset"], type(cell).__name__
+            log.info("%s has no W, so --preset %s runs without weight drop.", name, preset)
+            self.plan = replace(plan, preset=plan.preset | {"weight_drop": 0.0})
+        return self.plan
 
     def choose_backend(self, models: "ModelTable") -> "Backend":
         """It also notes, as `platform`, all that can change the last bits of a result."""

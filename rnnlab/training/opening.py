@@ -4,7 +4,6 @@ import logging
 from datetime import datetime
 from types import CodeType
 
-from rnnlab.flags import flag_of
 from rnnlab.training.dataset import Dataset
 from rnnlab.training.effects import refuse_unused_flags
 from rnnlab.training.launch import Launch
@@ -13,7 +12,7 @@ from rnnlab.training.progress import Progress
 from rnnlab.training.provenance import source_digest
 from rnnlab.training.resuming import resume
 from rnnlab.training.saving import Saver
-from rnnlab.training.settings import Settings
+from rnnlab.training.settings import Settings, as_given
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +27,7 @@ def open_run(
     plan, world, lock, args = launch.plan, launch.world, launch.lock, launch.args
     unfitted = plan.draft.choices()
     if fitted := {k: v for k, v in settings.choices().items() if v != unfitted[k]}:
-        flags = (f"{flag_of(name)} {value}" for name, value in fitted.items())
+        flags = (as_given(name, value) for name, value in fitted.items())
         log.info("Using %s, for this much text.", " ".join(flags))
     recorded = settings.describing(data.network.config, data.tokenizer)
     if world.rank == 0:

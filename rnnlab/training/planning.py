@@ -11,11 +11,11 @@ from rnnlab.checkpoint.format import Checkpoint, unpacking
 from rnnlab.checkpoint.lock import OutputLock
 from rnnlab.checkpoint.outputs import Outputs
 from rnnlab.errors import Damaged, UserError, require_extra
-from rnnlab.flags import add_flags, given_flags
+from rnnlab.flags import add_flags, count, flag_of, given_flags
 from rnnlab.system.atomic import refuse_to_replace
 from rnnlab.training.data_paths import finder
 from rnnlab.training.plan import Plan
-from rnnlab.training.settings import DATA_FILES, PARTS, Choices, Settings
+from rnnlab.training.settings import DATA_FILES, PARTS, Choices, Settings, is_file_name
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +36,7 @@ def add_training_flags(
     )
     add("--overwrite", action="store_true", help="replace that file if it exists")
     add("--resume", type=Path, metavar="FILE.dat", help="go on with a run, as it was set")
+    add("--pause-at", type=count, metavar="N", help="save and stop after step N, as Ctrl-C would")
     add("--tensorboard", type=Path, metavar="DIR", help="log the run there, beside any others")
     for title, part in vars(defaults).items():
         add_flags(parser.add_argument_group(title).add_argument, part, without)
@@ -110,11 +111,11 @@ def plan_to_resume(args: argparse.Namespace, given: Choices, kind: str, lock: Ou
             "runs code. Give that flag again."
         )
     plan = Plan(given, {}, {n: found[n] for n in DATA_FILES}, checkpoint, source, resumes=True)
-    for path in plan.draft.data.paths:
-        if not Path(path).exists():
-            raise UserError(
-                f"{path}: no such file. Say where it is now, with --data, --valid or --test."
-            )
+    for name in DATA_FILES:
+        value = getattr(plan.draft.data, name)
+        for path in value if isinstance(value, tuple | list) else [value]:
+            if path and is_file_name(path) and not Path(path).exists():
+                raise UserError(f"{path}: no such file. Say where it is now, with {flag_of(name)}.")
     return plan
 
 

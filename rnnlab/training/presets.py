@@ -35,7 +35,7 @@ PRESETS: dict[str, Choices] = {
         "tokenizer": "whitespace", "vocabulary_size": 10_003, "stream": True, "window": 35,
         "batch_size": 20, "layers": 2, "hidden_dim": 200, "tied": True, "smooth_sigmoid": True,
         "dropout": 0.2, "embedding_range": 0.1, "optimizer": "sgd", "learning_rate": 20.0,
-        "mean_loss": True, "clip": 0.25, "rate_cut": 4.0, "epochs": 40,
+        "mean_loss": True, "clip": 0.25, "rate_cut": 4.0, "epochs": 40, "state_reset": 0.0,
     },
     # Merity, Keskar and Socher (2017), cut down to hours on a CPU.
     "awd": {
@@ -46,7 +46,7 @@ PRESETS: dict[str, Choices] = {
         "embedding_dropout": 0.1, "activation_penalty": 2.0, "temporal_penalty": 1.0,
         "optimizer": "adam", "learning_rate": 0.003, "weight_decay": 0.1, "decay_biases": True,
         "mean_loss": True, "clip": 0.25, "warmup": 200, "schedule": "cosine", "average": True,
-        "epochs": 42, "precision": "bf16",
+        "epochs": 42, "precision": "bf16", "state_reset": 0.0,
     },
 }  # fmt: skip
 
@@ -83,6 +83,7 @@ def add_variables(args: Namespace) -> None:
                 setattr(args, name, (text,) if name == "data" else parsers[name](text))
             except ArgumentTypeError as error:
                 raise UserError(f"The environment variable {variable}: {error}.") from None
+            vars(args).setdefault("variables", {})[name] = variable  # for messages
     if not args.output and (output := os.getenv("MODEL_OUTPUT_FILE")):
         args.output = Path(output)
 

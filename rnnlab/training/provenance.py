@@ -37,7 +37,8 @@ def provenance(data: Dataset, settings: Settings, resumed: Json | None, loop: st
     if not resumed:
         names = filter(None, (settings.model.init_from, settings.model.embeddings))
         files = [Path(name).expanduser() for name in names]
-        return {"code": code, "start": "".join(map(file_digest, files)), "earlier": []}
+        start = "".join(map(file_digest, files))
+        return {"code": code, "start": start, "earlier": [], "unseen_below": data.unseen_below}
 
     saved = resumed.get("provenance", {})
     before = resumed["settings"] | {"code": saved.get("code", code)}
@@ -51,15 +52,15 @@ def provenance(data: Dataset, settings: Settings, resumed: Json | None, loop: st
 def commands(given: Choices, resumed: Json, run: str) -> list[Json]:
     """The flags of the run's start, and of each resuming that has changed a setting."""
     flags = json.loads(json.dumps(without_folders(given)))
-    command = {"flags": flags, "run": run, "release": __version__, "cut_at": None}
+    command = {"flags": flags, "run": run, "release": __version__}
     if not resumed:
         return [command]
     earlier, saved = resumed.get("provenance", {}).get("commands", []), resumed["settings"]
     if not earlier or all(saved.get(name) == flags[name] for name in flags):
         return earlier
     progress = Progress(**resumed["progress"])
-    is_cut = not progress.why_finished(Settings.of(saved).optimization)
-    return [*earlier, command | {"cut_at": progress.sentences if is_cut else None}]
+    is_finished = progress.why_finished(Settings.of(saved).optimization) and progress.is_reported
+    return [*earlier, command | {"paused_at": None if is_finished else progress.steps}]
 
 
 def code_digest(network: Network) -> str:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from rnnlab.checkpoint.format import unpacking
 from rnnlab.errors import UserError
 from rnnlab.system.user_code import InMemory
 from rnnlab.text import subwords
@@ -23,6 +24,10 @@ from rnnlab.training.settings import DataSettings, Settings
 log = logging.getLogger(__name__)
 
 MOST_UNKNOWN = 0.9  # of the words
+MAY_BE_LEARNT = (
+    "%s was trained with another held-out split. If it has seen any of this text, the held-out "
+    "text may already have been learnt, and its loss will be too low. --valid takes unseen text."
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Text:
     held_out: Corpus | None
     words: Vocabulary | None  # where a checkpoint, --vocabulary or the tokenizer has settled them
     test: Corpus | None
+    unseen_below: float = 1.0  # no document with a lower hash was learnt before this run
 
     @property
     def size(self) -> TextSize:
@@ -50,7 +56,11 @@ def read_and_tokenize(plan: Plan) -> Text:
         words = plan.checkpoint.vocabulary(plan.source)
         tokenizer.check_library(plan.source)
         train, held_out = read_data(settings, tokenizer)
-        return Text(tokenizer, train, held_out, words, read_test(settings, tokenizer))
+        unseen_below = lowest_hash_learnt(plan)
+        is_new_split = not (plan.resumes or settings.valid)
+        if is_new_split and held_out and held_out.hash_range[1] >= unseen_below:
+            log.warning(MAY_BE_LEARNT, plan.source)
+        return Text(tokenizer, train, held_out, words, read_test(settings, tokenizer), unseen_below)
     if settings.vocabulary:  # first, as the text may take minutes
         words = Vocabulary.read_list(settings.vocabulary, settings.encoding)
     with spooled(settings.data, settings) as spool:
@@ -60,7 +70,8 @@ def read_and_tokenize(plan: Plan) -> Text:
             tokenizer = replace(tokenizer, spacing=spacing)
         train, held_out = training_and_validation(spool, settings, tokenizer)
     if words and tokenizer.lowercase:
-        words = Vocabulary(dict.fromkeys(w.lower() if w in words else w for w in words.words))
+        lowered = (tokenizer.lower(word) if word in words else word for word in words.words)
+        words = Vocabulary(dict.fromkeys(lowered))
     if tokenizer.name == "bpe":
         pieces = subwords.fit(train.counts, settings.vocabulary_size)
         tokenizer = replace(tokenizer, pieces=pieces)
@@ -71,12 +82,24 @@ def read_and_tokenize(plan: Plan) -> Text:
     return Text(tokenizer, train, held_out, words, read_test(settings, tokenizer))
 
 
+def lowest_hash_learnt(plan: Plan) -> float:
+    """Among all the documents that the checkpoint's model was trained on, or 0 if that is unknown.
+
+    Under other tokenizing rules, a document may have had another hash.
+    """
+    assert plan.checkpoint
+    if plan.saved_tokenizer != plan.checkpoint.tokenizer(plan.source):
+        return 0.0
+    with unpacking(plan.source):
+        return float((plan.checkpoint.training or {}).get("provenance", {}).get("unseen_below", 0))
+
+
 def read_test(settings: DataSettings, tokenizer: Tokenizer) -> Corpus | None:
-    """Before training, so that a fault in it costs no run."""
+    """Every sentence, as score.py reads it. This comes first, so that a bad file costs no run."""
     if not settings.test:
         return None
     with spooled([settings.test], settings) as spool:
-        return tokenized(spool, tokenizer, settings.test)
+        return tokenized(spool, replace(tokenizer, drop_links=False), settings.test)
 
 
 def choose_vocabulary(text: Text, settings: Settings, plan: Plan) -> Vocabulary:
@@ -143,6 +166,11 @@ def training_and_validation(
 ) -> tuple[Corpus, Corpus | None]:
     corpus = tokenized(spool, tokenizer, ", ".join(settings.data))
     if not settings.valid:
-        return corpus.split(settings.held_out, MOST_HELD_OUT, settings.copies_together)
+        return corpus.split(
+            settings.held_out,
+            MOST_HELD_OUT,
+            by_hash=settings.split_by_hash,
+            copies_together=settings.copies_together,
+        )
     with spooled([settings.valid], settings) as valid:
         return corpus, tokenized(valid, tokenizer, settings.valid)

@@ -67,9 +67,8 @@ def keep_best(source: Path, outputs: Outputs, kind: str) -> bool:
         except Damaged:
             log.warning("%s is damaged. Until the next report, use %s.", own.best, source)
             whole = False
-    if own.lock != outputs.lock:
-        outputs.last.unlink(missing_ok=True)
-        if whole:
-            with replacing(outputs.best, [own.best, source]) as file:
-                file.write(own.best.read_bytes())
+    if whole and own.lock != outputs.lock:
+        with replacing(outputs.best, [own.best, source]) as file:
+            file.write(own.best.read_bytes())
+        outputs.last.unlink(missing_ok=True)  # that of a run which has now been overwritten
     return whole

@@ -38,6 +38,10 @@ class StepLoss(NamedTuple):
     tokens: int
 
 
+class Paused(Exception):
+    """The run has been saved at the step of --pause-at. This only leaves the training loop."""
+
+
 class Run:
     """Within `with`, a signal stops it only between two steps, and after a save."""
 
@@ -61,6 +65,7 @@ class Run:
         self.board: TensorBoardLog | None = None
         self.output_failure: OSError | None = None
         self._stack = ExitStack()
+        launch.run = self
 
     def __enter__(self) -> "Run":
         if self.was_over:
@@ -78,6 +83,8 @@ class Run:
             else:
                 network.functions.cached(network.compile_step, key=network.optimizer)
             log.info("%s", network.backend.describe(type(network.cell).__name__))
+            if not self.progress.steps:
+                self.progress.first_loss = self.data.initial_loss()
             sentences = len(self.data.targets)
             total = min(settings.epochs * sentences, settings.max_sentences or math.inf)
             unit, each = "sentences", 1.0
@@ -96,11 +103,10 @@ class Run:
         self._stack.close()
         if error is None:
             self.finish()
-        elif self.saver and isinstance(error, Interrupted | UserError):
+        elif self.saver and isinstance(error, Exception):
             with suppress(UserError):  # which would hide why the run has ended
                 self.saver.draw()
-        is_ctrl_c = isinstance(error, Interrupted) and error.status == 128 + signal.SIGINT
-        return is_ctrl_c and self.launch.from_python
+        return isinstance(error, Paused)
 
     def finish(self) -> None:
         saver = self.saver if self.world.rank == 0 else None
@@ -121,6 +127,8 @@ class Run:
             if saver:
                 write_log(saver.outputs, self.progress.history)
             print(line, flush=True)
+            if on_report := self.launch.on_report:
+                on_report(dict(self.progress.history[-1]))
 
     # Steps
 
@@ -157,6 +165,10 @@ class Run:
                 if self.world.any(must_stop):
                     self.stop()
                 self.save_between_reports()
+            if progress.steps >= (self.launch.args.pause_at or math.inf):
+                self.display.bar.close()
+                self.save_between_reports(stopping=True)
+                raise Paused
             self.began = time.perf_counter()
             if progress.batch == 0:
                 data.begin_epoch()
@@ -264,7 +276,8 @@ class Run:
         vars(self.progress).update(vars(progress))
         if is_cut_short:
             self.stop()
-        if on_report := self.launch.on_report:
+        awaits_test = self.data.settings.test and self.why_finished  # `finish` hands it on
+        if (on_report := self.launch.on_report) and not awaits_test:
             answer = self.world.rank == 0 and on_report(dict(self.figures))
             self.is_called_off = self.world.any(answer is True or answer is np.True_)
 
@@ -293,6 +306,8 @@ class Run:
         if self.ends_epoch:
             progress.judge_epoch(error, self.settings)
             progress.next_epoch()
+        if not self.settings.keep_best:
+            error = None
         if self.monitor.is_bad(loss):
             log.warning("Not saved: the loss is far above an untrained model's.")
         elif self.saver:

@@ -160,11 +160,8 @@ class Saver:
         checkpoint = Checkpoint(
             data.kind, cell, model, data.text, training, arrays, state, self.fingerprint, rule
         )
-        if not self.files_are_ours:
-            outputs.last.unlink(missing_ok=True)  # or after a kill, --resume would find the old run
         paths = [outputs.best] * best + [outputs.last] * last
-        for path in paths:
-            checkpoint.save(path, like=[outputs.best, *self.origins])
+        checkpoint.save(*paths, like=[outputs.best, *self.origins])
         if not last:
             outputs.last.unlink(missing_ok=True)
         self.files_are_ours, self.seconds_to_save = True, time.monotonic() - began

@@ -8,11 +8,11 @@ from typing import Any
 from rnnlab.errors import UserError
 from rnnlab.flags import (
     amount,
+    as_flags,
     count,
     divisor,
     finite,
     flag,
-    flag_of,
     fraction,
     positive,
     seed_number,
@@ -102,10 +102,16 @@ class DataSettings:
     stream: bool = flag(False, "train on running text, carrying the state over", bool)
     window: int = flag(35, "time steps in a batch of --stream", count)
     vary_window: bool = flag(False, "draw each window's length from around that", bool)
+    state_reset: float | None = flag(
+        None,
+        "how often a window of --stream starts a line from the zero state; by default 0.01 to 0.1",
+        fraction,
+    )
     word_dropout: float = flag(0.0, "the chance to hide an input word or note", fraction)
     transpose: int = flag(0, "move each piece by up to this many semitones", whole)
     blog_rules: bool = False  # which only its preset sets
     copies_together: bool = True  # see `Corpus.split`; false in runs from before format 4
+    split_by_hash: bool = True  # of a language model's text; false in runs from before format 5
     singleton_dropout: float = 0.5  # the chance that a word seen once is unknown for an epoch
 
     def make_tokenizer(self, name: str) -> Tokenizer:
@@ -134,6 +140,7 @@ class DataSettings:
             trailing_spaces=layout,
             blank_lines=self.stream and (tokenized or layout) and not self.documents,
             any_script=not blog,
+            single_dotted_i=not blog,
             running=self.stream,
             library=installed_library(name),
         )
@@ -190,6 +197,7 @@ class OptimizationSettings:
         "stop after this many epochs with no gain, or 0 for never; by default 2 without --epochs",
         whole,
     )
+    keep_best: bool = flag(True, "keep the best model on the held-out data, not the latest", bool)
     epochs: int = flag(20, "passes over the data; by default as suits its size", count)
     max_sentences: int | None = flag(None, "stop at this many, counted from the very start", count)
 
@@ -294,14 +302,26 @@ def without_folders(settings: Choices) -> Choices:
     return {name: bare(value) if name in PATHS else value for name, value in settings.items()}
 
 
+def as_given(name: str, value: object) -> str:
+    """A setting as it is typed on the command line."""
+    return " ".join(as_flags({name: value}))
+
+
 def refuse_changes(saved: Choices, given: Choices, action: str) -> None:
     saved = {**saved, **saved.get("cell_options", {})}
-    for name, value in {**given, **given.get("cell_options", {})}.items():
-        if name == "cell_options" or (value is False and saved.get(name) is None):
-            continue
-        if (name in saved or name not in given) and value != saved.get(name):
+    changes = [
+        (name, value, as_given(name, value))
+        for name, value in given.items()
+        if name in saved and name != "cell_options"
+    ]
+    changes += [
+        (name, value, as_given("cell_options", {name: value}))
+        for name, value in given.get("cell_options", {}).items()
+    ]
+    for name, value, typed in changes:
+        if value != saved.get(name) and not (value is False and saved.get(name) is None):
+            has = f"no {name}" if saved.get(name) is None else saved[name]
             raise UserError(
-                f"Cannot {action} with {flag_of(name)} {value}: the checkpoint has "
-                f"{saved.get(name)}. "
+                f"Cannot {action} with {typed}: the checkpoint has {has}. "
                 "Leave the flag out, or start a new run."
             )

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from rnnlab.checkpoint.format import LANGUAGE_MODEL
 from rnnlab.inference.curves import Record
 from rnnlab.inference.scoring import running_loss
 from rnnlab.inference.text_model import LONGEST_DOCUMENT, LONGEST_SENTENCE, TextModel
-from rnnlab.text.batches import Batch, windows
+from rnnlab.text.batches import Batch, group_by_length, windows, with_resets
 from rnnlab.text.sentences import Sentences
 from rnnlab.training.dataset import Dataset
 from rnnlab.training.judged import MOSTLY, Judged
@@ -21,6 +21,8 @@ from rnnlab.training.settings import DataSettings
 log = logging.getLogger(__name__)
 
 FEWEST_MEASURED, MOST_MEASURED = 100, 10_000  # training sentences, for a report's loss
+RESETS_PER_EPOCH = 200  # of a column's state, in running text
+FEWEST_WINDOWS = 100  # in a column of running text that an objective is measured on
 REPORTED_CHARACTERS = 200  # in each sample of a character model's report
 
 
@@ -37,6 +39,8 @@ class SeparateSentences(Dataset):
         train: Sentences,
         valid: Sentences | None,
     ) -> None:
+        from rnnlab.training.objective import own_objective  # which imports Theano
+
         self.model, self.network, self.tokenizer = model, model.network, model.tokenizer
         self.settings, self.train, self.valid = settings, train, valid
         self.digests, self.targets = {"training": text.train.digest}, train.lengths - 1
@@ -58,8 +62,22 @@ class SeparateSentences(Dataset):
                 distinct = text.train.distinct().counts
                 seen_once = (word for word, count in distinct.items() if count == 1)
                 self.singletons = np.array(vocabulary.encode(seen_once), int)
-        self.is_leaked = bool(settings.valid and valid and share_among(valid, train) > MOSTLY)
+        self.unseen_below = min(text.unseen_below, text.train.hash_range[0])
+        self.overlaps = self.find_overlaps()
+        self.objective = own_objective(self.network)  # None if its cost is the cross-entropy
         self.describe()
+
+    def find_overlaps(self) -> dict[str, str]:
+        """A remark for --valid or --test, if most of it has been used before it is scored."""
+        remarks = {}
+        earlier = {"training": self.train}
+        for part, judged in self.judged.items():
+            if getattr(self.settings, part):
+                for name, others in earlier.items():
+                    if part not in remarks and share_among(judged.sentences, others) > MOSTLY:
+                        remarks[part] = f" (but most of --{part} is in the {name} text too)"
+            earlier["held-out"] = judged.sentences
+        return remarks
 
     def describe(self) -> None:
         tokens, vocabulary = self.targets.sum(), self.model.vocabulary
@@ -97,12 +115,31 @@ class SeparateSentences(Dataset):
     def guessing_loss(self) -> float:
         return math.log(self.network.word_dim)
 
+    def initial_loss(self) -> float | None:
+        return self.training_loss() if self.objective else None
+
+    def cost_if_own(self, sentences: Sentences) -> float | None:
+        """The objective's cost per target, or None if that is the cross-entropy of all targets."""
+        if not self.objective:
+            return None
+        return self.objective.cost(self.scoring_batches(sentences), self.settings.stream)
+
+    def scoring_batches(self, sentences: Sentences) -> Iterator[Batch]:
+        """Shaped as in training, since an objective may depend on a target's place in a batch."""
+        for group in group_by_length(sentences.lengths - 1, self.settings.batch_size):
+            chosen = [sentences[n] for n in group]
+            yield self.network.batch([s[:-1] for s in chosen], [s[1:] for s in chosen])
+
     def loss(self, sentences: Sentences) -> float:
+        cost = self.cost_if_own(sentences)
+        return self.cross_entropy(sentences) if cost is None else cost
+
+    def cross_entropy(self, sentences: Sentences) -> float:
         return self.network.calculate_loss([s[:-1] for s in sentences], [s[1:] for s in sentences])
 
     def held_out_loss(self, sentences: Sentences) -> float:
         """As score.py would have it."""
-        return self.loss(sentences)
+        return self.cross_entropy(sentences)
 
     def training_loss(self) -> float:
         """On the blog's first sentences, or else a twentieth of all: 2% of an epoch's cost."""
@@ -116,14 +153,15 @@ class SeparateSentences(Dataset):
 
     def held_out_figures(self, part: str = "valid") -> Record:
         judged = self.judged[part]
+        if (cost := self.cost_if_own(judged.sentences)) is not None:
+            return {f"{part}_loss": cost}  # from which no perplexity follows
         figures = judged.figures(self.held_out_loss(judged.sentences))
         return {f"{part}_{name}": value for name, value in figures.items()}
 
     def held_out_line(self, figures: Record, part: str = "valid") -> str:
         own = {name.removeprefix(f"{part}_"): x for name, x in figures.items() if part in name}
         line = f"{'Test' if part == 'test' else 'Held-out'} {self.judged[part].line(own)}"
-        is_leaked = part == "valid" and self.is_leaked
-        return line + " (but most of --valid is in the training text too)" * is_leaked
+        return line + self.overlaps.get(part, "")
 
     def test(self) -> tuple[Record, str]:
         return (figures := self.held_out_figures("test")), self.held_out_line(figures, "test")
@@ -160,7 +198,18 @@ class RunningText(SeparateSentences):
         varying = rng if self.settings.vary_window else None
         groups = windows(self.ids, self.columns, self.settings.window, varying)
         self.hide_singletons(rng)
+        if probability := self.reset_probability:
+            end = self.model.vocabulary.end
+            return [with_resets(window, end, probability, rng) for window in groups]
         return groups
+
+    @property
+    def reset_probability(self) -> float:
+        """By default a small text gets resets more often, so that an epoch has enough of them."""
+        if self.settings.state_reset is not None:
+            return self.settings.state_reset
+        count = len(self.ids) / self.settings.window
+        return float(np.clip(RESETS_PER_EPOCH / count, 0.01, 0.1))
 
     def rate_factor(self, group: Batch) -> float:
         """Or else the mean loss would give a short window's words more weight."""
@@ -169,19 +218,30 @@ class RunningText(SeparateSentences):
         return 1.0
 
     def size(self, group: Batch) -> tuple[int, int]:
-        return int((group["y"] == self.model.vocabulary.end).sum()), group["y"].size
+        return int((group["y"] == self.model.vocabulary.end).sum()), int(group["mask"].sum())
 
     def share(self, group: Batch, part: slice) -> Batch | None:
         columns = {name: array[:, part] for name, array in group.items()}
         return columns if columns["x"].size else None
 
     def batch(self, group: Batch, seed: int) -> Batch:
-        return group | {name: self.read_as[group[name]] for name in "xy"}
+        if "reset" in group:
+            states = self.carried.get_value()  # (layers, S, B, H)
+            states[:, :, group["reset"][0]] = 0
+            # In place, since a step that a GPU has recorded knows only this array.
+            self.carried.get_value(borrow=True, return_internal_type=True)[...] = states
+        return {name: self.read_as[group[name]] for name in "xy"} | {"mask": group["mask"]}
 
     def begin_epoch(self) -> None:
         self.carried.set_value(np.zeros_like(self.carried.get_value()))
 
-    def loss(self, sentences: Sentences) -> float:
+    def scoring_batches(self, sentences: Sentences) -> Iterator[Batch]:
+        text = np.insert(self.running_text(sentences), 0, self.model.vocabulary.end)
+        steps = self.settings.window
+        columns = max(1, min(self.columns, len(text) // (FEWEST_WINDOWS * steps)))
+        return iter(windows(text, columns, steps))
+
+    def cross_entropy(self, sentences: Sentences) -> float:
         return running_loss(self.network, self.running_text(sentences))
 
     def held_out_loss(self, sentences: Sentences) -> float:

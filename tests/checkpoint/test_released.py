@@ -55,7 +55,7 @@ def test_it_gives_the_same_numbers(command, path, backend):
 def resumed_loss(command, path):
     shutil.copy(path, "m.dat")
     words = [task, path.stem, "train"] if path.stem in DATA else [train]
-    data = RELEASED / DATA.get(path.stem, "text.txt")
+    data = RELEASED / DATA.get(path.stem, "lines.txt" if path.stem == "split" else "text.txt")
     command(*words, "--resume", "m.dat", "--data", data, "--epochs", 4)
     return json.loads(Path("m.log.jsonl").read_text().splitlines()[-1])["loss"]
 

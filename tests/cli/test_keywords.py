@@ -87,9 +87,11 @@ def handler(request):
     signal.signal(signal.SIGINT, inherited)
 
 
-def test_an_interrupt_returns_the_model_so_far(texts, after_step, handler):
+def test_an_interrupt_is_raised_with_the_model_so_far(texts, after_step, handler):
     after_step[20] = lambda run: signal.raise_signal(signal.SIGINT)
-    stopped = utils.train(texts, **TINY, stream=False)
+    with pytest.raises(KeyboardInterrupt) as interrupt:
+        utils.train(texts, **TINY, stream=False)
+    stopped = interrupt.value.model
     so_far = utils.train(texts, **TINY, max_sentences=80)
     np.testing.assert_equal(weights(stopped), weights(so_far))
     assert len(stopped.history) == 1

@@ -75,7 +75,7 @@ def test_one_endless_line_trains_as_running_text(command, monkeypatch):
     flags = "--data", "text8", "--tokenizer", "whitespace", *TINY
     assert "over the limit" in command.refusal(train, *flags)
     assert (
-        "23 sentences (483 tokens) to train on, 1 held out"
+        "22 sentences (462 tokens) to train on, 2 held out"
         in command(train, *flags, "--stream").err
     )
 

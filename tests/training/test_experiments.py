@@ -95,3 +95,39 @@ def test_the_printed_command_gives_the_same_bits(command, comments, after_step, 
         assert (python, script) == ("python", "train.py")
         command(train, *flags, *["--output", "m-again.dat"] * (len(legs) == 1))
     assert_same("m.dat", "m-again.dat")
+
+
+@pytest.mark.parametrize("step", [3, 9, 10])
+def test_the_printed_command_repeats_running_text_that_was_stopped_within_a_line(
+    command, tiny, after_step, step
+):
+    after_step[step] = lambda run: run.signals.noted.append(2)
+    with pytest.raises(SystemExit):
+        command(train, *tiny, "--stream", "--window", 2, "--batch-size", 2, "--output", "m.dat")
+    command(train, "--resume", "m.dat", "--learning-rate", 0.02)
+    for line in re.search("command: (.*)", command(compare, "m.dat").out)[1].split(" && "):
+        command(train, *shlex.split(line)[2:])
+    assert_same("m.dat", "m-again.dat")
+    assert_same("m.last.dat", "m-again.last.dat")
+    assert len(utils.load("m.last.dat").history) == len(utils.load("m-again.last.dat").history)
+
+
+def test_the_last_report_brings_the_test_results(comments):
+    seen = []
+    model = utils.train(comments, **SMALL, test=["The owl loves it."], on_report=seen.append)
+    assert seen == model.history and ["test_loss" in r for r in seen] == [False, False, True]
+
+
+def test_a_run_that_on_report_has_ended_repeats_that_report_with_the_test_results(comments):
+    seen = []
+    utils.train(comments, **SMALL, test=["I see."], on_report=lambda r: seen.append(r) or True)
+    assert [(r["epoch"], "test_loss" in r) for r in seen] == [(1, False), (1, True)]
+
+
+def test_an_exception_from_on_report_reaches_the_caller_and_the_run_is_saved(comments):
+    def prune(report):
+        raise LookupError
+
+    with pytest.raises(LookupError):
+        utils.train(comments, **SMALL, output="m.dat", on_report=prune)
+    assert len(utils.train(resume="m.dat").history) == 3

@@ -1,5 +1,6 @@
 """Whatever stops a run, its work is saved, and its status says that it did not finish."""
 
+import errno
 import fcntl
 import os
 import pty
@@ -12,6 +13,7 @@ import pytest
 from runs import NO_NLTK, assert_same, finish, hidden_files, progress
 
 import train
+import utils
 from rnnlab.system.signals import STOPPING
 from rnnlab.training.text_data import SeparateSentences
 
@@ -115,3 +117,44 @@ def test_a_checkpoint_that_does_not_fit_on_the_disk_spares_the_last(command, tin
 def test_a_quick_round_of_kills(spawn):
     out, _ = finish(spawn("tests/stress/kills.py", "--kills", 3, "--epochs", 2, compiled=True))
     assert "3 kills" in out and "same bits" in out
+
+
+@pytest.mark.parametrize(
+    ("flags", "room"),
+    [([], 0), ([], 1), (["--held-out", 0], 0), (["--resume", "other.dat"], 0)],
+    ids=str,
+)
+def test_overwrite_keeps_both_old_checkpoints_until_a_save_has_succeeded(
+    command, tiny, monkeypatch, flags, room
+):
+    def sync(descriptor):
+        files.add(os.fstat(descriptor).st_ino)
+        if len(files) > room:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    for name in ("m.dat", "other.dat"):
+        command(train, *tiny, "--output", name)
+    before, files = {path: path.read_bytes() for path in Path().glob("m.*")}, set()
+    monkeypatch.setattr(os, "fsync", sync)
+    message = command.refusal(train, *tiny, *flags, "--output", "m.dat", "--overwrite")
+    assert ".dat cannot be written" in message and Path("m.last.dat") in before
+    assert {path: path.read_bytes() for path in Path().glob("m.*")} == before
+
+
+@pytest.mark.parametrize(
+    ("place", "has_model"),
+    [("describe", False), ("training_loss", True), ("test", True)],
+    ids=["before training", "in the last report", "in the test"],
+)
+def test_ctrl_c_always_reaches_a_python_program(comments, monkeypatch, place, has_model):
+    method = getattr(SeparateSentences, place)
+
+    def interrupted(data):
+        signal.raise_signal(signal.SIGINT)
+        return method(data)
+
+    monkeypatch.setattr(SeparateSentences, place, interrupted)
+    with pytest.raises(KeyboardInterrupt) as interrupt:
+        utils.train(comments, hidden_dim=6, epochs=1, test=["I see."])
+    model = interrupt.value.model
+    assert len(model.history) == 1 if has_model else model is None

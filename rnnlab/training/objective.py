@@ -1,0 +1,64 @@
+"""The loss in a report is the cost that the model's own `objective` returns.
+
+A stock model's cost is the cross-entropy of all targets, which scoring computes already. So only a
+model whose cost has another graph compiles a function here.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rnnlab.backend import T, Tensor, theano
+from rnnlab.graph.adaptive import AdaptiveSoftmax
+from rnnlab.graph.dropout import NO_DROPOUT
+from rnnlab.graph.interfaces import Network, OutputLayer
+from rnnlab.text.batches import Batch
+
+ROUNDING = 1e-5  # the relative difference between two ways to sum the same cross-entropy
+
+
+@dataclass(frozen=True)
+class OwnObjective:
+    """Measures a model whose cost may differ from the cross-entropy."""
+
+    network: Network
+
+    def cost(self, batches: Iterable[Batch], carries_state: bool) -> float | None:
+        """The cost per target, or None if on these batches it equals the cross-entropy."""
+        cost = entropy = targets = 0.0
+        states = None
+        for batch in batches:
+            if states is None or not carries_state:
+                states = self.network.zero_state(batch["x"].shape[1])
+            *sums, states = self.network.functions.evaluate(self.graph, batch, start=states)
+            cost, entropy = cost + float(sums[0]), entropy + float(sums[1])
+            targets += float(batch["mask"].sum())
+        return None if math.isclose(cost, entropy, rel_tol=ROUNDING) else cost / targets
+
+    def graph(self, x: Tensor, y: Tensor, mask: Tensor, start: Tensor) -> list[Tensor]:
+        states, final = self.network.forward(x, mask, start)
+        return [*cost_and_cross_entropy(self.network, states, y, mask), final]
+
+
+def own_objective(network: Network) -> OwnObjective | None:
+    """None if the objective's first cost is the very graph of the cross-entropy."""
+    batch, states = network.functions.symbols(), T.tensor3(dtype=network.dtype)
+    cost, entropy = cost_and_cross_entropy(network, states, batch["y"], batch["mask"])
+    is_stock = theano.scan_module.scan_utils.equal_computations([cost], [entropy])
+    return None if is_stock else OwnObjective(network)
+
+
+def cost_and_cross_entropy(
+    network: Network, states: Tensor, y: Tensor, mask: Tensor
+) -> tuple[Tensor, Tensor]:
+    cost, _ = network.objective(states, y, mask, NO_DROPOUT)  # type: ignore[attr-defined]
+    return cost, cross_entropy(network.output, states, y, mask)
+
+
+def cross_entropy(output: OutputLayer, states: Tensor, y: Tensor, mask: Tensor) -> Tensor:
+    """Summed over all targets. It comes from the logits, since a user may have changed `losses`."""
+    if type(output) is AdaptiveSoftmax:
+        return sum(cross_entropy(*choice) for choice in output.choices(states, y, mask))
+    logits = output.logits(states).reshape((y.size, -1))
+    losses, _ = T.nnet.crossentropy_softmax_1hot(logits, y.flatten())
+    return (losses.reshape(y.shape) * mask).sum()
