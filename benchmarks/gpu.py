@@ -19,7 +19,6 @@ from common import ROOT, TORCH_SPEED, Sentences, print_header, print_row, timer
 from rnnlab import backend, cli
 from rnnlab.cli.device import ready_device
 from rnnlab.errors import UserError
-from rnnlab.system import cuda
 from rnnlab.system.folders import shipped
 from rnnlab.text.batches import group_by_length
 
@@ -116,7 +115,7 @@ def compare_speed(
     speeds = {name: our_speed(size, batches, chosen) for name, chosen in backends.items()}
     ratio = ""
     if torch_python:
-        model = "lstm", layers, N, H, f"cuda:{cuda.in_use[0]}", 1
+        model = "lstm", layers, N, H, f"cuda:{backend.gpu().index}", 1
         worker = [torch_python, TORCH_SPEED]
         try:
             for name, graphs in PYTORCH.items():

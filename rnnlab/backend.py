@@ -12,14 +12,17 @@ import re
 import shlex
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import redirect_stdout
+from importlib.util import find_spec
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rnnlab.errors import UserError
 from rnnlab.system import compatibility, toolchain
 from rnnlab.system.launcher import mpi_hidden
+
+if TYPE_CHECKING:
+    from rnnlab.cuda.driver import Gpu
 
 Tensor: TypeAlias = Any  # a symbolic or shared variable; Theano has no type annotations
 Function: TypeAlias = Any  # what `theano.function` gives
@@ -32,10 +35,9 @@ log = logging.getLogger(__name__)
 DEVICES = r"cpu|(cuda|gpu)\d*"
 FLAGS_THAT_WE_SET = [
     *("floatX", "device", "mode", "cxx", "base_compiledir", "compiledir_format", "compile.wait"),
-    *("print_active_device", "dnn.enabled", "blas.ldflags", "gcc.cxxflags"),
+    *("blas.ldflags", "gcc.cxxflags"),
 ]
 LEFT_TO_THEANO = "<as in .theanorc>"
-TRIAL_KERNEL = '#include "cluda.h"\nKERNEL void trial(ga_int unused) {}'
 
 
 def __getattr__(name: str) -> Any:
@@ -61,13 +63,14 @@ def start(
     if "theano" in globals():
         return
     chosen = users_flags()
-    flags = {"floatX": "float32", "compile.wait": "1", "print_active_device": "False"}
-    flags["dnn.enabled"] = "False"  # today's cuDNN passes Theano's test, but lacks what it calls
+    flags = {"floatX": "float32", "compile.wait": "1"}
     flags["compiledir_format"] = toolchain.compile_folder_name()
     flags |= {} if "base_compiledir" in chosen else toolchain.writable_compile_folder()
-    flags |= chosen | {"gpuarray.single_stream": "True"}
+    flags |= chosen
     flags["device"] = checked_device(device or flags.get("device", "cpu"))
-    if not (compiler and toolchain.find_compiler(flags, missed)):
+    if flags["device"] != "cpu":
+        flags |= {"device": start_gpu(flags["device"], rank), "cxx": ""}  # NVRTC is its compiler
+    elif not (compiler and toolchain.find_compiler(flags, missed)):
         flags = {"mode": "FAST_COMPILE"} | flags | {"cxx": ""}
     toolchain.link_blas(flags)
 
@@ -79,12 +82,13 @@ def start(
         logging.getLogger("theano.tensor.blas").setLevel(logging.ERROR)
 
     hook = sys.excepthook
-    with nullcontext() if flags["device"] == "cpu" else starting_gpu(flags, rank):
-        module = import_with(flags)
-    theano, T = module, module.tensor
+    theano = import_with(flags)
+    T = theano.tensor
     if sys.excepthook is theano.gof.link.thunk_hook:  # which fails on today's tracebacks
         sys.excepthook = hook
     compatibility.mend(theano)
+    if on_gpu():
+        importlib.import_module("rnnlab.cuda.linker").install()
 
 
 def checked_device(name: str) -> str:
@@ -131,7 +135,8 @@ def import_with(flags: dict[str, str]) -> ModuleType:
         with warnings.catch_warnings(), redirect_stdout(sys.stderr), mpi_hidden():
             warnings.simplefilter("ignore")  # deprecations that only Theano could mend
             with compatibility.stand_ins():
-                importlib.import_module("theano.gpuarray")  # which `scan` would import later
+                hide_theanos_gpu_backend()
+                importlib.import_module("theano.ifelse")
                 return sys.modules["theano"]
     except (ValueError, TypeError) as error:
         raise UserError(f"Theano refuses THEANO_FLAGS or .theanorc: {error}") from error
@@ -141,51 +146,38 @@ def import_with(flags: dict[str, str]) -> ModuleType:
             os.environ["THEANO_FLAGS"] = inherited
 
 
-@contextmanager
-def starting_gpu(flags: dict[str, str], rank: int | None) -> Iterator[None]:
-    """Goes around Theano's import, which would only log a GPU's failure and go on with the CPU."""
-    from rnnlab.system import cuda
+def hide_theanos_gpu_backend() -> None:
+    """Put a switched-off stand-in in the place of `theano.gpuarray`, which needs pygpu.
 
-    try:
-        pygpu = importlib.import_module("pygpu")
-    except ImportError as error:
+    Theano imports that package when its device is a GPU, and `scan` imports it on any device.
+    """
+    stand_in, unused_class = ModuleType("theano.gpuarray"), type("Unused", (), {})
+    vars(stand_in).update(__path__=[], pygpu_activated=False, host_from_gpu=None)
+    vars(stand_in).update(GpuArrayType=unused_class, GpuFromHost=unused_class)
+    for submodule in ("", ".basic_ops", ".type"):
+        sys.modules[stand_in.__name__ + submodule] = stand_in
+
+
+def start_gpu(device: str, rank: int | None) -> str:
+    """Start the GPU, and return its name for Theano's `device` flag."""
+    from rnnlab.system.cuda import DRIVER, has_driver
+
+    if not has_driver():
         raise UserError(
-            f"A GPU needs pygpu, which pip cannot install ({error}). "
-            "Run make train-gpu, which makes the environment of environment-gpu.yml, or use"
-            " --device cpu."
-        ) from None
-    flags["device"] = cuda.prepare(flags["device"], rank, flags["cxx"])
-    cuda.ask_each_context(pygpu)
-    if flags.get("mode") == "FAST_COMPILE":
-        raise UserError("A GPU runs only compiled ops. Take mode=FAST_COMPILE out of your flags.")
-
-    def refuse(error: BaseException | None) -> UserError:
-        cause = str(error).strip().partition("\n")[0]
-        return UserError(
-            f"{flags['device']} did not start: {cause}\nSee docs/gpu.md, or use --device cpu."
+            f"NVIDIA's driver ({DRIVER}) was not found. Install version 525 or later "
+            "(in Docker, add --gpus all), or use --device cpu."
         )
+    if not (find_spec("cuda") and find_spec("cuda.bindings")):
+        raise UserError(
+            "A GPU needs NVIDIA's wheels. Run: pip install '.[cuda]' in the project's folder."
+        )
+    if "theano" in sys.modules:
+        raise UserError("Theano was imported too early to use a GPU. Import lstm_theano first.")
+    from rnnlab.cuda import driver
 
-    def raise_failure(record: logging.LogRecord) -> bool:
-        if record.exc_info:
-            raise refuse(record.exc_info[1])
-        return True
-
-    # Theano's guard against a fork would also stop a new program that we start, or that starts us.
-    guard, theanos_log = "THEANO_GPU_IS_ALREADY_ACTIVE", logging.getLogger("theano.gpuarray")
-    os.environ.pop(guard, None)
-    theanos_log.addFilter(raise_failure)
-    try:
-        yield
-    finally:
-        theanos_log.removeFilter(raise_failure)
-        os.environ.pop(guard, None)
-    gpuarray = sys.modules.get("theano.gpuarray")
-    if not (gpuarray and gpuarray.pygpu_activated):
-        raise refuse(RuntimeError("Theano was imported before rnnlab.backend, or gave up"))
-    try:  # NVRTC and the driver first meet here, and NVRTC and the GPU
-        pygpu.gpuarray.GpuKernel(TRIAL_KERNEL, "trial", ["int32"], gpuarray.get_context(None))
-    except Exception as error:
-        raise refuse(RuntimeError(f"NVRTC cannot compile for this GPU ({error})")) from error
+    number = device.removeprefix("cuda")
+    driver.start(int(number) if number else None, rank)
+    return device if rank is None else f"cuda{driver.gpu.index}"
 
 
 def on_gpu() -> bool:
@@ -193,11 +185,12 @@ def on_gpu() -> bool:
     return theano.config.device != "cpu"
 
 
-def gpu_memory() -> int:
-    return theano.gpuarray.get_context(None).total_gmem if on_gpu() else 0
+def gpu() -> "Gpu":
+    """The GPU in use. Call this only if `on_gpu()`."""
+    from rnnlab.cuda import driver
+
+    return driver.gpu
 
 
 def device_name() -> str:
-    if not on_gpu():
-        return "cpu"
-    return f"{theano.config.device}, {theano.gpuarray.get_context(None).devname}"
+    return f"{theano.config.device}, {gpu().name}" if on_gpu() else "cpu"

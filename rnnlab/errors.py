@@ -11,6 +11,10 @@ class Damaged(UserError):
     """A file that is not a whole checkpoint. Another copy may serve."""
 
 
+class GpuMemoryError(MemoryError):
+    """The GPU's memory is full."""
+
+
 class Interrupted(Exception):
     """A signal stopped training, and the state has been saved."""
 

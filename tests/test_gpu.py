@@ -2,10 +2,11 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from itertools import product
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -31,19 +32,40 @@ def gpu():
         pytest.skip("no GPU context: set THEANO_FLAGS=device=cuda (see docs/gpu.md)")
 
 
-@pytest.mark.parametrize("name", gpu_checks.CASES)
-def test_training_gives_the_cpus_numbers_with_each_strategy_in_either_order(name, monkeypatch):
+def linked_step(model):
+    """What the GPU's linker has made of the model's training step."""
+    return gpu_checks.compiled_step(model).fn
+
+
+def assert_gives_the_cpus_numbers(name):
     model, batches = gpu_checks.CASES[name].make()
-    expected = gpu_checks.cpu_results([name])[name]
-    start = model.parameters.weights()
-    orders = "01" if "EMULATOR_FOLDER" in os.environ else "0"
-    for model.backend.loop, order in product(["kernel", "graph"], orders):
-        monkeypatch.setenv("EMULATOR_REVERSE", order)
-        zeros = {key: np.zeros_like(a) for key, a in model.parameters.arrays().items()}
-        model.parameters.assign(zeros | start)
-        errors = gpu_checks.differences(gpu_checks.results(model, batches), expected)
-        assert all(error < gpu_checks.TOLERANCE for error in errors.values()), errors
-    assert "fused kernels" in model.backend.describe(name)
+    errors = gpu_checks.differences(gpu_checks.results(model, batches), cpu_results(name))
+    assert all(error < gpu_checks.TOLERANCE for error in errors.values()), errors
+    assert linked_step(model).program.host_ops == []
+    return model
+
+
+@cache
+def cpu_results(name):
+    return gpu_checks.cpu_results([name])[name]
+
+
+def kernels_in(model):
+    nodes = linked_step(model).program.nodes
+    return {node.op.call.function for node in nodes if hasattr(node.op, "call")}
+
+
+@pytest.mark.parametrize("name", gpu_checks.CASES)
+def test_training_on_the_kernels_gives_the_cpus_numbers_with_each_strategy(name, monkeypatch):
+    from rnnlab.cuda.memory import allocator
+
+    # On the emulator, fresh memory is full of NaN, and an access outside an allocation fails.
+    monkeypatch.setattr(allocator, "reuses_memory", False)
+    for strategy in ("kernel", "graph"):
+        monkeypatch.setenv("LSTM_THEANO_GPU_LOOP", strategy)
+        model = assert_gives_the_cpus_numbers(name)
+        assert {"layer_forward", "layer_backward"} <= kernels_in(model)
+        assert linked_step(model).can_be_recorded == ("adaptive" not in name)
 
 
 @pytest.mark.parametrize(("H", "B"), [(1, 1), (100, 3), (256, 65), (300, 2)])
@@ -64,39 +86,41 @@ def test_each_strategy_agrees_with_the_others_and_with_numpy_at_any_size(H, B):
 
 
 def test_logits_in_several_blocks_give_what_one_block_gives(monkeypatch):
-    from rnnlab.compiler.gpu import words
+    from rnnlab.compiler.gpu import embedding_softmax
 
     model, batches = gpu_checks.CASES["lstm"].make()
     found = []
-    for most in (words.MAX_LOGITS, 4 * gpu_checks.N):
-        monkeypatch.setattr(words, "MAX_LOGITS", most)
+    for most in (embedding_softmax.MAX_LOGITS, 4 * gpu_checks.N):
+        monkeypatch.setattr(embedding_softmax, "MAX_LOGITS", most)
         found.append(model.functions.evaluate(model.gradients, batches[0]))
     for one, other in zip(*found, strict=True):
         np.testing.assert_allclose(one, other, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["lstm", "gru"])
-def test_plain_scan_agrees_too_and_leaves_nothing_on_the_host(name, plain):
-    model, batches = gpu_checks.CASES[name].make()
-    ours = gpu_checks.results(model, batches)
-    errors = gpu_checks.differences(ours, gpu_checks.cpu_results([name])[name])
-    assert all(error < gpu_checks.TOLERANCE for error in errors.values()), errors
-    assert gpu_checks.host_work(gpu_checks.compiled_step(model)) == []
+@pytest.mark.parametrize("name", ["lstm", "gru", "muon", "adaptive", "hawk", "translate"])
+def test_training_without_kernels_gives_the_cpus_numbers(name, plain):
+    assert not kernels_in(assert_gives_the_cpus_numbers(name))
 
 
-@pytest.mark.parametrize("name", gpu_checks.CASES)
-def test_a_step_with_dropout_leaves_nothing_on_the_host(name):
-    case = gpu_checks.CASES[name]
-    model, batches = replace(case, model=case.model | {"dropout": 0.3}).make()
-    model.step(batches[0], 0.01, 0.9)
-    assert gpu_checks.host_work(gpu_checks.compiled_step(model)) == []
-
-
-def test_a_carried_state_leaves_nothing_on_the_host():
-    model, batches = gpu_checks.CASES["lstm"].make()
+@pytest.mark.usefixtures("both_paths")
+def test_dropout_and_a_carried_state_leave_nothing_on_the_host():
+    case = gpu_checks.CASES["lstm"]
+    dropouts = {"dropout": 0.3, "embedding_dropout": 0.1, "weight_drop": 0.2}
+    model, batches = replace(case, model=case.model | dropouts).make()
     model.carried = model.parameters.buffer("carried", model.zero_state(5).shape)
     model.step(batches[0], 0.01, 0.9)
-    assert gpu_checks.host_work(gpu_checks.compiled_step(model)) == []
+    assert linked_step(model).program.host_ops == [] and linked_step(model).can_be_recorded
+    assert model.carried.get_value().any()
+
+
+def test_a_checkpoint_from_the_pygpu_release_resumes_to_its_losses(command):
+    import train
+
+    shutil.copy(RELEASED / "v4-gpu/lstm.dat", "m.dat")
+    command(train, "--resume", "m.dat", "--data", RELEASED / "text.txt")
+    losses = [json.loads(line)["loss"] for line in Path("m.log.jsonl").read_text().splitlines()]
+    expected = json.loads((RELEASED / "v4-gpu/expected.json").read_text())["lstm"]
+    assert losses == pytest.approx(expected["epoch_losses_on_gpu"], abs=1e-4)
 
 
 @pytest.mark.parametrize("path", sorted(RELEASED.glob("v*/*.dat")), ids=lambda p: str(p)[-20:])
@@ -104,6 +128,7 @@ def test_a_stored_model_passes_its_fingerprint_on_the_gpu(path):
     from model_table import MODELS
     from rnnlab.checkpoint.format import Checkpoint, kind_of
     from rnnlab.checkpoint.language_model import restore_network
+    from rnnlab.cuda.shared import DeviceStorage
     from rnntasks.task_data import TASKS
 
     checkpoint = Checkpoint.load(path, kind := kind_of(path))
@@ -111,9 +136,7 @@ def test_a_stored_model_passes_its_fingerprint_on_the_gpu(path):
         network = TASKS[kind].restore(checkpoint, path).network
     else:
         network = restore_network(MODELS, checkpoint, path)
-    assert checkpoint.fingerprint and isinstance(
-        network.c.type, backend.theano.gpuarray.GpuArrayType
-    )
+    assert checkpoint.fingerprint and isinstance(network.c.container.storage, DeviceStorage)
 
 
 def test_a_users_update_rule_takes_the_cpus_steps(command, tiny, spawn):
@@ -128,12 +151,6 @@ def test_a_users_update_rule_takes_the_cpus_steps(command, tiny, spawn):
         json.loads(Path(f"{name}.log.jsonl").read_text())["loss"] for name in ("gpu", "cpu")
     )
     assert gpu == pytest.approx(cpu, abs=1e-3)
-
-
-def test_work_on_the_host_is_noticed():
-    x = backend.T.matrix()
-    function = backend.theano.function([x], backend.T.sort(2 * x).sum())
-    assert any("Sort" in op for op in gpu_checks.host_work(function))
 
 
 def test_dropout_keeps_its_share_and_follows_the_seed():

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rnnlab.backend import device_name, theano
-from rnnlab.cli.sizes import Sizes, is_out_of_memory
+from rnnlab.cli.sizes import Sizes
 from rnnlab.compiler.choice import what_is_lacking
 from rnnlab.compiler.gpu import device_cache
 from rnnlab.compiler.plain_backend import Backend
@@ -96,9 +96,9 @@ def fault_of(part: str, case: Case) -> str | None:
     expected = cpu_results(case)
     try:
         found = train_briefly(backend_for(part), case)
+    except MemoryError:  # the run itself will say what to do, if it does not fit
+        return None
     except Exception as error:  # whatever the GPU or its compiler refuses
-        if is_out_of_memory(error):  # the run itself will say what to do, if it does not fit
-            return None
         device_cache.in_memory[part] = "failed"
         return str(error).strip().partition("\n")[0]
     pairs = zip(found, expected, strict=True)

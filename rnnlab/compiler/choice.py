@@ -3,9 +3,12 @@
 import logging
 import os
 
-from rnnlab.backend import on_gpu, theano
+from rnnlab.backend import gpu, on_gpu, theano
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
+
+if on_gpu():  # every back end draws dropout's masks there
+    import rnnlab.compiler.gpu.dropout  # noqa: F401
 
 log = logging.getLogger(__name__)
 
@@ -13,7 +16,7 @@ FIRST_GPU = {"fp16": 70, "bf16": 80, "tf32": 80}  # the capability from which te
 
 
 def kernels_allowed() -> bool:
-    return bool(theano.config.cxx) and os.getenv("LSTM_THEANO_KERNELS") != "0"
+    return (on_gpu() or bool(theano.config.cxx)) and os.getenv("LSTM_THEANO_KERNELS") != "0"
 
 
 def choose_backend(
@@ -42,24 +45,28 @@ def choose_backend(
 
 
 def has_failed(part: str) -> bool:
-    """In the check of this GPU."""
+    """Whether this part disagreed with the CPU when the GPU was checked."""
+    if not on_gpu():
+        return False
     from rnnlab.compiler.gpu import device_cache
 
-    return on_gpu() and device_cache.load(part) == "failed"
+    return device_cache.load(part) == "failed"
 
 
 def what_is_lacking(precision: str, kernels: bool) -> str | None:
+    """What this machine would need for the precision, or None if it has all of that."""
     from rnnlab.compiler.cpu.bf16 import has_bf16
-    from rnnlab.system import cuda
 
     if not kernels or theano.config.floatX != "float32":
         return "float32 and the kernels"
-    gpu = f"a GPU of sm_{FIRST_GPU[precision]} or later"
+    needed = f"a GPU of sm_{FIRST_GPU[precision]} or later"
     if not on_gpu() and precision == "bf16":
-        return None if has_bf16() else f"a processor and compiler that have AVX512-BF16, or {gpu}"
+        return (
+            None if has_bf16() else f"a processor and compiler that have AVX512-BF16, or {needed}"
+        )
     if not on_gpu():
-        return gpu
-    if cuda.capability() < FIRST_GPU[precision]:
-        has = "fp16" if cuda.capability() >= FIRST_GPU["fp16"] else "no tensor cores"
-        return f"{gpu}, and this sm_{cuda.capability()} has {has}"
+        return needed
+    if (capability := gpu().capability) < FIRST_GPU[precision]:
+        has = "fp16" if capability >= FIRST_GPU["fp16"] else "no tensor cores"
+        return f"{needed}, and this sm_{capability} has {has}"
     return "a GPU on which it agrees with the CPU" if has_failed(precision) else None

@@ -1,260 +1,124 @@
-"""Finds NVIDIA's driver, NVRTC and cuBLAS, and loads them under the names that pygpu opens.
+"""Chooses between the installed wheels of CUDA 12 and 13, and loads their NVRTC and cuBLAS.
 
-Those are libcuda.so, libnvrtc.so and libcublas.so, which only a full toolkit installs.
+Both generations may be installed at once, as they are beside PyTorch. The choice is made from the
+wheels' version numbers, because a library that has been loaded cannot be unloaded again.
 """
 
 import ctypes
 import os
-import subprocess
+import re
 import sys
-import tempfile
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
-from types import ModuleType
-from typing import Any, NamedTuple
+from importlib import metadata
+from typing import NamedTuple
 
 from rnnlab.errors import UserError
 
-Version = tuple[int, int]
-Answer = tuple[Version, list[int], str]  # with the architectures that it knows, and its file
+Version = tuple[int, ...]
 
-CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # a GPU's attributes
-ARCHITECTURE_NAME = 7  # a property of libgpuarray's context
+DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
-versions: dict[str, Version] = {}  # of the libraries that `prepare` loaded, and the "capability"
-in_use: list[int] = []  # the number of the GPU that the context is on
+# The first CUDA release that supports each compute capability, where 12.0 is too old.
+FIRST_RELEASE = {100: (12, 8), 101: (12, 8), 103: (12, 9), 110: (13, 0), 120: (12, 8), 121: (12, 9)}
 
 
-class Gpu(NamedTuple):
-    name: str
-    capability: int  # 90 for sm_90
-    driver: Version  # the newest CUDA that it serves
+class Generation(NamedTuple):
+    major: int
+    oldest_driver: int  # as nvidia-smi numbers drivers
+    oldest_capability: int  # 75 stands for compute capability 7.5
+    nvrtc_wheel: str
+    cublas_wheel: str
 
 
-@dataclass(frozen=True)
-class Library:
-    title: str
-    name: str
-    majors: tuple[int, ...]  # the endings of its versioned names
-    query: str  # Python that sets `major` and `minor` to the CUDA version of `lib`, and any `archs`
-    remedy: str
-    companions: str = ""  # what it opens by name, though its folder may be on no search path
-
-
-DRIVER = Library(
-    "NVIDIA's driver",
-    "libcuda.so",
-    (1,),
-    "assert not lib.cuDriverGetVersion(byref(minor))\n"  # the toolkit's stub fails here
-    "assert not lib.cuInit(0) or sys.argv[2:]\n"  # under WSL2, one that cannot may come first
-    "major.value, minor.value = minor.value // 1000, minor.value % 1000 // 10",
-    "Install a driver for CUDA 12 or 13 (in Docker, add --gpus all), or use --device cpu.",
-)
-NVRTC = Library(
-    "NVRTC",
-    "libnvrtc.so",
-    (13, 12),
-    "assert not lib.nvrtcVersion(byref(major), byref(minor))\n"
-    "if hasattr(lib, 'nvrtcGetSupportedArchs'):  # from CUDA 11.2 on\n"
-    "    lib.nvrtcGetSupportedArchs(archs)",
-    "make train-gpu installs one that suits both.",
-    "libnvrtc-builtins.so.*",
-)
-CUBLAS = Library(
-    "cuBLAS",
-    "libcublas.so",
-    (13, 12),
-    "assert not lib.cublasGetProperty(0, byref(major))",  # any minor version serves
-    "make train-gpu installs one that suits both.",
-    "libcublasLt.so.*",
+GENERATIONS = (  # in order of preference
+    Generation(13, 580, 75, "nvidia-cuda-nvrtc", "nvidia-cublas"),
+    Generation(12, 525, 50, "nvidia-cuda-nvrtc-cu12", "nvidia-cublas-cu12"),
 )
 
 
-def prepare(device: str, rank: int | None, cxx: str) -> str:
-    """Load all three libraries, and return the device: under MPI, with its rank's GPU."""
-    driver = load(DRIVER, None, cxx)
-    gpus = count_gpus(driver)
-    if (number := device.removeprefix("cuda")) and int(number) >= gpus:
-        raise UserError(
-            f"There is no {device}: the driver sees {gpus} GPU{'s' * (gpus > 1)}, "
-            "numbered from 0. Use --device cuda, and check CUDA_VISIBLE_DEVICES."
-        )
-    index = int(number) if number else (rank or 0) % gpus
-    gpu = describe_gpu(driver, index)
-    for library in (NVRTC, CUBLAS):
-        load(library, gpu, cxx)
-    return device if number or rank is None else f"cuda{index}"
-
-
-def describe_gpu(driver: ctypes.CDLL, index: int) -> Gpu:
-    name, major, minor = ctypes.create_string_buffer(256), ctypes.c_int(), ctypes.c_int()
-    driver.cuDeviceGetName(name, len(name), index)
-    driver.cuDeviceGetAttribute(ctypes.byref(major), CAPABILITY_MAJOR, index)
-    driver.cuDeviceGetAttribute(ctypes.byref(minor), CAPABILITY_MINOR, index)
-    return Gpu(name.value.decode(), 10 * major.value + minor.value, versions[DRIVER.name])
-
-
-def attribute(which: int) -> int:
-    """Of the GPU in use."""
-    ctypes.CDLL(DRIVER.name).cuDeviceGetAttribute(
-        ctypes.byref(value := ctypes.c_int()), which, *in_use
-    )
-    return value.value
-
-
-def capability() -> int:
-    major, minor = versions["capability"]
-    return 10 * major + minor
-
-
-def ask_each_context(pygpu: ModuleType) -> None:
-    """Plain "cuda" is the first GPU that is free, so only the context knows which it is.
-
-    libgpuarray also cuts compute_120 to compute_12, though its buffer has room for the rest.
-    """
-    original: Any = vars(pygpu).get("init")
-
-    def init(*args: object, **options: object) -> object:
-        context, number, buffer = original(*args, **options), ctypes.c_int(), ctypes.c_void_p()
-        with context:
-            ctypes.CDLL(DRIVER.name).cuCtxGetDevice(ctypes.byref(number))
-        in_use[:] = [number.value]
-        versions["capability"] = attribute(CAPABILITY_MAJOR), attribute(CAPABILITY_MINOR)
-        ask, pointer = ctypes.CDLL(pygpu.gpuarray.__file__).gpucontext_property, context.ptr
-        if not ask(ctypes.c_void_p(pointer), ARCHITECTURE_NAME, ctypes.byref(buffer)):
-            name = b"compute_%d\0" % capability()
-            ctypes.memmove(buffer, name, len(name))
-        return context
-
-    vars(pygpu).update(init=init)
+class Libraries(NamedTuple):
+    nvrtc: ctypes.CDLL
+    cublas: ctypes.CDLL
+    versions: dict[str, str]  # by the name of the wheel
 
 
 def has_driver() -> bool:
-    """Without starting it. Our GPU path is for Linux alone, where it has this name."""
+    """Whether NVIDIA's driver is installed. This does not initialize it."""
     try:
-        ctypes.CDLL("libcuda.so.1")
+        ctypes.CDLL(DRIVER)
     except OSError:
         return False
     return True
 
 
-def count_gpus(driver: ctypes.CDLL) -> int:
-    count, name = ctypes.c_int(), ctypes.c_char_p(b"it counts none")
-    if status := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
-        driver.cuGetErrorName(status, ctypes.byref(name))
-    if not count.value:
+def installed_version(wheel: str) -> Version:
+    """The wheel's major and minor version, or an empty tuple if it is not installed."""
+    try:
+        return tuple(map(int, metadata.version(wheel).split(".")[:2]))
+    except metadata.PackageNotFoundError:
+        return ()
+
+
+def choose_generation(name: str, capability: int, driver_version: Version) -> Generation:
+    """Return the newest installed generation that supports both this GPU and its driver."""
+    gpu = f"{name} (sm_{capability})"
+    is_newer_than_the_table = capability > max(FIRST_RELEASE)
+    oldest = FIRST_RELEASE.get(capability, (13, 0) if is_newer_than_the_table else (12, 0))
+    for_this_gpu = [
+        generation
+        for generation in GENERATIONS
+        if capability >= generation.oldest_capability and generation.major >= oldest[0]
+    ]
+    if not for_this_gpu:
+        raise UserError(f"{gpu} is too old: CUDA 12 needs sm_50 (Maxwell). Use --device cpu.")
+    usable = [generation for generation in for_this_gpu if generation.major <= driver_version[0]]
+    if not usable:
         raise UserError(
-            f"NVIDIA's driver finds no GPU ({(name.value or b'unknown error').decode()}). "
-            "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu."
+            f"NVIDIA's driver supports only CUDA {driver_version[0]}.{driver_version[1]}. "
+            f"Update it to version {for_this_gpu[-1].oldest_driver} or later, or use --device cpu."
         )
-    return count.value
-
-
-def load(library: Library, gpu: Gpu | None, cxx: str) -> ctypes.CDLL:
-    """The first copy that works, and that suits both the GPU and its driver."""
-    rejected = []
-    for name, answer in copies_that_work(library):
-        version, architectures, file = answer
-        if gpu and (reason := incompatibility(library, version, architectures, gpu)):
-            rejected.append(f"{version[0]}.{version[1]} is {reason}")
-            continue
-        for companion in companions(library, file):
-            with suppress(OSError):
-                ctypes.CDLL(companion)
-        loaded = ctypes.CDLL(file)
-        if name != library.name:
-            load_alias(library.name, file, cxx)
-        versions[library.name] = version
-        return loaded
-    problem = "was not found"
-    if gpu and rejected:
-        found = "; ".join(dict.fromkeys(rejected))
-        problem = f"does not suit {gpu.name} (sm_{gpu.capability}): {found}"
-    raise UserError(f"{library.title} ({library.name}) {problem}. {library.remedy}")
-
-
-def copies_that_work(library: Library) -> Iterator[tuple[str, Answer]]:
-    """Last come the drivers that cannot start, whose error says why."""
-    for leniency in ([], ["lenient"]) if library is DRIVER else ([],):
-        for name in candidates(library):
-            if answer := probe(library, name, *leniency):
-                yield name, answer
-
-
-def incompatibility(
-    library: Library, version: Version, architectures: list[int], gpu: Gpu
-) -> str | None:
-    if version > gpu.driver:  # the driver rejects a newer NVRTC's code
-        return "too new for the driver, which is for CUDA {}.{}".format(*gpu.driver)
-    if library is CUBLAS:
-        return "too new for the GPU" if version >= (13, 0) and gpu.capability < 75 else None
-    if gpu.capability in architectures:
-        return None
-    return f"too {'new' if gpu.capability < min(architectures, default=0) else 'old'} for the GPU"
-
-
-def candidates(library: Library) -> Iterator[str]:
-    """Those on LD_LIBRARY_PATH, then this environment's, and only then the system's.
-
-    The driver must match the kernel's module, so there the loader's choice comes first.
-    """
-    names = [library.name, *(f"{library.name}.{major}" for major in library.majors)]
-    if library is DRIVER:
-        yield from names
-    folders = [Path(p) for p in os.getenv("LD_LIBRARY_PATH", "").split(os.pathsep) if p]
-    folders.append(Path(sys.prefix, "lib"))
-    for entry in sys.path:
-        folders += sorted(Path(entry).glob("nvidia/*/lib"))
-    toolkits = [os.getenv("CUDA_HOME"), os.getenv("CUDA_PATH"), "/opt/cuda", "/usr/local/nvidia"]
-    toolkits += map(str, sorted(Path("/usr/local").glob("cuda*")))
-    folders += [Path(root, "lib64") for root in toolkits if root]
-    folders += Path("/usr/lib").glob("*-linux-gnu")
-    folders += [Path("/usr/lib64"), Path("/usr/lib/wsl/lib")]
-    files = (folder / name for folder in folders for name in names)
-    yield from dict.fromkeys(str(file.absolute()) for file in files if os.access(file, os.R_OK))
-    if library is not DRIVER:
-        yield from names
-
-
-def companions(library: Library, file: str) -> list[str]:
-    if not library.companions:
-        return []
-    return sorted(map(str, Path(file).parent.glob(library.companions)))
-
-
-def probe(library: Library, file: str, *options: str) -> Answer | None:
-    """Ask in another process: a copy that was loaded and rejected would shadow the right one."""
-    script = (
-        "import sys\nfrom ctypes import *\n"
-        "lib, major, minor = CDLL(sys.argv[1]), c_int(), c_int()\n"
-        "archs = (c_int * 256)()\n"
-        f"{library.query}\nprint(major.value, minor.value, *filter(None, archs), flush=True)\n"
-        "sys.stdout.buffer.write(cast(lib._handle, POINTER(c_char_p))[1])"  # its link_map's l_name
+    for generation in usable:
+        versions = map(installed_version, (generation.nvrtc_wheel, generation.cublas_wheel))
+        if all(version >= oldest and version[0] == generation.major for version in versions):
+            return generation
+    wanted = usable[-1]
+    wheels = (wanted.nvrtc_wheel, wanted.cublas_wheel)
+    requirements = " ".join(f'"{wheel}=={wanted.major}.*"' for wheel in wheels)
+    raise UserError(
+        f"No installed NVRTC and cuBLAS support {gpu} with this driver. "
+        f"Run: pip install --upgrade {requirements}"
     )
-    command = [sys.executable, "-I", "-S", "-c", script, file, *options]
-    if (child := subprocess.run(command, capture_output=True)).returncode:
-        return None
-    *_, numbers, found = child.stdout.splitlines()
-    major, minor, *architectures = map(int, numbers.split())
-    return (major, minor), architectures, os.fsdecode(found)
 
 
-def load_alias(name: str, file: str, cxx: str) -> None:
-    """Load an empty library that is called `name` and depends on `file`.
+def load_libraries(generation: Generation) -> Libraries:
+    # Each library looks for the one before it by name, and finds it only if it is loaded already.
+    load_library(generation.nvrtc_wheel, "nvrtc-builtins")
+    nvrtc = load_library(generation.nvrtc_wheel, "nvrtc")
+    cublas = loaded_already(f"libcublas.so.{generation.major}")
+    if not cublas:
+        load_library(generation.cublas_wheel, "cublasLt")
+        cublas = load_library(generation.cublas_wheel, "cublas")
+    wheels = (generation.nvrtc_wheel, generation.cublas_wheel, "cuda-bindings")
+    return Libraries(nvrtc, cublas, {wheel: metadata.version(wheel) for wheel in wheels})
 
-    dlopen(name) then returns it, and dlsym looks on into `file`. A symbolic link would need
-    LD_LIBRARY_PATH, which is read only as a process starts.
-    """
-    with tempfile.TemporaryDirectory() as folder:
-        alias = Path(folder, name)
-        command = [cxx, "-shared", "-o", str(alias), f"-Wl,-soname,{name},--no-as-needed", file]
-        try:
-            subprocess.run(command, capture_output=True, check=True)
-            ctypes.CDLL(str(alias))
-        except (OSError, subprocess.CalledProcessError) as error:
-            raise UserError(
-                f"Could not load {file} as {name}. Make a link with that name in a folder "
-                "on LD_LIBRARY_PATH."
-            ) from error
+
+def load_library(wheel: str, stem: str) -> ctypes.CDLL:
+    """Load the wheel's file with a name such as libnvrtc.so.12 or nvrtc64_120_0.dll."""
+    pattern = rf"lib{stem}\.so\.[\d.]+|{stem}64_[\d_]+\.dll"
+    files = [file for file in metadata.files(wheel) or () if re.fullmatch(pattern, file.name)]
+    try:
+        if not files:
+            raise OSError("the wheel has no such file")
+        return loaded_already(files[0].name) or ctypes.CDLL(str(files[0].locate()))
+    except OSError as error:
+        raise UserError(
+            f"Cannot load {stem}: {error}. Run: pip install --force-reinstall {wheel}"
+        ) from error
+
+
+def loaded_already(name: str) -> ctypes.CDLL | None:
+    """The copy that another package, such as PyTorch, has loaded under this name on Linux."""
+    if sys.platform != "win32":
+        with suppress(OSError):
+            return ctypes.CDLL(name, os.RTLD_NOLOAD)
+    return None

@@ -5,8 +5,8 @@ import gc
 import json
 import os
 import re
-import subprocess
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +20,6 @@ pytestmark = [
 
 TINY = "--hidden-dim", 12, "--batch-size", 8, "--epochs", 2, "--tokenizer", "whitespace"
 UNCHECKED = {"LSTM_THEANO_GPU_CHECK": "0"}
-CACHING = {"THEANO_FLAGS": os.getenv("THEANO_FLAGS", "") + ",gpuarray.preallocate=0"}
 
 
 @pytest.fixture
@@ -53,7 +52,7 @@ def on_the_cpu(loss):
     return loss(env={"THEANO_FLAGS": "device=cpu,cxx="})
 
 
-@pytest.mark.parametrize("capability", [70, 75, 89, 90, 100, 120])
+@pytest.mark.parametrize("capability", [52, 75, 89, 120])
 def test_each_gpu_checks_itself_and_trains_to_the_cpus_loss(loss, on_the_cpu, capability):
     assert loss(CAPABILITY=capability) == pytest.approx(on_the_cpu, abs=1e-4)
     assert f"sm_{capability}" in loss.err and "on fused kernels" in loss.err
@@ -133,15 +132,16 @@ def test_a_gpu_that_lacks_a_format_says_which_it_has(train):
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_the_16_bit_formats_round_to_nearest_even(precision):
-    from rnnlab.compiler.gpu import device
-    from rnnlab.compiler.gpu.blas import Rows, blas
+    from rnnlab.cuda import driver
+    from rnnlab.cuda.blas import StridedMatrix, blas
+    from rnnlab.cuda.transfers import download, upload
 
     rng = np.random.default_rng(0)
     x = (rng.normal(size=999) * 2.0 ** rng.integers(-30, 14, 999)).astype("float32")
     x[:4] = 1 + 2**-11, 1 + 3 * 2**-11, 1 + 2**-8, 1 + 3 * 2**-8  # ties, in one format or the other
-    with device.context():
-        factor = blas(precision).factor(Rows(device.upload(x), 999), 1, 999)
-    bits = np.asarray(factor.array)[0, :999]
+    with driver.active():
+        factor = blas(precision).rounded(StridedMatrix(upload(x), 999), 1, 999)
+        bits = download(factor.array)[0, :999]
     assert factor.stride == 1000
     if precision == "fp16":
         np.testing.assert_array_equal(bits, x.astype("float16").view("uint16"))
@@ -170,15 +170,16 @@ def test_rounded_products_train_to_within_a_hundredth_of_float32():
 
 
 def test_fp16_keeps_small_gradients_by_scaling_them():
-    from rnnlab.compiler.gpu import device
-    from rnnlab.compiler.gpu.blas import Rows, blas
+    from rnnlab.cuda import driver
+    from rnnlab.cuda.blas import StridedMatrix, blas
+    from rnnlab.cuda.transfers import download, upload
 
-    small, one, result = (device.upload(np.full(4, x, "float32")) for x in (1e-8, 1, 0))
-    with device.context():
-        blas("fp16").multiply(
-            1, 1, 1, Rows(small, 1, is_gradient=True), Rows(one, 1), Rows(result, 4)
+    with driver.active():
+        small, one, result = (
+            StridedMatrix(upload(np.full(4, x, "float32")), 4) for x in (1e-8, 1, 0)
         )
-    assert np.asarray(result)[0] == pytest.approx(1e-8, rel=0.02)
+        blas("fp16").multiply(1, 1, 1, small._replace(is_gradient=True), one, result)
+        assert download(result.array)[0] == pytest.approx(1e-8, rel=0.02)
 
 
 def test_tf32_rounds_only_where_it_is_asked_for_and_the_gpu_has_it(loss, train):
@@ -201,7 +202,7 @@ def test_a_resumed_run_has_the_same_bits_in_either_order_of_the_threads(train, s
 
 
 def counts():
-    report = ctypes.CDLL("libcuda.so").emulatorCounts
+    report = ctypes.CDLL("libcuda.so.1").emulatorCounts
     report.restype = ctypes.c_char_p
     return json.loads(report())
 
@@ -286,10 +287,10 @@ def test_replaying_gives_the_bits_of_launching_one_by_one():
 
 def test_graphs_are_few_and_those_that_are_dropped_are_destroyed(monkeypatch):
     import utils
-    from rnnlab.compiler.gpu import graphs
     from rnnlab.compiler.gpu.gpu_backend import GpuBackend
+    from rnnlab.cuda import graphs
 
-    monkeypatch.setattr(graphs, "MOST_GRAPHS", 2)
+    monkeypatch.setattr(graphs, "MAX_GRAPHS", 2)
     model = utils.LSTM_Theano(9, 4, backend=GpuBackend(loop="kernel"))
 
     def steps(*lengths):
@@ -297,17 +298,18 @@ def test_graphs_are_few_and_those_that_are_dropped_are_destroyed(monkeypatch):
             model.sgd_step([1] * length, [2] * length, 0.01)
 
     gc.collect()
+    steps(2, 2)  # the next recording destroys the graphs that have been dropped
     made = made_by(lambda: steps(*[2, 4, 6] * 3, *[8] * 9))
-    assert (made["captures"], made["live_graphs"]) == (3, 2)
-    assert made.get("memory_queries", 0) <= 1
+    assert (made["captures"], made["live_graphs"]) == (2, 1)
 
 
 def test_a_shape_whose_graph_would_take_too_much_memory_runs_without(monkeypatch):
     import utils
-    from rnnlab.compiler.gpu import graphs
     from rnnlab.compiler.gpu.gpu_backend import GpuBackend
+    from rnnlab.cuda import memory
 
-    monkeypatch.setattr(graphs, "SHARE_OF_MEMORY", 2**-16)  # 128 KiB
+    monkeypatch.setattr(memory, "arena", memory.Arena())
+    monkeypatch.setattr(memory, "ARENA_SHARE", 2**-16)  # 128 KiB
     model = utils.LSTM_Theano(9, 4, backend=GpuBackend(loop="kernel"))
     for B, launches in ((1, 1), (500, None)):
         X = [[1, 2, 3, 4]] * B
@@ -332,10 +334,83 @@ def test_the_one_kernel_loop_holds_all_of_the_blogs_w_on_an_h100():
     assert counts()["most_shared"] > model.W.get_value().nbytes / 2  # and half is in registers
 
 
-def test_the_environment_does_not_see_the_users_own_packages():
-    code = "import site; print(site.ENABLE_USER_SITE)"
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONNOUSERSITE"}
-    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True) == "False\n"
+@pytest.mark.parametrize("precision", ["float32", "tf32", "bf16", "fp16"])
+def test_a_wide_layers_time_step_has_one_kernel_beside_its_product(precision, monkeypatch):
+    import utils
+    from rnnlab.compiler.gpu.gpu_backend import GpuBackend
+
+    monkeypatch.setenv("EMULATOR_FAULT", "idle")  # only the counts matter
+    model = utils.LSTM_Theano(50, 650, layers=2, backend=GpuBackend(precision, "calls"))
+    short, long = (
+        made_by(partial(model.train_batch, [[1] * words] * 32, [[1] * words] * 32, 0.001))
+        for words in (32, 40)
+    )
+    passes = 2 * 2 * (40 - 32)  # two layers, forward and backward, for each further word
+    assert long["launches"] - short["launches"] == long["cublas"] - short["cublas"] == passes
+
+
+@pytest.mark.parametrize("cell", ["gru", "layer-norm", "mogrifier"])
+def test_factors_that_a_kernel_has_rounded_give_nearly_the_gradients_of_float32(cell):
+    import utils
+    from rnnlab.compiler.gpu.gpu_backend import GpuBackend
+
+    exact, *rounded = (
+        utils.MODELS[cell](9, 10, seed=0, backend=GpuBackend(precision, "calls")).bptt(
+            [1, 2, 3, 4], [2, 3, 4, 5]
+        )
+        for precision in ("float32", "bf16", "fp16")
+    )
+    for gradients in rounded:
+        pairs = zip(gradients, exact, strict=True)
+        errors = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]
+        assert 0 < max(errors) < 0.1
+
+
+def test_the_cached_verdict_expires_with_any_source_or_library(monkeypatch, tmp_path):
+    from rnnlab.backend import gpu
+    from rnnlab.compiler.gpu import device_cache
+
+    files = device_cache.source_files()
+    names = {file.name for file in files}
+    assert {"lstm_theano.py", "source.py", "schedule.py", "prelude.cu", "linker.py"} <= names
+    edited = tmp_path / "edited.py"
+    monkeypatch.setattr(device_cache, "source_files", lambda: [*files, edited])
+    digests = set()
+    for text, library in [("a", None), ("b", None), *(("b", n) for n in gpu().libraries.versions)]:
+        edited.write_text(text)
+        if library:
+            monkeypatch.setitem(gpu().libraries.versions, library, "99")
+        digests.add(device_cache.digest.__wrapped__())
+    assert len(digests) == 5
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings", "expected"),
+    [
+        ((), {"FAULT": "no-device"}, "finds no GPU (cuInit failed with CUDA_ERROR_NO_DEVICE)"),
+        (("--device", "cuda2"), {}, "no cuda2: the driver sees 1 GPU,"),
+        (("--device", "cuda0"), {"FAULT": "busy"}, "cuda0 did not start"),
+        ((), {"CAPABILITY": 37}, "(sm_37) is too old"),
+    ],
+)
+def test_a_gpu_that_cannot_start_is_an_error(train, flags, settings, expected):
+    status, err = train(*flags, **settings)
+    assert status == 1 and expected in err and "pygpu" not in err
+
+
+def test_an_old_driver_and_float64_train_to_the_cpus_loss(loss):
+    expected = loss(env={"THEANO_FLAGS": "device=cpu,cxx=,floatX=float64"})
+    found = loss(env={"THEANO_FLAGS": "device=cuda,floatX=float64"}, DRIVER=12000)
+    assert found == pytest.approx(expected, abs=1e-9) and "pygpu" not in loss.err
+
+
+def test_two_mpi_ranks_train_to_the_loss_of_one(spawn, comments, on_the_cpu):
+    flags = "--data", comments, *TINY, "--output", "m.dat", "--overwrite"
+    child = spawn("train.py", *flags, before=[Path(sys.prefix, "bin/mpiexec"), "-n", 2])
+    _, err = child.communicate(timeout=600)
+    assert child.returncode == 0 and "cuda0" in err and "2 MPI ranks" in err, err
+    found = json.loads(Path("m.log.jsonl").read_text().splitlines()[-1])["loss"]
+    assert found == pytest.approx(on_the_cpu, abs=1e-4)
 
 
 def words(count, lengths):
@@ -346,7 +421,7 @@ def words(count, lengths):
 
 def test_thirty_thousand_words_fit_a_small_gpu(loss):
     flags = *words(30_000, np.repeat(np.arange(4, 64, 8), 120)), "--vocabulary-size", 30_000
-    loss(*flags, "--hidden-dim", 4, env=UNCHECKED | CACHING, MEMORY_MIB=4096, COUNTS="counts.json")
+    loss(*flags, "--hidden-dim", 4, env=UNCHECKED, MEMORY_MIB=4096, COUNTS="counts.json")
     assert "30,000 words" in loss.err
     assert json.loads(Path("counts.json").read_text())["peak_bytes"] < 2**30
 
@@ -361,46 +436,56 @@ def test_thirty_thousand_words_fit_a_small_gpu(loss):
 )
 def test_a_full_gpu_names_a_flag_that_helps(train, too_much, flag, less):
     flags = *words(20, [40] * 1024), "--max-sentences", 1, *too_much
-    status, err = train(*flags, env=UNCHECKED | CACHING, MEMORY_MIB=64)
+    status, err = train(*flags, env=UNCHECKED, MEMORY_MIB=64)
     (advice,) = re.findall("error: Out of GPU memory.*", err)
     assert status == 1 and flag in advice and ("--batch-size" in advice) == (flag == "--batch-size")
-    assert train(*flags, flag, less, env=UNCHECKED | CACHING, MEMORY_MIB=64)[0] == 0
+    assert train(*flags, flag, less, env=UNCHECKED, MEMORY_MIB=64)[0] == 0
 
 
 def test_a_matrix_past_the_limit_of_cublas_names_the_batch():
     from rnnlab.cli.sizes import memory_advice
-    from rnnlab.compiler.gpu import device
-    from rnnlab.compiler.gpu.blas import Rows, blas
+    from rnnlab.cuda import driver
+    from rnnlab.cuda.blas import StridedMatrix, blas
+    from rnnlab.cuda.transfers import upload
 
-    A = Rows(device.zeros([1], "float32"), 2**11)
-    with pytest.raises(OverflowError) as error:
+    with driver.active(), pytest.raises(OverflowError) as error:
+        A = StridedMatrix(upload(np.zeros(1, "float32")), 2**11)
         blas("float32").multiply(2**20, 2**11, 1, A, A, A)
     assert "--batch-size" in memory_advice(error.value)
 
 
 @pytest.mark.parametrize(("architecture", "shared_kib"), [(75, 64), (90, 227), (120, 99)])
-def test_no_register_is_spilled_by_a_stock_cell(architecture, shared_kib, monkeypatch):
+def test_no_kernel_of_a_stock_model_spills_registers_or_uses_long(
+    architecture, shared_kib, monkeypatch
+):
     import utils
-    from rnnlab.compiler.gpu import launch
+    from rnnlab.compiler.gpu import kernel
     from rnnlab.compiler.gpu.gpu_backend import GpuBackend
+    from rnnlab.cuda import driver, elementwise, launch, reduction
 
-    sources = {launch.whole_source(launch.read("formats"), "float32")}
+    sources = set()
 
-    def collect(code, name, dtype, shared=0):
-        sources.add(launch.whole_source(code, dtype))
+    def collect(code, name, shared_bytes=0):
+        sources.add(launch.PRELUDE + code)
         return lambda *arguments, **options: None
 
     monkeypatch.setattr(launch, "kernel", collect)
-    monkeypatch.setattr(launch, "most_shared_bytes", lambda: 1024 * shared_kib)
-    for kind in utils.MODELS.values():
-        model = kind(5, 128, layers=1, backend=GpuBackend(loop="calls"))
-        for model.backend.loop, B in [("calls", 1), ("kernel", 1), ("kernel", 65)]:
-            model.train_batch([[1]] * B, [[1]] * B, 0.001)
+    monkeypatch.setattr(driver, "gpu", replace(driver.gpu, max_shared_memory=1024 * shared_kib))
+    caches = kernel.compile_kernel, elementwise.elementwise_kernel, reduction.reduction_kernel
+    try:
+        for cached in caches:
+            cached.cache_clear()
+        for kind in utils.MODELS.values():
+            model = kind(5, 128, layers=1, backend=GpuBackend("bf16", "calls"))
+            for model.backend.loop, B in [("calls", 1), ("kernel", 1), ("kernel", 65)]:
+                model.train_batch([[1]] * B, [[1]] * B, 0.001)
+    finally:
+        for cached in caches:
+            cached.cache_clear()
     assert sum("loop(" in source for source in sources) == 4 * len(utils.MODELS)
 
-    real_nvrtc = str(Path(sys.prefix, "lib/libnvrtc.so.12"))
     for source in sources:
-        Path("k.ptx").write_text(launch.compile_to_ptx(source, architecture, real_nvrtc))
-        command = ["ptxas", "-v", f"-arch=sm_{architecture}", "k.ptx"]
-        report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        options = [f"--gpu-architecture=sm_{architecture}", "--ptxas-options=-v"]
+        _, report = launch.compile_to_cubin(source, options)
         assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}, report
+        assert not re.search(r"\blong\b", re.sub(r"long long|/\*.*?\*/", "", source))

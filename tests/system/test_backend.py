@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 from model_table import MODELS
 from rnnlab import backend, cli
 from rnnlab.cli.device import ready_device
+from rnnlab.errors import GpuMemoryError, UserError
 from rnnlab.system import cuda
 from rnnlab.system.workers import usable_cores
 from tests.runs import NO_NLTK
@@ -23,11 +25,11 @@ import json, os
 config = backend.theano.config
 names = ["device", "floatX", "cxx", "mode", "base_compiledir"]
 found = {name: str(getattr(config, name)) for name in names}
-print(json.dumps(found | {"dnn": config.dnn.enabled, "flags": os.getenv("THEANO_FLAGS")}))
+print(json.dumps(found | {"flags": os.getenv("THEANO_FLAGS")}))
 """
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
-needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="CUDA is started only on Linux")
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs LD_LIBRARY_PATH")
 
 
 @pytest.fixture
@@ -79,7 +81,7 @@ def refusal(python, tmp_path):
 
 def test_defaults(start):
     config, said = start()
-    assert (config["device"], config["floatX"], config["dnn"]) == ("cpu", "float32", "False")
+    assert (config["device"], config["floatX"]) == ("cpu", "float32")
     assert config["flags"] is None and not said
 
 
@@ -115,10 +117,6 @@ def test_a_missing_or_broken_compiler_leaves_python_mode(start, compiler):
     assert f"({compiler}) is missing or broken" in said and "slower" in said
 
 
-def test_a_gpu_needs_the_compiler(refusal):
-    assert "a GPU needs one" in refusal("--device", "cuda", THEANO_FLAGS="cxx=false")
-
-
 def test_each_kind_of_processor_has_its_own_compile_cache(python):
     def folder(features):
         Path("cpuinfo").write_text(f"processor : 0\nflags : {features}\n")
@@ -143,171 +141,94 @@ def test_a_home_that_cannot_be_written(start, tmp_path):
 
 # A GPU that cannot start
 
-DRIVER = """
-int cuDriverGetVersion(int *version) { *version = 12040; return STUB; }
-int cuInit(unsigned) { return GPUS ? 0 : 100; }
-int cuDeviceGetCount(int *count) { *count = GPUS; return 0; }
-int cuGetErrorName(int, const char **name) { *name = "CUDA_ERROR_NO_DEVICE"; return 0; }
-int cuDeviceGetName(char *name) { __builtin_strcpy(name, "Mock 9000"); return 0; }
-int cuDeviceGetAttribute(int *part, int n) { *part = n == 75 ? SM / 10 : SM % 10; return 0; }
-"""
-NVRTC = """
-int nvrtcVersion(int *major, int *minor) { *major = 12, *minor = MINOR; return 0; }
-int nvrtcGetSupportedArchs(int *archs) { archs[0] = 75, archs[1] = MINOR ? 90 : 86; return 0; }
-"""
-CUBLAS = "int cublasGetProperty(int, int *value) { *value = 12; return 0; }"
 
-
-def mock_library(path, source, soname=None, **macros):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    command = ["g++", "-x", "c++", "-", "-shared", "-fPIC", "-o", path]
-    command += [f"-Wl,-soname,{soname or path.name}", *(f"-D{k}={v}" for k, v in macros.items())]
-    subprocess.run(command, input=f'extern "C" {{ {source} }}', text=True, check=True)
+@pytest.fixture
+def no_driver():
+    if cuda.has_driver():
+        pytest.skip("this machine has NVIDIA's driver")
 
 
 @pytest.fixture
-def machine(tmp_path):
-    """A library folder, on a machine that has a mock of pygpu and nothing of NVIDIA's."""
-    libraries = (cuda.DRIVER, cuda.NVRTC, cuda.CUBLAS)
-    if any(cuda.probe(lib, file) for lib in libraries for file in cuda.candidates(lib)):
-        pytest.skip("this machine has CUDA libraries, which would be found")
-    (tmp_path / "pygpu.py").touch()
-    return tmp_path / "lib"
+def empty_driver(tmp_path):
+    """A folder with a library that has the driver's name, and nothing in it."""
+    command = ["g++", "-x", "c++", os.devnull, "-shared", "-o", tmp_path / cuda.DRIVER]
+    subprocess.run(command, check=True)
+    return tmp_path
 
 
-def install(folder, *, gpus=1, nvrtc=4, cublas=True, capability=90):
-    mock_library(folder / "libcuda.so.1", DRIVER, STUB=0, GPUS=gpus, SM=capability)
-    if nvrtc is not None:
-        mock_library(folder / "libnvrtc.so.12", NVRTC, MINOR=nvrtc)
-    if cublas:
-        mock_library(folder / "libcublas.so.12", CUBLAS)
-
-
-@needs_compiler
 @pytest.mark.parametrize(
     "arguments, flags, rc",
-    [(["--device", "cuda"], "", ""), ([], "device=cuda0", ""), ([], "", "device = cuda")],
+    [(["--device", "cuda"], "", ""), ([], "device=gpu1", ""), ([], "", "device = cuda")],
 )
-def test_each_way_to_ask_for_a_gpu_needs_pygpu(refusal, tmp_path, arguments, flags, rc):
-    (tmp_path / "pygpu.py").write_text("raise ImportError('not here')")
+def test_each_way_to_ask_for_a_gpu_needs_the_driver(
+    refusal, no_driver, tmp_path, arguments, flags, rc
+):
     (tmp_path / "theanorc").write_text(f"[global]\n{rc}\n")
     said = refusal(*arguments, THEANO_FLAGS=flags)
-    assert "needs pygpu" in said and "environment-gpu.yml" in said
-
-
-@needs_compiler
-def test_the_old_spelling_means_cuda(refusal, tmp_path):
-    (tmp_path / "pygpu.py").write_text("raise ImportError('not here')")
-    said = refusal(THEANO_FLAGS="device=gpu1")
-    assert "gpu1 is now called cuda1" in said and "needs pygpu" in said
+    assert f"driver ({cuda.DRIVER}) was not found" in said
+    assert ("gpu1 is now called cuda1" in said) == ("gpu1" in flags)
 
 
 @needs_linux
 @needs_compiler
-def test_no_driver(refusal, machine):
-    assert "driver (libcuda.so) was not found" in refusal("--device", "cuda")
+def test_a_missing_extra_is_named(refusal, empty_driver, tmp_path):
+    (tmp_path / "cuda").mkdir()
+    (tmp_path / "cuda/__init__.py").touch()  # it hides any real package of that name
+    assert "pip install '.[cuda]'" in refusal("--device", "cuda", LD_LIBRARY_PATH=empty_driver)
 
 
 @needs_linux
 @needs_compiler
-@pytest.mark.parametrize(
-    "fault, device, expected",
-    [
-        ({"gpus": 0}, "cuda", "finds no GPU (CUDA_ERROR_NO_DEVICE)"),
-        ({"gpus": 2}, "cuda2", "no cuda2: the driver sees 2 GPUs"),
-        ({"nvrtc": None}, "cuda", "NVRTC (libnvrtc.so) was not found"),
-        ({"nvrtc": 9}, "cuda", "12.9 is too new for the driver, which is for CUDA 12.4"),
-        ({"capability": 70}, "cuda", "Mock 9000 (sm_70): 12.4 is too new for the GPU"),
-        ({"capability": 120}, "cuda", "Mock 9000 (sm_120): 12.4 is too old for the GPU"),
-        ({"cublas": False}, "cuda", "cuBLAS (libcublas.so) was not found"),
-    ],
-)
-def test_the_missing_piece_is_named(refusal, machine, fault, device, expected):
-    install(machine, **fault)
-    assert expected in refusal("--device", device, LD_LIBRARY_PATH=machine)
-
-
-@needs_linux
-@needs_compiler
-def test_python_mode_is_refused(refusal, machine):
-    install(machine)
-    said = refusal(THEANO_FLAGS="device=cuda,mode=FAST_COMPILE", LD_LIBRARY_PATH=machine)
-    assert "FAST_COMPILE" in said
-
-
-@needs_linux
-@needs_compiler
-def test_theano_may_not_fall_back_to_the_cpu(refusal, machine):
-    """Our checks pass, and Theano's own start then fails on the empty pygpu."""
-    install(machine)
-    assert "cuda did not start" in refusal("--device", "cuda", LD_LIBRARY_PATH=machine)
-
-
-@needs_linux
-@needs_compiler
-def test_the_right_files_get_the_plain_names(python, machine, tmp_path):
-    """The driver beats the toolkit's stub, and a wheel's NVRTC beats those that do not suit."""
-    install(machine, nvrtc=9, cublas=False)
-    mock_library(machine / "libcuda.so", DRIVER, "libcuda.so.1", STUB=34, GPUS=0, SM=90)
-    (machine / "libnvrtc.so").symlink_to("libnvrtc.so.12")
-    mock_library(tmp_path / "nvidia/an_old_one/lib/libnvrtc.so.12", NVRTC, MINOR=0)
-    mock_library(tmp_path / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12", NVRTC, MINOR=1)
-    mock_library(tmp_path / "a toolkit/lib64/libcublas.so.12", CUBLAS)
-    code = """if True:
-        from ctypes import *
-        from rnnlab.system import cuda
-        cuda.prepare("cuda", None, "g++")
-        gpus, major, minor, blas = (c_int() for _ in range(4))
-        CDLL("libcuda.so").cuDeviceGetCount(byref(gpus))
-        CDLL("libnvrtc.so").nvrtcVersion(byref(major), byref(minor))
-        CDLL("libcublas.so").cublasGetProperty(0, byref(blas))
-        print(gpus.value, minor.value, blas.value)
-    """
-    child = python("-c", code, LD_LIBRARY_PATH=machine, CUDA_HOME=tmp_path / "a toolkit")
-    assert child.stdout.split() == ["1", "1", "12"], child.stderr
-
-
-@needs_linux
-@needs_compiler
-def test_a_driver_that_cannot_start_is_passed_over(python, machine, tmp_path):
-    """As under WSL2, where a Linux package's libcuda.so may come before the one that works."""
-    install(machine)
-    mock_library(tmp_path / "first/libcuda.so", DRIVER, STUB=0, GPUS=0, SM=90)
-    code = "from rnnlab.system.cuda import prepare\nprint(prepare('cuda', None, 'g++'))"
-    child = python("-c", code, LD_LIBRARY_PATH=f"{tmp_path / 'first'}:{machine}")
-    assert child.stdout == "cuda\n", child.stderr
-
-
-@needs_linux
-@needs_compiler
-def test_a_cpu_run_beside_a_driver_says_how_to_use_it(python, machine, comments):
+def test_a_cpu_run_beside_a_driver_says_how_to_use_it(python, no_driver, empty_driver, comments):
     flags = ROOT / "train.py", "--data", comments, "--max-sentences", "1", "--hidden-dim", "2"
     flags += NO_NLTK
-    install(machine)
     said = [
         python(*flags, *more, THEANO_FLAGS="cxx=", LD_LIBRARY_PATH=path).stderr.count("train-gpu")
-        for path, more in [(machine, []), (machine, ["--device", "cpu"]), ("", [])]
+        for path, more in [(empty_driver, []), (empty_driver, ["--device", "cpu"]), ("", [])]
     ]
     assert said == [1, 0, 0]
 
 
-@needs_linux
-@needs_compiler
-def test_ranks_take_the_gpus_in_turn(python, machine):
-    install(machine, gpus=2)
-    asked = [("cuda", None), ("cuda", 1), ("cuda", 2), ("cuda1", 2)]
-    code = f"from rnnlab.system.cuda import prepare\nprint(*(prepare(*a, 'g++') for a in {asked}))"
-    child = python("-c", code, LD_LIBRARY_PATH=machine)
-    assert child.stdout.split() == ["cuda", "cuda1", "cuda0", "cuda1"], child.stderr
+@pytest.mark.parametrize(
+    ("installed", "capability", "driver", "expected"),
+    [
+        ([(12, 9), (13, 0)], 90, (13, 0), 13),
+        ([(12, 9), (13, 0)], 90, (12, 0), 12),
+        ([(12, 9), (13, 0)], 70, (13, 0), 12),
+        ([(12, 9)], 52, (12, 0), 12),
+        ([(12, 9)], 120, (13, 1), 12),
+        ([(12, 6), (13, 0)], 120, (13, 0), 13),
+        (
+            [(12, 6)],
+            120,
+            (12, 8),
+            'pip install --upgrade "nvidia-cuda-nvrtc-cu12==12.*" "nvidia-cu',
+        ),
+        ([(13, 0)], 70, (13, 0), '"nvidia-cublas-cu12==12.*"'),
+        ([(13, 0)], 90, (12, 4), '"nvidia-cublas-cu12==12.*"'),
+        ([(12, 9)], 110, (13, 0), '"nvidia-cublas==13.*"'),
+        ([(12, 9)], 86, (11, 8), "Update it to version 525"),
+        ([(12, 9)], 37, (12, 0), "is too old"),
+    ],
+)
+def test_the_generation_of_cuda_suits_the_gpu_and_its_driver(
+    monkeypatch, installed, capability, driver, expected
+):
+    by_major = {version[0]: version for version in installed}
+    monkeypatch.setattr(
+        cuda, "installed_version", lambda wheel: by_major.get(12 if "cu12" in wheel else 13, ())
+    )
+    if isinstance(expected, int):
+        assert cuda.choose_generation("A GPU", capability, driver).major == expected
+    else:
+        with pytest.raises(UserError, match=re.escape(expected)):
+            cuda.choose_generation("A GPU", capability, driver)
 
 
 @pytest.mark.parametrize(
     "error, expected",
     [
-        (
-            Exception("cuMemAlloc: CUDA_ERROR_OUT_OF_MEMORY: out of memory"),
-            "Out of GPU memory.*--hidden-dim",
-        ),
+        (GpuMemoryError(), "Out of GPU memory.*--hidden-dim"),
         (MemoryError(), "Out of memory.*--batch-size"),
     ],
 )

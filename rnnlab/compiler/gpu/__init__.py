@@ -1,1 +1,1 @@
-"""The kernels as CUDA, with cuBLAS for their products."""
+"""The fused kernels as CUDA, with cuBLAS for their products. `rnnlab.cuda` runs them."""

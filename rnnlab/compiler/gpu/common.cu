@@ -1,20 +1,13 @@
-/* What every kernel uses. `real` is already defined, as float or double. */
-#define KERNEL extern "C" __global__ void
+/* This goes before each fused kernel, after rnnlab/cuda/prelude.cu. `real` is float or double. */
 #define exp_real exp
 #define log_real log
 #define tanh_real tanh
-#ifndef INFINITY
-#define INFINITY __int_as_float(0x7F800000)
-#endif
 
-/* Each i below `count` goes to one thread: of the whole grid, or of the block. */
-#define EACH(i, count)                                                    \
-    for (long i = blockIdx.x * (long)blockDim.x + threadIdx.x; i < count; \
-         i += gridDim.x * (long)blockDim.x)
-#define EACH_IN_BLOCK(i, count) for (int i = threadIdx.x; i < count; i += blockDim.x)
+/* All the threads of a block work on one row, and only one of them may store the row's result. */
+#define ONCE_PER_ROW(statement) if (threadIdx.x == 0) { statement; }
 
-/* Over a block's threads, in a fixed order: the sum, or the highest. All call it, and all get it.
- * `shared` has room for a number from each. */
+/* The sum, or the maximum, over a block's threads, in a fixed order. Every thread must call this,
+ * and every thread gets the result. `shared` has room for one number from each. */
 __device__ inline real reduce(real *shared, real part, bool highest = false)
 {
     shared[threadIdx.x] = part;
@@ -34,17 +27,18 @@ __device__ inline real reduce(real *shared, real part, bool highest = false)
 /* One launch serves many arrays. Each row of the table holds the number of an array's first block,
  * its size, and `arrays` addresses. A last row holds the number of blocks. */
 enum { CHUNK = 4096 };
-__device__ inline const long *my_row(const long *table, int arrays)
+__device__ inline const int64_t *my_row(const int64_t *table, int arrays)
 {
     while (table[2 + arrays] <= blockIdx.x)
         table += 2 + arrays;
     return table;
 }
 #define EACH_IN_CHUNK(j, row)                                                   \
-    for (long first = (blockIdx.x - row[0]) * CHUNK, j = first + threadIdx.x;   \
+    for (int64_t first = (blockIdx.x - row[0]) * CHUNK, j = first + threadIdx.x; \
          j < row[1] && j < first + CHUNK; j += blockDim.x)
 
-/* Along a row of n. Each thread works out its own entries, so none waits for another. */
+/* Running sums and maxima along a row of n numbers. Each thread computes its own results from the
+ * start, so no thread waits for another. */
 #define ALONG_ROW(name, start, first, end, next)                  \
     __device__ inline void name(int n, const real *v, real *to)   \
     {                                                             \

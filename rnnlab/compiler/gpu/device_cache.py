@@ -1,27 +1,40 @@
-"""What is cached about a GPU: its checks, its fastest loop strategies and its kernels."""
+"""What is remembered about a GPU: the verdicts of its checks, and its fastest loop strategies."""
 
+import hashlib
 import json
-import zlib
 from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
-from rnnlab.backend import device_name
-from rnnlab.system import cuda
+import numpy as np
+
+from rnnlab.backend import gpu, theano
 from rnnlab.system.atomic import atomic_write
 from rnnlab.system.folders import cached
 
 in_memory: dict[str, str] = {}  # serves this process where the disk is read-only
 
 
+def source_files() -> list[Path]:
+    """Every file that can shape the check's kernels: this package, and the stock LSTM."""
+    package, model = Path(__file__).parents[2], find_spec("lstm_theano")
+    files = sorted(file for suffix in ("py", "cu") for file in package.rglob(f"*.{suffix}"))
+    return files + ([Path(model.origin)] if model and model.origin else [])
+
+
+@cache
+def digest() -> str:
+    """This changes with the GPU, its driver, any library's version, and any of those files."""
+    libraries = gpu().libraries.versions, theano.__version__, np.__version__
+    hashed = hashlib.sha256(repr([gpu().name, gpu().driver_version, libraries]).encode())
+    for file in source_files():
+        hashed.update(file.read_bytes())
+    return hashed.hexdigest()[:16]
+
+
 def folder() -> Path:
-    """Another GPU, driver, NVRTC, cuBLAS or version of our kernels starts afresh."""
-    sources = sorted(Path(__file__).parent.glob("*.*"))
-    facts = [
-        device_name().partition(", ")[2],
-        cuda.versions,
-        *(file.read_bytes() for file in sources),
-    ]
-    return cached(f"gpu-{zlib.crc32(repr(facts).encode()):08x}")
+    return cached(f"gpu-{digest()}")
 
 
 def load(key: str) -> str | None:

@@ -1,39 +1,36 @@
-"""Dropout's masks on the GPU."""
+"""Dropout's masks on the GPU. Importing this module registers them with the GPU's linker."""
 
 import numpy as np
 
-from rnnlab.backend import Node, Tensor, theano
-from rnnlab.compiler.gpu import device, launch
-from rnnlab.compiler.gpu.kernel import to_gpu
-from rnnlab.graph.dropout import KeepMask
+from rnnlab.backend import Node
+from rnnlab.cuda.array import DeviceArray, empty
+from rnnlab.cuda.elementwise import elementwise
+from rnnlab.cuda.registry import implements
+from rnnlab.graph.dropout import KeepMask, KeepWords
 
-# NumPy's generator is serial, so a GPU draws other masks: SplitMix64 (Steele et al. 2014).
+# NumPy's generators are serial, so a GPU draws other masks than a CPU does from the same seed. It
+# uses SplitMix64 (Steele, Lea and Flood 2014), whose n-th number can be computed directly.
 DRAW = """
-typedef unsigned long long bits;
-__device__ inline bits split_mix(bits state, bits steps)
-{
-    bits z = state + steps * 0x9E3779B97F4A7C15ULL;
+const auto split_mix = [](unsigned long long state, unsigned long long steps) {
+    unsigned long long z = state + steps * 0x9E3779B97F4A7C15ULL;
     z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ULL;
     z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL;
     return z ^ (z >> 31);
-}
-
-KERNEL draw(char *keep, long count, const long *seed, long place, long least)
-{
-    const bits key = split_mix(split_mix(*seed, 1), place);
-    EACH(i, count) keep[i] = (split_mix(key, i) >> 48) >= least;
-}
+};
+out = (split_mix(split_mix(split_mix(seed, 1), place), n) >> 48) >= threshold;
 """
 
 
-class GpuKeepMask(KeepMask):
-    def make_node(self, seed: Tensor, shape: Tensor) -> Node:
-        mask = theano.gpuarray.GpuArrayType("int8", [False] * self.ndim)()
-        return theano.Apply(self, [to_gpu(seed), shape], [mask])
+def draw(node: Node, body: str, mask: DeviceArray, **inputs: DeviceArray) -> DeviceArray:
+    threshold = round(node.op.rate * 2**16)
+    return elementwise(body, mask, place=node.op.place, threshold=threshold, **inputs)
 
-    def perform(self, node: Node, inputs: list[np.ndarray], outputs: list[list[object]]) -> None:
-        seed, shape = inputs
-        keep = outputs[0][0] = device.empty(shape.tolist(), "int8")
-        with device.context():
-            draw, least = launch.kernel(DRAW, "draw", "float32"), round(self.rate * 2**16)
-            draw(launch.blocks_for(keep.size), keep, keep.size, seed, self.place, least)
+
+@implements(KeepMask, host_inputs=[1], is_gpu_only=True)
+def keep_mask(node: Node, seed: DeviceArray, shape: np.ndarray) -> DeviceArray:
+    return draw(node, "const int64_t n = i;" + DRAW, empty(shape, "int8"), seed=seed)
+
+
+@implements(KeepWords, is_gpu_only=True)
+def keep_words(node: Node, seed: DeviceArray, ids: DeviceArray) -> DeviceArray:
+    return draw(node, DRAW, empty(ids.shape, "int8"), seed=seed, n=ids)

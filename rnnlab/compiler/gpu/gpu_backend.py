@@ -2,7 +2,6 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,23 +9,20 @@ import numpy as np
 from rnnlab.backend import Function, Tensor
 from rnnlab.compiler import calls
 from rnnlab.compiler.fusing import FusedBackend
-from rnnlab.compiler.gpu import device_cache, layer, rows, update, words
-from rnnlab.compiler.gpu.blas import Blas, blas
-from rnnlab.compiler.gpu.device import Array
-from rnnlab.compiler.gpu.dropout import GpuKeepMask
-from rnnlab.compiler.gpu.kernel import DeferFetch, GpuKernel
+from rnnlab.compiler.gpu import device_cache, embedding_softmax, layer, rows, update
+from rnnlab.compiler.gpu.kernel import GpuKernel, Launcher
 from rnnlab.compiler.gpu.loops import STRATEGIES, Arrays, TimeLoop, rows_in_block
-from rnnlab.compiler.gpu.replay import Replay
 from rnnlab.compiler.plain_backend import Platform
 from rnnlab.compiler.update_tracer import TracedUpdate
+from rnnlab.cuda.blas import Blas, blas
+from rnnlab.cuda.linker import Deferred
 from rnnlab.errors import UserError
-from rnnlab.graph.dropout import KeepMask
 from rnnlab.text.batches import Batch
 
-LAUNCHERS: dict[str, Callable[..., list[Array]]] = {
-    "embed": words.embed,
-    "embed_grad": words.embed_grad,
-    "transpose": words.transpose,
+LAUNCHERS: dict[str, Launcher] = {
+    "embed": embedding_softmax.embed,
+    "embed_grad": embedding_softmax.embed_grad,
+    "transpose": embedding_softmax.transpose,
     "squared_norms": update.squared_norms,
 }
 
@@ -48,13 +44,15 @@ class GpuBackend(FusedBackend):
     def kernel(self, call: calls.Call) -> GpuKernel:
         return GpuKernel(call, self.kernel, self.launcher(call, blas(self.precision)))
 
-    def launcher(self, call: calls.Call, cublas: Blas) -> Callable[..., list[Array]]:
+    def launcher(self, call: calls.Call, cublas: Blas) -> Launcher:
         if isinstance(call, update.Updates):
             return partial(update.updates, call)
         if isinstance(call, calls.LayerForward | calls.LayerBackward):
             return partial(layer.run, call, TimeLoop(call.sweep, cublas), self.choose_strategy)
         if isinstance(call, calls.SoftmaxLosses):
-            return partial(words.output_layer, cublas, gradient=isinstance(call, calls.SoftmaxCost))
+            return partial(
+                embedding_softmax.output_layer, cublas, gradient=isinstance(call, calls.SoftmaxCost)
+            )
         if isinstance(call, calls.Products):
             return partial(update.products, cublas, call.transposed)
         if isinstance(call, calls.Product):
@@ -86,11 +84,6 @@ class GpuBackend(FusedBackend):
             | narrow
         )
 
-    def fuse_variable(self, variable: Tensor) -> Tensor | None:
-        if type(op := variable.owner.op) is KeepMask:
-            return GpuKeepMask(op.rate, op.place, op.ndim)(*variable.owner.inputs).transfer("cpu")
-        return super().fuse_variable(variable)
-
     def squared_norm(self, gradients: list[Tensor]) -> Tensor:
         return self.kernel(update.SquaredNorms(len(gradients)))(*gradients)[0]
 
@@ -110,10 +103,12 @@ class GpuBackend(FusedBackend):
         ]
 
     def deferred(self, number: Tensor) -> Tensor:
-        return DeferFetch()(number)
+        return Deferred()(number)
 
     def replayed(self, step: Function) -> Function:
-        return step if self.loop == "calls" or "graphs" in self.failed else Replay(step)
+        if self.loop != "calls" and "graphs" not in self.failed:
+            step.fn.use_cuda_graphs()
+        return step
 
     def bucketed(self, batch: Batch) -> Batch:
         T, B = batch["mask"].shape if batch.keys() == {"x", "y", "mask"} else (0, 0)
@@ -130,9 +125,13 @@ class GpuBackend(FusedBackend):
 
 
 def bucket(length: int) -> int:
-    """Even up to 16, and then four to each doubling: 20, 24, 28, 32, 40, 48, ..."""
+    """Round a sentence's length up, so that there are few shapes to record.
+
+    Lengths are even up to 16, and then there are four to each doubling: 20, 24, 28, 32, 40, ...
+    """
     return length + -length % max(2, (1 << (length - 1).bit_length()) // 8)
 
 
 def by_role(calls: list[list[Tensor]]) -> list[Tensor]:
+    """The first argument of every call, then the second of every call, and so on."""
     return [variable for column in zip(*calls, strict=True) for variable in column]

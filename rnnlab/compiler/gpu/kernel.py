@@ -1,76 +1,68 @@
-"""The bridge from a Python function that launches work on the GPU to a Theano Op."""
+"""The fused kernels as Theano ops that the GPU's linker can run."""
 
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 
 from rnnlab.backend import Node, Tensor, theano
-from rnnlab.compiler.calls import Call, Kernel, MakeOp, Tensors
-from rnnlab.compiler.gpu import device
-from rnnlab.compiler.gpu.device import Array
+from rnnlab.compiler.calls import Call, Kernel, MakeOp
+from rnnlab.cuda import launch
+from rnnlab.cuda.array import DeviceArray
+from rnnlab.cuda.elementwise import C_TYPES, contiguous
+from rnnlab.cuda.registry import FACTORIES, Implementation
 
-OF_THE_BATCH = ("ids", "y", "weights")
+Launcher = Callable[..., list[DeviceArray]]  # from the inputs of a call to its outputs
+
+
+@cache
+def read_source(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.cu").read_text(encoding="utf-8")
+
+
+@cache
+def compile_kernel(
+    code: str, name: str, dtype: np.dtype, shared_bytes: int = 0
+) -> Callable[..., None]:
+    """Like `launch.kernel`, for code that uses common.cu and calls this float type `real`."""
+    source = f"typedef {C_TYPES[dtype.name]} real;\n{read_source('common')}\n{code}"
+    return launch.kernel(source, name, shared_bytes)
 
 
 class GpuKernel(Kernel):
-    """To the rest of the graph its arrays are the host's. Theano then drops the transfers."""
-
-    def __init__(self, call: Call, sibling: MakeOp, run: Callable[..., list[Array]]) -> None:
+    def __init__(self, call: Call, sibling: MakeOp, launcher: Launcher) -> None:
         super().__init__(call)
-        self.key, self.sibling, self.run = str(id(self)), sibling, run
+        self.key, self.sibling, self.launcher = str(id(self)), sibling, launcher
 
-    def make_node(self, *values: Tensor) -> Node:
-        node = super().make_node(*values)
-        given = dict(zip(self.call.inputs, node.inputs, strict=True))
-        sources = {k: set(theano.gof.graph.inputs([given[k]])) for k in given.keys() & OF_THE_BATCH}
-        for source in set().union(*sources.values()):
-            source.tag.target = "cpu"  # or Theano would send it up, and fetch a part of it back
-        on_host = ("y", "weights") if depends_on_targets(sources) else ()
-        inputs = [v if name in on_host else to_gpu(v) for name, v in given.items()]
-        outputs = [theano.gpuarray.GpuArrayType(v.dtype, v.broadcastable)() for v in node.outputs]
-        return theano.Apply(self, inputs, outputs)
+    def do_constant_folding(self, node: Node) -> bool:
+        return False
 
-    def __call__(self, *values: Tensor, **options: object) -> Tensors:
-        return [output.transfer("cpu") for output in super().__call__(*values)]
-
-    def L_op(self, inputs: Tensors, outputs: Tensors, d: Tensors) -> Tensors:
-        sent = theano.gpuarray.GpuFromHost
-        d = [v.owner.inputs[0] if v.owner and isinstance(v.owner.op, sent) else v for v in d]
-        gradients = super().L_op(inputs, outputs, d)
-        return [to_gpu(g) if hasattr(g, "dtype") else g for g in gradients]
-
-    def perform(self, node: Node, inputs: list[Array], outputs: list[list[object]]) -> None:
-        with device.context():
-            results = self.run(*(a if a.flags.c_contiguous else a.copy("C") for a in inputs))
-        for output, result in zip(outputs, results, strict=True):
-            output[0] = result
+    def run(self, *inputs: DeviceArray | np.ndarray) -> list[DeviceArray]:
+        return self.launcher(*(contiguous(a) if isinstance(a, DeviceArray) else a for a in inputs))
 
 
-def depends_on_targets(sources: dict[str, set[Tensor]]) -> bool:
-    """Whether a softmax's weights do, in which case most of them may be 0."""
-    shared = sources.get("y", set()) & sources.get("weights", set())
-    return any(not isinstance(source, theano.Constant) for source in shared)
+def implement_kernel(node: Node) -> Implementation:
+    names = list(node.op.call.inputs)
+    given = dict(zip(names, node.inputs, strict=True))
+    is_sparse = "weights" in given and share_an_input(given["y"], given["weights"])
+    host_inputs = [names.index("y"), names.index("weights")] if is_sparse else []
+    return Implementation(node.op.run, host_inputs, is_gpu_only=True)
 
 
-def to_gpu(variable: Tensor) -> Tensor:
-    return theano.gpuarray.as_gpuarray_variable(variable, None)
+def share_an_input(targets: Tensor, weights: Tensor) -> bool:
+    """If a softmax's weights depend on its targets, as in a tail of the adaptive softmax, most of
+    them may be 0. The host then picks out the positions that count."""
+    return not data_inputs(targets).isdisjoint(data_inputs(weights))
 
 
-class GpuScalar:
-    """A number that the GPU may not have computed yet. `float` waits for it."""
+def data_inputs(variable: Tensor) -> set[Tensor]:
+    """The graph's inputs on whose values, and not merely on whose shapes, the variable depends."""
+    graph, shape_ops = theano.gof.graph, (theano.compile.Shape, theano.compile.Shape_i)
+    ancestors = graph.ancestors([variable])
+    shapes = [v for v in ancestors if v.owner and isinstance(v.owner.op, shape_ops)]
+    found = graph.inputs([variable], blockers=shapes)
+    return {v for v in found if not isinstance(v, theano.Constant)}
 
-    def __init__(self, array: Array) -> None:
-        self.array = array
 
-    def __float__(self) -> float:
-        return float(np.asarray(self.array))
-
-
-class DeferFetch(theano.Op):
-    __props__ = ()
-
-    def make_node(self, number: Tensor) -> Node:
-        return theano.Apply(self, [to_gpu(number)], [theano.gof.generic()])
-
-    def perform(self, node: Node, inputs: list[Array], outputs: list[list[object]]) -> None:
-        outputs[0][0] = GpuScalar(inputs[0].copy())  # Theano may use the array again
+FACTORIES[GpuKernel] = implement_kernel

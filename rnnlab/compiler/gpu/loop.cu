@@ -1,15 +1,16 @@
-/* A matrix M (K, N) with unbroken rows DOWN apart, for a block that multiplies by it at each
+/* A matrix M (K, N) with contiguous rows DOWN apart, for a block that multiplies by it at each
  * time step. Neighbouring threads take neighbouring columns, and each weight serves all of the
  * block's rows. Where there are more threads than columns, they share each sum in slices.
  *
- * Of its part of a column, a thread keeps the first HELD weights in registers and the next NEAR in
- * shared memory. Only the rest are read again at each step. No thread reads another's.
+ * Of its part of a column, a thread keeps the first IN_REGISTERS weights in registers and the next
+ * IN_SHARED in shared memory. Only the rest are read again at each step. No thread reads the
+ * weights of another.
  */
-template <int K, int N, int DOWN, int HELD, int NEAR> struct Weights {
+template <int K, int N, int DOWN, int IN_REGISTERS, int IN_SHARED> struct Weights {
     enum { SLICES = THREADS > N ? THREADS / N : 1, DEPTH = (K + SLICES - 1) / SLICES };
     enum { PASSES = (SLICES * N + THREADS - 1) / THREADS };
     const real *__restrict__ M;
-    real *near, held[PASSES][HELD ? HELD : 1];
+    real *in_shared, in_registers[PASSES][IN_REGISTERS ? IN_REGISTERS : 1];
 
     __device__ __forceinline__ real fetch(int i, int step) const
     {
@@ -18,16 +19,16 @@ template <int K, int N, int DOWN, int HELD, int NEAR> struct Weights {
     }
 
     __device__ __forceinline__ Weights(const real *M, real *room)
-        : M(M), near(room + threadIdx.x)
+        : M(M), in_shared(room + threadIdx.x)
     {
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++) {
             const int i = min(pass * THREADS + (int)threadIdx.x, SLICES * N - 1);
 #pragma unroll
-            for (int step = 0; step < HELD; step++)
-                held[pass][step] = fetch(i, step);
-            for (int step = 0; step < NEAR; step++)
-                near[(pass * NEAR + step) * THREADS] = fetch(i, HELD + step);
+            for (int step = 0; step < IN_REGISTERS; step++)
+                in_registers[pass][step] = fetch(i, step);
+            for (int step = 0; step < IN_SHARED; step++)
+                in_shared[(pass * IN_SHARED + step) * THREADS] = fetch(i, IN_REGISTERS + step);
         }
     }
 
@@ -39,8 +40,8 @@ template <int K, int N, int DOWN, int HELD, int NEAR> struct Weights {
     }
 
     /* out = v·M, for at most ROWS rows. */
-    __device__ __forceinline__ void multiply(real *shared, int rows, const real *v, long v_stride,
-                                             real *out, long out_stride) const
+    __device__ __forceinline__ void multiply(real *shared, int rows, const real *v,
+                                             int64_t v_stride, real *out, int64_t out_stride) const
     {
         const int PADDED = SLICES * DEPTH;
         real *parts = shared + PADDED * ROWS;
@@ -57,13 +58,14 @@ template <int K, int N, int DOWN, int HELD, int NEAR> struct Weights {
             const real *mine = shared + i / N * DEPTH * ROWS;
             real sums[ROWS] = {};
 #pragma unroll
-            for (int step = 0; step < HELD; step++)
-                add(sums, mine + step * ROWS, held[pass][step]);
+            for (int step = 0; step < IN_REGISTERS; step++)
+                add(sums, mine + step * ROWS, in_registers[pass][step]);
 #pragma unroll 8
-            for (int step = 0; step < NEAR; step++)
-                add(sums, mine + (HELD + step) * ROWS, near[(pass * NEAR + step) * THREADS]);
+            for (int step = 0; step < IN_SHARED; step++)
+                add(sums, mine + (IN_REGISTERS + step) * ROWS,
+                    in_shared[(pass * IN_SHARED + step) * THREADS]);
 #pragma unroll 8
-            for (int step = HELD + NEAR; step < DEPTH; step++)
+            for (int step = IN_REGISTERS + IN_SHARED; step < DEPTH; step++)
                 add(sums, mine + step * ROWS, fetch(i, step));
 #pragma unroll
             for (int r = 0; r < ROWS; r++)

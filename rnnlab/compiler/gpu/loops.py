@@ -1,164 +1,181 @@
-"""Three strategies for a sweep's loop over time, and the timing that picks one."""
+"""Three strategies for a layer's loop over time, and the timing that picks one.
+
+kernel   The whole loop is one kernel, which keeps as much of W on the chip as fits.
+graph    cuBLAS does each product, with one generated kernel between two products. The calls are
+         recorded as a CUDA graph.
+calls    The same calls, with no graph.
+"""
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 
-from rnnlab.backend import theano
+from rnnlab.backend import gpu, theano
 from rnnlab.compiler.expression import Matrix, Place
-from rnnlab.compiler.gpu import device, emitter, launch, words
-from rnnlab.compiler.gpu.blas import Blas, Rows
-from rnnlab.compiler.gpu.device import Array
-from rnnlab.compiler.gpu.graphs import Graph, Graphs
+from rnnlab.compiler.gpu import emitter
+from rnnlab.compiler.gpu.emitter import RoundedOperand
+from rnnlab.compiler.gpu.kernel import compile_kernel
 from rnnlab.compiler.schedule import Stage, Sweep
+from rnnlab.cuda import driver, graphs, launch
+from rnnlab.cuda.array import DeviceArray, empty, zeros
+from rnnlab.cuda.blas import Blas, StridedMatrix, aligned_matrix
+from rnnlab.cuda.elementwise import assign, copy
+from rnnlab.cuda.graphs import CudaGraph, GraphCache
 
-Arrays = dict[str, Array]
+Arrays = dict[str, DeviceArray]
 
 STRATEGIES = ("kernel", "graph", "calls")  # each is a method of TimeLoop
 WIDEST_IN_ONE_KERNEL = 256  # past this, a block takes too long to read all of W at each step
 TIMED_STEPS = 20
 
 
-@contextmanager
-def recorded(is_so: bool = True) -> Iterator[None]:
-    """In a training step that has no graph as a whole, each loop gets its own."""
-    TimeLoop.records = is_so
-    try:
-        yield
-    finally:
-        TimeLoop.records = False
-
-
-def rows_at(sweep: Sweep, arrays: Arrays, place: Place, row: int = 0) -> Rows:
+def rows_at(sweep: Sweep, arrays: Arrays, place: Place, row: int = 0) -> StridedMatrix:
     width = sweep.widths[place.array]
-    return Rows(
-        arrays[place.array], width, row * width + place.column, False, place.array == "work"
-    )
+    offset = row * width + place.column
+    return StridedMatrix(arrays[place.array], width, offset, is_gradient=place.array == "work")
 
 
-def weights_at(arrays: Arrays, M: Matrix) -> Rows:
-    return Rows(arrays[M.array], M.down if M.across == 1 else M.across, M.offset, M.across != 1)
+def weights_at(arrays: Arrays, M: Matrix) -> StridedMatrix:
+    is_transposed = M.across != 1
+    stride = M.across if is_transposed else M.down
+    return StridedMatrix(arrays[M.array], stride, M.offset, is_transposed)
 
 
 def rows_in_block(B: int) -> int:
-    """Alone in its block a sentence is quickest, until the blocks together exhaust the cache."""
+    """A sentence is quickest in a block of its own, until so many blocks exhaust the cache."""
     return 1 if B <= 64 else 4
 
 
-class TimeLoop:
-    """While it `records`, its arrays stay where they are, since a CUDA graph keeps addresses."""
+def has_work(stage: Stage) -> bool:
+    """Whether the stage does anything besides its products."""
+    return bool(stage.writes or stage.along_rows)
 
-    records = False
+
+class TimeLoop:
+    """The loop of one layer in one direction.
+
+    Usually it is part of the CUDA graph of a whole training step. In a step that cannot be
+    recorded, the loop records a graph of its own, and then keeps its arrays at fixed addresses.
+    """
 
     def __init__(self, sweep: Sweep, blas: Blas) -> None:
-        self.sweep, self.blas, self.dtype = sweep, blas, theano.config.floatX
+        self.sweep, self.blas, self.dtype = sweep, blas, np.dtype(theano.config.floatX)
         shapes = [f"{M.rows}x{M.columns}" for M in emitter.matrices(sweep)]
         direction = "backward" if sweep.is_backward else "forward"
-        self.name = "-".join([direction, *shapes, f"{len(sweep.stages)}-stages", self.dtype])
-        self.itemsize = np.dtype(self.dtype).itemsize
+        self.name = "-".join([direction, *shapes, f"{len(sweep.stages)}-stages", self.dtype.name])
         self.buffers: Arrays = {}
-        self.graphs = Graphs[Graph[None]]()
+        self.graphs = GraphCache[CudaGraph[None]]()
 
-    def array(self, name: str, shape: tuple[int, ...]) -> Array:
-        """The allocator never takes a block back, so a buffer grows by half at least."""
-        if not self.records:
-            return device.empty(shape, self.dtype)
+    def array(self, name: str, shape: tuple[int, ...]) -> DeviceArray:
+        """A new array, or one in a lasting buffer if the loop may record its own graph."""
+        if not graphs.parts_may_be_recorded:
+            return empty(shape, self.dtype)
         size = math.prod(shape)
         capacity = self.buffers[name].size if name in self.buffers else 0
         if capacity < size:
-            self.graphs.forget()
+            self.graphs.clear()
             self.buffers.pop(name, None)
-            self.buffers[name] = device.empty([max(size, capacity * 3 // 2)], self.dtype)
+            self.buffers[name] = empty([max(size, capacity * 3 // 2)], self.dtype)
         return self.buffers[name][:size].reshape(shape)
 
     def fits_one_kernel(self, B: int) -> bool:
-        needed = emitter.working_entries(self.sweep, rows_in_block(B)) * self.itemsize
+        needed = emitter.working_entries(self.sweep, rows_in_block(B)) * self.dtype.itemsize
         is_narrow = self.sweep.H <= WIDEST_IN_ONE_KERNEL or not emitter.matrices(self.sweep)
-        return is_narrow and needed <= launch.USUAL_SHARED_BYTES
+        return is_narrow and needed <= launch.DEFAULT_SHARED_MEMORY
 
     def run(self, strategy: str, arrays: Arrays) -> None:
         getattr(self, strategy)(arrays)
 
     def kernel(self, arrays: Arrays) -> None:
-        T, B = arrays["mask"].shape
-        matrices = [
-            device.address(arrays[M.array], M.offset)
-            if M.across == 1
-            else words.packed(arrays[M.array], *M[1:])
-            for M in emitter.matrices(self.sweep)
-        ]
-        rows = rows_in_block(B)
-        kept = emitter.kept_on_chip(self.sweep, rows, self.itemsize, launch.most_shared_bytes())
-        code = emitter.loop_code(self.sweep, tuple(arrays), rows, kept)
-        shared = emitter.shared_entries(self.sweep, rows, kept) * self.itemsize
-        loop = launch.kernel(code, "loop", self.dtype, shared)
+        (T, B), matrices, itemsize = arrays["mask"].shape, [], self.dtype.itemsize
+        for M in emitter.matrices(self.sweep):
+            view = arrays[M.array].view((M.rows, M.columns), (M.down, M.across), M.offset)
+            matrices.append(view if M.across == 1 else copy(view))
+        rows, room = rows_in_block(B), max(launch.DEFAULT_SHARED_MEMORY, gpu().max_shared_memory)
+        on_chip = emitter.weights_on_chip(self.sweep, rows, itemsize, room)
+        code = emitter.loop_code(self.sweep, tuple(arrays), rows, on_chip)
+        shared_bytes = emitter.shared_entries(self.sweep, rows, on_chip) * itemsize
+        loop = compile_kernel(code, "loop", self.dtype, shared_bytes)
         loop(-(-B // rows), *arrays.values(), *matrices, B, T, threads=emitter.LOOP_THREADS)
 
     def calls(self, arrays: Arrays) -> None:
-        sweep, (T, B) = self.sweep, arrays["mask"].shape
-        addresses = [array.gpudata for array in arrays.values()]
-
-        def run(t: int, stages: list[Stage]) -> None:
-            if stages:
-                code = emitter.stages_code(sweep, tuple(arrays), tuple(stages))
-                launch.kernel(code, "stages", self.dtype)(B, *addresses, B, t)
-
+        """All the stages between two products share a kernel, even across two time steps."""
+        sweep, blas, (T, B) = self.sweep, self.blas, arrays["mask"].shape
         weights = {
-            M: self.blas.factor(weights_at(arrays, M), M.rows, M.columns)
+            M: blas.rounded(weights_at(arrays, M), M.rows, M.columns)
             for M in emitter.matrices(sweep)
         }
+        pending: list[tuple[Stage, int]] = []  # stages that have yet to be launched, with their t
+
+        def launch_pending(t: int, next_stage: Stage | None = None) -> list[StridedMatrix]:
+            """Return the left factor of each of the next stage's products at time t."""
+            products = next_stage.products if next_stage else []
+            operands = [rows_at(sweep, arrays, place, t * B) for place, _, _ in products]
+            rounded = []
+            for n, (place, M, _) in enumerate(products if blas.has_16_bits else []):
+                target = aligned_matrix(B, M.rows, "uint16")
+                operands[n] = target._replace(is_gradient=operands[n].is_gradient)
+                scale = blas.scale(operands[n])
+                rounded.append(RoundedOperand(place, M.rows, target.stride, blas.precision, scale))
+            stages = tuple((stage, when - t) for stage, when in pending if has_work(stage))
+            pending.clear()
+            if stages or rounded:
+                code = emitter.stages_code(sweep, tuple(arrays), stages, tuple(rounded))
+                by_rows = emitter.needs_whole_rows(stage for stage, _ in stages)
+                blocks = B if by_rows else launch.blocks_for(B * sweep.H)
+                targets = (operand.array for operand in operands[: len(rounded)])
+                compile_kernel(code, "stages", self.dtype)(blocks, *arrays.values(), *targets, B, t)
+            return operands
+
         times = range(T)[:: -1 if sweep.is_backward else 1]
-        run(times[0], [sweep.first])
+        pending.append((sweep.first, times[0]))
         for t in times:
-            pending: list[Stage] = []
             for stage in sweep.stages:
-                for operand, M, result in stage.products:
-                    run(t, pending)
-                    pending = []
-                    v, out = (rows_at(sweep, arrays, place, t * B) for place in (operand, result))
-                    self.blas.multiply(B, M.columns, M.rows, v, weights[M], out)
-                pending.append(stage)
-            run(t, pending)
-        run(times[-1], [sweep.last])
+                if stage.products:
+                    factors = zip(launch_pending(t, stage), stage.products, strict=True)
+                    for operand, (_, M, result) in factors:
+                        out = rows_at(sweep, arrays, result, t * B)
+                        blas.multiply(B, M.columns, M.rows, operand, weights[M], out)
+                pending.append((stage, t))
+            if not weights:  # with no product to end it, one kernel would hold every time step
+                launch_pending(t)
+        pending.append((sweep.last, times[-1]))
+        launch_pending(times[-1])
 
     def graph(self, arrays: Arrays) -> None:
-        """The same calls, which a graph of the whole step holds unless this loop `records`."""
-        if not self.records:
+        if not graphs.parts_may_be_recorded:
             return self.calls(arrays)
         arrays = dict(arrays)
-        for name in arrays:
-            if name.startswith(("mask", "start", "dout", "x")):
-                arrays[name], given = self.array(name, arrays[name].shape), arrays[name]
-                arrays[name][...] = given
-        key = (*arrays["mask"].shape, *(array.gpudata for array in arrays.values()))
-        if graph := self.graphs.find(key, partial(Graph, partial(self.calls, arrays))):
+        for name, array in arrays.items():  # an input may have another address in every step
+            if (lasting := self.array(name, array.shape)).address != array.address:
+                arrays[name] = assign(lasting, array)
+        record = partial(CudaGraph, partial(self.calls, arrays))
+        if graph := self.graphs.find(arrays["mask"].shape, record):
             graph.launch()
         else:
             self.calls(arrays)
 
     def fastest_strategy(self, arrays: Arrays) -> str:
-        """Of the one kernel and the graph, on sentences of a usual length that are all zeros."""
+        """Time the one kernel and the graph, on sentences of a usual length that are all zeros."""
         T, trial = len(arrays["mask"]), dict(arrays)
         for name, array in arrays.items():
             if name.startswith(("mask", "saved", "work", "out", "dout", "x", "dx")):
                 shape = len(array) - T + TIMED_STEPS, *array.shape[1:]
-                trial[name] = device.zeros(shape, self.dtype)
+                trial[name] = zeros(shape, self.dtype)
 
         def seconds(strategy: str) -> float:
-            self.run(strategy, trial)  # which compiles it
-            graph, times = Graph(partial(self.run, strategy, trial), self.graphs.arena), []
+            self.run(strategy, trial)  # the first run compiles the kernels
+            graph, times = CudaGraph(partial(self.run, strategy, trial)), []
             for _ in range(3):
                 began = time.perf_counter()
                 graph.launch()
-                device.synchronize()
+                driver.synchronize()
                 times.append(time.perf_counter() - began)
             return min(times)
 
         try:
             return min(("kernel", "calls"), key=seconds).replace("calls", "graph")
-        except device.CudaError:  # with no graphs, the calls would wait for the host
+        except driver.CudaError:  # with no graphs, each of the calls would wait for the host
             return "kernel"

@@ -1,4 +1,4 @@
-"""The optimizer's rule, and the gradients' norm, for all the parameters at once."""
+"""The optimizer's update rule, and the gradients' norm, for all the parameters in one launch."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -6,18 +6,20 @@ from functools import cache
 import numpy as np
 
 from rnnlab.compiler.calls import Call, Update
-from rnnlab.compiler.gpu import device, launch, words
-from rnnlab.compiler.gpu.blas import Blas, Rows
-from rnnlab.compiler.gpu.device import Array
+from rnnlab.compiler.gpu.embedding_softmax import total
+from rnnlab.compiler.gpu.kernel import compile_kernel
 from rnnlab.compiler.source import update_lines
+from rnnlab.cuda.array import DeviceArray, empty
+from rnnlab.cuda.blas import Blas, StridedMatrix
+from rnnlab.cuda.transfers import upload
 
-CHUNK = 4096  # the entries that a block takes, as in common.cu
+CHUNK = 4096  # the elements that one block takes, as in common.cu
 
 SQUARES = """
-KERNEL squares(const long *table, real *sums)
+KERNEL squares(const int64_t *table, real *sums)
 {
     __shared__ real shared[256];
-    const long *row = my_row(table, 1);
+    const int64_t *row = my_row(table, 1);
     const real *gradient = (const real *)row[2];
     real sum = 0;
     EACH_IN_CHUNK(j, row) sum += gradient[j] * gradient[j];
@@ -46,46 +48,46 @@ class Updates(Update):
         self.rule, self.count = rule, count
 
 
-def table_of(rows: Sequence[Sequence[Array]]) -> tuple[int, Array]:
-    """The number of blocks, and the table that `my_row` reads."""
+def address_table(rows: Sequence[Sequence[DeviceArray]]) -> tuple[int, DeviceArray]:
+    """Return the number of blocks, and the table that `my_row` in common.cu reads."""
     table, blocks = [], 0
     for arrays in rows:
-        table += [blocks, arrays[0].size, *(array.gpudata for array in arrays)]
+        table += [blocks, arrays[0].size, *(array.address for array in arrays)]
         blocks += -(-arrays[0].size // CHUNK)
-    return blocks, device.upload(np.array([*table, blocks], np.int64))
+    return blocks, upload(np.array([*table, blocks], np.int64))
 
 
-def squared_norms(*gradients: Array) -> list[Array]:
-    """In two stages: a sum from each block, and then the sum of those."""
-    blocks, table = table_of([[gradient] for gradient in gradients])
-    sums = device.empty([blocks], gradients[0].dtype)
-    launch.kernel(SQUARES, "squares", sums.dtype.name)(blocks, table, sums)
-    return [words.total(sums)]
+def squared_norms(*gradients: DeviceArray) -> list[DeviceArray]:
+    """Each block sums the squares of its chunk, and then those sums are added up."""
+    blocks, table = address_table([[gradient] for gradient in gradients])
+    sums = empty([blocks], gradients[0].dtype)
+    compile_kernel(SQUARES, "squares", sums.dtype)(blocks, table, sums)
+    return [total(sums)]
 
 
-def products(blas: Blas, transposed: bool, A: Array, B: Array) -> list[Array]:
+def products(blas: Blas, transposed: bool, A: DeviceArray, B: DeviceArray) -> list[DeviceArray]:
     (K, m, k), n = A.shape, B.shape[1 if transposed else 2]
     if B.shape != ((K, n, k) if transposed else (K, k, n)):
         raise ValueError("products: the shapes do not fit")
-    C = device.empty((K, m, n), A.dtype)
+    C = empty((K, m, n), A.dtype)
     for i in range(K):
-        right = Rows(B, B.shape[2], i * k * n, transposed)
-        blas.multiply(m, n, k, Rows(A, k, i * m * k), right, Rows(C, n, i * m * n))
+        right = StridedMatrix(B[i], B.shape[2], is_transposed=transposed)
+        blas.multiply(m, n, k, StridedMatrix(A[i], k), right, StridedMatrix(C[i], n))
     return [C]
 
 
-def updates(call: Updates, *arrays: Array) -> list[Array]:
+def updates(call: Updates, *arrays: DeviceArray) -> list[DeviceArray]:
     rows = [arrays[n :: call.count] for n in range(call.count)]
     if any(array.ndim and array.shape != row[0].shape for row in rows for array in row):
         raise ValueError("updates: the shapes do not fit")
-    launch.kernel(update_code(call.rule), "update", arrays[0].dtype.name)(*table_of(rows))
+    compile_kernel(update_code(call.rule), "update", arrays[0].dtype)(*address_table(rows))
     return list(arrays[: call.in_place])
 
 
 @cache
 def update_code(rule: Update) -> str:
-    lines = ["KERNEL update(const long *table) {"]
-    lines.append(f"const long *row = my_row(table, {len(rule.inputs)});")
+    lines = ["KERNEL update(const int64_t *table) {"]
+    lines.append(f"const int64_t *row = my_row(table, {len(rule.inputs)});")
     for n, (name, shape) in enumerate(rule.inputs.items(), 2):
         pointer = f"(real *)row[{n}]"
         lines.append(f"real *{name} = {pointer};" if shape else f"real {name} = *{pointer};")
