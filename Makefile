@@ -57,6 +57,9 @@ test-windows test-arm test-clang test-oldest: .venv/.installed-test
 	tests/ports/$(@:test-%=%) --version
 	PORT=$(@:test-%=%) $(BIN)/pytest tests/ports -m port $(ARGS)
 
+# The emulator supplies the GPU's kernels, for Windows' NVRTC to compile.
+test-windows: .venv/.installed-cuda
+
 # Rescoring, on that Python, since kenlm builds for none after 3.12. Without it, its tests would skip.
 test-arpa:
 	tests/ports/oldest -c "import kenlm"

@@ -41,7 +41,7 @@ def check_cells(names: list[str]) -> bool:
         model, batches = gpu_checks.CELLS[name].make()
         found = gpu_checks.results(model, batches)
         errors = gpu_checks.differences(found, expected[name]).values()
-        on_host = gpu_checks.host_work(gpu_checks.compiled_step(model))
+        on_host = gpu_checks.host_ops(model)
         good = all(error < gpu_checks.TOLERANCE for error in errors) and not on_host
         print_row(name, *(f"{e:.1e}" for e in errors), len(on_host), "ok" if good else "FAILED")
         passed &= good
@@ -65,11 +65,11 @@ def check_checkpoint(device: str) -> bool:
     return True
 
 
-def made_up_batches(N: int, batch_size: int) -> list[Sentences]:
+def random_batches(N: int, batch_size: int) -> list[Sentences]:
     """Words by Zipf's law, in sentences of about 20, grouped by length as train.py groups them."""
-    rng, chances = np.random.default_rng(0), 1 / np.arange(1, N + 1)
+    rng, probabilities = np.random.default_rng(0), 1 / np.arange(1, N + 1)
     lengths = 3 + rng.gamma(2, 8.5, BATCHES * batch_size).astype(int)
-    words = rng.choice(N, lengths.sum(), p=chances / chances.sum())
+    words = rng.choice(N, lengths.sum(), p=probabilities / probabilities.sum())
     sentences = np.split(words, np.cumsum(lengths)[:-1])
     groups = group_by_length(lengths - 1, batch_size, rng)
     return [[sentences[n] for n in group] for group in groups]
@@ -108,7 +108,7 @@ def compare_speed(
     from rnnlab.compiler.gpu.gpu_backend import GpuBackend
     from rnnlab.compiler.gpu.loops import STRATEGIES, WIDEST_IN_ONE_KERNEL
 
-    (N, layers, H), batches = size, made_up_batches(size[0], batch_size)
+    (N, layers, H), batches = size, random_batches(size[0], batch_size)
     named = [] if quick else STRATEGIES[H > WIDEST_IN_ONE_KERNEL :]
     backends = {name: GpuBackend(precision, name) for name in named}
     backends["default"] = GpuBackend(precision)

@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ import numpy as np
 from common import ROOT, Sentences
 
 from rnnlab import backend
-from rnnlab.backend import Function, Node, Tensor
+from rnnlab.backend import Function
 from rnnlab.text.batches import Batch
 from rnnlab.training.settings import DataSettings
 
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 N, H, STEPS, TOLERANCE = 50, 12, 20, 1e-4
 RATE, DECAY = 0.002, 0.9
-TARGETS = {"y", "mask"}
 
 Results = dict[str, np.ndarray]
 
@@ -169,47 +168,13 @@ def differences(ours: Results, theirs: Results) -> dict[str, float]:
     return {kind: float(np.max(values)) for kind, values in errors.items()}  # NaN stays NaN
 
 
-def all_nodes(function: Function) -> Iterator[Node]:
-    for node in function.maker.fgraph.toposort():
-        yield node
-        if isinstance(node.op, backend.theano.scan_module.scan_op.Scan):
-            yield from all_nodes(node.op.fn)
-
-
 def compiled_step(model: "LSTM_Theano") -> Function:
     return model.functions.cached(model.compile_step, key=model.optimizer)
 
 
-def host_work(function: Function) -> list[str]:
-    """The ops of a compiled step that do more on the host than to cut and send up the batch, to
-    fetch the loss, and to work out sizes and rates."""
-    from rnnlab.compiler.gpu.kernel import GpuKernel
-
-    theano, graph = backend.theano, function.maker.fgraph
-    cutting = theano.tensor.Subtensor, theano.tensor.IncSubtensor, theano.tensor.Reshape
-
-    def is_data_on_host(variable: Tensor) -> bool:
-        return (
-            isinstance(variable.type, theano.tensor.TensorType)
-            and not isinstance(variable, theano.Constant)
-            and not all(variable.broadcastable)
-            and variable.ndim > (0 if variable.dtype.startswith("float") else 1)
-        )
-
-    def is_allowed(node: Node) -> bool:
-        if isinstance(node.op, (*cutting, theano.gpuarray.GpuFromHost, GpuKernel)):
-            return True  # on the batch or the GPU, since any fetch is refused below
-        if isinstance(node.op, theano.gpuarray.HostFromGpu):
-            return node.outputs[0] is graph.outputs[0]
-        sources = (v for v in theano.gof.graph.inputs(node.outputs) if not hasattr(v, "data"))
-        if isinstance(node.op, theano.tensor.Elemwise) and {v.name for v in sources} <= TARGETS:
-            return True  # as when the adaptive softmax deals the targets out to its tails
-        shapes = (theano.compile.Shape, theano.compile.Shape_i)
-        return isinstance(node.op, shapes) or not any(
-            map(is_data_on_host, node.inputs + node.outputs)
-        )
-
-    return [str(node) for node in all_nodes(function) if not is_allowed(node)]
+def host_ops(model: "LSTM_Theano") -> list[str]:
+    """The ops of the model's training step that work on its data on the host."""
+    return compiled_step(model).fn.program.host_ops
 
 
 def main(path: str, *names: str) -> None:

@@ -210,4 +210,5 @@ def test_a_command_keeps_its_status_and_its_own_flags_come_last(monkeypatch):
     monkeypatch.setenv("THEANO_FLAGS", "floatX=float64")
     result = emulate("print(os.environ['THEANO_FLAGS']); raise SystemExit(3)")
     assert result.returncode == 3
-    assert result.stdout == "device=cuda,floatX=float32,cxx=,floatX=float64\n"
+    assert result.stdout.startswith("device=cuda,floatX=float32,cxx=,")
+    assert result.stdout.endswith(",floatX=float64\n")

@@ -5,6 +5,7 @@ With no PORT it is this Python, as on a real Windows machine or Mac.
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -122,3 +123,21 @@ def test_the_ptb_preset_trains_on_the_threads_that_it_reports(comments):
 def test_with_no_compiler_a_run_ends_and_says_what_to_install(tiny):
     _, err = run(ROOT / "train.py", *tiny, "--epochs", 1, flags="cxx=no-such-compiler")
     assert "slower. Install" in err and "Finished" in err
+
+
+@pytest.mark.skipif(PORT != "windows", reason="needs both the emulator and Wine")
+def test_windows_nvrtc_compiles_the_gpus_kernels_to_the_same_bytes_as_linuxs():
+    """They would differ if a kernel depended on the size of `long`."""
+    script = Path(__file__).with_name("gpu_kernels.py")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = os.environ | {"PATH": path, "THEANO_FLAGS": "", "EMULATOR_FAULT": "idle"}
+    Path("linux").mkdir()
+    collect = ROOT / "tests/cuda/emulate", "python", script, "collect", "linux"
+    subprocess.run(collect, env=env, check=True)
+    shutil.copytree("linux", "windows")
+    subprocess.run([sys.executable, script, "compile", "linux"], check=True)
+    run(script, "compile", "windows")
+    cubins = list(Path("linux").glob("*.cubin"))
+    assert len(cubins) > 20
+    for cubin in cubins:
+        assert cubin.read_bytes() == Path("windows", cubin.name).read_bytes(), cubin
