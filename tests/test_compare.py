@@ -55,7 +55,7 @@ def test_seeds_share_a_row_and_only_what_differs_is_shown(command, run, comments
     )
     assert usual["perplexity"] == pytest.approx(statistics.mean(seeds))
     assert usual["perplexity_spread"] == pytest.approx(statistics.stdev(seeds))
-    assert usual["parameters"] == 22 * (6 + 6 + 1) + 4 * 6 * (6 + 6 + 1)
+    assert usual["parameters"] == 23 * (6 + 6 + 1) + 4 * 6 * (6 + 6 + 1)
     assert (usual["verdict"], slow["verdict"]) == ("best", "behind, but one seed may be chance")
     expected = utils.load("_$slow$.dat").perplexity(
         comments.read_text().splitlines(), unknown_penalty=0
@@ -66,13 +66,13 @@ def test_seeds_share_a_row_and_only_what_differs_is_shown(command, run, comments
     assert len(table) == 4 and "s0.dat and 1 more" in table[3] and "±" in table[3]
     assert "_$slow$.dat" in Path("all.svg").read_text()
     assert "--overwrite" in command.refusal(compare, *files, "--plot", "all.svg")
-    assert "parameters: 598" in command(compare, "s0.dat").out
+    assert "parameters: 611" in command(compare, "s0.dat").out
 
 
 def test_other_vocabularies_get_other_tables(command, run, comments):
     run("a.dat"), run("b.dat", "--vocabulary-size", 12)
     out = command(compare, "a.dat", "b.dat").out
-    assert "Table 1, of 22 words" in out and "Table 2, of 12 words" in out
+    assert "Table 1, of 23 words" in out and "Table 2, of 12 words" in out
     found = rows(command, "a.dat", "b.dat", "--data", comments)
     assert [(row["table"], row["verdict"]) for row in found] == [(1, None), (2, None)]
     scored = command(compare, "a.dat", "b.dat", "--data", comments)

@@ -24,8 +24,9 @@ def repeating(run: Run) -> Json:
 
 def commands_of(run: Run, legs: list[Json]) -> list[str]:
     path, platform = run.path, run.training["platform"]
-    is_finished = run.settings["unfinished_at_sentence"] is None
-    end = {"paused_at": None if is_finished else run.training["progress"]["steps"]}
+    end = {"cut_at": run.settings["unfinished_at_sentence"]}
+    if end["cut_at"] is not None and "cut_at" not in legs[-1]:  # its release has --pause-at
+        end = {"paused_at": run.training["progress"]["steps"]}
     again, lines, is_cut = f"{path.stem}-again.dat", list[str](), False
     for leg, following in pairwise([*legs, end]):
         flags = with_folders(leg["flags"], leg["run"], path)
