@@ -228,8 +228,7 @@ class RunningText(SeparateSentences):
         if "reset" in group:
             states = self.carried.get_value()  # (layers, S, B, H)
             states[:, :, group["reset"][0]] = 0
-            # In place, since a step that a GPU has recorded knows only this array.
-            self.carried.get_value(borrow=True, return_internal_type=True)[...] = states
+            self.carried.set_value(states)
         return {name: self.read_as[group[name]] for name in "xy"} | {"mask": group["mask"]}
 
     def begin_epoch(self) -> None:

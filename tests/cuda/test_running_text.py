@@ -1,0 +1,23 @@
+"""A change that training makes to the carried hidden state reaches the GPU."""
+
+import pytest
+
+import utils
+from lstm_theano import LSTM_Theano
+from rnnlab import backend
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not backend.on_gpu(), reason="needs a GPU")]
+
+
+def test_a_column_that_is_reset_starts_from_the_zero_state(comments, monkeypatch):
+    step, starts = LSTM_Theano.step, []
+
+    def noting_step(network, batch, *others):
+        starts.append(network.carried.get_value()[:, :, batch["mask"][0] == 0])
+        return step(network, batch, *others)
+
+    monkeypatch.setattr(LSTM_Theano, "step", noting_step)
+    utils.train(
+        comments, hidden_dim=6, batch_size=4, epochs=1, stream=True, window=6, state_reset=0.5
+    )
+    assert any(start.size for start in starts[1:]) and not any(start.any() for start in starts)
