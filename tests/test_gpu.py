@@ -59,7 +59,8 @@ def kernels_in(model):
 def test_training_on_the_kernels_gives_the_cpus_numbers_with_each_strategy(name, monkeypatch):
     from rnnlab.cuda.memory import allocator
 
-    # On the emulator, fresh memory is full of NaN, and an access outside an allocation fails.
+    # On the emulator, fresh memory is full of NaN, and a race or an access out of bounds fails.
+    monkeypatch.setenv("EMULATOR_RACES", "1")
     monkeypatch.setattr(allocator, "reuses_memory", False)
     for strategy in ("kernel", "graph"):
         monkeypatch.setenv("LSTM_THEANO_GPU_LOOP", strategy)

@@ -38,8 +38,10 @@ def size_class(size: int) -> int:
 
 
 class Allocator:
-    """Keeps the blocks that have been dropped, and gives them back to the driver only when the
-    GPU is full. With LSTM_THEANO_GPU_REUSE_MEMORY=0, as for compute-sanitizer, it keeps none."""
+    """Keeps the blocks that have been dropped, since the driver is slow to allocate and to free.
+
+    With LSTM_THEANO_GPU_REUSE_MEMORY=0, as for compute-sanitizer, it keeps none.
+    """
 
     def __init__(self) -> None:
         self.free_lists: dict[int, list[int]] = defaultdict(list)  # addresses, by size
@@ -48,7 +50,12 @@ class Allocator:
     def allocate(self, size: int) -> Block:
         if self.reuses_memory:
             size = size_class(size)
-        elif not arena.is_in_use:
+            if not self.free_lists.get(size):  # a somewhat larger block will do
+                unused = (n for n, free in self.free_lists.items() if free and size < n <= 4 * size)
+                size = min(unused, default=size)
+        # As batches get longer, their blocks supersede the smaller ones. This happens seldom.
+        is_largest_yet = size not in self.free_lists and size > max(self.free_lists, default=0)
+        if (is_largest_yet or not self.reuses_memory) and not arena.is_in_use:
             self.release_unused()
         free_list = self.free_lists[size]
         return Block(free_list.pop() if free_list else self.reserve(max(1, size)), free_list)

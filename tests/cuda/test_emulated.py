@@ -213,6 +213,12 @@ def made_by(work):
     return {name: n - before[name] for name, n in counts().items() if n != before[name]}
 
 
+def assert_is_one_launch(made):
+    """The host may also wait for the two copies of the step eight before this one."""
+    assert made.pop("event_waits", 0) <= 2
+    assert made == {"graph_launches": 1, "to_device": 1, "to_host": 1}
+
+
 @pytest.mark.parametrize(
     ("cell", "H", "strategy", "precision", "regularised"),
     [
@@ -235,7 +241,7 @@ def test_a_known_shape_is_one_launch_and_two_copies(cell, H, strategy, precision
     for words in (17, 18, 19, 20):  # one bucket
         X = [np.arange(words), np.arange(3)]
         made = made_by(partial(model.step, model.batch(X, X), 0.001, 0.9))
-    assert made == {"graph_launches": 1, "to_device": 1, "to_host": 1}
+    assert_is_one_launch(made)
 
 
 @pytest.mark.parametrize(
@@ -256,7 +262,7 @@ def test_what_a_user_writes_outside_scan_is_in_that_launch_and_agrees(cell, monk
     for words in (17, 18, 19, 20):
         X = [np.arange(words), np.arange(3)]
         made = made_by(partial(model.step, model.batch(X, X), 0.01, 0.9))
-    assert made == {"graph_launches": 1, "to_device": 1, "to_host": 1}
+    assert_is_one_launch(made)
     assert model.parameters.clipping.take()[0] == 4
     advance, states, loss = model.in_numpy(), model.zero_state(1), 0
     for word in range(5):
@@ -335,17 +341,16 @@ def test_the_one_kernel_loop_holds_all_of_the_blogs_w_on_an_h100():
 
 
 @pytest.mark.parametrize("precision", ["float32", "tf32", "bf16", "fp16"])
-def test_a_wide_layers_time_step_has_one_kernel_beside_its_product(precision, monkeypatch):
+def test_a_wide_layers_time_step_has_one_kernel_beside_its_product(precision):
     import utils
     from rnnlab.compiler.gpu.gpu_backend import GpuBackend
 
-    monkeypatch.setenv("EMULATOR_FAULT", "idle")  # only the counts matter
     model = utils.LSTM_Theano(50, 650, layers=2, backend=GpuBackend(precision, "calls"))
     short, long = (
-        made_by(partial(model.train_batch, [[1] * words] * 32, [[1] * words] * 32, 0.001))
-        for words in (32, 40)
+        made_by(partial(model.train_batch, [[1] * words] * 2, [[1] * words] * 2, 0.001))
+        for words in (2, 4)
     )
-    passes = 2 * 2 * (40 - 32)  # two layers, forward and backward, for each further word
+    passes = 2 * 2 * (4 - 2)  # two layers, forward and backward, for each further word
     assert long["launches"] - short["launches"] == long["cublas"] - short["cublas"] == passes
 
 

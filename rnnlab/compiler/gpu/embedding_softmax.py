@@ -63,7 +63,7 @@ def output_layer(
 
     # The logits are computed for a chunk of the tokens at a time.
     limit = min(MAX_LOGITS, gpu().total_memory // 16 // V.itemsize)
-    chunk = max(1, min(limit // N, count))
+    chunk = max(1, min(limit // N, 1 << count.bit_length()))  # few sizes, for the allocator
     logits, V_rounded = aligned_matrix(chunk, N, V.dtype), blas.rounded(StridedMatrix(V, H), N, H)
     for first in range(0, count, chunk):
         m = min(chunk, count - first)
