@@ -194,7 +194,7 @@ def test_the_manuals_cell_trains_and_every_command_wants_it_named(command, comme
         assert command(*use, "--cell", "moved.py:Leaky").out
     assert utils.load("m.dat", cell="moved.py:Leaky").network.cell.floor == 0.2
     changed = "--cell", "moved.py:Leaky", "--cell-options", "floor=0.3"
-    assert "floor 0.3" in command.refusal(train, "--resume", "m.dat", *changed)
+    assert "floor=0.3" in command.refusal(train, "--resume", "m.dat", *changed)
 
 
 def test_a_task_takes_the_manuals_cell(command, manuals_cell):

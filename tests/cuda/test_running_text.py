@@ -3,20 +3,21 @@
 import pytest
 
 import utils
-from lstm_theano import LSTM_Theano
 from rnnlab import backend
+from rnnlab.training.text_data import RunningText
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not backend.on_gpu(), reason="needs a GPU")]
 
 
 def test_a_column_that_is_reset_starts_from_the_zero_state(comments, monkeypatch):
-    step, starts = LSTM_Theano.step, []
+    make_batch, starts = RunningText.batch, []
 
-    def noting_step(network, batch, *others):
-        starts.append(network.carried.get_value()[:, :, batch["mask"][0] == 0])
-        return step(network, batch, *others)
+    def noting_batch(data, group, seed):
+        batch = make_batch(data, group, seed)
+        starts.append(data.carried.get_value()[:, :, batch["mask"][0] == 0])
+        return batch
 
-    monkeypatch.setattr(LSTM_Theano, "step", noting_step)
+    monkeypatch.setattr(RunningText, "batch", noting_batch)
     utils.train(
         comments, hidden_dim=6, batch_size=4, epochs=1, stream=True, window=6, state_reset=0.5
     )
