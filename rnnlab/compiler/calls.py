@@ -221,7 +221,9 @@ class RowsForward(Rows):
         seed = e.read(Place("out", wide=result.wide))
         if not result.wide:  # each unit stands for the row's number, and one takes its gradient
             seed = e.apply(e.scalar.mul, seed, e.apply(e.scalar.eq, e.COLUMN, e.ZERO))
-        found, kinds, writes = e.backward([(result, seed)]), dict(self.kinds), {}
+        found = e.backward([(result, seed)], inputs_are_finite=False)
+        has_switch = any(n.op == e.scalar.switch for n in e.levels([result]))
+        kinds, writes = dict(self.kinds), {}
         for name in self.inputs:
             part = found[e.read(Place(name, wide=(wide := kinds[name] in ("row", "vector"))))]
             writes["d" + name] = part if wide else e.node(e.SUM, (part,))
@@ -232,7 +234,11 @@ class RowsForward(Rows):
                 part = part.sum(axis=0 if kinds[name] == "vector" else None)
             pad = T.shape_padright if kinds[name] == "column" else T.shape_padleft
             part = pad(part, like.ndim - part.ndim)
-            gradients[name] = T.patternbroadcast(part, like.broadcastable)
+            part = T.patternbroadcast(part, like.broadcastable)
+            if has_switch and like.owner and isinstance(like.owner.op, T.Elemwise):
+                # Plain Theano goes on from here, and keeps a 0 only if it sees the switch.
+                part = T.switch(T.eq(part, 0), 0, part)
+            gradients[name] = part
         return gradients
 
 

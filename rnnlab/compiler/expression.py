@@ -5,6 +5,7 @@ Units are mixed only by a PRODUCT with a matrix, or by the SUM of a row. A row's
 highest value are laid out as products too, with matrices that are never made.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ COSTLY = {
     scalar.exp: "exp_real({0})",
     scalar.expm1: "expm1({0})",
     scalar.log: "log_real({0})",
+    scalar.log1p: "log1p({0})",
     scalar.pow: "pow({0}, {1})",
     scalar.tanh: "tanh_real({0})",
     T.nnet.sigmoid.scalar_op: "1 / (1 + exp_real(-{0}))",
@@ -43,6 +45,8 @@ CHEAP = {
     scalar.switch: "{0} != 0 ? {1} : {2}",
 }
 C = CHEAP | COSTLY | {op: f"{{0}} {rel} {{1}} ? (real)1 : (real)0" for op, rel in COMPARE.items()}
+MAY_OVERFLOW = scalar.exp, scalar.expm1, scalar.log1p, scalar.pow
+PASS_GRADIENTS_ON = scalar.add, scalar.sub, scalar.neg, scalar.switch  # with no factor
 
 
 class Untraceable(Exception):
@@ -110,6 +114,8 @@ def apply(op: theano.Op, *args: Expr) -> Expr:
     """One of Theano's scalar ops, simplified where that is plain."""
     if op in (scalar.second, scalar.identity, scalar.convert_to_float32, scalar.convert_to_float64):
         return args[-1]
+    if op == scalar.inv:
+        return apply(scalar.true_div, ONE, *args)
     if op == scalar.clip:
         return apply(scalar.minimum, apply(scalar.maximum, *args[:2]), args[2])
     if op not in C and op != scalar.and_:
@@ -148,6 +154,13 @@ def softmax(blocks: Sequence[Expr], H: int) -> list[Expr]:
     return [apply(scalar.mul, power, share) for power in powers]
 
 
+def log_softmax(blocks: Sequence[Expr], H: int) -> list[Expr]:
+    pairs = zip(blocks, along_row(HIGHEST, blocks, H), strict=True)
+    shifted = [apply(scalar.sub, *pair) for pair in pairs]
+    total = node(SUM, (add(*(apply(scalar.exp, block) for block in shifted)),))
+    return [apply(scalar.sub, block, apply(scalar.log, total)) for block in shifted]
+
+
 def products(nodes: Iterable[Expr]) -> list[tuple[list[Expr], Matrix]]:
     """The blocks that one product gives side by side, and its matrix."""
     found: list[tuple[list[Expr], Matrix]] = []
@@ -177,8 +190,35 @@ def levels(results: Iterable[Expr], known: Container[Expr] = ()) -> dict[Expr, i
     return found
 
 
-def backward(seeds: Sequence[tuple[Expr, Expr]]) -> dict[Expr, Expr]:
-    """From the gradients of some results, those of all that they are made from."""
+@cache
+def lower_bound(n: Expr) -> float:
+    """Enough to tell that the likes of mean(x²) + ε are positive."""
+    bounds = [lower_bound(arg) for arg in n.args]
+    if n.op == CONSTANT:
+        return n.data
+    if n.op == scalar.add:
+        return sum(bounds)
+    if n.op == scalar.sqr or (n.op == scalar.mul and n.args[0] is n.args[1]):
+        return 0.0
+    if n.op in (SUM, scalar.sqrt, scalar.true_div) and min(bounds) >= 0:
+        return math.sqrt(bounds[0]) if n.op == scalar.sqrt else 0.0
+    return -math.inf
+
+
+@cache
+def is_finite(n: Expr) -> bool:
+    """Whether it and its derivatives are sure to be, given inputs of an ordinary size."""
+    if n.op in (scalar.sqrt, scalar.log, scalar.true_div) and lower_bound(n.args[-1]) <= 0:
+        return False
+    return n.op not in MAY_OVERFLOW and all(map(is_finite, n.args))
+
+
+def backward(seeds: Sequence[tuple[Expr, Expr]], *, inputs_are_finite: bool) -> dict[Expr, Expr]:
+    """From the gradients of some results, those of all that they are made from.
+
+    A gradient of 0 stays 0 when it meets an infinity or a NaN, as it does in the branch that a
+    `switch` did not take. Theano does that by moving the switch outwards.
+    """
     d: dict[Expr, Expr] = defaultdict(lambda: ZERO)
     for result, gradient in seeds:
         d[result] = add(d[result], gradient)
@@ -194,6 +234,8 @@ def backward(seeds: Sequence[tuple[Expr, Expr]]) -> dict[Expr, Expr]:
             parts = [node(SUM, (d[n],))]
         else:
             parts = derivatives(n, d[n]) if n.op in CHEAP | COSTLY else []
+            if n.op not in PASS_GRADIENTS_ON and not (inputs_are_finite and is_finite(n)):
+                parts = [apply(scalar.switch, d[n], part, ZERO) for part in parts]
         for arg, part in zip(n.args, parts, strict=False):
             d[arg] = add(d[arg], part)
     return d
@@ -201,6 +243,10 @@ def backward(seeds: Sequence[tuple[Expr, Expr]]) -> dict[Expr, Expr]:
 
 def derivatives(n: Expr, dn: Expr) -> list[Expr]:
     """By Theano's own rule for the op, so that no derivative is written out here."""
+    if n.op == scalar.true_div and lower_bound(n.args[1]) <= 0:
+        # Theano's rule squares the divisor, and relies on its rewrites to cancel that again.
+        quotient = apply(scalar.true_div, dn, n.args[1])
+        return [quotient, apply(scalar.neg, apply(scalar.mul, quotient, n))]
     symbols, dsymbol = [scalar.float64() for _ in n.args], scalar.float64()
     nodes = dict(zip([*symbols, dsymbol], [*n.args, dn], strict=True))
 

@@ -16,6 +16,7 @@ from rnnlab.compiler.tracer import in_parts, trace
 from rnnlab.compiler.update_tracer import TracedUpdate, trace_updates
 from rnnlab.graph.rewriting import before_transfer, match, read_loop, rewrite, scan_behind
 from rnnlab.graph.rule_state import Updates
+from rnnlab.graph.stabilizing import stabilized
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ class FusedBackend(Backend, ABC):
         self.unfused |= loops_left(fused)
         self.left_in_graph = layers_left(fused)
         fused = rewrite(rewrite(fused, self.dot), self.flat_dot)
-        fused = fuse_rows(fused, self.kernel, self.row_parts)
+        fused = fuse_rows(stabilized(fused), self.kernel, self.row_parts)
         self.left_in_graph += ops_left(fused)
         return fused
 
@@ -118,7 +119,8 @@ class FusedBackend(Backend, ABC):
             return self.squared_norm(found) if found == on_device else None
 
         variables, values = zip(*updates, strict=True)
-        following = dict(zip(variables, rewrite(values, norm, self.products), strict=True))
+        stable = stabilized(values, inputs=gradients)
+        following = dict(zip(variables, rewrite(stable, norm, self.products), strict=True))
         fused: dict[Tensor, Tensor | None] = dict(following)
         for traced in self.grouped(list(trace_updates(following, gradients))):
             fused |= dict.fromkeys(traced.targets) | self.update(traced, following)

@@ -10,10 +10,12 @@ from rnnlab.backend import Node, T, Tensor, theano
 from rnnlab.compiler import expression as e
 from rnnlab.compiler.calls import MakeOp, RowsForward, Tensors
 from rnnlab.compiler.expression import Expr, Place
+from rnnlab.graph.stabilizing import RowMaximum
 
 SOFTMAXES = T.nnet.Softmax, T.nnet.LogSoftmax
 CROSS_ENTROPY = T.nnet.CrossentropySoftmaxArgmax1HotWithBias
-PASSING = e.scalar.clip, e.scalar.identity, e.scalar.convert_to_float32, e.scalar.convert_to_float64
+CASTS = e.scalar.convert_to_float32, e.scalar.convert_to_float64
+PASSING = e.scalar.clip, e.scalar.inv, e.scalar.identity, *CASTS
 
 
 def fuse_rows(outputs: Tensors, kernel: MakeOp, parts: int) -> Tensors:
@@ -37,8 +39,9 @@ def fuse_rows(outputs: Tensors, kernel: MakeOp, parts: int) -> Tensors:
 
 def is_row_sum(node: Node) -> bool:
     """Or another op that gives a number for each row."""
-    is_sum = isinstance(node.op, T.elemwise.Sum) and node.op.axis == (node.inputs[0].ndim - 1,)
-    return is_sum or isinstance(node.op, CROSS_ENTROPY)
+    if isinstance(node.op, T.elemwise.Sum | RowMaximum):
+        return node.op.axis == (node.inputs[0].ndim - 1,)
+    return isinstance(node.op, CROSS_ENTROPY)
 
 
 def is_elementwise(node: Node) -> bool:
@@ -128,6 +131,8 @@ class Part:
             return args[0]
         if isinstance(node.op, T.elemwise.Sum):
             return e.node(e.SUM, (args[0],))
+        if isinstance(node.op, RowMaximum):
+            return e.node(e.SUM, (args[0],), e.HIGHEST)
         logits = e.add(args[0], self.read(node.inputs[1], "vector")) if is_loss else args[0]
         shifted = e.apply(s.sub, logits, e.node(e.SUM, (logits,), e.HIGHEST))
         total = e.node(e.SUM, (powers := e.apply(s.exp, shifted),))

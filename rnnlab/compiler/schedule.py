@@ -130,7 +130,7 @@ class Backward(Sweep):
             seeds.append((new, e.add(e.read(place._replace(time=1)), outside)))
             self.first.writes.append((place._replace(time=1), e.ZERO))
             self.last.writes.append((Place(f"dstart{n}", time=None), e.read(place)))
-        d = e.backward(seeds)
+        d = e.backward(seeds, inputs_are_finite=not step.given)
         self.writes += [(place, d[old]) for place, old in zip(carried, step.old, strict=True)]
         self.writes += [(Place("d" + x.data.array), d[x]) for x in step.given]
         if step.Ux:

@@ -19,6 +19,7 @@ from rnnlab.graph.cell import side_by_side
 from rnnlab.graph.dropout import KeepMask
 from rnnlab.graph.numeric import NumPyFunction, Storage
 from rnnlab.graph.rewriting import Loop, before_transfer, match
+from rnnlab.graph.stabilizing import RowMaximum, stabilized
 
 REARRANGING = (T.Subtensor, T.DimShuffle, T.Reshape, T.Rebroadcast, T.Split)
 LOGIC = {*e.COMPARE, e.scalar.and_}  # other ops mean something else on truth values
@@ -74,8 +75,9 @@ def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
     if H // unit > MOST_BLOCKS or max(sizes) // unit > 2 * MOST_BLOCKS:
         raise Untraceable(f"its states are not a few blocks of H/{MOST_BLOCKS} units or more")
     blocks = G * H // unit, masked // unit, [size // unit for size in sizes]
+    outputs = stabilized(loop.op.outputs)
     try:
-        step, again = (Tracer(B, unit).run(loop, *blocks, arrays, shapes) for B in (2, 3))
+        step, again = (Tracer(B, unit).run(loop, outputs, *blocks, arrays, shapes) for B in (2, 3))
     except (ValueError, IndexError) as error:  # NumPy's, on addresses that are no whole blocks
         raise Untraceable("its values do not divide into blocks of units") from error
     if step != again:
@@ -104,8 +106,10 @@ def width_of(v: Tensor) -> int | None:
 
 
 def is_random_mask(sequence: Tensor) -> bool:
-    """As `Dropout.masks_for` casts them."""
+    """As `Dropout.masks_for` casts them, and may have cut them."""
     drawn = sequence.owner and before_transfer(sequence.owner.inputs[0]).owner
+    if drawn and isinstance(drawn.op, T.Subtensor):
+        drawn = before_transfer(drawn.inputs[0]).owner
     return bool(drawn) and isinstance(drawn.op, KeepMask)
 
 
@@ -127,6 +131,7 @@ class Tracer:
     def run(
         self,
         loop: Loop,
+        outputs: list[Tensor],
         G: int,
         masks: int,
         blocks: list[int],
@@ -147,10 +152,10 @@ class Tracer:
         sizes = {f"w{n}": int(np.prod(shape)) for n, shape in enumerate(shapes)}
         for name, shape, array, view in zip(sizes, shapes, arrays, loop.weights, strict=True):
             values += self.follow([array], [self.allocate(name, shape)], [view])
-        following = self.follow(loop.op.inputs, values, loop.op.outputs)
+        following = self.follow(loop.op.inputs, values, outputs)
         if [state.shape for state in following] != [(B, count * H) for count in blocks]:
             raise Untraceable("a next state has another shape than the last")
-        new = [block for state in loop.op.outputs for block in self.blocks(state)]
+        new = [block for state in outputs for block in self.blocks(state)]
         return Step(H, saved[:S], saved[S:], new, sizes, masks, blocks, given)
 
     def follow(self, inputs: list[Tensor], values: Arrays, outputs: list[Tensor]) -> Arrays:
@@ -178,8 +183,12 @@ class Tracer:
         if isinstance(op, T.elemwise.Sum) and has_blocks and op.axis == (1,):
             total = e.node(e.SUM, (e.add(*self.blocks(node.inputs[0])),))
             return self.addresses([total], (len(values[0]), 1))[:, 0]
-        if isinstance(op, T.nnet.Softmax) and has_blocks:
-            return self.addresses(e.softmax(self.blocks(node.inputs[0]), self.H), values[0].shape)
+        if isinstance(op, RowMaximum) and has_blocks and op.axis == (1,):
+            highest = e.along_row(e.HIGHEST, self.blocks(node.inputs[0]), self.H)
+            return self.addresses(highest[:1], (len(values[0]), 1))[:, 0]
+        if isinstance(op, T.nnet.Softmax | T.nnet.LogSoftmax) and has_blocks:
+            function = e.softmax if isinstance(op, T.nnet.Softmax) else e.log_softmax
+            return self.addresses(function(self.blocks(node.inputs[0]), self.H), values[0].shape)
         if op == T.extra_ops.CumOp(1, "add") and has_blocks:
             sums = e.along_row(e.RUNNING_SUM, self.blocks(node.inputs[0]), self.H)
             return self.addresses(sums, values[0].shape)

@@ -7,6 +7,7 @@ from rnnlab.errors import UserError
 from rnnlab.export.builder import FLOAT, SMALL, Builder, Untranslatable, Value
 from rnnlab.export.operations import OPERATIONS
 from rnnlab.graph.rewriting import is_scan, match
+from rnnlab.graph.stabilizing import RowMaximum, stabilized
 
 VIEWS = (T.DimShuffle, T.Subtensor, T.Reshape, T.Rebroadcast)
 
@@ -30,6 +31,7 @@ class Translator:
 
     def walk(self, inputs: dict[Tensor, Value], outputs: list[Tensor]) -> list[Value]:
         self.values |= inputs
+        outputs = stabilized(outputs)
         for node in theano.gof.graph.io_toposort(list(inputs), outputs):
             try:
                 results = self.node(node)
@@ -64,7 +66,8 @@ class Translator:
 
     def operation(self, node: Node, inputs: list[Value]) -> list[Value]:
         kinds = [kind for kind in type(node.op).__mro__ if kind.__name__ in OPERATIONS]
-        if not kinds or not type(node.op).__module__.startswith("theano."):
+        is_theanos = type(node.op).__module__.startswith("theano.")
+        if not kinds or not (is_theanos or isinstance(node.op, RowMaximum)):
             raise Untranslatable
         result = OPERATIONS[kinds[0].__name__](self.g, node, *inputs)
         return result if isinstance(result, list) else [result]

@@ -1,6 +1,6 @@
 """Finding parts of a graph by example, and building the graph again with others in their place."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, reduce
 from typing import NamedTuple
 
@@ -13,12 +13,14 @@ def is_scan(op: theano.Op) -> bool:
     return isinstance(op, theano.scan_module.scan_op.Scan)
 
 
-def rewrite(outputs: Sequence[Tensor], *rules: Rule) -> list[Tensor]:
+def rewrite(
+    outputs: Sequence[Tensor], *rules: Rule, inputs: Collection[Tensor] = ()
+) -> list[Tensor]:
     """From the inputs on, each variable is replaced by the first thing that a rule offers."""
     new: dict[Tensor, Tensor] = {}
-    for node in theano.gof.graph.io_toposort([], outputs):
-        inputs = [new.get(variable, variable) for variable in node.inputs]
-        rebuilt = node if inputs == node.inputs else node.clone_with_new_inputs(inputs)
+    for node in theano.gof.graph.io_toposort(list(inputs), outputs):
+        given = [new.get(variable, variable) for variable in node.inputs]
+        rebuilt = node if given == node.inputs else node.clone_with_new_inputs(given)
         for old, variable in zip(node.outputs, rebuilt.outputs, strict=True):
             found = next((r for rule in rules if (r := rule(variable)) is not None), None)
             if found is not None:

@@ -105,11 +105,16 @@ static inline real *take(real **room, i64 count)
 }
 
 /* expf in a form that vectorises: e^x = 2^n e^r with |r| <= ln(2)/2, and a Taylor series for
- * e^r that is good to the last bit or two. NaN stays NaN; below e^-88 the result is zero. */
+ * e^r that is good to the last bit or two. NaN stays NaN; below e^-88 the result is zero, and
+ * from e^88.4 on it is infinite. */
 static inline float exp_float(float x)
 {
     x = x < -88.0f ? -88.0f : x;
+#ifdef __FAST_MATH__ /* under which an infinity is no number to divide by */
     x = x > 88.0f ? 88.0f : x;
+#else
+    x = x > 89.0f ? 89.0f : x;
+#endif
     const float rounder = 12582912.0f + 127.0f; /* leaves n + 127 in the sum's lowest bits */
     union { float value; uint32_t bits; } power = {x * 1.44269504f + rounder};
     float n = (int)(power.bits & 0x1FF) - 127; /* -ffast-math would cancel a subtracted rounder */
