@@ -9,7 +9,7 @@ from numpy.random import RandomState
 from rnnlab.backend import Tensor, theano
 from rnnlab.checks import whole_number
 from rnnlab.errors import UserError
-from rnnlab.graph.rule_state import State, UpdateRule, as_array, name_of_rule
+from rnnlab.graph.rule_state import State, UpdateRule, as_array
 from rnnlab.graph.stored import stored
 
 LIVE = "live_"  # before the name of a weight, under --average
@@ -86,7 +86,8 @@ class Parameters(dict[str, Tensor]):
             is_taken = self.state in self._states.values()
             if is_taken or (self.state.variables and not self.state.suits(rule, self.values())):
                 self.state = State(self.shapes, self.dtype)
-            self.state.rule, self._states[rule] = name_of_rule(rule), self.state
+            self.state.rule = self.state.signature(rule, self.values())
+            self._states[rule] = self.state
         self.state = self._states[rule]
         return self.state
 

@@ -1,5 +1,6 @@
 """What an update rule carries from step to step. No rule ever reads another's."""
 
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.errors import UserError
+from rnnlab.graph.numeric import NumPyFunction
 from rnnlab.graph.stored import stored
 from rnnlab.system.user_code import blaming
 
@@ -16,7 +18,7 @@ UpdateRule = Callable[[Gradients, "State", Tensor, Tensor], Iterable[tuple[Tenso
 
 
 class State:
-    """`rule` is the name of the rule that made it, where that is known."""
+    """`rule` is the `signature` of the rule that made it, where that is known."""
 
     def __init__(self, shapes: Mapping[str, tuple[int, ...]], dtype: str) -> None:
         self.shapes, self.dtype = shapes, dtype  # of the parameters
@@ -53,7 +55,10 @@ class State:
 
     def tried(self, rule: UpdateRule, weights: Iterable[Tensor]) -> list[Tensor]:
         """Call the rule, so that a mistake is told with its line. Returns what it reads."""
-        gradients = {theta: T.zeros_like(theta) for theta in weights}
+        following = self.call(rule, {theta: T.zeros_like(theta) for theta in weights})
+        return theano.gof.graph.inputs(list(following.values()))
+
+    def call(self, rule: UpdateRule, gradients: Gradients) -> dict[Tensor, Tensor]:
         code = getattr(rule, "__code__", None)
         with blaming(code.co_filename if code else "The update rule"):
             following = dict(rule(gradients, self, *T.scalars("rate", "decay")))
@@ -64,7 +69,24 @@ class State:
                 if len(kinds) > 1:
                     raise TypeError(f"{variable} is {variable.type}, and its update {value.type}")
         self.adopt(following, gradients)
-        return theano.gof.graph.inputs(list(following.values()))
+        return following
+
+    def signature(self, rule: UpdateRule, weights: Iterable[Tensor]) -> str:
+        """The rule's name, and a number that changes with the equations of its state.
+
+        That number sums up the next state, computed from small, fixed arrays. So it stays the same
+        when the rule is only rewritten, or makes another use of the same state.
+        """
+        fresh = State(self.shapes, self.dtype)
+        gradients = {theta: T.zeros_like(theta) for theta in weights}
+        following = fresh.call(rule, gradients)
+        names = {g: f"gradient of {theta.name}" for theta, g in gradients.items()}
+        names |= {variable: name for name, variable in fresh.variables.items()}
+        states = {names[v]: value for v, value in following.items() if v not in gradients}
+        try:
+            return f"{name_of_rule(rule)} {summary(states, names):.7f}"
+        except (ValueError, IndexError, TypeError, AssertionError):  # it needs the real shapes
+            return name_of_rule(rule)
 
     def suits(self, rule: UpdateRule, weights: Iterable[Tensor]) -> bool:
         """Whether this rule can have made it. Before format 4, even SGD's files had an m."""
@@ -73,7 +95,38 @@ class State:
             {name for name in state.variables if not name.removeprefix("random").isdecimal()}
             for state in (fresh, self)
         )
-        return self.rule in (None, name_of_rule(rule)) and needed in (saved, set())
+        is_same = self.rule is None or same_rule(self.rule, self.signature(rule, weights))
+        return is_same and needed in (saved, set())
+
+
+def same_rule(saved: str, present: str) -> bool:
+    """Of two signatures. Those of older checkpoints have only the name."""
+    (name, _, number), (other_name, _, other) = saved.partition(" "), present.partition(" ")
+    try:
+        return name == other_name and not abs(float(number) - float(other)) > 2e-6
+    except ValueError:
+        return name == other_name
+
+
+def summary(values: Mapping[str, Tensor], names: Mapping[Tensor, str]) -> float:
+    """A weighted mean of those values that draw no random numbers, where all inputs are fixed."""
+    means = []
+    for name, value in values.items():
+        read = theano.gof.graph.ancestors([value], blockers=list(names))
+        inputs = [v for v in read if v in names or not (v.owner or isinstance(v, theano.Constant))]
+        if any(hasattr(variable, "default_update") for variable in inputs):
+            continue
+        arrays = [fixed_array(names.get(v, v.name or ""), v.ndim) for v in inputs]
+        with np.errstate(all="ignore"):
+            (result,) = NumPyFunction(inputs, [value])(*arrays)
+        means.append(np.mean(np.arcsinh(result.astype(float)) * fixed_array(name, result.ndim)))
+    return float(np.mean(means or [0]))
+
+
+def fixed_array(name: str, ndim: int) -> np.ndarray:
+    """Two entries along each axis. Only a gradient has negative ones."""
+    values = np.random.RandomState(zlib.crc32(name.encode())).uniform(0.2, 0.9, [2] * ndim)
+    return np.asarray(4 * values - 2 if name.startswith("gradient of") else values)
 
 
 def name_of_rule(rule: UpdateRule) -> str:

@@ -9,7 +9,8 @@ from runs import arrays, assert_same
 import train
 import utils
 from lstm_theano import UPDATE_RULES, LSTM_Theano, Optimizer
-from rnnlab.backend import T
+from rnnlab.backend import T, theano
+from rnnlab.graph.rule_state import same_rule
 
 X, Y = [1, 2, 3], [2, 3, 4]
 RULE = """
@@ -86,3 +87,45 @@ def test_a_rule_that_draws_random_numbers_repeats(command, tiny, noise):
     command(train, "--resume", "m.dat", *FLAGS, "--epochs", 2)
     assert "random5" in arrays("m.last.dat")
     assert_same("m.last.dat", "whole.last.dat")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_same_state"),
+    [
+        ("0.9 * m + g", "0.9 * m + g**2", False),
+        ("0.9 * m + g", "0.9 * m + abs(g)", False),
+        ("0.9 * m + g", "0.901 * m + g", False),
+        ("0.9 * m + g", "g + m * 0.9", True),
+        ("rate * (m + g", "rate * (m - g", True),
+    ],
+)
+def test_an_edited_rule_gets_only_a_state_that_means_the_same(old, new, is_same_state):
+    def rule_from(source):
+        exec(source, names := {})
+        return Optimizer(names["rule"])
+
+    source, model = RULE.format(name="m", noise=0), LSTM_Theano(5, 3, seed=0)
+    model.optimizer = rule_from(source)
+    model.sgd_step(X, Y, 0.01)
+    utils.save_model_parameters_theano(model, "m.dat")
+    parameters = utils.load_model_parameters_theano("m.dat").parameters
+    state = parameters.use_state_of(rule_from(source.replace(old, new)).rule)
+    assert ("mE" in state.variables) == is_same_state
+
+
+def test_resuming_under_an_edited_rule_is_refused(command, tiny):
+    Path("own.py").write_text(source := RULE.format(name="m", noise=0))
+    command(train, *tiny, *FLAGS, "--output", "m.dat", "--epochs", 1)
+    Path("own.py").write_text(source.replace("0.9 * m + g", "0.9 * m + 0.1 * g**2"))
+    assert "before an edit" in command.refusal(train, "--resume", "m.dat", *FLAGS, "--epochs", 2)
+
+
+@pytest.mark.parametrize("name", UPDATE_RULES)
+def test_a_signature_depends_on_neither_sizes_nor_the_float_type(name):
+    def signature(model):
+        return model.parameters.state.signature(UPDATE_RULES[name], model.parameters.values())
+
+    small = signature(LSTM_Theano(5, 3))
+    with theano.change_flags(floatX="float64"):
+        large = signature(LSTM_Theano(9, 4))
+    assert " " in small and same_rule(small, large) and same_rule(name, large)
