@@ -20,6 +20,7 @@ from rnnlab.compiler.functions import FLOATS, FUNCTION_OPTIONS, IDS, Functions
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
 from rnnlab.graph.adaptive import AdaptiveSoftmax
+from rnnlab.graph.causality import CausalityCheck
 from rnnlab.graph.cell import Cell, Math, Weights, side_by_side
 from rnnlab.graph.config import ModelConfig
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout, activation_penalties
@@ -194,7 +195,7 @@ class LSTM_Theano:
         self.bptt_truncate = self.config.bptt_truncate or -1
         self.parameters = Parameters(seed)
         self.dtype, self.backend = self.parameters.dtype, backend or choose_backend()
-        self.functions = Functions(self.inputs, self.dtype, self.backend)
+        self.functions = Functions(self.inputs, self.dtype, self.backend, CausalityCheck(self))
         self.add_parameters(self.word_dim, self.config.word_size, self.hidden_dim)
 
     def add_parameters(self, N: int, D: int, H: int) -> None:
@@ -233,6 +234,7 @@ class LSTM_Theano:
         self, dropout: Dropout, **batch: Tensor
     ) -> tuple[Tensor, list[Tensor], Updates]:
         """The cost, the gradients, and the update of any carried states."""
+        self.functions.check(1)  # which refuses a model that sees the future, before it is compiled
         cost, minimized, *final = self.backend.fuse(self.training_graph(dropout, **batch))
         gradients = T.grad(minimized, list(self.parameters.values()), disconnected_inputs="ignore")
         return cost, gradients, [(self.carried, states) for states in final]
@@ -276,8 +278,9 @@ class LSTM_Theano:
         k = self.bptt_truncate
         before = T.set_subtensor(mask[-k:], 0)
         states, reached = self.forward(x, before, self.carried, dropout)
-        cost_before = self.output.cost(states, y, before)
+        cost_before, _ = self.objective(states, y, before, dropout)
         start = theano.gradient.disconnected_grad(reached)
+        dropout = dropout.continued(after=T.maximum(x.shape[0] - k, 0))  # with the same masks
         states, final = self.forward(x[-k:], mask[-k:], start, dropout)
         cost, minimized = self.objective(states, y[-k:], mask[-k:], dropout)
         costs = [cost_before + cost, minimized]

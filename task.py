@@ -100,10 +100,12 @@ def train(args: argparse.Namespace) -> None:
         from model_table import MODELS
         from rnnlab.training import networks
         from rnnlab.training.run import Run
+        from rnntasks.network import require_only_a_cell
         from rnntasks.task_data import TASKS, task_data
 
         plan, chosen = launch.plan, launch.choose_backend(MODELS)
         settings, model_class = resolve(plan), networks.choose_class(MODELS, plan)
+        require_only_a_cell(model_class)
         data = task_data(TASKS[args.task], model_class, plan, settings, chosen)
         data.network.optimizer = networks.choose_optimizer(MODELS, data.network, settings, plan)
         with Run(launch, settings, data) as run:

@@ -21,7 +21,7 @@ from rnnlab.text.batches import Batch, group_by_length
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import Vocabulary
 from rnnlab.training.settings import DataSettings
-from rnntasks.network import NetworkSpec, TaskNetwork
+from rnntasks.network import NetworkSpec, TaskNetwork, require_only_a_cell
 
 Example = Any  # as read from a file: lists of tokens, tags or pitches, which JSON can hold
 Answer = TypeVar("Answer")
@@ -62,6 +62,7 @@ class Task(ABC):
         backend: Backend | None = None,
     ) -> Self:
         model = MODELS.choose_saved(checkpoint.cell, cell, path)
+        require_only_a_cell(model)
         check_cell(MODELS, checkpoint, path, model)
         with unpacking(path):
             config = ModelConfig.of(**checkpoint.model)

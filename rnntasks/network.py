@@ -1,5 +1,6 @@
 """What the tasks' networks share: the model file's training step, on inputs of their own."""
 
+from inspect import getattr_static
 from typing import Any, NamedTuple
 
 from lstm_theano import LSTM_Theano, Stack
@@ -20,6 +21,27 @@ class NetworkSpec(NamedTuple):
     backend: Backend
 
 
+def require_only_a_cell(model_class: type[LSTM_Theano]) -> None:
+    """A task builds its own network around the cell, so any other change would be ignored."""
+    changed = [
+        name
+        for name, stock in vars(LSTM_Theano).items()
+        if name not in ("cell_type", "default_layers")  # a task has its own default for --layers
+        and (callable(stock) or not name.startswith("__"))
+        and getattr_static(model_class, name) is not stock
+    ]
+    if changed:
+        raise UserError(
+            f"task.py runs only a model's cell, and {model_class.__name__} changes "
+            f"{', '.join(changed)} too. Give --cell a subclass of Cell, and an update rule to "
+            "--optimizer. A stack, an output layer or an objective needs train.py."
+        )
+
+
+def may_see_all(length: int) -> None:
+    """In place of a language model's causality check: a tagger, for one, reads both ways."""
+
+
 class TaskNetwork(LSTM_Theano):
     """A subclass declares its `inputs`, makes its parameters and defines `cost`.
 
@@ -29,6 +51,7 @@ class TaskNetwork(LSTM_Theano):
     def __init__(self, spec: NetworkSpec) -> None:
         self.cell_type = spec.cell_type
         super().__init__(1, **spec.config.keywords(), seed=spec.seed, backend=spec.backend)
+        self.functions.check = may_see_all
         if self.config.cell_output != self.hidden_dim:
             raise UserError("The tasks need a cell whose output is --hidden-dim wide.")
 

@@ -132,18 +132,11 @@ def test_hawk_streams_resumes_scores_samples_and_exports(kernels, command, tiny,
 @pytest.mark.parametrize(
     ("blocks", "cause"),
     [
-        (lambda _, x, layers: x + x.mean(axis=0, keepdims=True), "a word at a time"),
-        (lambda _, x, layers: x - x.mean(axis=1, keepdims=True), "across sentences"),
-        (
-            lambda _, x, layers: x + x[::-1] * layers[0].parameter("a", [0.0] * 4),
-            "a word at a time",
-        ),
         (lambda _, x, layers: x * layers[0].rng.rand(4).astype("float32"), "from call to call"),
         (lambda _, x, layers: layers[0].scan(lambda u, h: layers[0].dropout(u), x), "only `param"),
         (lambda _, x, layers: layers[0].scan(lambda u, h: [u, h], x), "2 values, with states=1"),
         (lambda self, x, layers: layers[0].run("rnn", self.cell, x), "cell_type"),
         (lambda _, x, layers: None, "not None"),
-        (lambda _, x, layers: T.cumsum(x, axis=0), "a word at a time"),
         (lambda _, x, layers: layers[0].linear("up", x, 9), r"gives \(5, 3, 9\)"),
         (lambda _, x, layers: x + layers[0].linear("up", x, 9), r"\(5, 3, 9\) do not fit"),
         (lambda _, x, layers: x * np.ones(4), "float64"),

@@ -62,16 +62,11 @@ def fixed_sentences(model: Network) -> list[Batch]:
 def losses(
     network: Network, batches: Sequence[Batch], nudge: float = 0, *, trained: bool = False
 ) -> np.ndarray:
-    def graph() -> tuple[list[Tensor], list[Tensor]]:
-        symbols = network.functions.symbols()
-        return list(symbols.values()), network.loss_graph(**symbols)[:1]
-
-    inputs, outputs = network.functions.cached(graph, key=fingerprint)
+    inputs, outputs = network.functions.symbolic(network.loss_graph)
     with np.errstate(all="ignore"):
-        run = NumPyFunction(inputs, outputs, weights_for(network.parameters, nudge, trained))
-        values = np.concatenate(
-            [run(*network.functions.feed(batch))[0].ravel() for batch in batches]
-        )
+        run = NumPyFunction(inputs, outputs[:1], weights_for(network.parameters, nudge, trained))
+        arrays = ([batch[symbol.name] for symbol in inputs] for batch in batches)
+        values = np.concatenate([run(*batch)[0].ravel() for batch in arrays])
     return np.nan_to_num(values.astype(float), posinf=0, neginf=0)
 
 
@@ -107,9 +102,11 @@ Step = tuple[NumPyFunction, np.ndarray, np.ndarray]  # the function, its B input
 
 
 def word_step(model: Network, B: int, nudge: float) -> Step:
-    own, weights = model.in_numpy(), weights_for(model.parameters, nudge, trained=True)
+    """Not `in_numpy`, whose stabilizations would change what older checkpoints hold."""
+    inputs, outputs = model.functions.word_step(model.word_graph)
+    weights = weights_for(model.parameters, nudge, trained=True)
     words = np.linspace(0, model.word_dim - 1, B).astype(int)
-    return NumPyFunction(own.inputs, own.outputs, weights), words, model.zero_state(B)
+    return NumPyFunction(inputs, outputs, weights), words, model.zero_state(B)
 
 
 def cell_step(network: Any, B: int, nudge: float) -> Step:

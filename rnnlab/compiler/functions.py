@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from rnnlab.backend import Function, T, Tensor, theano
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.graph.numeric import NumPyFunction, one_step
+from rnnlab.graph.stabilizing import stabilized
 from rnnlab.system.threads import LOCK
 from rnnlab.text.batches import Batch
 
@@ -25,10 +26,19 @@ Made = TypeVar("Made")
 
 
 class Functions:
-    """`inputs` gives the type and the rank of each array in a batch."""
+    """`inputs` gives the type and the rank of each array in a batch.
 
-    def __init__(self, inputs: Mapping[str, tuple[str, int]], dtype: str, backend: Backend) -> None:
-        self.inputs, self.dtype, self.backend = inputs, dtype, backend
+    `check(length)` is called before the model runs on sentences of that length, and may refuse.
+    """
+
+    def __init__(
+        self,
+        inputs: Mapping[str, tuple[str, int]],
+        dtype: str,
+        backend: Backend,
+        check: Callable[[int], None],
+    ) -> None:
+        self.inputs, self.dtype, self.backend, self.check = inputs, dtype, backend, check
         self._made: dict[Hashable, Any] = {}
 
     def __getstate__(self) -> dict[str, object]:
@@ -43,6 +53,7 @@ class Functions:
 
     def feed(self, batch: Batch, *, bucketed: bool = False) -> list[np.ndarray]:
         """Theano's compiled transpose reads past the end of an array with a stride of 0."""
+        self.check(len(batch["mask"]))
         batch = self.backend.bucketed(batch) if bucketed else batch
         return [np.ascontiguousarray(batch[name]) for name in self.inputs]
 
@@ -72,17 +83,34 @@ class Functions:
         values = self.call(compile, *self.feed(batch), *others.values(), key=graph)
         return list(map(np.asarray, values))
 
-    def in_numpy(self, word_graph: Graph) -> NumPyFunction:
-        """A word at a time, with the weights as they are now."""
+    def symbolic(self, graph: Graph) -> tuple[list[Tensor], list[Tensor]]:
+        """The symbols of a batch, and `graph(**symbols)` as it is written."""
+
+        def build() -> tuple[list[Tensor], list[Tensor]]:
+            symbols = self.symbols()
+            return list(symbols.values()), graph(**symbols)
+
+        return self.cached(build, key=("symbolic", graph))
+
+    def word_step(self, word_graph: Graph) -> tuple[list[Tensor], list[Tensor]]:
+        """From words (B) and states to logits (B, N) and states, as it is written."""
 
         def unrolled() -> tuple[list[Tensor], list[Tensor]]:
             inputs, (logits, final) = on_one_word(word_graph)
             return inputs, one_step([logits[0], final])
 
-        return NumPyFunction(*self.cached(unrolled, key=("NumPy", word_graph)))
+        return self.cached(unrolled, key=("one word", word_graph))
+
+    def in_numpy(self, word_graph: Graph) -> NumPyFunction:
+        """A word at a time, with the weights as they are now."""
+        self.check(1)
+        inputs, outputs = self.word_step(word_graph)
+        stable = self.cached(lambda: stabilized(outputs), key=("NumPy", word_graph))
+        return NumPyFunction(inputs, stable)
 
     def on_kernels(self, word_graph: Graph) -> Callable[[ArrayLike, np.ndarray], list[np.ndarray]]:
         """The same, compiled."""
+        self.check(1)
 
         def compile() -> Function:
             inputs, (logits, final) = on_one_word(word_graph)

@@ -39,6 +39,7 @@ def onnx_model(model: TextModel) -> onnx.ModelProto:
 
 
 def onnx_graph(network: Network) -> onnx.GraphProto:
+    network.functions.check(1)
     layers, S, _, H = network.zero_state(1).shape
     words = Value("words", INT, ["T", "B"])
     state = Value("state", FLOAT, [layers, S, "B", H])

@@ -13,7 +13,7 @@ import numpy as np
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.errors import UserError
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout
-from rnnlab.graph.numeric import NumPyFunction, Storage
+from rnnlab.graph.numeric import Storage
 from rnnlab.graph.parameters import Parameters
 from rnnlab.graph.trial import NOT_THE_USERS, check_broadcasting, frames_of
 
@@ -117,28 +117,6 @@ class BlockStack:
             reason = str(error.args[0] if error.args else error).strip().partition("\n")[0]
             raise mistake(frames, f"{type(error).__name__}: {reason[:200]}") from error
         self.blocks, self.made, self.state_shape = blocks, first.made, (1, 1, max(1, first.size))
-        self.check_causal(parameters, first.values[first.x][0])
-
-    def check_causal(self, parameters: Parameters, x: np.ndarray) -> None:
-        """Or it could learn by seeing ahead. The weights are moved, as some may start at zero."""
-        vectors, start, rng = T.tensor3(), T.tensor4(), np.random.RandomState(0)
-        mask, moved = T.ones_like(vectors[:, :, 0]), {}
-        for name in list(parameters)[1:]:  # all but the embedding
-            value = parameters[name].get_value()
-            value += rng.normal(0, 0.3 / value.shape[-1] ** 0.5, value.shape)
-            moved[parameters[name]] = value
-        states = np.zeros((1, 1, SENTENCES, self.state_shape[2]))
-        with np.errstate(all="ignore"):
-            advance = NumPyFunction([vectors, start], [*self(vectors, mask, start)], moved)
-            whole, states, steps = advance(x, states)[0][:, :2].copy(), states[:, :, :2], []
-            for t in range(STEPS):
-                outputs, states = advance(x[t : t + 1, :2], states)
-                steps.append(outputs[0].copy())
-        if abs(np.array(steps) - whole).max() > 1e-3 * abs(whole).max():
-            raise UserError(
-                "blocks gives other outputs a word at a time than over a whole batch. It may "
-                "reach along time only by window, scan and run, and never across sentences."
-            )
 
     def __call__(
         self, x: Tensor, mask: Tensor, start: Tensor | None = None, dropout: Dropout = NO_DROPOUT

@@ -1,5 +1,6 @@
 """The regularizers. Dropout's masks come from NumPy: Theano's own generator is twice as slow."""
 
+from copy import copy
 from itertools import count
 
 import numpy as np
@@ -48,6 +49,18 @@ class Dropout:
         self.seed = T.lscalar("seed")
         self.undropped: dict[Tensor, Tensor] = {}
         self._places = count()
+        self._steps_before: Tensor | None = None
+
+    def continued(self, after: Tensor) -> "Dropout":
+        """For a second pass over the same model, on the rest of the same sentences.
+
+        It draws the masks that this one drew, without their first `after` time steps.
+        """
+        if self is NO_DROPOUT:
+            return self
+        rest = copy(self)
+        rest._places, rest._steps_before = count(), after
+        return rest
 
     def __call__(self, x: Tensor, rate: float | None = None) -> Tensor:
         """x is (T, B, ·). A locked mask is the same at all times (Gal and Ghahramani 2016)."""
@@ -55,7 +68,7 @@ class Dropout:
             return x
         if self.config.locked_dropout:
             return self._scaled(x, T.shape_padleft(self._mask(x[0], rate)), rate)
-        return self._scaled(x, self._mask(x, rate), rate)
+        return self._scaled(x, self._mask_along_time(shape_of(x), x.ndim, rate), rate)
 
     def inputs(self, x: Tensor) -> Tensor:
         return self(x, self.config.input_dropout)
@@ -82,13 +95,18 @@ class Dropout:
         """In training, the masks (T, B, H) that a cell's step asks for. `like` is (T, B)."""
         if self is NO_DROPOUT:
             return []
-        shape = T.join(0, theano.gradient.disconnected_grad(like).shape, [cell.H])
-        masks = [KeepMask(1 - p, next(self._places), 3)(self.seed, shape) for p in cell.chances]
-        return [mask.astype(like.dtype) for mask in masks]
+        shape = T.join(0, shape_of(like), [cell.H])
+        return [self._mask_along_time(shape, 3, 1 - p).astype(like.dtype) for p in cell.chances]
 
     def _mask(self, like: Tensor, rate: float) -> Tensor:
-        shape = theano.gradient.disconnected_grad(like).shape
-        return KeepMask(rate, next(self._places), like.ndim)(self.seed, shape)
+        return KeepMask(rate, next(self._places), like.ndim)(self.seed, shape_of(like))
+
+    def _mask_along_time(self, shape: Tensor, ndim: int, rate: float) -> Tensor:
+        draw = KeepMask(rate, next(self._places), ndim)
+        if self._steps_before is None:
+            return draw(self.seed, shape)
+        whole = T.join(0, shape[:1] + self._steps_before, shape[1:])
+        return draw(self.seed, whole)[self._steps_before :]
 
     def _scaled(self, x: Tensor, keep: Tensor, rate: float) -> Tensor:
         dropped = x * keep * np.asarray(1 / (1 - rate), x.dtype)
@@ -97,6 +115,10 @@ class Dropout:
 
 
 NO_DROPOUT = Dropout(ModelConfig())
+
+
+def shape_of(x: Tensor) -> Tensor:
+    return theano.gradient.disconnected_grad(x).shape
 
 
 def activation_penalties(dropped: Tensor, mask: Tensor, dropout: Dropout) -> list[Tensor]:

@@ -8,6 +8,7 @@ from scipy.special import logit, softmax
 
 from rnnlab.checkpoint.format import unpacking
 from rnnlab.compiler.plain_backend import Backend
+from rnnlab.errors import UserError
 from rnnlab.graph.config import FOR_TRAINING
 from rnnlab.graph.interfaces import Network, another
 from rnnlab.graph.options import keywords_of
@@ -43,7 +44,10 @@ def network_to_tune(kind: ModelClass, plan: Plan, backend: Backend) -> Network:
 def with_new_words(
     network: Network, old: Vocabulary, vocabulary: Vocabulary, text: Corpus, stream: bool
 ) -> Network:
-    """Each new word starts as the unknown word was, with its part of that word's probability."""
+    """Each new word starts as the unknown word was.
+
+    If the output layer has a bias, that gives each its part of the unknown word's probability.
+    """
     new, lacking = vocabulary.words[len(old) :], text.lacking(old)
     if not new:
         return network
@@ -52,16 +56,46 @@ def with_new_words(
     weights = network.parameters.weights()
     for name, shape in larger.parameters.shapes.items():
         for axis in np.flatnonzero(np.subtract(shape, weights[name].shape)):
+            if shape[axis] != weights[name].shape[axis] + len(new):
+                raise UserError(
+                    f"This model cannot take new words: {name} does not have one entry for each "
+                    f"word. Give --vocabulary-size {len(old)}, which adds none."
+                )
             rows = [*range(weights[name].shape[axis]), *[old.unknown] * len(new)]
             weights[name] = weights[name].take(rows, axis)
 
-    counts = np.array([sum(lacking.values()), *(lacking[word] for word in new)], float)
-    share = counts[0] / (sum(text.counts.values()) + len(text))
-    shift = logit(share) - logit(expected_unknown(network, old, text, stream))
-    total, counts[0] = counts[0], max(1, counts[0] - counts[1:].sum())
-    weights["c"][[old.unknown, *range(-len(new), 0)]] += np.log(counts / total) + max(shift, 0)
     larger.parameters.assign(weights)
+    grown = [
+        name for name, shape in network.parameters.shapes.items() if weights[name].shape != shape
+    ]
+    if bias := next((name for name in grown if is_output_bias(larger, name)), None):
+        counts = np.array([sum(lacking.values()), *(lacking[word] for word in new)], float)
+        share = counts[0] / (sum(text.counts.values()) + len(text))
+        shift = logit(share) - logit(expected_unknown(network, old, text, stream))
+        total, counts[0] = counts[0], max(1, counts[0] - counts[1:].sum())
+        ids = [old.unknown, *range(-len(new), 0)]
+        weights[bias].flat[ids] += np.log(counts / total) + max(shift, 0)
+        larger.parameters.assign(weights)
     return larger
+
+
+def is_output_bias(network: Network, name: str) -> bool:
+    """Whether adding 1 to its last entry raises the last word's logit by 1, against the first's."""
+
+    def last_logit() -> float:
+        logits, _ = network.in_numpy()([0], network.zero_state(1))
+        return float(logits[0, -1] - logits[0, 0])
+
+    variable, shape = network.parameters[name], network.parameters.shapes[name]
+    if np.prod(shape) != max(shape):
+        return False
+    before, value = last_logit(), np.array(variable.get_value())
+    raised = value.copy()
+    raised.flat[-1] += 1
+    variable.set_value(raised)
+    after = last_logit()
+    variable.set_value(value)
+    return abs(after - before - 1) < 1e-3
 
 
 def expected_unknown(network: Network, vocabulary: Vocabulary, text: Corpus, stream: bool) -> float:

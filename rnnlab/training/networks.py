@@ -36,6 +36,12 @@ class WordVectors(NamedTuple):
 def choose_class(models: ModelTable, plan: Plan) -> ModelClass:
     """A flag that stands for a cell's option must change what that cell computes."""
     if plan.checkpoint:
+        began_with = str(plan.saved_run.get("settings", {}).get("cell", ""))
+        if ".py:" in began_with and not plan.given_cell:  # its objective is in no fingerprint
+            raise UserError(
+                f"{plan.source} was trained with --cell {began_with}, and a checkpoint never runs "
+                "code. Name that file with --cell FILE.py:CLASS again (from Python: cell=)."
+            )
         return models.choose_saved(plan.checkpoint.cell, plan.given_cell, plan.source)
     settings, given = plan.draft.model, plan.given
     cell = (kind := models.choose(settings.cell)).cell_type()
@@ -112,7 +118,8 @@ def choose_optimizer(
     if plan.resumes and not saved.suits(rule, weights):
         raise UserError(
             f"Cannot resume with the update rule {name_of_rule(rule)}: the checkpoint holds the "
-            "state of another. Undo the edit, or train on from these weights with --init-from."
+            "state of another, or of this one before an edit. "
+            "Undo the edit, or train on from these weights with --init-from."
         )
     chosen = {name: flags[name] for name in vars(network.optimizer) if flags.get(name) is not None}
     return replace(network.optimizer, rule=rule, **chosen)

@@ -25,7 +25,7 @@ from tests.runs import NO_NLTK
 
 ROOT = Path(__file__).parents[2]
 RELEASED = ROOT / "tests/released"
-VERSIONS = sorted(folder.name for folder in RELEASED.glob("v*"))
+VERSIONS = sorted(folder.name for folder in RELEASED.glob("v[0-9]"))
 SOURCE = (ROOT / "lstm_theano.py").read_text("utf-8")
 GATE = "f * cell + i * g", "f * cell + (1 - f) * g"
 LAYER = "x, final = layer(x, mask, None if start is None else start[n], dropout)"

@@ -7,7 +7,7 @@ import lstm_theano
 from lstm_theano import UPDATE_RULES, LSTM_Theano, Optimizer, Softmax
 from rnnlab.backend import T, theano
 from rnnlab.compiler.plain_backend import Backend
-from rnnlab.graph.dropout import Dropout
+from rnnlab.graph.dropout import NO_DROPOUT, Dropout
 
 pytestmark = pytest.mark.unoptimized
 
@@ -83,13 +83,12 @@ def test_a_rule_that_is_not_all_in_its_kernel(direction):
 
 
 def test_a_scan_of_another_form_is_not_called_fused():
-    class TwoBack(LSTM_Theano):
-        def forward(self, x, mask, start=None, dropout=None):
-            words = self.E.T[x]
-            past = {"initial": T.zeros((2, x.shape[1], 4)), "taps": [-2]}
-            return theano.scan(lambda word, s: T.tanh(word + s), words, [past])[0], T.zeros(())
+    class Mapped(LSTM_Theano):
+        def forward(self, x, mask, start=None, dropout=NO_DROPOUT):
+            states, final = super().forward(x, mask, start, dropout)
+            return theano.map(T.tanh, states)[0], final
 
-    assert "plain Theano, under theano.scan" in line_of(TwoBack)
+    assert "plain Theano, under theano.scan" in line_of(Mapped)
 
 
 @pytest.mark.parametrize("H", [2, 9])
