@@ -35,6 +35,7 @@ from rnnlab.comparison.runs import (
 from rnnlab.errors import UserError
 from rnnlab.inference import picture
 from rnnlab.inference.curves import curves
+from rnnlab.inference.options import ScoringOptions
 from rnnlab.system.atomic import refuse_to_replace
 from rnnlab.text.formats.readers import FORMATS, Record, read_records
 from rnnlab.text.formats.streaming import records_as_they_come
@@ -117,7 +118,8 @@ def texts_for(model: "TextModel", args: argparse.Namespace) -> list[str]:
 
 def score_of(run: Run, args: argparse.Namespace) -> Scored:
     model = model_of(run, args.cell or [])
-    scores = [s for s in model.scores(texts_for(model, args), unknown_penalty=0) if s.is_counted]
+    lines = [(text, model.split(text)) for text in texts_for(model, args)]
+    scores = [s for s in model.scorer(ScoringOptions(unknown_penalty=0))(lines) if s.is_counted]
     if not scores:
         raise UserError(f"{args.data} has no text to score.")
     losses, tokens = np.array([(-s.logprob, s.tokens) for s in scores]).T

@@ -66,7 +66,7 @@ def make_parser() -> cli.Parser:
 
 def format_to_read(model: "TextModel", args: argparse.Namespace) -> str | None:
     """Plain text is cut up as the model's was, if that was not left to its content."""
-    if model.tokenizer.name == "byte":
+    if model.tokenizer.reads_bytes:
         if args.ids or args.format or args.column or args.encoding != "utf-8":
             raise UserError(
                 "Bytes are read as they are, with no --ids, --format, --column or --encoding."

@@ -10,7 +10,6 @@ import json
 import logging
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -78,7 +77,7 @@ def make_parser() -> cli.Parser:
 def add_tagging_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tokenizer",
-        choices=[name for name in TOKENIZERS if name not in ("bpe", "byte")],
+        choices=[name for name, tokenizer in TOKENIZERS.items() if tokenizer.suits_tasks],
         help="whitespace keeps your own tokens (default: the model's)",
     )
     parser.add_argument("--conll", action="store_true", help="write a word and its tag a line")
@@ -153,8 +152,7 @@ def load(args: argparse.Namespace) -> Any:
     if (args.task, args.action) == ("tag", "run"):
         task.conll = args.conll
         if args.tokenizer:
-            clean = args.tokenizer != "whitespace"
-            task.tokenizer = replace(task.tokenizer, name=args.tokenizer, clean=clean)
+            task.use_tokenizer(args.tokenizer)
     return task
 
 
@@ -187,7 +185,7 @@ def answer(args: argparse.Namespace) -> None:
     """A line out for each line in, and a blank one for a blank one."""
     task = load(args)
     for chunk in lines_as_they_come(args.file, args.encoding):
-        texts = [task.tokenizer.words_at(line, args.file, number) for number, line in chunk]
+        texts = [task.tokenizer.encode_line(line, args.file, number) for number, line in chunk]
         answers = iter(task.answer([words for words in texts if words]))
         for words in texts:
             print(next(answers) if words else "")

@@ -21,7 +21,7 @@ from rnnlab.system.terminal import visible
 from rnnlab.text.batches import Ids, group_by_length
 from rnnlab.text.corpus import read_corpus
 from rnnlab.text.formats.readers import BY_NAME
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import BLOG_RULES, NltkTokenizer
 from rnnlab.text.vocabulary import END, MASK, START, UNKNOWN
 from rnnlab.training import keywords
 from rnnlab.training.gradient_check import gradient_errors
@@ -85,7 +85,7 @@ def load_data(
     """(X, y, word_to_index, index_to_word), prepared as in the blog. X[n] is a list of ids."""
     size = checks.whole_number("vocabulary_size", vocabulary_size)
     shortest = checks.whole_number("min_sent_characters", min_sent_characters)
-    tokenizer = Tokenizer(clean=False, min_characters=shortest)
+    tokenizer = NltkTokenizer(clean=False, rules=BLOG_RULES, min_characters=shortest)
     corpus = read_corpus([checks.file_name(filename)], tokenizer, format=BY_NAME)
     vocabulary = corpus.vocabulary(size)
     X, y = np.empty(len(corpus), object), np.empty(len(corpus), object)

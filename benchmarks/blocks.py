@@ -13,7 +13,7 @@ from model_table import MODELS
 from rnnlab import cli
 from rnnlab.cli.device import ready_device
 from rnnlab.text.corpus import Corpus, read_corpus
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import BLOG_RULES, NltkTokenizer
 
 N, H, LAYERS, BATCH, STEPS = 2000, 256, 4, 32, 10
 HAWK = f"{ROOT}/examples/hawk.py:Hawk"
@@ -53,7 +53,10 @@ def race(corpus: Corpus, python: str, threads: int, rounds: int, folder: Path) -
 @cli.command()
 def main() -> None:
     args, case = make_parser(__doc__).parse_args(), CASES[0]
-    corpus, (_, threads) = read_corpus([args.data], Tokenizer()), ready_device(MODELS, args.threads)
+    corpus, (_, threads) = (
+        read_corpus([args.data], NltkTokenizer(rules=BLOG_RULES)),
+        ready_device(MODELS, args.threads),
+    )
     with tempfile.TemporaryDirectory() as folder:
         race(corpus, args.torch_python, threads, args.rounds, Path(folder))
         own = "smoothed.py:Smoothed", "mixture.py:MixtureLSTM"

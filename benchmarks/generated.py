@@ -8,7 +8,7 @@ from model_table import MODELS
 from rnnlab import cli
 from rnnlab.cli.device import ready_device
 from rnnlab.text.corpus import read_corpus
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import BLOG_RULES, NltkTokenizer
 
 ROUNDS = 5
 
@@ -21,7 +21,7 @@ def main() -> None:
     args = parser.parse_args()
     _, threads = ready_device(MODELS)
     case, cells = CASES[0], [*MODELS, *args.cells]
-    batches, tokens = case.batches(read_corpus([args.data], Tokenizer()))
+    batches, tokens = case.batches(read_corpus([args.data], NltkTokenizer(rules=BLOG_RULES)))
     models = {cell: MODELS.choose(cell)(case.N, case.H, layers=1, seed=0) for cell in cells}
     seconds = in_turn({key: training(m, batches, threads) for key, m in models.items()}, ROUNDS)
     print_header("cell", "tokens/s", "beside lstm")

@@ -76,7 +76,7 @@ class Case:
         assert self.task
         kind = TASKS[self.task]
         examples = [[made_up_example(self.task, ids) for ids in group] for group in groups]
-        text: dict[str, Any] = {"tokenizer": {}} | kind.describe(
+        text: dict[str, Any] = {"tokenizer": {"name": "nltk"}} | kind.describe(
             sum(examples, []), [], DataSettings()
         )
         config = ModelConfig.of(hidden_dim=H, **self.model)

@@ -14,7 +14,7 @@ from rnnlab.cli.device import ready_device
 from rnnlab.compiler.choice import choose_backend
 from rnnlab.text.corpus import Corpus, read_corpus
 from rnnlab.text.cutoffs import cutoffs_for, in_order_of_count
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import BLOG_RULES, NltkTokenizer
 
 PARTS = ("bf16", "threading", "adaptive")
 
@@ -89,7 +89,7 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
     args = parser.parse_args()
-    corpus = read_corpus([args.data], Tokenizer())
+    corpus = read_corpus([args.data], NltkTokenizer(rules=BLOG_RULES))
     races = Races(
         corpus, args.torch_python, ready_device(utils.MODELS, args.threads)[1], args.rounds
     )

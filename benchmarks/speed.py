@@ -11,7 +11,7 @@ import utils
 from rnnlab import cli
 from rnnlab.cli.device import ready_device
 from rnnlab.text.corpus import Corpus, read_corpus
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import BLOG_RULES, NltkTokenizer
 
 
 class Case(NamedTuple):
@@ -53,7 +53,7 @@ def make_parser(description: str | None) -> cli.Parser:
 @cli.command()
 def main() -> None:
     args = make_parser(__doc__).parse_args()
-    corpus = read_corpus([args.data], Tokenizer())
+    corpus = read_corpus([args.data], NltkTokenizer(rules=BLOG_RULES))
     _, threads = ready_device(utils.MODELS, args.threads)
     columns = "our tokens/s", "PyTorch's", "ratio", "share of the peak", "ratio, hard sigmoid"
     print_header(*HEADINGS, *columns)

@@ -18,7 +18,7 @@ from rnnlab.errors import UserError
 from rnnlab.graph.config import ModelConfig
 from rnnlab.graph.table import CellChoice
 from rnnlab.text.batches import Batch, group_by_length
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import Tokenizer, tokenizer_from_json
 from rnnlab.text.vocabulary import Vocabulary
 from rnnlab.training.settings import DataSettings
 from rnntasks.network import NetworkSpec, TaskNetwork, require_only_a_cell
@@ -51,7 +51,7 @@ class Task(ABC):
     network: TaskNetwork
 
     def __init__(self, spec: NetworkSpec, text: Json) -> None:
-        self.text, self.tokenizer = text, Tokenizer(**text["tokenizer"])
+        self.text, self.tokenizer = text, tokenizer_from_json(text["tokenizer"])
 
     @classmethod
     def restore(

@@ -73,7 +73,9 @@ class Classifier(Task):
     @classmethod
     def read(cls, path: str, reading: Reading) -> list[Example]:
         rows = read_labelled(path, column=reading.column, encoding=reading.encoding)
-        return [(reading.tokenizer.words_at(text, path, line), label) for line, label, text in rows]
+        return [
+            (reading.tokenizer.encode_line(text, path, line), label) for line, label, text in rows
+        ]
 
     @classmethod
     def describe(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from rnnlab.errors import UserError
+from rnnlab.text.tokenizers import tokenizer_class
 from rnnlab.training.plan import Plan
 from rnnlab.training.settings import TASK_ONLY, Choices, Settings
 
@@ -39,7 +40,7 @@ class Recipe:
     def plan(self, given: Choices) -> Plan:
         plan = Plan(given, self.presets.get(given.get("preset", ""), {}), COMMON | self.defaults)
         settings = plan.draft
-        if (name := settings.data.tokenizer) in ("bpe", "byte"):
+        if (name := settings.data.tokenizer) and not tokenizer_class(name).suits_tasks:
             raise UserError(f"--tokenizer {name} is for language models. Choose another.")
         if not settings.data.data:
             raise UserError(f"Name the training data with --data: {self.data}.")

@@ -13,8 +13,8 @@ from rnnlab.compiler.functions import FLOATS, IDS
 from rnnlab.graph.dropout import Dropout
 from rnnlab.text.annotated import read_conll
 from rnnlab.text.batches import Batch, pad, pad_mask
-from rnnlab.text.joining import QUOTES
-from rnnlab.text.tokenizers import lower_case
+from rnnlab.text.tokenizers import TextRules, TokenizerOptions, tokenizer_class
+from rnnlab.text.tokenizers.text import lower_case
 from rnnlab.text.vocabulary import Vocabulary
 from rnnlab.training.settings import DataSettings
 from rnntasks.base import Example, Reading, Task, commonest
@@ -106,6 +106,12 @@ class Tagger(Task):
         known = self.pieces.encode([case, *(piece for piece in pieces if piece in self.pieces)])
         return (self.words.encode([lower(word)]) + known + [0] * PIECES)[: 2 + PIECES]
 
+    def use_tokenizer(self, name: str) -> None:
+        """Split the text to tag with another tokenizer, under the rules that this model has."""
+        rules = TextRules(**self.text["tokenizer"]["rules"])
+        tokenizer = tokenizer_class(name).create(TokenizerOptions())
+        self.tokenizer = tokenizer.with_options(rules=rules).verbatim()
+
     def made_up(self, length: int) -> Example:
         words = self.words.words[-length:]
         return words, self.tags[-1:] * len(words)
@@ -150,8 +156,8 @@ class Tagger(Task):
 
     def answer(self, sentences: Sequence[list[str]]) -> list[str]:
         """Each as "Ada/B-PER wrote it", or as CoNLL's columns with a blank line to follow."""
-        if self.tokenizer.name == "nltk":
-            sentences = [[QUOTES.get(word, word) for word in words] for words in sentences]
+        quotes = self.tokenizer.quotes
+        sentences = [[quotes.get(word, word) for word in words] for words in sentences]
         tagged = (
             zip(*pair, strict=True) for pair in zip(sentences, self.tag(sentences), strict=True)
         )

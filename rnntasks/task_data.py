@@ -5,7 +5,7 @@ import json
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import compress, zip_longest
 from pathlib import Path
 
@@ -93,7 +93,7 @@ def task_data(
         spec = NetworkSpec(
             model_class.cell_type, resolved.model.config(), resolved.run.seed, backend
         )
-        text = {"tokenizer": asdict(tokenizer)} | kind.describe(train, valid, settings)
+        text = {"tokenizer": tokenizer.to_json()} | kind.describe(train, valid, settings)
         task = kind(spec, text)
     return TaskData(task, settings, train, valid)
 
@@ -107,12 +107,8 @@ def is_all_lists(kind: type[Task], examples: list[Example]) -> bool:
 
 
 def new_tokenizer(kind: type[Task], settings: DataSettings, name: str | None) -> Tokenizer:
-    tokenizer = replace(settings.make_tokenizer(name or "nltk"), drop_links=False)
-    return (
-        replace(tokenizer, lowercase=False, markers=False, boundaries=False)
-        if kind.verbatim
-        else tokenizer
-    )
+    tokenizer = settings.make_tokenizer(name or "nltk").keeping_all()
+    return tokenizer.verbatim() if kind.verbatim else tokenizer
 
 
 def read_files(

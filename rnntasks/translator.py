@@ -108,7 +108,7 @@ class Translator(Task):
     @classmethod
     def read(cls, path: str, reading: Reading) -> list[Example]:
         def words(text: str, path: str, line: int) -> list[str]:
-            if len(tokens := reading.tokenizer.words_at(text, path, line)) > MAX_TOKENS:
+            if len(tokens := reading.tokenizer.encode_line(text, path, line)) > MAX_TOKENS:
                 raise UserError(f"{path}, line {line} is over the limit of {MAX_TOKENS:,} tokens.")
             return tokens
 
@@ -184,4 +184,4 @@ class Translator(Task):
         return {"bleu": bleu.score, "exact": float(exact), "beam": self.beam, "pairs": len(wanted)}
 
     def answer(self, sources: Sequence[list[str]]) -> list[str]:
-        return [self.tokenizer.join(words) for words in self.translate(sources)]
+        return [self.tokenizer.decode(words) for words in self.translate(sources)]

@@ -14,7 +14,7 @@ from rnnlab.checks import file_name
 from rnnlab.errors import Damaged, UserError
 from rnnlab.system.archive import Archive, checksums, have_changed_places, write_archive
 from rnnlab.system.atomic import replacing
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import Tokenizer, tokenizer_from_json
 from rnnlab.text.vocabulary import Vocabulary
 
 FORMAT, VERSION = "lstm-theano", 5
@@ -47,7 +47,7 @@ class Checkpoint:
                 "Give generate.py or score.py its words, one a line, with --vocabulary FILE."
             )
         with unpacking(path):
-            return Tokenizer(**self.text["tokenizer"])
+            return tokenizer_from_json(self.text["tokenizer"])
 
     def vocabulary(self, path: str | Path) -> Vocabulary:
         """A language model's."""

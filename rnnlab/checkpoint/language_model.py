@@ -15,7 +15,7 @@ from rnnlab.graph.options import keywords_of
 from rnnlab.graph.table import CellChoice, ModelTable
 from rnnlab.inference.text_model import TextModel
 from rnnlab.system.folders import shipped
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import BLOG_RULES, NltkTokenizer
 from rnnlab.text.vocabulary import Vocabulary
 
 
@@ -69,7 +69,8 @@ def load(
     if vocabulary is not None:
         words = Vocabulary.read(file_name(vocabulary), string("encoding", encoding))
         if checkpoint.text is None:
-            return TextModel(network, checkpoint.fitting(words, path), Tokenizer(clean=False))
+            as_the_blog = NltkTokenizer(clean=False, rules=BLOG_RULES)
+            return TextModel(network, checkpoint.fitting(words, path), as_the_blog)
     tokenizer, own = checkpoint.tokenizer(path), checkpoint.vocabulary(path)
     tokenizer.check_library(path)
     if words not in (None, own):

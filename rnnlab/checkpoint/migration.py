@@ -31,19 +31,49 @@ def migrate(version: int, header: Header, arrays: dict[str, np.ndarray]) -> None
             choose_headline(text, header["training"])
         if header["training"]:
             migrate_settings(header["training"]["settings"], header["kind"])
-    if version < 4 and header["training"]:  # it goes on with the text that it began with
-        from rnnlab.text.formats.readers import BY_CONTENT_BUT_SEQUENCES
-
-        settings = header["training"]["settings"]
-        settings |= {"copies_together": False, "singleton_dropout": 0.0}
-        if header["kind"] == "language-model":  # FASTA and SMILES files were read as lines
-            settings["format"] = settings["format"] or BY_CONTENT_BUT_SEQUENCES
+    if version < 4 and header["training"]:  # it goes on with the split that it began with
+        header["training"]["settings"] |= {"copies_together": False, "singleton_dropout": 0.0}
+    if version < 5 and header["text"]:
+        header["text"]["tokenizer"] = migrate_tokenizer(header["text"]["tokenizer"])
+        rename_format(header["text"].get("reading", {}))
     if version < 5 and header["training"]:  # it keeps its held-out text and its batches
         settings = header["training"]["settings"]
+        rename_format(settings)
         if settings["held_out"] and not settings["valid"]:
             settings["split_by_hash"] = False
         if settings["stream"]:
             settings["state_reset"] = 0.0
+
+
+def migrate_tokenizer(old: Header) -> Header:
+    """Up to version 4, one class held every tokenizer's fields. Keep those that this one uses.
+
+    A field that is absent had not been invented, and has the value that gives the old tokens.
+    """
+    name = old.get("name", "nltk")
+    if name == "byte":
+        return {"name": name}
+    defaults: Header = {"clean": True, "lowercase": True, "drop_links": True, "documents": False}
+    defaults |= {"blank_lines": False, "running": False, "library": None}
+    if name == "nltk":
+        defaults |= {"min_characters": 0, "spacing": {}}
+    if name == "whitespace":
+        defaults |= {"markers": False}
+    if name in ("char", "bpe"):
+        defaults |= {"layout": False, "trailing_spaces": False}
+    if name == "bpe":
+        defaults |= {"pieces": None}
+    rules = {rule: old.get(rule, False) for rule in ("boundaries", "any_script", "single_dotted_i")}
+    rules["blog"] = old.get("blog_rules", True)
+    return {"name": name, "rules": rules} | {key: old.get(key, defaults[key]) for key in defaults}
+
+
+def rename_format(settings: Header) -> None:
+    """Version 4 wrote these in place of --format when it resumed an older run."""
+    if settings.get("format") == "by name, but subtitles as lines":
+        settings["format"] = "by name"
+    elif settings.get("format") == "by content, but FASTA and SMILES as lines":
+        settings["format"] = None
 
 
 def choose_headline(text: Header, training: Header | None) -> None:
@@ -54,12 +84,10 @@ def choose_headline(text: Header, training: Header | None) -> None:
 
 
 def migrate_settings(settings: Header, kind: str) -> None:
-    """A resumed run must find the text that it began with. Only names told a file's format, and
-    before there was --format, subtitles were read as lines."""
-    from rnnlab.text.formats.readers import BY_NAME, BY_NAME_BUT_SUBTITLES, WITH_COLUMNS, format_of
+    """Up to version 2, only a file's name told its format."""
+    from rnnlab.text.formats.readers import BY_NAME, WITH_COLUMNS, format_of
 
-    by_name = BY_NAME if "format" in settings else BY_NAME_BUT_SUBTITLES
-    settings["format"] = settings.get("format") or by_name
+    settings["format"] = settings.get("format") or BY_NAME
     names = [*settings["data"], settings["valid"] or ""]
     formats = {format_of(name, settings["format"]) for name in names}
     is_plain = formats.isdisjoint(WITH_COLUMNS) and not any(map(os.path.isdir, names))

@@ -21,7 +21,14 @@ log = logging.getLogger(__name__)
 
 NO_DIFFERENCE = {"seed", "save_every", "word_dim", "cell_output", "cell_options", "blog_rules"}
 NO_DIFFERENCE |= {"test"}
-NOT_OF_THE_TOKENS = {"spacing", "library", "boundaries", "trailing_spaces"}
+NOT_OF_THE_TOKENS = {
+    "spacing",
+    "library",
+    "trailing_spaces",
+    "rules",
+    "boundaries",
+    "single_dotted_i",
+}
 BITS = ("bits_per_character", "bits_per_byte")
 DIGESTS = {"text": "training", "valid_text": "validation"}
 NAMED_BY = {"text": ["data"], "valid_text": ["text", "valid", "held_out"],
@@ -63,7 +70,8 @@ class Run:
             settings: Json = checkpoint.model | {"cell": checkpoint.cell}
             settings = settings_of(training) if training else settings
             settings |= {name: settings[name] or None for name in CELL_FLAGS if name in settings}
-            rules = {k: v for k, v in text["tokenizer"].items() if k not in NOT_OF_THE_TOKENS}
+            fields = text["tokenizer"] | text["tokenizer"].get("rules", {})
+            rules = {k: v for k, v in fields.items() if k not in NOT_OF_THE_TOKENS}
             return cls(
                 path,
                 {k: v for k, v in settings.items() if k not in NO_DIFFERENCE},

@@ -1,7 +1,6 @@
 """A language model as ONNX: the graph that `forward` gives, with the vocabulary beside it."""
 
 import json
-from dataclasses import asdict
 
 import onnx
 from onnx import helper
@@ -31,7 +30,7 @@ def onnx_model(model: TextModel) -> onnx.ModelProto:
     facts = {
         "words": model.vocabulary.words,
         "stream": model.stream,
-        "tokenizer": asdict(model.tokenizer),
+        "tokenizer": model.tokenizer.to_json(),
     }
     helper.set_model_props(result, {key: json.dumps(value) for key, value in facts.items()})
     onnx.checker.check_model(result, full_check=True)

@@ -11,9 +11,8 @@ from rnnlab.text.vocabulary import Vocabulary
 
 def spelt(tokenizer: Tokenizer, sentences: Iterable[Sequence[str]]) -> str:
     """The text that these tokens and their end markers stand for."""
-    if tokenizer.name == "byte":
-        return "".join(map(tokenizer.join, sentences))
-    return "".join(tokenizer.join(sentence) + "\n" for sentence in sentences)
+    end = "\n" if tokenizer.adds_ends else ""
+    return "".join(tokenizer.decode(sentence) + end for sentence in sentences)
 
 
 def size_of(
@@ -22,7 +21,7 @@ def size_of(
     """A character that the model lacks costs its unknown token, and then 8 bits for each byte."""
     text = spelt(tokenizer, sentences)
     lacking = [token for sentence in sentences for token in sentence if token not in vocabulary]
-    extra_bits = 8 * len(as_bytes(tokenizer.join(lacking)))
+    extra_bits = 8 * len(as_bytes(tokenizer.decode(lacking)))
     return Counter(characters=len(text), bytes=len(as_bytes(text)), extra_bits=extra_bits)
 
 

@@ -4,7 +4,6 @@ import logging
 import os
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -53,7 +52,7 @@ def records_of(
 ) -> Iterator[tuple[str, Record]]:
     """Training's --format and --column hold for each file that they can apply to."""
     trained, usual = model.reading.get("format"), model.reading.get("column")
-    if model.tokenizer.name == "byte":
+    if model.tokenizer.reads_bytes:
         for path, record in read_records([name], format=RAW):
             yield path, Record(record.line, record.text.removesuffix("\n"))
         return
@@ -93,7 +92,7 @@ class Originals:
         else:
             raise refusal("unlike", "a path, or several strings", text)
         self.is_spelt = bool(model.tokenizer.pieces)
-        tokenizer = replace(model.tokenizer, pieces=None, drop_links=False, min_characters=0)
+        tokenizer = model.tokenizer.whole_words().keeping_all()
         with spool:
             corpus = tokenized(spool, tokenizer, self.name)
         self.ids = {word: n for n, word in enumerate(corpus.types)}

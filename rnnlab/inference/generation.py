@@ -44,17 +44,8 @@ class Prompt:
 
     @classmethod
     def read(cls, model: TextModel, text: str | None) -> Prompt:
-        tokenizer, text = model.tokenizer, "" if text is None else string("prompt", text)
-        if tokenizer.pieces:  # the space before a word is part of its first piece
-            text = text.rstrip(" ")
-        whole, words = [], tokenizer.words(text) if text else []
-        may_be_several = words and not text.replace(" ", "").isalnum()
-        if may_be_several and len(sentences := tokenizer.all_sentences(text)) > 1:
-            *whole, words = sentences
-        if not tokenizer.adds_ends:  # here a sentence is without its end marker
-            *whole, words = map(tokenizer.words, text.split("\n"))
-        if tokenizer.name == "char" and words and text.endswith(" ") and words[-1] != SPACE:
-            words.append(SPACE)
+        text = "" if text is None else string("prompt", text)
+        *whole, words = model.tokenizer.split_prompt(text)
         if lacking := [w for w in dict.fromkeys(chain(*whole, words)) if w not in model.vocabulary]:
             log.warning("Not in the vocabulary, so read as unknown: %s", ", ".join(lacking))
         return cls(model, whole, words)
@@ -76,7 +67,7 @@ class Prompt:
 
         def may_end(ids: list[int]) -> bool:
             if may_be_a_list:  # a name that is too short grows longer, and gets no second name
-                return ends_sentence(tokenizer.join(self.words + vocabulary.decode(ids[-100:])))
+                return ends_sentence(tokenizer.decode(self.words + vocabulary.decode(ids[-100:])))
             return bool(self.words or ids)
 
         # A model of documents goes from sentence to sentence by itself, and keeps its context.
@@ -85,7 +76,7 @@ class Prompt:
 
     def closed(self, by_punctuation: bool) -> Prompt:
         """With its last sentence among the whole ones, if the model would end it there."""
-        words, join = self.words, self.model.tokenizer.join
+        words, join = self.words, self.model.tokenizer.decode
         while words[-1:] == [SPACE] and ends_sentence(join(words)):
             words = words[:-1]
         last = replace(self, words=words)
@@ -108,7 +99,7 @@ class Prompt:
         tokenizer, sentences = self.model.tokenizer, self.whole + self.continued(ids)
         if raw:
             return " ".join(word for sentence in sentences for word in (START, *sentence, END))
-        texts = list(map(tokenizer.join, sentences))
+        texts = list(map(tokenizer.decode, sentences))
         if tokenizer.line_breaks:
             return "\n\n".join(texts)
         is_prose = not self.model.stream and all(map(ends_sentence, texts[:-1]))
@@ -167,7 +158,7 @@ def samples(
     if sentences or (min_length and not one_sentence):
         prompt = prompt.closed(bool(sentences) and not model.tokenizer.documents)
         rules = replace(rules, next_sentence=prompt.next_sentence())
-    needs_letter = not (raw or has_letter(model.tokenizer.join(prompt.words)))
+    needs_letter = not (raw or has_letter(model.tokenizer.decode(prompt.words)))
     if sentences:
         rules = with_passage(rules, prompt, sentences, raw)
     if needs_letter and rules.max_length and model.has_letter.any():

@@ -27,7 +27,7 @@ def as_cell(text: str) -> str:
 
 def refuse_rows_of_words(model: TextModel, texts: Iterable[str], path: str) -> None:
     """Each would be scored as a sentence, with no context. A model of names expects just that."""
-    if model.tokenizer.name == "char" and SPACE not in model.vocabulary:
+    if model.tokenizer.by_letter and SPACE not in model.vocabulary:
         return
     alone = [is_one_word(text) for text in texts if text.strip()]
     if len(alone) >= 3 and sum(alone) > 0.8 * len(alone):

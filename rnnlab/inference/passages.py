@@ -42,7 +42,7 @@ class Passage:
         tokenizer: Tokenizer,
     ) -> None:
         self.prompt, self.counts, self.vocabulary = prompt, counts, vocabulary
-        self.join = tokenizer.join if tokenizer.spells else " ".join
+        self.join = tokenizer.decode if tokenizer.spells else " ".join
         words = vocabulary.words if tokenizer.documents else []
         texts = [self.join(["x", word])[1:] for word in words]  # each with any space before it
         self.by_punctuation = any(map(TERMINAL.search, texts))

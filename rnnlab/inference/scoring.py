@@ -10,7 +10,7 @@ import numpy as np
 
 from rnnlab.graph.interfaces import Network
 from rnnlab.inference.word_ends import starts_with_space
-from rnnlab.text.alignment import spelling, typed_words
+from rnnlab.text.alignment import typed_words
 from rnnlab.text.batches import Ids, group_by_length
 from rnnlab.text.scripts import unspaced_characters
 from rnnlab.text.tokenizers import Tokenizer
@@ -87,7 +87,7 @@ def by_typed_word(score: Score, tokenizer: Tokenizer) -> list[TypedWord]:
         row = rows.get(owner := next(remaining), TypedWord(words[owner], 0.0, False))
         rows[owner] = TypedWord(row.word, row.logprob + logprob, row.unknown or is_unknown)
         # In a script with no spaces, a row is complete whatever follows it.
-        is_open = spelling(token, tokenizer).strip() and not unspaced_characters(row.word[-1:])
+        is_open = tokenizer.spelling(token).strip() and not unspaced_characters(row.word[-1:])
         open_word = owner if is_open else None
     return list(rows.values())
 

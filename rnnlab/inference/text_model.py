@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress, islice
 from pathlib import Path
@@ -69,7 +69,7 @@ class TextModel:
         """What a checkpoint needs to read and write text."""
         return {
             "vocabulary": self.vocabulary.to_json(),
-            "tokenizer": asdict(self.tokenizer),
+            "tokenizer": self.tokenizer.to_json(),
             "stream": self.stream,
             "longest": self.longest,
             "reading": self.reading,
@@ -152,12 +152,7 @@ class TextModel:
 
     def split(self, text: str) -> list[list[str]]:
         """Its sentences' tokens. A blank text is one only where training took it for one."""
-        if self.tokenizer.name == "byte":
-            return self.tokenizer.sentences(string("text", text))
-        text = string("text", text).rstrip("\r\n" if self.tokenizer.trailing_spaces else None)
-        if not (self.tokenizer.unmarked(text).strip() or self.tokenizer.blank_lines):
-            return []
-        return self.tokenizer.all_sentences(text if self.tokenizer.layout else text.lstrip())
+        return self.tokenizer.split_line(string("text", text))
 
     def inside(self, text: str) -> Inside:
         """Each layer's states, gates and other named values, as it reads each word of the text."""
@@ -224,13 +219,13 @@ class TextModel:
         return look_inside(self.network, words, list(map(self.prefix, sentences)), self.stream)
 
     def _words(self, text: str) -> list[str]:
-        return self.tokenizer.words(string("text", text).rstrip())
+        return self.tokenizer.encode(string("text", text).rstrip())
 
     @cached_property
     def has_letter(self) -> np.ndarray:
         """(N), of each word as it is printed: the piece <0x0A> has none."""
-        words, spelt = self.vocabulary.words, self.tokenizer.name != "nltk"
-        texts = (self.tokenizer.join([word]) if spelt else word for word in words)
+        words = self.vocabulary.words
+        texts = (self.tokenizer.spelling(word).decode(errors="replace") for word in words)
         return np.fromiter(map(has_letter, texts), bool) & ~np.isin(words, MARKERS)
 
     @property

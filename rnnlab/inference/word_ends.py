@@ -7,14 +7,13 @@ its tokens, times the probability that a space or the end marker follows.
 
 import numpy as np
 
-from rnnlab.text.alignment import spelling
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import Vocabulary
 
 
 def starts_with_space(token: str, tokenizer: Tokenizer) -> bool:
     """Whether the token's first character is a space, a tab, a line break or the like."""
-    return spelling(token, tokenizer).decode(errors="replace")[:1].isspace()
+    return tokenizer.spelling(token).decode(errors="replace")[:1].isspace()
 
 
 def word_ending_tokens(vocabulary: Vocabulary, tokenizer: Tokenizer) -> np.ndarray:

@@ -41,10 +41,10 @@ class Speller:
     def _spell(self, word: str) -> tuple[list[int], int]:
         """The tokens, and how many are unknown or, under bpe, letters that have only bytes."""
         if word not in self._spelt:
-            pieces = [] if word.lower() in UNKNOWN_WORDS else self.tokenizer.words(word)
+            pieces = [] if word.lower() in UNKNOWN_WORDS else self.tokenizer.encode(word)
             tokens = self.vocabulary.encode(pieces) or [self.vocabulary.unknown]
             gaps = tokens.count(self.vocabulary.unknown)
-            if self.tokenizer.name == "bpe":
+            if self.tokenizer.pieces:
                 cased = self.tokenizer.lower(word) if self.tokenizer.lowercase else word
                 gaps += sum(c.isalpha() and c not in self.letters for c in cased)
             self._spelt[word] = tokens, gaps

@@ -7,9 +7,8 @@ from itertools import accumulate
 import regex
 
 from rnnlab.text import subwords
-from rnnlab.text.joining import QUOTES
 from rnnlab.text.scripts import UNSPACED
-from rnnlab.text.tokenizers import MARKED_BOUNDARY, Tokenizer
+from rnnlab.text.tokenizers import Tokenizer
 
 WORD = regex.compile(rf"(?={UNSPACED})\X|(?:(?!{UNSPACED})[^\s\x1c-\x1f])+")
 
@@ -22,19 +21,18 @@ def typed_words(
     A word is what spaces separate, or a token where the script has none. A token that is only a
     space goes with the word after it.
     """
-    text = tokenizer.unmarked(text)
-    if tokenizer.name == "whitespace":
-        unmarked = MARKED_BOUNDARY.sub(" ", text) if tokenizer.markers else text
-        return unmarked.split(), list(range(len(tokens)))
+    if (whole_words := tokenizer.typed_words(text)) is not None:
+        return whole_words, list(range(len(tokens)))
 
+    text = tokenizer.without_markers(text)
     typed = WORD.findall(text) or [text]
-    read = [without_spaces(subwords.as_bytes(tokenizer.normalized(word))) for word in typed]
+    read = [without_spaces(subwords.as_bytes(tokenizer.normalize(word))) for word in typed]
     whole, ends = b"".join(read), list(accumulate(map(len, read)))
     words: list[str] = []
     owners, place, taken = [], 0, 0
     for token in tokens:
-        is_quote = tokenizer.name == "nltk" and token in QUOTES and whole.startswith(b'"', place)
-        end = place + (1 if is_quote else len(without_spaces(spelling(token, tokenizer))))
+        is_quote = token in tokenizer.quotes and whole.startswith(b'"', place)
+        end = place + (1 if is_quote else len(without_spaces(tokenizer.spelling(token))))
         first, last = (min(bisect_right(ends, n), len(typed) - 1) for n in (place, end - 1))
         if first >= taken:
             words.append("")
@@ -43,13 +41,6 @@ def typed_words(
         owners.append(len(words) - 1)
         place, taken = end, reached
     return words, owners
-
-
-def spelling(token: str, tokenizer: Tokenizer) -> bytes:
-    """In UTF-8, since a piece may be part of a character."""
-    if tokenizer.name in ("bpe", "byte"):
-        return subwords.spelling(token)
-    return (tokenizer.join([token]) if tokenizer.name == "char" else token).encode(errors="replace")
 
 
 def without_spaces(text: bytes) -> bytes:

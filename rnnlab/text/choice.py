@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import regex
 
 from rnnlab.text.scripts import unspaced_characters
-from rnnlab.text.tokenizers import BOUNDARY
+from rnnlab.text.tokenizers.text import BOUNDARY
 
 log = logging.getLogger(__name__)
 

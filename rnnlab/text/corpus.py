@@ -15,6 +15,7 @@ import numpy as np
 from rnnlab.errors import UserError
 from rnnlab.system.workers import parallel_map, usable_cores
 from rnnlab.text import subwords, token_cache
+from rnnlab.text.formats.files import MAX_SENTENCE_TOKENS
 from rnnlab.text.formats.readers import read_records
 from rnnlab.text.held_out import (
     FEWEST_TO_SPLIT,
@@ -25,12 +26,7 @@ from rnnlab.text.held_out import (
 )
 from rnnlab.text.sentences import Sentences
 from rnnlab.text.spool import Chunk, Spool
-from rnnlab.text.tokenizers import (
-    MAX_SENTENCE_TOKENS,
-    SentenceTooLong,
-    Tokenizer,
-    installed_library,
-)
+from rnnlab.text.tokenizers import SentenceTooLong, Tokenizer
 from rnnlab.text.vocabulary import END, START, UNKNOWN, Vocabulary
 
 log = logging.getLogger(__name__)
@@ -194,7 +190,7 @@ def tokenized(spool: Spool, tokenizer: Tokenizer, names: str) -> Corpus:
     Reading is quick and tokenizing is slow. So the files are always read, which gives their
     errors early and their notices every time, and the text itself is the key to the cache.
     """
-    in_words = replace(tokenizer, pieces=None, library=installed_library(tokenizer.name))
+    in_words = tokenizer.whole_words()
     key, chunks = hashlib.sha256(token_cache.fingerprint(in_words)), 0
     for _, texts in spool.chunks(tokenizer):
         key.update(json.dumps([text for _, text in texts]).encode())
@@ -210,7 +206,7 @@ def tokenized(spool: Spool, tokenizer: Tokenizer, names: str) -> Corpus:
             token_cache.save(key.hexdigest(), *entry)
 
     if not corpus.types:
-        remedy = "Check the file" + " and --column" * (tokenizer.name != "byte")
+        remedy = "Check the file" + " and --column" * (not tokenizer.reads_bytes)
         if corpus.linked:
             remedy = "Those with a link are left out, and none remained. --keep-links keeps them"
         raise UserError(f"There are no sentences in {names}. {remedy}.")

@@ -16,7 +16,7 @@ Chunk = tuple[str, list[tuple[int, str]]]  # a file, and some of its (line, docu
 
 def as_read_by(tokenizer: Tokenizer, record: Record) -> str:
     """With as much of its layout as this tokenizer keeps."""
-    if tokenizer.name == "byte":
+    if tokenizer.reads_bytes:
         return record.text
     return record.document(
         indents=tokenizer.layout, breaks=tokenizer.line_breaks, trailing=tokenizer.trailing_spaces

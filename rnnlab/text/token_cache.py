@@ -17,15 +17,16 @@ from rnnlab.text.tokenizers import Tokenizer
 log = logging.getLogger(__name__)
 
 MOST_BYTES = 2**30
-CODE = ("corpus.py", "english.py", "scripts.py", "subwords.py", "tokenizers.py", "vocabulary.py")
+CODE = ("corpus.py", "english.py", "scripts.py", "subwords.py", "tokenizers/*.py", "vocabulary.py")
 
 Entry = tuple[list[str], Sentences, np.ndarray, int]  # types, tokens, documents, linked
 
 
 def fingerprint(tokenizer: Tokenizer) -> bytes:
     """All that decides the tokens of a text: our code, the options and the library's version."""
-    code = b"".join(Path(__file__).with_name(name).read_bytes() for name in CODE)
-    return code + repr(tokenizer).encode()
+    files = (file for pattern in CODE for file in sorted(Path(__file__).parent.glob(pattern)))
+    code = b"".join(file.read_bytes() for file in files)
+    return code + f"{tokenizer!r} {tokenizer.installed_library()}".encode()
 
 
 def load(key: str) -> Entry | None:

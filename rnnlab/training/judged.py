@@ -26,7 +26,7 @@ class Judged:
             self.size = bits.size_of(tokenizer, vocabulary, tokens := text.as_tokens())
             self.spelt = hashlib.sha256(bits.comparable(tokenizer, tokens)).hexdigest()
             if tokenizer.pieces:
-                self.words = sum(count_words(tokenizer.join(pieces)) for pieces in tokens)
+                self.words = sum(count_words(tokenizer.decode(pieces)) for pieces in tokens)
 
     def figures(self, loss: float) -> Record:
         """From the loss per target."""

@@ -1,6 +1,6 @@
 """What the user has asked for, as far as is known before Theano starts or any text is read."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -47,4 +47,4 @@ class Plan:
             return tokenizer
         keep_links = self.given.get("keep_links", not tokenizer.drop_links)
         documents = self.given.get("documents", tokenizer.documents)
-        return replace(tokenizer, drop_links=not keep_links, documents=documents)
+        return tokenizer.with_options(drop_links=not keep_links, documents=documents)

@@ -2,21 +2,19 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from rnnlab.checkpoint.format import unpacking
 from rnnlab.errors import UserError
 from rnnlab.system.user_code import InMemory
-from rnnlab.text import subwords
 from rnnlab.text.choice import choose_tokenizer
 from rnnlab.text.corpus import Corpus, tokenized
 from rnnlab.text.cutoffs import in_order_of_count
 from rnnlab.text.formats.readers import RAW, Record, read_records
 from rnnlab.text.held_out import MOST_HELD_OUT
-from rnnlab.text.joining import learn_spacing
 from rnnlab.text.spool import Spool
-from rnnlab.text.tokenizers import Tokenizer
-from rnnlab.text.vocabulary import LINE_FEED, MARKERS, UNKNOWN, Vocabulary
+from rnnlab.text.tokenizers import Tokenizer, tokenizer_class
+from rnnlab.text.vocabulary import MARKERS, UNKNOWN, Vocabulary
 from rnnlab.training.plan import Plan
 from rnnlab.training.resolving import TextSize
 from rnnlab.training.settings import DataSettings, Settings
@@ -24,6 +22,9 @@ from rnnlab.training.settings import DataSettings, Settings
 log = logging.getLogger(__name__)
 
 MOST_UNKNOWN = 0.9  # of the words
+RESUME_NEEDS_SAME_TEXT = (
+    "--resume needs the text to read as it did; to go on with any other, use --init-from."
+)
 MAY_BE_LEARNT = (
     "%s was trained with another held-out split. If it has seen any of this text, the held-out "
     "text may already have been learnt, and its loss will be too low. --valid takes unseen text."
@@ -55,7 +56,12 @@ def read_and_tokenize(plan: Plan) -> Text:
     if plan.checkpoint and tokenizer:
         words = plan.checkpoint.vocabulary(plan.source)
         tokenizer.check_library(plan.source)
-        train, held_out = read_data(settings, tokenizer)
+        try:
+            train, held_out = read_data(settings, tokenizer)
+        except UserError as error:
+            if not plan.resumes:
+                raise
+            raise UserError(f"{error} {RESUME_NEEDS_SAME_TEXT}") from None
         unseen_below = lowest_hash_learnt(plan)
         is_new_split = not (plan.resumes or settings.valid)
         if is_new_split and held_out and held_out.hash_range[1] >= unseen_below:
@@ -65,20 +71,15 @@ def read_and_tokenize(plan: Plan) -> Text:
         words = Vocabulary.read_list(settings.vocabulary, settings.encoding)
     with spooled(settings.data, settings) as spool:
         tokenizer = settings.make_tokenizer(settings.tokenizer or choose_tokenizer(spool.sample))
-        if tokenizer.name == "nltk" and tokenizer.any_script:
-            spacing = learn_spacing(list(map(tokenizer.unmarked, spool.sample)))
-            tokenizer = replace(tokenizer, spacing=spacing)
+        tokenizer = tokenizer.fit_to_sample(spool.sample)
         train, held_out = training_and_validation(spool, settings, tokenizer)
     if words and tokenizer.lowercase:
         lowered = (tokenizer.lower(word) if word in words else word for word in words.words)
         words = Vocabulary(dict.fromkeys(lowered))
-    if tokenizer.name == "bpe":
-        pieces = subwords.fit(train.counts, settings.vocabulary_size)
-        tokenizer = replace(tokenizer, pieces=pieces)
+    tokenizer = tokenizer.fit_to_counts(train.counts, settings.vocabulary_size)
+    if pieces := tokenizer.pieces:
         train, held_out = train.in_pieces(pieces), held_out.in_pieces(pieces) if held_out else None
-        words = Vocabulary([*MARKERS, *subwords.all_pieces(pieces)])
-    if tokenizer.name == "byte":
-        words = Vocabulary([*MARKERS, *(byte for byte in subwords.BYTES if byte != LINE_FEED)])
+    words = tokenizer.fixed_vocabulary() or words
     return Text(tokenizer, train, held_out, words, read_test(settings, tokenizer))
 
 
@@ -99,7 +100,7 @@ def read_test(settings: DataSettings, tokenizer: Tokenizer) -> Corpus | None:
     if not settings.test:
         return None
     with spooled([settings.test], settings) as spool:
-        return tokenized(spool, replace(tokenizer, drop_links=False), settings.test)
+        return tokenized(spool, tokenizer.keeping_all(), settings.test)
 
 
 def choose_vocabulary(text: Text, settings: Settings, plan: Plan) -> Vocabulary:
@@ -141,7 +142,7 @@ def unknown_share(corpus: Corpus, vocabulary: Vocabulary) -> float:
 
 
 def spooled(paths: Sequence[str], settings: DataSettings) -> Spool:
-    is_raw = settings.tokenizer == "byte"
+    is_raw = bool(settings.tokenizer and tokenizer_class(settings.tokenizer).reads_bytes)
     if isinstance(name := paths[0], InMemory):
         texts = (text.removesuffix("\n") + "\n" if is_raw else text for text in name.value)
         numbered = enumerate(texts, 1)

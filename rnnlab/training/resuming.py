@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from rnnlab.checkpoint.format import Checkpoint, unpacking
+from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint, unpacking
 from rnnlab.checkpoint.outputs import Outputs
 from rnnlab.compiler.plain_backend import Platform
 from rnnlab.errors import Damaged, UserError
@@ -26,10 +26,13 @@ def resume(
         before = saved["platform"]
     for part, names in (("training", data.settings.data), ("validation", [data.settings.valid])):
         if digests.get(part) != data.digests.get(part):
+            remedy = "start a new run"
+            if data.kind == LANGUAGE_MODEL:
+                remedy = f"go on from its weights with --init-from {plan.source}"
             raise UserError(
                 f"Cannot resume: the {part} data ({', '.join(filter(None, names))}) has changed "
-                f"since {plan.source} was saved. Name the original, or start a new run. "
-                "If the file is the same, install the NLTK that the run began with."
+                f"since {plan.source} was saved, or is read differently by this version of the "
+                f"program or of NLTK. Name the original, or {remedy}."
             )
     for name, now in platform.items():
         if (then := before.get(name)) != now:

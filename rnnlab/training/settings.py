@@ -21,7 +21,7 @@ from rnnlab.flags import (
 from rnnlab.graph.config import ModelConfig
 from rnnlab.system.user_code import InMemory
 from rnnlab.text.formats.readers import FORMATS
-from rnnlab.text.tokenizers import TOKENIZERS, Tokenizer, installed_library
+from rnnlab.text.tokenizers import TOKENIZERS, Tokenizer, TokenizerOptions, tokenizer_class
 
 Choices = dict[str, Any]  # some of the settings, by name
 
@@ -82,7 +82,7 @@ class DataSettings:
     )
     encoding: str = flag("utf-8", "the encoding of the text files")
     tokenizer: str | None = flag(
-        None, "how text is split; by default as suits the text", choices=TOKENIZERS
+        None, "how text is split; by default as suits the text", choices=tuple(TOKENIZERS)
     )
     clean: bool | None = flag(
         None, "unescape HTML and straighten apostrophes; by default unless tokenized", bool
@@ -115,35 +115,15 @@ class DataSettings:
     singleton_dropout: float = 0.5  # the chance that a word seen once is unknown for an epoch
 
     def make_tokenizer(self, name: str) -> Tokenizer:
-        """By default, text that is already tokenized stays as it is."""
-        if name == "byte":
-            plain = Tokenizer(
-                name, clean=False, lowercase=False, drop_links=False, blog_rules=False
-            )
-            return replace(plain, layout=True, blank_lines=True, running=True)
-        tokenized, blog = name == "whitespace", self.blog_rules
-        layout = bool(self.keep_case) and name in ("char", "bpe")
-
-        def chosen(choice: bool | None, default: bool) -> bool:
-            return default if choice is None else choice
-
-        return Tokenizer(
-            name,
-            clean=chosen(self.clean, not tokenized),
-            lowercase=not chosen(self.keep_case, tokenized or (name == "char" and not blog)),
-            drop_links=not chosen(self.keep_links, tokenized),
-            blog_rules=blog,
+        options = TokenizerOptions(
+            clean=self.clean,
+            keep_case=self.keep_case,
+            keep_links=self.keep_links,
             documents=self.documents,
-            layout=layout,
-            markers=tokenized,
-            boundaries=not blog,
-            trailing_spaces=layout,
-            blank_lines=self.stream and (tokenized or layout) and not self.documents,
-            any_script=not blog,
-            single_dotted_i=not blog,
-            running=self.stream,
-            library=installed_library(name),
+            stream=self.stream,
+            blog_rules=self.blog_rules,
         )
+        return tokenizer_class(name).create(options)
 
     @property
     def paths(self) -> list[str]:

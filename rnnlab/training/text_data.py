@@ -58,7 +58,7 @@ class SeparateSentences(Dataset):
             if self.tokenizer.spells:
                 self.digests["spelt"] = self.judged["valid"].spelt
             is_new = held_out.counts.keys() - counts.keys()  # fresh text brings new words
-            if is_new and self.tokenizer.name != "byte":
+            if is_new and not self.tokenizer.reads_bytes:
                 distinct = text.train.distinct().counts
                 seen_once = (word for word, count in distinct.items() if count == 1)
                 self.singletons = np.array(vocabulary.encode(seen_once), int)

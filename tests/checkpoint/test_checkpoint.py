@@ -14,7 +14,7 @@ from rnnlab.checkpoint import language_model as files
 from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint
 from rnnlab.errors import UserError
 from rnnlab.system.atomic import replacing
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import CharTokenizer
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 
 
@@ -48,12 +48,12 @@ def test_any_model_comes_back_as_it_was_saved(words, cell, sizes):
     vocabulary = Vocabulary([*MARKERS, *words])
     network = utils.MODELS[cell](len(vocabulary), sizes[0], embedding_dim=sizes[1], layers=sizes[2])
     network.mE.set_value(network.E.get_value() ** 2)
-    text = utils.TextModel(network, vocabulary, Tokenizer("char", clean=False)).text_json()
+    text = utils.TextModel(network, vocabulary, CharTokenizer(clean=False)).text_json()
     arrays = network.parameters.arrays()
     files.save_network(utils.MODELS, network, "any name", text, state=True)
 
     model, again = utils.load("any name"), utils.load_model_parameters_theano("any name")
-    assert model.vocabulary == vocabulary and model.tokenizer == Tokenizer("char", clean=False)
+    assert model.vocabulary == vocabulary and model.tokenizer == CharTokenizer(clean=False)
     assert type(again) is type(network) and again.config == network.config
     np.testing.assert_equal(again.parameters.arrays(), arrays)
 

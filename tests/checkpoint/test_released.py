@@ -13,7 +13,10 @@ import score
 import task
 import train
 from rnnlab.checkpoint.format import VERSION
+from rnnlab.checkpoint.migration import migrate_tokenizer
+from rnnlab.text.tokenizers import tokenizer_from_json
 from rnntasks.base import Reading
+from tests.training.test_own_text import rewrite_header
 
 RELEASED = Path(__file__).parents[1] / "released"
 MODELS = sorted(RELEASED.glob("*/*.dat"))
@@ -67,3 +70,35 @@ def test_it_goes_on_as_it_would_have(command, path, backend):
         assert resumed_loss(command, path) == pytest.approx(expected["resumed_loss"], abs=1e-4)
     else:
         assert "no training state" in command.refusal(train, "--resume", path)
+
+
+LINE = "İt is <unk> &amp; http <eos> so.  "
+
+
+@pytest.mark.parametrize(
+    ("stored", "tokens"),
+    [
+        ({"name": "nltk", "drop_links": False}, "i\u0307t is < unk > & http < eos > so ."),
+        ({"name": "whitespace", "clean": False}, "i\u0307t is <unk> &amp; http <eos> so."),
+        (
+            {"name": "whitespace", "lowercase": False, "markers": True, "boundaries": True},
+            "İt is UNKNOWN_TOKEN & http so.",
+        ),
+        (
+            {"name": "char", "layout": True, "pieces": None},
+            " ".join("i\u0307t▁is▁<unk>▁&▁http▁<eos>▁so.▁▁"),
+        ),
+    ],
+)
+def test_an_old_tokenizers_fields_give_the_same_tokens(stored, tokens):
+    assert tokenizer_from_json(migrate_tokenizer(stored)).encode(LINE) == tokens.split()
+
+
+@pytest.mark.parametrize(
+    "format", ["by name, but subtitles as lines", "by content, but FASTA and SMILES as lines"]
+)
+def test_a_run_that_version_4_resumed_from_an_older_one_goes_on(command, kernels, format):
+    shutil.copy(RELEASED / "v4/lstm.dat", old := Path("old.dat"))
+    rewrite_header(old, lambda header: header["training"]["settings"].update(format=format))
+    expected = json.loads((RELEASED / "v4/expected.json").read_text())["lstm"]["resumed_loss"]
+    assert resumed_loss(command, old) == pytest.approx(expected, abs=1e-4)

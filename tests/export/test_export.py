@@ -18,7 +18,7 @@ from rnnlab.compiler.plain_backend import Backend
 from rnnlab.export import onnx_model
 from rnnlab.export.formats import export_model
 from rnnlab.text.embeddings import read_embeddings
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import NltkTokenizer
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 
 ROOT = Path(__file__).parents[2]
@@ -42,7 +42,7 @@ def saved(cell="lstm", words=WORDS, **keywords):
     rng = np.random.default_rng(1)
     for parameter in network.parameters.values():
         parameter.set_value(rng.normal(0, 0.5, parameter.get_value().shape).astype(network.dtype))
-    model = utils.TextModel(network, Vocabulary(words), Tokenizer())
+    model = utils.TextModel(network, Vocabulary(words), NltkTokenizer())
     utils.save(model, "m.dat")
     return model
 

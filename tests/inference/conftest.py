@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import utils
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import NltkTokenizer
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 
 
@@ -12,7 +12,7 @@ def opinionated(kind=utils.LSTM_Theano, **keywords):
     network, rng = kind(len(vocabulary), 5, **keywords), np.random.default_rng(3)
     for parameter in network.parameters.values():
         parameter.set_value(rng.normal(size=parameter.get_value().shape).astype(network.dtype))
-    return utils.TextModel(network, vocabulary, Tokenizer())
+    return utils.TextModel(network, vocabulary, NltkTokenizer())
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 import generate
 import score
 import utils
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import CharTokenizer, WhitespaceTokenizer
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 
 SHIPPED = Path(__file__).parents[2] / "models/reddit-lstm.dat"
@@ -55,7 +55,7 @@ def test_an_unknown_word_is_less_likely_than_a_common_one():
 
 
 def test_a_literal_unk_pays_nothing_more(model):
-    model.tokenizer = Tokenizer("whitespace", lowercase=False, markers=True)
+    model.tokenizer = WhitespaceTokenizer(lowercase=False)
     model.vocabulary.unknown_words = 50
     assert model.score("i <unk>") == model.score("i <unk>", unknown_penalty=0)
     assert model.score("i zzz") == pytest.approx(model.score("i <unk>") - np.log(50))
@@ -77,6 +77,6 @@ def test_two_runs_differ_and_the_seed_that_is_printed_repeats_one(command, model
 
 
 def test_a_prompts_trailing_space_counts_for_characters(model):
-    model.tokenizer, model.vocabulary = Tokenizer("char"), Vocabulary([*MARKERS, *"abc▁"])
+    model.tokenizer, model.vocabulary = CharTokenizer(), Vocabulary([*MARKERS, *"abc▁"])
     assert all(text.startswith("ab ") for text in model.generate(20, "ab ", seed=0))
     assert model.next_words("ab ") != model.next_words("ab")

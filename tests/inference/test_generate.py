@@ -60,7 +60,7 @@ def test_a_wide_beam_is_exhaustive_search(model):
     sentences = [list(words) for n in (1, 2, 3) for words in product(WORDS, repeat=n)]
     scores = model.scorer(ScoringOptions())([("", [["i", *s]]) for s in sentences])
     ranked = sorted(scores, key=lambda score: -score.logprob)
-    expected = [model.tokenizer.join([word for word, _ in s.words[:-1]]) for s in ranked]
+    expected = [model.tokenizer.decode([word for word, _ in s.words[:-1]]) for s in ranked]
     assert model.generate(10, "I", beam=200, max_length=3) == expected[:10]
 
 

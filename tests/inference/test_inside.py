@@ -13,6 +13,7 @@ from lstm_theano import LSTMCell
 from model_table import MODELS
 from rnnlab.errors import UserError
 from rnnlab.inference import picture
+from rnnlab.text.tokenizers import WhitespaceTokenizer
 
 TEXT, IDS = "I don't zebra.", [2, 4, 5, 6, 1, 7]
 
@@ -135,7 +136,7 @@ def test_a_command_with_nothing_to_draw_fails(model, command):
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_words_are_drawn_as_text_and_within_limits(model, figures, caplog, monkeypatch):
     monkeypatch.setattr(picture, "MOST_WORDS", 5)
-    model.tokenizer = utils.Tokenizer("whitespace")
+    model.tokenizer = WhitespaceTokenizer(lowercase=True)
     model.plot(f"$\\bad{{$ <b>& a\x1bb \U0010fffd {'o' * 999} cut", "a.svg", "f")
     assert labels(figures[0]) == ["$\\bad{$", "<b>&", "a\\x1bb", "\U0010fffd", "o" * 19 + "…"]
     assert "first 5 of 6" in caplog.text and "No font" in caplog.text

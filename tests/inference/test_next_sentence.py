@@ -10,7 +10,7 @@ import pytest
 import generate
 import utils
 from rnnlab.text import subwords
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import TOKENIZERS
 from rnnlab.text.vocabulary import END, MARKERS, START, Vocabulary
 
 SHIPPED = Path(__file__).parents[2] / "models/reddit-lstm.dat"
@@ -22,7 +22,7 @@ def parrot(texts, name="nltk", stream=False, **choices):
     if name == "bpe":
         pytest.importorskip("sentencepiece")
         choices["pieces"] = subwords.fit(dict.fromkeys(subwords.split_words(texts[0]), 9), 300)
-    tokenizer = Tokenizer(name, lowercase=False, blog_rules=False, any_script=True, **choices)
+    tokenizer = TOKENIZERS[name](lowercase=False, **choices)
     sentences = [sentence for text in texts for sentence in tokenizer.sentences(text)]
     vocabulary = Vocabulary(dict.fromkeys([*MARKERS, ")", *chain(*sentences)]))
     known = [[*vocabulary.encode(sentence), vocabulary.end] for sentence in sentences]

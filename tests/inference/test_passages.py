@@ -17,7 +17,7 @@ from rnnlab.inference import copies
 from rnnlab.inference.passages import ends_sentence
 from rnnlab.inference.repeats import Repeats
 from rnnlab.text import subwords
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import TOKENIZERS, NltkTokenizer
 from rnnlab.text.vocabulary import END, MARKERS, START, Vocabulary
 from rnnlab.training.text_data import SeparateSentences
 
@@ -30,7 +30,7 @@ def reciter(texts, name="nltk", stream=False, **choices):
     if name == "bpe":
         pytest.importorskip("sentencepiece")
         choices["pieces"] = subwords.fit(dict.fromkeys(subwords.split_words(texts[0]), 9), 280)
-    tokenizer = Tokenizer(name, lowercase=False, blog_rules=False, any_script=True, **choices)
+    tokenizer = TOKENIZERS[name](lowercase=False, **choices)
     sentences = [sentence for text in texts for sentence in tokenizer.sentences(text)]
     vocabulary = Vocabulary(dict.fromkeys([*MARKERS, *chain(*sentences)]))
     known = [[*vocabulary.encode(sentence), vocabulary.end] for sentence in sentences]
@@ -225,7 +225,7 @@ def test_typed_lines_share_what_has_been_printed(model, command, monkeypatch, im
 
 
 def test_only_the_shipped_model_has_its_own_sampler_and_one_sentence(model, command, monkeypatch):
-    documents = replace(model, tokenizer=Tokenizer(documents=True))
+    documents = replace(model, tokenizer=NltkTokenizer(documents=True))
     utils.save(replace(documents, usual_sentences=1), "ours.dat")
     shutil.copy("ours.dat", "copy.dat")
     monkeypatch.setattr(generate, "shipped", lambda name: Path("ours.dat"))

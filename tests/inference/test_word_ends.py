@@ -12,7 +12,7 @@ import utils
 from rnnlab.inference.options import ScoringOptions
 from rnnlab.inference.scoring import by_typed_word
 from rnnlab.text import subwords
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import TOKENIZERS
 from rnnlab.text.vocabulary import END, MARKERS, Vocabulary
 from rnnlab.training.settings import DataSettings
 
@@ -26,7 +26,7 @@ def untrained(name, stream=False):
         tokens = [byte for byte in subwords.BYTES if byte != "\n"]
     if name == "bpe":
         pieces = subwords.fit({" at": 9, " bat": 9, " tab": 9}, 280)
-        tokenizer, tokens = Tokenizer(name, pieces=pieces), subwords.all_pieces(pieces)
+        tokenizer, tokens = TOKENIZERS[name](pieces=pieces), subwords.all_pieces(pieces)
     vocabulary = Vocabulary([*MARKERS, *tokens])
     network, rng = utils.LSTM_Theano(len(vocabulary), 5), np.random.default_rng(3)
     for parameter in network.parameters.values():
@@ -41,7 +41,7 @@ def rows(model, text, **options):
 
 def logprob_of_whole_words(model, text):
     """That a line starts with this text, and that a space or its end comes next."""
-    ids, vocabulary = model.prefix(model.tokenizer.words(text)), model.vocabulary
+    ids, vocabulary = model.prefix(model.tokenizer.encode(text)), model.vocabulary
     advance, states, steps = model.network.in_numpy(), model.network.zero_state(1), []
     for token in ids:
         logits, states = advance([token], states)

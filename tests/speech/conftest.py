@@ -4,13 +4,13 @@ import pytest
 from speech_samples import ARPA, WORDS, opinionated
 
 import utils
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import NltkTokenizer
 
 
 @pytest.fixture
 def model():
     """It is m.dat, and it splits "don't" in two."""
-    model = opinionated(WORDS, Tokenizer())
+    model = opinionated(WORDS, NltkTokenizer())
     utils.save(model, "m.dat")
     return model
 

@@ -23,7 +23,7 @@ import rescore
 import utils
 from rnnlab.speech.error_rate import Errors, count_errors
 from rnnlab.system.folders import shipped
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import NltkTokenizer
 
 
 def rows(command, *arguments):
@@ -125,7 +125,7 @@ def test_a_cell_of_ones_own(command):
         "class Model(LSTM_Theano):\n"
         "    cell_type = Halved\n"
     )
-    model = opinionated(WORDS, Tokenizer(), runpy.run_path("mine.py")["Model"])
+    model = opinionated(WORDS, NltkTokenizer(), runpy.run_path("mine.py")["Model"])
     utils.save(model, "m.dat")
     Path("list.txt").write_text("u i don't see\n")
     [row] = rows(command, "list.txt", "--cell", "mine.py:Halved")

@@ -21,7 +21,7 @@ from rnnlab.speech.ngram import NGram
 from rnnlab.speech.rescorer import Rescorer
 from rnnlab.speech.settings import NO_PRUNING, Pruning, Weights
 from rnnlab.text import subwords
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import BpeTokenizer, CharTokenizer, NltkTokenizer, WhitespaceTokenizer
 
 LN_10 = math.log(10)
 SYMBOLS = {str(n): word for n, word in enumerate(SPOKEN, 1)}
@@ -73,19 +73,19 @@ def test_without_pruning_every_path_has_its_brute_force_total(model, monkeypatch
 
 @pytest.mark.parametrize("cell", utils.MODELS)
 def test_every_cell(cell):
-    model = opinionated(WORDS, Tokenizer(), utils.MODELS[cell], layers=2, tied=True)
+    model = opinionated(WORDS, NltkTokenizer(), utils.MODELS[cell], layers=2, tied=True)
     check_against_brute_force(model, [1])
 
 
 @pytest.mark.parametrize("kind", ["whitespace", "char", "bpe", "stream"])
 def test_every_kind_of_token(kind):
-    words, tokenizer = WORDS, Tokenizer("whitespace")
+    words, tokenizer = WORDS, WhitespaceTokenizer()
     if kind == "char":
-        words, tokenizer = list("idon'tsea" + subwords.SPACE), Tokenizer("char")
+        words, tokenizer = list("idon'tsea" + subwords.SPACE), CharTokenizer()
     elif kind == "bpe":
         pytest.importorskip("sentencepiece")
         pieces = subwords.fit({" " + word: 3 for word in WORDS}, 280)
-        words, tokenizer = subwords.all_pieces(pieces), Tokenizer("bpe", pieces=pieces)
+        words, tokenizer = subwords.all_pieces(pieces), BpeTokenizer(pieces=pieces)
     model = opinionated(words, tokenizer)
     model.stream = kind == "stream"
     check_against_brute_force(model, [2, 3])

@@ -9,7 +9,7 @@ from rnnlab.speech.ngram import NGram
 from rnnlab.speech.rescorer import Rescorer
 from rnnlab.speech.settings import Weights
 from rnnlab.text import subwords
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import TOKENIZERS, WhitespaceTokenizer
 
 CASES = [str.lower, str.upper, str.capitalize]
 
@@ -30,14 +30,15 @@ def test_the_recognisers_case_does_not_matter_to_a_model_of_one_case(name, case)
         pytest.importorskip("sentencepiece")
         pieces = subwords.fit({" " + word: 3 for word in words}, 280)
         words = subwords.all_pieces(pieces)
-    model = opinionated(words, Tokenizer(name, lowercase=False, pieces=pieces))
+    fitted = {"pieces": pieces} if pieces else {}
+    model = opinionated(words, TOKENIZERS[name](lowercase=False, **fitted))
     expected = model.score(case("i don't see"))
     for heard in CASES:
         assert answer(Rescorer(model), heard("i don't see")) == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_model_of_both_cases_gets_the_likelier_form_unless_the_recogniser_has_both():
-    model = opinionated(["us", "US", "McCoy"], Tokenizer("whitespace", lowercase=False))
+    model = opinionated(["us", "US", "McCoy"], WhitespaceTokenizer(lowercase=False))
     likelier = next(word for word, _ in model.next_words("McCoy") if word.lower() == "us")
     for heard in ("mccoy us", "MCCOY US"):
         assert answer(Rescorer(model), heard) == pytest.approx(model.score(f"McCoy {likelier}"))

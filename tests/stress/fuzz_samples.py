@@ -19,7 +19,7 @@ from rnnlab.text import annotated, music, token_cache
 from rnnlab.text.corpus import read_corpus
 from rnnlab.text.embeddings import read_embeddings
 from rnnlab.text.formats.readers import read_labelled, read_records
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import TOKENIZERS, WhitespaceTokenizer
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 
 RELEASED = ROOT / "tests/released/v1"
@@ -87,7 +87,7 @@ def model_in(path: Path, kind: str) -> object:
 
 def cached_tokens(folder: Path) -> Sample:
     (source := folder / "cached.txt").write_text("\n".join(TEXTS * 200), "utf-8")
-    read_corpus([source], Tokenizer("whitespace"))
+    read_corpus([source], WhitespaceTokenizer())
     (entry,) = (folder / "cache").iterdir()
 
     def read(path: Path) -> object:
@@ -115,7 +115,7 @@ def documents(path: Path, **options: Any) -> object:
 
 
 def tokens(path: Path, tokenizer: str) -> object:
-    return read_corpus([path], Tokenizer(tokenizer)).digest
+    return read_corpus([path], TOKENIZERS[tokenizer]()).digest
 
 
 def vectors(path: Path) -> object:

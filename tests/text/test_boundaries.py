@@ -7,9 +7,15 @@ import pytest
 
 from rnnlab.text.alignment import typed_words
 from rnnlab.text.corpus import read_corpus
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import (
+    BLOG_RULES,
+    TOKENIZERS,
+    CharTokenizer,
+    NltkTokenizer,
+    WhitespaceTokenizer,
+)
 
-LAID_OUT = Tokenizer("char", lowercase=False, layout=True, trailing_spaces=True)
+LAID_OUT = CharTokenizer(lowercase=False, layout=True, trailing_spaces=True)
 
 
 @pytest.mark.parametrize("name", ["nltk", "whitespace", "char", "bpe"])
@@ -27,17 +33,17 @@ LAID_OUT = Tokenizer("char", lowercase=False, layout=True, trailing_spaces=True)
     ],
 )
 def test_a_marker_parts_sequences_and_is_no_word(name, documents, text):
-    tokenizer = Tokenizer(name, blog_rules=False, documents=documents, boundaries=True)
+    tokenizer = TOKENIZERS[name](documents=documents)
     sentences = tokenizer.sentences(text)
-    assert sentences == [tokenizer.words("go on"), tokenizer.words("stop")]
-    assert tokenizer.words(text) == tokenizer.words("go on stop")
+    assert sentences == [tokenizer.encode("go on"), tokenizer.encode("stop")]
+    assert tokenizer.encode(text) == tokenizer.encode("go on stop")
     tokens = [token for sentence in sentences for token in sentence]
     assert typed_words(text, tokens, tokenizer)[0] == ["go", "on", "stop"]
 
 
 def test_an_escaped_marker_is_text_and_so_is_any_to_a_stored_tokenizer():
-    assert Tokenizer(boundaries=True).sentences("sure &lt;/s&gt;") == [["sure", "<", "/s", ">"]]
-    assert Tokenizer("whitespace", markers=True).sentences("go <eos>") == [["go", "<eos>"]]
+    assert NltkTokenizer().sentences("sure &lt;/s&gt;") == [["sure", "<", "/s", ">"]]
+    assert WhitespaceTokenizer(rules=BLOG_RULES).sentences("go <eos>") == [["go", "<eos>"]]
 
 
 @pytest.mark.parametrize(
@@ -54,4 +60,4 @@ def test_trailing_spaces_are_kept_but_not_by_a_stored_tokenizer(format, kept, st
 
 @pytest.mark.parametrize("line", ["<|im_start|>It rained.<|im_end|>", "[CLS] It rained. [SEP]"])
 def test_any_special_token_of_a_transformer_is_no_word(line):
-    assert Tokenizer(boundaries=True).all_sentences(line) == [["it", "rained", "."]]
+    assert NltkTokenizer().all_sentences(line) == [["it", "rained", "."]]

@@ -2,7 +2,6 @@ import os
 import signal
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +12,12 @@ from rnnlab.text import corpus as corpus_module
 from rnnlab.text import spool, token_cache
 from rnnlab.text.choice import suitable_tokenizer
 from rnnlab.text.corpus import read_corpus
+from rnnlab.text.formats.files import MAX_SENTENCE_TOKENS
 from rnnlab.text.sentences import Sentences
-from rnnlab.text.tokenizers import MAX_SENTENCE_TOKENS, Tokenizer
+from rnnlab.text.tokenizers import BLOG_RULES, NltkTokenizer, WhitespaceTokenizer
 from rnnlab.text.vocabulary import END, START, UNKNOWN
 
-AS_IS = Tokenizer("whitespace", lowercase=False, drop_links=False)
+AS_IS = WhitespaceTokenizer(markers=False, rules=BLOG_RULES)
 ENVIRONMENT = {"PYTHONPATH": str(Path(__file__).parents[2])}
 
 
@@ -79,7 +79,7 @@ def test_several_files_are_one_corpus(save, monkeypatch):
 
 def test_a_marker_in_a_comment_stays_text(save):
     assert spelled(read_corpus([save(f"a {END} b")], AS_IS)) == [f"a {UNKNOWN} b"]
-    assert spelled(read_corpus([save(f"a {END} b")], Tokenizer())) == ["a sentence_end b"]
+    assert spelled(read_corpus([save(f"a {END} b")], NltkTokenizer())) == ["a sentence_end b"]
 
 
 def test_the_digest_follows_tokens_and_boundaries_only(save):
@@ -94,7 +94,7 @@ def test_the_digest_follows_tokens_and_boundaries_only(save):
 @pytest.mark.parametrize("content", ["", "body\n", "body\nonly http://example.org\n"])
 def test_an_empty_corpus_is_refused(save, content):
     with pytest.raises(UserError, match="no sentences in .*a.csv"):
-        read_corpus([save(content, "a.csv")], Tokenizer("whitespace"))
+        read_corpus([save(content, "a.csv")], WhitespaceTokenizer(lowercase=True, drop_links=True))
 
 
 def test_whole_documents_are_held_out_and_not_counted(save):
@@ -145,12 +145,13 @@ for _ in parallel_map(time.sleep, [0.1, 20, 20], workers=2):
 def test_a_second_run_has_the_notices_but_not_nltk(save, caplog):
     caplog.set_level("INFO")
     path = save("今天天气很好。\n我们去公园吧。\n", "a.csv")
-    digest = read_corpus([path], Tokenizer()).digest
+    digest = read_corpus([path], NltkTokenizer()).digest
     script = """
 import logging, sys
-from rnnlab.text.corpus import Tokenizer, read_corpus
+from rnnlab.text.corpus import read_corpus
+from rnnlab.text.tokenizers import NltkTokenizer
 logging.basicConfig(level="INFO")
-print(read_corpus(sys.argv[1:], Tokenizer()).digest, "nltk" in sys.modules)
+print(read_corpus(sys.argv[1:], NltkTokenizer()).digest, "nltk" in sys.modules)
 """
     command = [sys.executable, "-c", script, path]
     again = subprocess.run(command, env=os.environ | ENVIRONMENT, capture_output=True, text=True)
@@ -162,7 +163,9 @@ print(read_corpus(sys.argv[1:], Tokenizer()).digest, "nltk" in sys.modules)
 def test_the_cache_follows_the_text_and_the_options(save):
     assert spelled(read_corpus([save("A b")], AS_IS)) == ["A b"]
     assert spelled(read_corpus([save("A c")], AS_IS)) == ["A c"]
-    assert spelled(read_corpus([save("A c")], Tokenizer("whitespace"))) == ["a c"]
+    assert spelled(
+        read_corpus([save("A c")], WhitespaceTokenizer(lowercase=True, drop_links=True))
+    ) == ["a c"]
 
 
 def test_a_damaged_or_unwritable_cache_is_no_error(save, cache, monkeypatch):
@@ -198,7 +201,7 @@ def test_every_run_says_what_links_cost(save, caplog):
     caplog.set_level("INFO")
     path = save("Read http://example.org now. Or not.\nTry www.example.org today.")
     for _ in range(2):
-        assert len(read_corpus([path], Tokenizer(blog_rules=False))) == 1
+        assert len(read_corpus([path], NltkTokenizer())) == 1
     assert caplog.text.count("left out 2 sentences with a link; --keep-links") == 2
 
 
@@ -217,7 +220,7 @@ def test_a_folder_stands_for_its_files_and_gets_one_notice(save, tmp_path, caplo
 
 
 def test_blank_lines_can_count_but_are_never_all_that_is_held_out(save):
-    tokenizer = replace(AS_IS, markers=True, blank_lines=True)
+    tokenizer = WhitespaceTokenizer(blank_lines=True)
     corpus = read_corpus([save(" \n a <unk> \n\nb\n \n")], tokenizer)
     assert spelled(corpus) == ["", f"a {UNKNOWN}", "", "b", ""]
     assert corpus.documents.tolist() == [0, 0, 1, 1, 1]
@@ -233,7 +236,7 @@ def test_tokenized_text_and_chinese_get_their_own_tokenizers():
 @pytest.mark.parametrize("between", ["\n", " "], ids=["documents", "one document"])
 def test_no_copy_of_what_is_held_out_is_learnt(save, between):
     text = between.join([f"This is number n{n} here." for n in range(100)] * 7)
-    train, held = read_corpus([save(text)], Tokenizer(), "lines").split(0.05, 1000)
+    train, held = read_corpus([save(text)], NltkTokenizer(), "lines").split(0.05, 1000)
     assert 4 <= len(held) == len(set(spelled(held))) <= 5 and len(train) == (100 - len(held)) * 7
     assert set(spelled(train)).isdisjoint(spelled(held))
 
@@ -242,6 +245,6 @@ def test_no_copy_of_what_is_held_out_is_learnt(save, between):
 def test_a_long_document_gives_up_its_end(save, short_ones):
     lines = [f"Short s{n} one." for n in range(short_ones)]
     lines.append(" ".join(f"This is number n{n} here." for n in range(2000 - short_ones)))
-    corpus = read_corpus([save("\n".join(lines))], Tokenizer(), "lines")
+    corpus = read_corpus([save("\n".join(lines))], NltkTokenizer(), "lines")
     train, held = corpus.split(0.05, 1000)
     assert (spelled(train), spelled(held)) == (spelled(corpus)[:1900], spelled(corpus)[1900:])

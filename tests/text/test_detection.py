@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rnnlab.errors import UserError
-from rnnlab.text.formats.readers import BY_CONTENT_BUT_SEQUENCES, BY_NAME, read_records
+from rnnlab.text.formats.readers import BY_NAME, read_records
 
 TEXTS = ["Rain again.", "A dry day, at last.", "Snow: lots of it."]
 RECORDS = [{"id": n, "body": text} for n, text in enumerate(TEXTS)]
@@ -248,16 +248,9 @@ def test_each_record_of_fasta_is_one_sequence(name):
     assert texts(content, name) == ["MKVLAG", "GGS*"]
 
 
-@pytest.mark.parametrize("format", [BY_NAME, BY_CONTENT_BUT_SEQUENCES])
-def test_a_released_run_still_reads_sequences_as_lines(format):
-    assert texts(">p1\nMKV\n", "f.fa", format=format) == [">p1", "MKV"]
-    assert texts("CCO m1\n", "f.smi", format=format) == ["CCO m1"]
-
-
-def test_a_released_run_still_detects_the_other_formats():
-    wrapped = "\n".join([textwrap.fill(PROSE, 60, initial_indent="  ")] * 3)
-    assert texts(wrapped, format=BY_CONTENT_BUT_SEQUENCES) == [PROSE] * 3
-    assert texts(JSON_LINES, "f.csv", format=BY_CONTENT_BUT_SEQUENCES) == TEXTS
+def test_the_blogs_run_goes_by_the_suffix_alone():
+    assert texts(">p1\nMKV\n", "f", format=BY_NAME) == [">p1", "MKV"]
+    assert texts(JSON_LINES, "f.jsonl", format=BY_NAME) == TEXTS
 
 
 def test_a_column_needs_a_table_among_the_files():

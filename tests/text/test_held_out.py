@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from rnnlab.text.corpus import read_corpus
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import CharTokenizer, WhitespaceTokenizer
 
-WORDS = Tokenizer("whitespace", lowercase=False)
+WORDS = WhitespaceTokenizer(lowercase=False)
 
 
 def documents(count, seed, most_sentences=6):
@@ -21,7 +21,7 @@ def split(entries, most=2000, tokenizer=WORDS):
     """The sentences of each side, without their spaces."""
     Path("a.csv").write_text("body\n" + "".join('"{}"\n'.format("\n".join(e)) for e in entries))
     parts = read_corpus(["a.csv"], tokenizer).split(0.05, most)
-    return [{tokenizer.join(s).replace(" ", "") for s in part.as_tokens()} for part in parts]
+    return [{tokenizer.decode(s).replace(" ", "") for s in part.as_tokens()} for part in parts]
 
 
 @pytest.mark.parametrize("most", [2000, 12])
@@ -41,7 +41,7 @@ def test_about_the_share_that_is_asked_for_is_held_out():
 
 def test_words_and_characters_hold_out_the_same_documents():
     entries = documents(300, 0)
-    assert split(entries) == split(entries, tokenizer=Tokenizer("char", lowercase=False))
+    assert split(entries) == split(entries, tokenizer=CharTokenizer(lowercase=False))
 
 
 def test_one_document_never_takes_most_of_the_text():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rnnlab.errors import UserError
 from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, read_lines
-from rnnlab.text.formats.readers import BY_NAME, read_labelled, read_records
+from rnnlab.text.formats.readers import read_labelled, read_records
 
 TEXTS = ["Hello, world.", 'She said "no".', "你好 😂"]
 ONE, TWO, THREE = '"Hello, world."', '"She said ""no""."', "你好 😂"
@@ -134,12 +134,6 @@ def test_no_line_is_skipped_in_silence(save, caplog, name, content, notice):
 )
 def test_the_first_line_of_one_column_is_data_if_it_is_like_the_rest(save, content, expected):
     assert texts(save("a.csv", content)) == expected
-
-
-def test_an_old_run_finds_the_text_that_it_began_with(save):
-    assert texts(save("a.csv", "Ingrid\nOmar\n"), format=BY_NAME) == ["Omar"]
-    assert texts(save("a.jsonl", '{"text": "cafÃ©"}'), format=BY_NAME) == ["cafÃ©"]
-    assert texts(save("a.txt", '{"text": "a"}'), format=BY_NAME) == ['{"text": "a"}']
 
 
 def test_half_an_emoji_in_json_becomes_printable(save):

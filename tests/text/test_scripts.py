@@ -9,9 +9,18 @@ from hypothesis import strategies as st
 from rnnlab.text import subwords
 from rnnlab.text.alignment import typed_words
 from rnnlab.text.joining import learn_spacing
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import (
+    BLOG_RULES,
+    TOKENIZERS,
+    BpeTokenizer,
+    CharTokenizer,
+    ChineseTokenizer,
+    NltkTokenizer,
+    TextRules,
+    WhitespaceTokenizer,
+)
 
-PROSE = Tokenizer(blog_rules=False, any_script=True, lowercase=False)
+PROSE = NltkTokenizer(lowercase=False)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +41,7 @@ def test_marks_stand_alone(text, sentences):
 
 
 def test_a_stored_tokenizer_splits_as_it_did():
-    assert Tokenizer(blog_rules=False).words("late… है।") == ["late…", "है।"]
+    assert NltkTokenizer(rules=TextRules(any_script=False)).encode("late… है।") == ["late…", "है।"]
 
 
 @pytest.mark.parametrize(
@@ -52,26 +61,26 @@ def test_a_stored_tokenizer_splits_as_it_did():
     ],
 )
 def test_text_is_spaced_as_it_was_typed(text):
-    assert replace(PROSE, spacing=learn_spacing([text])).join(PROSE.words(text)) == text
+    assert replace(PROSE, spacing=learn_spacing([text])).decode(PROSE.encode(text)) == text
 
 
 def test_quotes_are_spaced_even_with_no_habits_to_go_by():
     text = "He calls it 'the barn', „die Scheune“ or «la grange» now."
-    assert PROSE.join(PROSE.words(text)) == text
+    assert PROSE.decode(PROSE.encode(text)) == text
 
 
-TOKENIZERS = [
-    Tokenizer(),
+EXAMPLES = [
+    NltkTokenizer(rules=BLOG_RULES),
     replace(PROSE, lowercase=True),
-    Tokenizer("char", blog_rules=False),
-    Tokenizer("char", lowercase=False, layout=True),
-    Tokenizer("whitespace", clean=False, lowercase=False, markers=True),
-    Tokenizer("bpe", blog_rules=False, pieces=subwords.fit({" the": 5, " cat": 3}, 300)),
+    CharTokenizer(),
+    CharTokenizer(lowercase=False, layout=True),
+    WhitespaceTokenizer(clean=False, lowercase=False),
+    BpeTokenizer(pieces=subwords.fit({" the": 5, " cat": 3}, 300)),
 ]
 WORDS = ["The", "don't", '"Hi,"', "''x''", "İs", "&amp;", "é😀…", "it’s", "cannot", "(a).", "<unk>"]
 
 
-@pytest.mark.parametrize("tokenizer", TOKENIZERS, ids=lambda tokenizer: tokenizer.name)
+@pytest.mark.parametrize("tokenizer", EXAMPLES, ids=lambda tokenizer: tokenizer.name)
 @given(words=st.lists(st.sampled_from(WORDS), min_size=1, max_size=6))
 def test_tokens_are_traced_to_the_words_as_typed(tokenizer, words):
     text = " ".join(words)
@@ -81,7 +90,7 @@ def test_tokens_are_traced_to_the_words_as_typed(tokenizer, words):
 
 
 def test_with_no_spaces_a_word_is_a_token():
-    assert typed_words("北京好 OK", ["北京", "好", "ok"], Tokenizer("chinese"))[0] == [
+    assert typed_words("北京好 OK", ["北京", "好", "ok"], ChineseTokenizer())[0] == [
         "北京",
         "好",
         "OK",
@@ -91,9 +100,9 @@ def test_with_no_spaces_a_word_is_a_token():
 @pytest.mark.parametrize("name", ["nltk", "whitespace", "char", "bpe"])
 @pytest.mark.parametrize("capital", ["İ", "I\u0307"])
 def test_a_dotted_capital_i_is_lower_cased_to_one_letter(name, capital):
-    tokenizer = Tokenizer(name, blog_rules=False, single_dotted_i=True)
-    assert tokenizer.words(f"{capital}yi") == tokenizer.words("iyi")
+    tokenizer = TOKENIZERS[name](lowercase=True)
+    assert tokenizer.encode(f"{capital}yi") == tokenizer.encode("iyi")
 
 
 def test_a_stored_tokenizer_keeps_the_combining_dot_that_it_was_trained_with():
-    assert Tokenizer(blog_rules=False).words("İyi") == ["i\u0307yi"]
+    assert NltkTokenizer(rules=TextRules(single_dotted_i=False)).encode("İyi") == ["i\u0307yi"]

@@ -1,6 +1,6 @@
 import subprocess
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,41 +9,51 @@ from hypothesis import strategies as st
 
 from rnnlab.errors import UserError
 from rnnlab.text import english, tokenizers
-from rnnlab.text.tokenizers import MAX_SENTENCE_TOKENS, TOKENIZERS, Tokenizer
+from rnnlab.text.formats.files import MAX_SENTENCE_TOKENS
+from rnnlab.text.tokenizers import (
+    BLOG_RULES,
+    TOKENIZERS,
+    CharTokenizer,
+    ChineseTokenizer,
+    NltkTokenizer,
+    WhitespaceTokenizer,
+    tokenizer_class,
+    tokenizer_from_json,
+)
 from rnnlab.text.vocabulary import UNKNOWN
 
-TODAY = Tokenizer(blog_rules=False)
-MARKED = Tokenizer("whitespace", False, False, False, markers=True)
-LAID_OUT = Tokenizer("char", clean=False, lowercase=False, blog_rules=False, layout=True)
+TODAY, BLOG = NltkTokenizer(), NltkTokenizer(rules=BLOG_RULES)
+MARKED = WhitespaceTokenizer(rules=BLOG_RULES)
+LAID_OUT = CharTokenizer(clean=False, lowercase=False, layout=True)
 
 
 def test_sentences_are_lower_cased_and_links_dropped():
     text = "I don't know. See http://example.org for more. Why NOT?"
-    assert Tokenizer().sentences(text) == [["i", "do", "n't", "know", "."], ["why", "not", "?"]]
+    assert BLOG.sentences(text) == [["i", "do", "n't", "know", "."], ["why", "not", "?"]]
 
 
 def test_words_drop_nothing():
-    tokenizer = Tokenizer(min_characters=9)
+    tokenizer = NltkTokenizer(rules=BLOG_RULES, min_characters=9)
     assert tokenizer.sentences("Too few. Nine now. Use http.") == [["nine", "now", "."]]
-    assert tokenizer.words("Too few. Use http.") == ["too", "few", ".", "use", "http", "."]
+    assert tokenizer.encode("Too few. Use http.") == ["too", "few", ".", "use", "http", "."]
 
 
 def test_cleaning_can_be_left_off():
     text = "&gt; it’s this&nothing"
-    assert Tokenizer().words(text) == [">", "it", "'s", "this", "&", "nothing"]
-    assert Tokenizer(clean=False).words(text)[:6] == ["&", "gt", ";", "it", "’", "s"]
+    assert NltkTokenizer().encode(text) == [">", "it", "'s", "this", "&", "nothing"]
+    assert NltkTokenizer(clean=False).encode(text)[:6] == ["&", "gt", ";", "it", "’", "s"]
 
 
 @pytest.mark.parametrize("name", [name for name in TOKENIZERS if name != "byte"])
 def test_blank_text_has_no_sentences(name):
-    tokenizer = Tokenizer(name)
-    assert tokenizer.sentences(" \n ") == tokenizer.words("") == []
-    assert tokenizer.join([]) == ""
-    assert Tokenizer(**asdict(tokenizer)) == tokenizer
+    tokenizer = TOKENIZERS[name]()
+    assert tokenizer.sentences(" \n ") == tokenizer.encode("") == []
+    assert tokenizer.decode([]) == ""
+    assert tokenizer_from_json(tokenizer.to_json()) == tokenizer
 
 
 def test_whitespace_takes_lines_as_they_are():
-    tokenizer = Tokenizer("whitespace", lowercase=False, drop_links=False)
+    tokenizer = WhitespaceTokenizer(lowercase=False, drop_links=False)
     assert tokenizer.sentences(" N <unk>. Yes\nhttp do n't") == [
         ["N", "<unk>.", "Yes"],
         ["http", "do", "n't"],
@@ -51,27 +61,29 @@ def test_whitespace_takes_lines_as_they_are():
 
 
 def test_chinese(capfd):
-    tokenizer = Tokenizer("chinese")
+    tokenizer = ChineseTokenizer()
     assert tokenizer.sentences("我们喜欢北京。真的吗？！他说：“好。”再见") == [
         ["我们", "喜欢", "北京", "。"],
         ["真的", "吗", "？", "！"],
         ["他", "说", "：", "“", "好", "。", "”"],
         ["再见"],
     ]
-    assert tokenizer.join(tokenizer.words("我用 deep learning 写诗。")) == "我用deep learning写诗。"
+    assert (
+        tokenizer.decode(tokenizer.encode("我用 deep learning 写诗。")) == "我用deep learning写诗。"
+    )
     assert capfd.readouterr() == ("", "")
 
 
 def test_missing_jieba_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "jieba", None)
     with pytest.raises(UserError, match=r"\[chinese\]"):
-        tokenizers._jieba.__wrapped__()
+        tokenizers.words._jieba.__wrapped__()
 
 
 def test_char_restores_spaces():
-    tokenizer = Tokenizer("char")
+    tokenizer = CharTokenizer(lowercase=True)
     assert tokenizer.sentences("A  b\n好") == [["a", "▁", "b"], ["好"]]
-    assert tokenizer.join(["a", "▁", "b"]) == "a b"
+    assert tokenizer.decode(["a", "▁", "b"]) == "a b"
 
 
 @pytest.mark.parametrize(
@@ -86,9 +98,9 @@ def test_char_restores_spaces():
 )
 @pytest.mark.parametrize("clean", [True, False])
 def test_joining_undoes_tokenizing(text, clean):
-    tokenizer = Tokenizer(clean=clean)
-    words = tokenizer.words(text.replace(">", "&gt;"))
-    assert tokenizer.join(words) == (text.replace("’", "'") if clean else text)
+    tokenizer = NltkTokenizer(clean=clean)
+    words = tokenizer.encode(text.replace(">", "&gt;"))
+    assert tokenizer.decode(words) == (text.replace("’", "'") if clean else text)
 
 
 def test_a_long_text_splits_as_it_would_whole():
@@ -102,7 +114,7 @@ def test_a_long_text_splits_as_it_would_whole():
 
 @pytest.mark.parametrize("name", ["nltk", "whitespace"])
 def test_a_megabyte_with_no_space_is_read(name):
-    (sentence,) = Tokenizer(name).sentences("x" * 1_000_000)
+    (sentence,) = TOKENIZERS[name]().sentences("x" * 1_000_000)
     assert "".join(sentence) == "x" * 1_000_000
 
 
@@ -111,12 +123,12 @@ def test_a_megabyte_with_no_space_is_read(name):
 )
 def test_a_sentence_over_the_limit_is_refused(name, unit):
     with pytest.raises(UserError, match=f"{MAX_SENTENCE_TOKENS:,} tokens"):
-        Tokenizer(name).sentences(unit * 1_000_000)
+        TOKENIZERS[name]().sentences(unit * 1_000_000)
 
 
 def test_an_unknown_name_lists_the_known():
     with pytest.raises(UserError, match="nltk, whitespace, chinese, char"):
-        Tokenizer("moses")
+        tokenizer_class("moses")
 
 
 def test_importing_and_joining_load_no_slow_library():
@@ -124,7 +136,7 @@ def test_importing_and_joining_load_no_slow_library():
 import sys
 from rnnlab.text import corpus, download, embeddings, tokenizers
 for name in tokenizers.TOKENIZERS:
-    tokenizers.Tokenizer(name).join(["do", "n't"])
+    tokenizers.TOKENIZERS[name]().decode(["do", "n't"])
 assert not {"nltk", "jieba", "pooch", "sentencepiece", "theano"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)
@@ -134,13 +146,13 @@ assert not {"nltk", "jieba", "pooch", "sentencepiece", "theano"} & set(sys.modul
 def test_abbreviations_end_no_sentence_but_under_the_blogs_rules(lowercase):
     text = "Mrs. Orr left the U.K. at 9 p.m. on Friday. Bring tools, e.g. Saws. It was 1999. No."
     tokenizer = replace(TODAY, lowercase=lowercase)
-    assert [tokenizer.join(s).lower() for s in tokenizer.sentences(text)] == [
+    assert [tokenizer.decode(s).lower() for s in tokenizer.sentences(text)] == [
         "mrs. orr left the u.k. at 9 p.m. on friday.",
         "bring tools, e.g. saws.",
         "it was 1999.",
         "no.",
     ]
-    assert Tokenizer().sentences(text)[0] == ["mrs", "."]
+    assert BLOG.sentences(text)[0] == ["mrs", "."]
 
 
 @pytest.mark.parametrize(
@@ -164,8 +176,8 @@ def test_only_real_links_are_links(sentence, is_link):
     [("nltk", "go . on ."), ("whitespace", "go. on."), ("char", "g o . ▁ o n .")],
 )
 def test_a_document_is_one_sequence_or_none(name, tokens):
-    tokenizer = replace(TODAY, name=name, documents=True)
-    assert tokenizer.sentences("Go.\nOn.") == [tokenizer.words("Go.\nOn.")] == [tokens.split()]
+    tokenizer = TOKENIZERS[name](lowercase=True, drop_links=True, documents=True)
+    assert tokenizer.sentences("Go.\nOn.") == [tokenizer.encode("Go.\nOn.")] == [tokens.split()]
     assert tokenizer.sentences_and_links("Go.\nSee http://example.org") == ([], 1)
     with pytest.raises(UserError, match="limit"):
         tokenizer.sentences("Go on.\n" * MAX_SENTENCE_TOKENS)
@@ -176,34 +188,34 @@ def test_the_fields_markers():
         ["a", UNKNOWN],
         ["b<s>"],
     ]
-    assert MARKED.words("<s> a </s>") == ["a"]
-    assert MARKED.join(MARKED.words("a <unk> @-@ like 1 @,@ 500 @.@ 5 x@-@")) == (
+    assert MARKED.encode("<s> a </s>") == ["a"]
+    assert MARKED.decode(MARKED.encode("a <unk> @-@ like 1 @,@ 500 @.@ 5 x@-@")) == (
         "a <unk>-like 1,500.5 x@-@"
     )
 
 
 def test_char_keeps_indents_and_a_trailing_space():
     assert LAID_OUT.sentences("A  b \n\n\tC") == [["A", "▁", "▁", "b"], ["⇥", "C"]]
-    assert LAID_OUT.words("A ") == ["A", "▁"]
+    assert LAID_OUT.encode("A ") == ["A", "▁"]
 
 
 @given(st.text(st.sampled_from("aB .\n\t▁⏎⇥\\好\u3000")))
 def test_char_gives_back_any_text(text):
-    assert LAID_OUT.join(LAID_OUT.words(text)) == text
+    assert LAID_OUT.decode(LAID_OUT.encode(text)) == text
 
 
 def test_another_version_of_the_library_gets_a_notice(caplog):
-    Tokenizer(library=tokenizers.installed_library("nltk")).check_library("m.dat")
-    Tokenizer().check_library("m.dat")
+    NltkTokenizer(library=NltkTokenizer.installed_library()).check_library("m.dat")
+    NltkTokenizer().check_library("m.dat")
     assert not caplog.text
-    Tokenizer(library="nltk==3.9.1").check_library("m.dat")
+    NltkTokenizer(library="nltk==3.9.1").check_library("m.dat")
     assert "pip install nltk==3.9.1" in caplog.text
 
 
 def test_nltk_is_pinned_to_the_version_that_these_tokens_are_from():
     requirements = (Path(__file__).parents[2] / "pyproject.toml").read_text().split('"')
-    assert tokenizers.installed_library("nltk") in requirements
-    assert TODAY.words("'tween us—all") == ["'", "tween", "us", "—", "all"]
+    assert NltkTokenizer.installed_library() in requirements
+    assert TODAY.encode("'tween us—all") == ["'", "tween", "us", "—", "all"]
 
 
 PIECES = [*"ax1n .,:;?!'\"`()[]<>*%-\n\t»’ſ", "''", "...", "--", "  ", "xxx", "n't", "'s", "'ll"]

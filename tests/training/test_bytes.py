@@ -14,7 +14,7 @@ import score
 import train
 import utils
 from rnnlab.text.formats import raw
-from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.tokenizers import ByteTokenizer
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
@@ -43,7 +43,7 @@ def test_each_byte_is_one_token(command, ending):
     assert last_report("m")["valid_bits_per_byte"] == pytest.approx(bits, abs=1e-5)
 
     model = utils.load("m.dat")
-    ids = model.vocabulary.encode(model.tokenizer.words(data.decode(errors="surrogateescape")))
+    ids = model.vocabulary.encode(model.tokenizer.encode(data.decode(errors="surrogateescape")))
     whole = model.network.ce_error([model.vocabulary.end, *ids[:-1]], ids)
     assert whole / math.log(2) / len(data) == pytest.approx(bits, abs=1e-5)
 
@@ -53,7 +53,7 @@ def test_nothing_is_lost_to_the_split_or_the_reader(command, monkeypatch):
     monkeypatch.setattr(raw, "MAX_RECORD_CHARACTERS", 10)
     Path("a").write_bytes(data := ODD * 40)
     read = "".join(line for lines in raw.raw_lines("a") for _, line in lines)
-    assert Tokenizer("byte").join(Tokenizer("byte").words(read)) == data.decode(
+    assert ByteTokenizer().decode(ByteTokenizer().encode(read)) == data.decode(
         errors="surrogateescape"
     )
     assert read.encode(errors="surrogateescape") == data

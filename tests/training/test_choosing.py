@@ -69,7 +69,7 @@ def test_a_classifier_of_names_reads_their_characters(command):
 
 
 def test_one_endless_line_trains_as_running_text(command, monkeypatch):
-    for module in ("tokenizers", "corpus"):
+    for module in ("tokenizers.base", "corpus"):
         monkeypatch.setattr(f"rnnlab.text.{module}.MAX_SENTENCE_TOKENS", 20)
     Path("text8").write_text("".join(f" one two three {n}" for n in range(120)))
     flags = "--data", "text8", "--tokenizer", "whitespace", *TINY

@@ -133,19 +133,20 @@ def test_fine_tuning_may_keep_links_but_not_case(command):
 
 def test_a_checkpoint_says_when_nltk_differs(command, comments):
     start(command, comments)
-    assert utils.load("m.dat").tokenizer.library == tokenizers.installed_library("nltk")
+    assert utils.load("m.dat").tokenizer.library == tokenizers.NltkTokenizer.installed_library()
     assert "pip install" not in command(score, "m.dat", comments).err
     rewrite_header("m.dat", lambda h: h["text"]["tokenizer"].update(library="nltk==3.9.1"))
     assert "pip install nltk==3.9.1" in command(score, "m.dat", comments).err
 
 
-def test_a_released_run_that_read_subtitles_as_lines_still_does(command):
-    file((RELEASED / "text.txt").read_text(), "text.srt")
+def test_a_released_run_whose_text_reads_otherwise_now_is_told_of_init_from(command):
+    """Version 1 read subtitles as lines. Today, they are refused or lose their times."""
     Path("m.dat").write_bytes((RELEASED / "v1/lstm.dat").read_bytes())
-    for epochs in (4, 5):
-        resumed = command(train, "--resume", "m.dat", "--data", "text.srt", "--epochs", epochs)
-        assert "Resuming" in resumed.err
-    assert utils.load("m.dat").tokenizer == tokenizers.Tokenizer()
+    text = (RELEASED / "text.txt").read_text()
+    for content in (text, f"1\n00:00:01,000 --> 00:00:02,000\n{text}"):
+        flags = "--resume", "m.dat", "--data", file(content, "text.srt"), "--epochs", 4
+        assert "--init-from" in command.refusal(train, *flags)
+    assert utils.load("m.dat").tokenizer == tokenizers.NltkTokenizer(rules=tokenizers.BLOG_RULES)
 
 
 def test_a_valid_file_that_was_trained_on_is_told(command, tiny, comments):

@@ -27,8 +27,8 @@ VERSE_NUMBER = re.compile(r"\d:\d{1,3}$")
 PROSE_COMMAS = re.compile(r"[,;](?:\s|$)|(?<=\d),(?=\d{3} )")
 
 
-def detect_format(source: Source, named: str | None, column: TextColumn, *, sequences: bool) -> str:
-    """`named` is the format that the file's name gives. `sequences` admits FASTA and SMILES."""
+def detect_format(source: Source, named: str | None, column: TextColumn) -> str:
+    """`named` is the format that the file's name gives."""
     numbered = source.top(TOP_LINES)
     top = [line for _, line in numbered]
     if not (filled := [line.strip() for line in top if line.strip()]):
@@ -44,7 +44,7 @@ def detect_format(source: Source, named: str | None, column: TextColumn, *, sequ
             "Save them as .srt, or to read their markup as text, give --format lines."
         )
     wants_table = column.given is not None or column.with_ids
-    if named == "conll" or (sequences and not wants_table and is_conll(numbered)):
+    if named == "conll" or (not wants_table and is_conll(numbered)):
         return "conll"
     table = named if named in ("csv", "tsv") else "csv"
     rows = {mark: sample_rows(top[:TABLE_LINES], mark) for mark in DELIMITERS}
@@ -52,9 +52,9 @@ def detect_format(source: Source, named: str | None, column: TextColumn, *, sequ
         return table
     if column.with_ids and column.given is None and named in (None, "csv", "tsv"):
         return _format_with_ids(table, named, rows, starts)
-    if sequences and suffix_of(source.path) in SMILES_SUFFIXES:
+    if suffix_of(source.path) in SMILES_SUFFIXES:
         return "smi"
-    if sequences and (suffix_of(source.path) in FASTA_SUFFIXES or is_fasta(starts)):
+    if suffix_of(source.path) in FASTA_SUFFIXES or is_fasta(starts):
         return "fasta"
     has_columns = any(_has_columns(rows[mark], mark, starts) for mark in DELIMITERS)
     if is_chat(starts) and (STAMPED.match(starts[0]) or not has_columns):

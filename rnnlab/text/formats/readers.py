@@ -56,9 +56,7 @@ BY_SUFFIX = {
     ".srt": "srt",
     ".vtt": "srt",
 }
-# Under these, only a file's name tells its format, and nothing in it is mended.
-BY_NAME, BY_NAME_BUT_SUBTITLES = "by name", "by name, but subtitles as lines"
-BY_CONTENT_BUT_SEQUENCES = "by content, but FASTA and SMILES as lines"  # up to format version 3
+BY_NAME = "by name"  # as the blog's run reads files: only the suffix tells the format
 RAW = "bytes"  # which --tokenizer byte implies
 LONG_LINE_REMEDY = "Break it into shorter lines, or to train on it as running text, give --stream"
 
@@ -66,11 +64,9 @@ LONG_LINE_REMEDY = "Break it into shorter lines, or to train on it as running te
 def format_of(path: str | Path, given: str | None = None) -> str | None:
     """None if neither the user nor the name tells."""
     named = BY_SUFFIX.get(suffix_of(path))
-    if given == BY_NAME_BUT_SUBTITLES:
-        return "lines" if named in ("srt", None) else named
     if given == BY_NAME:
         return named or "lines"
-    return named if given in (None, BY_CONTENT_BUT_SEQUENCES) else given
+    return given or named
 
 
 class Record(NamedTuple):
@@ -128,13 +124,12 @@ class Reader:
 
     def records(self, source: Source, *, last: bool = True) -> Iterator[Record]:
         named = format_of(source.path, self.format)
-        is_given = self.format not in (None, BY_CONTENT_BUT_SEQUENCES)
-        if named and (is_given or named in ("parquet", "arrow")):
+        if named and (self.format or named in ("parquet", "arrow")):
             format = named
         elif binary := arrow_format(source.path):
             format = named = binary
         else:
-            format = detect_format(source, named, self.column, sequences=not self.format)
+            format = detect_format(source, named, self.column)
         self.formats_seen.add(format)
         if last:
             self._check_column(source, format)
@@ -162,10 +157,9 @@ class Reader:
             )
 
     def _texts(self, source: Source, format: str) -> Iterator[Text]:
-        old = self.format in (BY_NAME, BY_NAME_BUT_SUBTITLES)
         match format:
             case "csv" | "tsv":
-                rows = read_table(source, self.column, tsv=format == "tsv", old_rules=old)
+                rows = read_table(source, self.column, tsv=format == "tsv")
                 return ((line, text, ids[0] if ids else None) for line, (text, *ids) in rows)
             case "json" | "jsonl":
                 by_line = format == "jsonl"
@@ -173,12 +167,12 @@ class Reader:
             case "parquet" | "arrow":
                 return read_arrow_texts(source.path, self.column)
         if not self.column.with_ids:
-            return ((line, text, None) for line, text in self._plain_texts(source, format, old))
+            return ((line, text, None) for line, text in self._plain_texts(source, format))
         if format != "lines":
             raise UserError(f"--ids needs lines or a table, and {source.path} is {KINDS[format]}.")
         return ((line, *_text_and_id(text)) for line, text in source.lines())
 
-    def _plain_texts(self, source: Source, format: str, old: bool) -> Lines:
+    def _plain_texts(self, source: Source, format: str) -> Lines:
         """The texts of a format that has no column to choose."""
         match format:
             case "conll":
@@ -190,7 +184,7 @@ class Reader:
                 top = [line for _, line in source.top(TOP_LINES)]
                 return paragraphs(source.path, with_blank_lines(source.lines(), top))
             case "srt":
-                return subtitles(source, old_rules=old)
+                return subtitles(source)
             case "chat":
                 return chat_messages(source)
             case "fasta":

@@ -26,21 +26,21 @@ class Cue(NamedTuple):
     lines: Block
 
 
-def subtitles(source: Source, *, old_rules: bool = False) -> Iterator[tuple[int, str]]:
+def subtitles(source: Source) -> Iterator[tuple[int, str]]:
     """Yield (first line, text) for each cue, without its number, times and styling."""
-    rolling = not old_rules and _is_rolling(source)
+    rolling = _is_rolling(source)
     shown: list[str] = []
     held = False  # whether the last cue only kept old lines on the screen
     for cue in _cues(source.path, source.lines()):
-        texts = _texts(cue, old_rules)
+        texts = _texts(cue)
         old = _carried_over(shown, texts[: len(texts) - held]) if rolling else 0
         shown, held = texts, old == len(texts)
         if not held:
             yield cue.lines[0][0], "\n".join(texts[old:])
 
 
-def _texts(cue: Cue, old_rules: bool = False) -> list[str]:
-    lines = (line if old_rules else WORD_TIME.sub("", line) for _, line in cue.lines)
+def _texts(cue: Cue) -> list[str]:
+    lines = (WORD_TIME.sub("", line) for _, line in cue.lines)
     return list(filter(None, (STYLING.sub("", line).strip() for line in lines)))
 
 

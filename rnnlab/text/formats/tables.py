@@ -42,7 +42,6 @@ def read_table(
     also: Sequence[str] = (),
     *,
     tsv: bool,
-    old_rules: bool = False,
 ) -> Iterator[tuple[int, list[str]]]:
     """Yield each row's first line and its cells: those of the columns `also`, then the text,
     and then the id if `column` asks for it."""
@@ -52,10 +51,10 @@ def read_table(
     if not top:
         return
     asked = [*also, column.given] if column.given else also
-    header = _named_header(path, top, asked, column.likely_names, old_rules)
+    header = _named_header(path, top, asked, column.likely_names)
     if column.number and not also and not (header and _heads_text(header, top, str(column.number))):
         header = _numbered_header(path, top, column.number)
-    header = header or _guessed_header(path, top, bool(asked), old_rules)
+    header = header or _guessed_header(path, top, bool(asked))
     where = f"{path}, line {header.line or top[0][0]}"
     picked = [find_column(header.names, name, where) for name in also]
     others = ["" if index in picked else name for index, name in enumerate(header.names)]
@@ -130,11 +129,10 @@ def _named_header(
     top: Block,
     asked: Sequence[str],
     likely: frozenset[str],
-    old_rules: bool,
 ) -> Header | None:
     """The first of the top lines that names a column we want; what stands above is a title."""
     sure = {folded(name) for name in asked}
-    if not (sure or old_rules) and all(line.strip().isalpha() for _, line in top if line.strip()):
+    if not sure and all(line.strip().isalpha() for _, line in top if line.strip()):
         top = top[:1]  # in a list of words, "text" is one of them
     for position, (number, line) in enumerate(top):
         for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
@@ -152,15 +150,13 @@ def _named_header(
     return None
 
 
-def _guessed_header(path: str | Path, top: Block, asked: bool, old_rules: bool) -> Header:
+def _guessed_header(path: str | Path, top: Block, asked: bool) -> Header:
     header = _header_by_width(top)
     if asked or _filled(header.names) != 1:
         return header  # whoever picks a column will list these names
     name = max(header.names)
     is_name = name.isascii() and name.isidentifier()
-    if old_rules:
-        is_name = is_name or len(header.names) > 1
-    elif not header.names[0]:  # over the row numbers that pandas writes
+    if not header.names[0]:  # over the row numbers that pandas writes
         is_name = True
     elif is_name and not LIST_NAMES.fullmatch(name):
         below = [line.strip(' ",;') for number, line in top if number > header.line and line]

@@ -1,0 +1,120 @@
+"""The tokenizers that spell words out, in characters or in pieces of words."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rnnlab.text import subwords
+from rnnlab.text.subwords import SPACE
+from rnnlab.text.tokenizers.base import TokenizerOptions
+from rnnlab.text.tokenizers.text import TextTokenizer, prose_sentences
+from rnnlab.text.vocabulary import MARKERS, Vocabulary
+
+# The tokens for characters that could not be seen in a word list, and for those signs themselves.
+SIGN_OF_CHARACTER = {" ": SPACE, "\n": "⏎", "\t": "⇥"}
+SIGN_OF_CHARACTER |= {sign: "\\" + sign for sign in SIGN_OF_CHARACTER.values()}
+CHARACTER_OF_SIGN = {sign: character for character, sign in SIGN_OF_CHARACTER.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpellingTokenizer(TextTokenizer):
+    """Its tokens include the spaces, so it can keep a text's layout. --keep-case asks for that."""
+
+    spells = True
+
+    layout: bool = False  # keep every space, tab and line break, where otherwise a run is a space
+    trailing_spaces: bool = False  # keep those at the end of a line too
+
+    @classmethod
+    def _fields_for(cls, options: TokenizerOptions) -> dict[str, Any]:
+        layout = bool(options.keep_case)
+        return super()._fields_for(options) | {
+            "layout": layout,
+            "trailing_spaces": layout,
+            "blank_lines": layout and options.stream and not options.documents,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class CharTokenizer(SpellingTokenizer):
+    """A token for each character, and a sentence for each line."""
+
+    name = "char"
+    by_letter = True
+
+    lowercase: bool = False
+
+    def _split_sentences(self, text: str) -> Iterator[str]:
+        if not self.layout:
+            return super()._split_sentences(text)
+        return (line if self.trailing_spaces else line.rstrip() for line in text.split("\n"))
+
+    def _split_tokens(self, sentence: str) -> Iterable[str]:
+        if self.layout:
+            return (SIGN_OF_CHARACTER.get(character, character) for character in sentence)
+        return SPACE.join(sentence.split())
+
+    @property
+    def _encodes_spaces(self) -> bool:
+        return self.layout or self.documents
+
+    def decode(self, tokens: Sequence[str]) -> str:
+        characters = CHARACTER_OF_SIGN if self.layout else {SPACE: " "}
+        return "".join(characters.get(token, token) for token in tokens)
+
+    def spelling(self, token: str) -> bytes:
+        return super().spelling(self.decode([token]))
+
+    def split_prompt(self, prompt: str) -> list[list[str]]:
+        """A space at the prompt's end is kept, so that a new word follows it."""
+        *whole, last = super().split_prompt(prompt)
+        if last and prompt.endswith(" ") and last[-1] != SPACE:
+            last.append(SPACE)
+        return [*whole, last]
+
+    @classmethod
+    def _fields_for(cls, options: TokenizerOptions) -> dict[str, Any]:
+        """Under the blog's rules, even characters are lower-cased by default."""
+        return {"lowercase": options.blog_rules} | super()._fields_for(options)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BpeTokenizer(SpellingTokenizer):
+    """Pieces of words, by byte-pair encoding. Until it has been fitted, it gives whole words."""
+
+    name = "bpe"
+    package = "nltk"  # which finds the sentences
+    suits_tasks = False
+
+    pieces: str | None = None  # sentencepiece's model, in base64
+
+    def _split_sentences(self, text: str) -> Iterator[str]:
+        return prose_sentences(text, self.rules)
+
+    def _split_tokens(self, sentence: str) -> Iterator[str]:
+        for word in subwords.split_words(sentence if self.layout else " ".join(sentence.split())):
+            yield from subwords.split_pieces(self.pieces, word) if self.pieces else [word]
+
+    @property
+    def _encodes_spaces(self) -> bool:
+        return True
+
+    def decode(self, tokens: Sequence[str]) -> str:
+        text = subwords.join_pieces(tokens)
+        return text if self.line_breaks else " ".join(text.splitlines())
+
+    def spelling(self, token: str) -> bytes:
+        return subwords.spelling(token)
+
+    def split_prompt(self, prompt: str) -> list[list[str]]:
+        """A space at the prompt's end is dropped, since it is part of the next word's piece."""
+        return super().split_prompt(prompt.rstrip(" "))
+
+    def fit_to_counts(self, counts: Mapping[str, int], vocabulary_size: int) -> "BpeTokenizer":
+        return replace(self, pieces=subwords.fit(counts, vocabulary_size))
+
+    def fixed_vocabulary(self) -> Vocabulary | None:
+        return Vocabulary([*MARKERS, *subwords.all_pieces(self.pieces)]) if self.pieces else None
+
+    def whole_words(self) -> "BpeTokenizer":
+        return replace(self, pieces=None)

@@ -1,0 +1,189 @@
+"""The steps that all tokenizers of text share: cleaning, finding sentences and dropping links."""
+
+import html
+import re
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+from unicodedata import normalize
+
+from rnnlab.text import english, scripts
+from rnnlab.text.tokenizers.base import Tokenizer, TokenizerOptions, cut_at_limit, within_limit
+
+ENTITY = re.compile(r"&#?\w{1,32};")  # html.unescape alone also rewrites "this&nothing"
+LINK = re.compile(r"(?:https?|ftp)://\S|(?<![a-z])www\.[\w-]{1,63}\.[a-z]", re.IGNORECASE)
+BOUNDARY = re.compile(  # the markers with which other tools start and end a sequence
+    r"\s?(?:</?s>|(?i:</?(?:bos|sos|eos|eot|eod)>|<\|\w{1,30}\|>)"
+    r"|\[(?:[BSE]OS|CLS|SEP)]|(?im:^<start>|<end>$))\s?"
+)
+
+
+@dataclass(frozen=True)
+class TextRules:
+    """The details of preparing text, which no flag sets.
+
+    A new model has these defaults. The blog's run and older checkpoints have their own values,
+    because a model needs the very tokens that it was trained on.
+    """
+
+    blog: bool = False  # any "http" is a link, and sentences are found with no abbreviations
+    boundaries: bool = True  # <eos>, <|endoftext|> and the like separate sequences
+    any_script: bool = True  # accents are composed, and emoji and all punctuation stand apart
+    single_dotted_i: bool = True  # İ is lower-cased to i, with no second, combining dot
+
+
+BLOG_RULES = TextRules(blog=True, boundaries=False, any_script=False, single_dotted_i=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextTokenizer(Tokenizer):
+    """A tokenizer of decoded text. A subclass says how to find sentences and their tokens."""
+
+    clean: bool = True  # unescape HTML entities and straighten curly apostrophes
+    lowercase: bool = True
+    drop_links: bool = True  # leave out of training the sentences that hold a link
+    documents: bool = False  # a whole document is one sequence
+    blank_lines: bool = False  # a blank line is a sentence of no words
+    running: bool = False  # the text runs on, so a sentence over the limit is cut into several
+    rules: TextRules = TextRules()
+    library: str | None = None  # the version of `package` when the model was made
+
+    def _split_sentences(self, text: str) -> Iterator[str]:
+        """The sentences of a cleaned text. By default, each line is one."""
+        return map(str.strip, text.split("\n"))
+
+    @abstractmethod
+    def _split_tokens(self, sentence: str) -> Iterable[str]:
+        """The tokens of a cleaned sentence."""
+
+    @property
+    def _encodes_spaces(self) -> bool:
+        """Whether the space between two sentences of one sequence is itself in the tokens."""
+        return False
+
+    def encode(self, text: str) -> list[str]:
+        text = self._clean(self.without_markers(text))
+        if self.documents or self._encodes_spaces:
+            return within_limit(self._all_tokens(text), text)
+        sentences = self._split_sentences(text)
+        return [token for s in sentences for token in within_limit(self._tokens(s), s)]
+
+    def sentences_and_links(self, text: str) -> tuple[list[list[str]], int]:
+        sequences: Iterable[str] = map(self._clean, self._between_boundaries(text))
+        if not self.documents:
+            sequences = chain.from_iterable(map(self._split_sentences, sequences))
+        kept, linked = [], 0
+        for sequence in sequences:
+            if self.drop_links and self._has_link(sequence):
+                linked += 1
+            elif self._is_long_enough(sequence):
+                stream = self._all_tokens(sequence) if self.documents else self._tokens(sequence)
+                parts = cut_at_limit(stream) if self.running else [within_limit(stream, sequence)]
+                kept += [tokens for tokens in parts if tokens or self.blank_lines]
+        return kept, linked
+
+    def split_line(self, line: str) -> list[list[str]]:
+        """A blank line is a sentence only if training took it for one."""
+        line = line.rstrip("\r\n" if self.trailing_spaces else None)
+        if not (self.without_markers(line).strip() or self.blank_lines):
+            return []
+        return self.all_sentences(line if self.layout else line.lstrip())
+
+    def split_prompt(self, prompt: str) -> list[list[str]]:
+        tokens = self.encode(prompt) if prompt else []
+        may_be_several = tokens and not prompt.replace(" ", "").isalnum()
+        if may_be_several and len(sentences := self.all_sentences(prompt)) > 1:
+            return sentences
+        return [tokens]
+
+    def without_markers(self, text: str) -> str:
+        return " ".join(self._between_boundaries(text))
+
+    def normalize(self, text: str) -> str:
+        return self.lower(self._clean(text)) if self.lowercase else self._clean(text)
+
+    def lower(self, text: str) -> str:
+        return lower_case(text) if self.rules.single_dotted_i else text.lower()
+
+    @property
+    def blog_rules(self) -> bool:
+        return self.rules.blog
+
+    @classmethod
+    def create(cls, options: TokenizerOptions) -> Tokenizer:
+        return cls(**cls._fields_for(options))
+
+    @classmethod
+    def _fields_for(cls, options: TokenizerOptions) -> dict[str, Any]:
+        """The fields that these options set. The others keep the class's defaults."""
+        fields: dict[str, Any] = {
+            "documents": options.documents,
+            "running": options.stream,
+            "rules": BLOG_RULES if options.blog_rules else TextRules(),
+            "library": cls.installed_library(),
+        }
+        if options.clean is not None:
+            fields["clean"] = options.clean
+        if options.keep_case is not None:
+            fields["lowercase"] = not options.keep_case
+        if options.keep_links is not None:
+            fields["drop_links"] = not options.keep_links
+        return fields
+
+    def with_options(self, **fields: Any) -> "TextTokenizer":
+        return replace(self, **fields)
+
+    def keeping_all(self) -> "TextTokenizer":
+        return replace(self, drop_links=False)
+
+    def verbatim(self) -> "TextTokenizer":
+        return replace(self, lowercase=False, rules=replace(self.rules, boundaries=False))
+
+    def _between_boundaries(self, text: str) -> list[str]:
+        """This comes before cleaning, as an escaped &lt;/s&gt; is something that a person typed."""
+        if not (self.rules.boundaries and ("<" in text or "[" in text)):
+            return [text]
+        parts = BOUNDARY.split(text)
+        return parts if len(parts) == 1 else [part for part in parts if part.strip()] or [""]
+
+    def _clean(self, text: str) -> str:
+        if self.clean:
+            text = ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+            text = text.replace("’", "'").replace("‘", "'")
+            if self.rules.any_script:
+                text = normalize("NFC", text)  # é may be typed in two ways
+        if self.layout:
+            text = text.replace("\r\n", "\n")
+        # Only the blog lower-cases this early. Capitals show where a sentence starts.
+        return self.lower(text) if self.lowercase and self.rules.blog else text
+
+    def _has_link(self, sentence: str) -> bool:
+        return "http" in sentence if self.rules.blog else bool(LINK.search(sentence))
+
+    def _is_long_enough(self, sentence: str) -> bool:
+        return True
+
+    def _tokens(self, sentence: str) -> Iterable[str]:
+        is_lowered_now = self.lowercase and not self.rules.blog
+        return self._split_tokens(self.lower(sentence) if is_lowered_now else sentence)
+
+    def _all_tokens(self, text: str) -> Iterable[str]:
+        """The tokens of all the text's sentences, as one sequence."""
+        if self._encodes_spaces:
+            return self._tokens(text)
+        return chain.from_iterable(map(self._tokens, self._split_sentences(text)))
+
+
+def prose_sentences(text: str, rules: TextRules) -> Iterator[str]:
+    """The sentences that NLTK's Punkt finds, split again at other scripts' full stops."""
+    sentences: Iterable[str] = english.split_sentences(text, abbreviations=not rules.blog)
+    if rules.any_script:
+        sentences = chain.from_iterable(map(scripts.split_sentences, sentences))
+    return map(str.strip, sentences)
+
+
+def lower_case(text: str) -> str:
+    """Like `str.lower`, except that İ becomes a plain i. Python adds a combining dot to it."""
+    return text.lower().replace("i\u0307", "i")
