@@ -1,5 +1,6 @@
 """A language model whose stack you write: all between the embedding and the output layer."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,8 @@ from lstm_theano import LSTM_Theano, Stack
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.graph.blocks import BlockStack, Pass
 from rnnlab.graph.cell import Cell, Math
+
+Shape = tuple[int, ...]
 
 
 @dataclass
@@ -54,37 +57,63 @@ class Block:
         context.finals.append(final[0].transpose(1, 0, 2).reshape((B, S * H)))
         return context.on_words(outputs)
 
-    def scan(self, step: Callable[..., Any], *sequences: Tensor, states: int = 1) -> Any:
-        """The traces of `states ← step(*sequences at t, *states)`, all as wide as the first."""
-        traces = list(map(self.context.on_words, self._traces(step, sequences, states)))
-        return traces if states > 1 else traces[0]
+    def scan(
+        self, step: Callable[..., Any], *sequences: Tensor, states: int | Sequence[Shape] = 1
+    ) -> Any:
+        """The values over time of `states ← step(*sequences at t, *states)`.
+
+        `states` is either their number, and then all are as wide as the sequences, or a list of
+        their shapes for one sentence, such as `[(H,), (heads, K, V)]`.
+        """
+        if isinstance(states, int):
+            width = self.context.width_of(sequences[0])
+            if any(self.context.width_of(sequence) != width for sequence in sequences[1:]):
+                raise ValueError("these sequences differ in width, so give the states' shapes")
+            states = [(width,)] * states
+        traces = self._traces(step, sequences, states)
+        pairs = zip(map(self.context.on_words, traces), states, strict=True)
+        shaped = [unflatten(trace, shape) for trace, shape in pairs]
+        return shaped if len(shaped) > 1 else shaped[0]
 
     def window(self, x: Tensor, size: int) -> list[Tensor]:
         """[xₜ, xₜ₋₁, …], as a causal convolution needs them. Before the text they are zeros."""
-        return [x, *self._traces(lambda x_t, *last: [x_t, *last[:-1]], [x], size)[1:]]
+        shapes = [(self.context.width_of(x),)] * size
+        return [x, *self._traces(lambda x_t, *last: [x_t, *last[:-1]], [x], shapes)[1:]]
 
-    def _traces(self, step: Callable[..., Any], sequences: Sequence[Tensor], states: int) -> Any:
-        context, width = self.context, self.context.width_of(sequences[0])
+    def _traces(
+        self, step: Callable[..., Any], sequences: Sequence[Tensor], shapes: Sequence[Shape]
+    ) -> Any:
+        """`theano.scan` carries each state flat, as (B, size)."""
+        context, count = self.context, len(shapes)
 
         def masked(first: Tensor, is_word: Tensor, *rest: Tensor) -> list[Tensor]:
+            others, states = rest[:-count], rest[-count:]
             context.is_in_step = True
-            following, context.is_in_step = step(first, *rest), False
+            following = step(first, *others, *map(unflatten, states, shapes))
+            context.is_in_step = False
             following = following if isinstance(following, list | tuple) else [following]
-            if len(following) != states:
-                raise ValueError(f"the step gives {len(following)} values, with states={states}")
-            pairs = zip(following, rest[-states:], strict=True)
+            if len(following) != count:
+                raise ValueError(f"the step gives {len(following)} values, for {count} states")
+            flat = (T.unbroadcast(new.flatten(2), 1) if new.ndim > 2 else new for new in following)
+            pairs = zip(flat, states, strict=True)
             return [T.switch(is_word, T.cast(new, old.dtype), old) for new, old in pairs]
 
-        first, *others = (context.with_width(x, width) for x in sequences)
+        first, *others = map(context.with_known_width, sequences)
         traces, _ = theano.scan(
             masked,
             sequences=[first, context.mask[:, :, None], *others],
-            outputs_info=[context.state(width) for _ in range(states)],
+            outputs_info=[context.state(math.prod(shape)) for shape in shapes],
             return_list=True,
             name=f"layer {self.n}'s scan",
         )
         context.finals += [trace[-1] for trace in traces]
         return traces
+
+
+def unflatten(x: Tensor, shape: Shape) -> Tensor:
+    """Give the last axis of x this shape."""
+    leading = (x.shape[axis] for axis in range(x.ndim - 1))
+    return x.reshape((*leading, *shape)) if len(shape) > 1 else x
 
 
 class NoCell(Cell):

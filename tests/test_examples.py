@@ -29,7 +29,7 @@ def model_of(name, H=4, **keywords):
 def test_each_example_is_tested():
     files = sorted(EXAMPLES.glob("*.py"))
     assert [f.name for f in files] == sorted(
-        ["adabelief.py", "hawk.py", *(n.split(":")[0] for n in NAMES)]
+        ["adabelief.py", "deltanet.py", "hawk.py", *(n.split(":")[0] for n in NAMES)]
     )
 
 
@@ -40,7 +40,7 @@ def test_the_gradient_check_passes(name, float64):
     assert utils.gradient_check_theano(model, [1, 2, 3], [2, 3, 4], h=1e-5, error_threshold=1e-3)
 
 
-@pytest.mark.parametrize("name", NAMES[:-1])
+@pytest.mark.parametrize("name", NAMES)
 def test_the_kernels_take_the_steps_of_scan(name, kernels):
     fused, plain = (model_of(name, H=6, layers=2, backend=b) for b in (None, Backend()))
     for model in (fused, plain):
@@ -50,13 +50,6 @@ def test_the_kernels_take_the_steps_of_scan(name, kernels):
     assert "runs on fused kernels" in fused.backend.describe(name)
     for key, value in plain.parameters.arrays().items():
         np.testing.assert_allclose(fused.parameters.arrays()[key], value, atol=1e-4, err_msg=key)
-
-
-@pytest.mark.parametrize("H", [1, 2, 3, 4, 5, 8, 16, 17])
-def test_a_matrix_for_a_state_is_left_to_scan_at_any_size(H, kernels):
-    model = model_of(NAMES[-1], H=H)
-    model.backend.fuse(model.loss_graph(**model.functions.symbols()))
-    assert "plain Theano, under theano.scan" in model.backend.describe("MLSTM")
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -7,12 +7,12 @@ highest value are laid out as products too, with matrices that are never made.
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any, NamedTuple
 
-from rnnlab.backend import T, Tensor, theano
+from rnnlab.backend import Node, T, Tensor, theano
 
 scalar = theano.scalar
 READ, CONSTANT, PRODUCT, SUM = "read", "constant", "product", "sum"
@@ -134,6 +134,20 @@ def apply(op: theano.Op, *args: Expr) -> Expr:
     return reduce(lambda left, right: node(op, (left, right)), args or [neutral])
 
 
+def from_elemwise(node: Node, argument: Callable[[Tensor], Expr]) -> Expr:
+    op = node.op.scalar_op
+    if node.out.dtype == "bool" and op not in (*COMPARE, scalar.and_):
+        raise Untraceable(f"it uses {op} on truth values, which has no kernel")
+    return apply(op, *map(argument, node.inputs[op == scalar.second :]))
+
+
+def c_code(n: Expr, arguments: Iterable[str]) -> str:
+    """The C for a constant, or for an element-wise op whose arguments have these names."""
+    if n.op == CONSTANT:
+        return repr(n.data).replace("inf", "INFINITY").replace("nan", "NAN")
+    return C[n.op].format(*arguments)
+
+
 def multiply(operands: Sequence[Expr], matrix: Matrix) -> list[Expr]:
     """The blocks of operands·matrix."""
     H = matrix.rows // len(operands)
@@ -233,12 +247,18 @@ def backward(seeds: Sequence[tuple[Expr, Expr]], *, inputs_are_finite: bool) -> 
         elif n.op == SUM:
             parts = [node(SUM, (d[n],))]
         else:
-            parts = derivatives(n, d[n]) if n.op in CHEAP | COSTLY else []
-            if n.op not in PASS_GRADIENTS_ON and not (inputs_are_finite and is_finite(n)):
-                parts = [apply(scalar.switch, d[n], part, ZERO) for part in parts]
+            parts = chain_rule(n, d[n], keep_zeros=not (inputs_are_finite and is_finite(n)))
         for arg, part in zip(n.args, parts, strict=False):
             d[arg] = add(d[arg], part)
     return d
+
+
+def chain_rule(n: Expr, dn: Expr, *, keep_zeros: bool) -> list[Expr]:
+    """The gradient that an element-wise op passes to each of its arguments."""
+    parts = derivatives(n, dn) if n.op in CHEAP | COSTLY else []
+    if keep_zeros and n.op not in PASS_GRADIENTS_ON:
+        return [apply(scalar.switch, dn, part, ZERO) for part in parts]
+    return parts
 
 
 def derivatives(n: Expr, dn: Expr) -> list[Expr]:

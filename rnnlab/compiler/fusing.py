@@ -2,12 +2,14 @@
 
 import logging
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from functools import cache, partial
 from operator import getitem
 
 from rnnlab.backend import Node, T, Tensor, theano
 from rnnlab.compiler import calls
 from rnnlab.compiler.expression import Untraceable
+from rnnlab.compiler.heads.fusing import fuse_heads, has_heads
 from rnnlab.compiler.leftovers import OUTPUT_LAYER, layers_left, loops_left, ops_left, rule_left
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.compiler.row_tracer import fuse_rows
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 class FusedBackend(Backend, ABC):
     has_kernels = True
     row_alignment = 1  # in entries, for the arrays of a layer's sweeps
+    state_row_padding = 0  # see `HeadsCall`
     row_parts = 32  # see `calls.Rows`
 
     def __init__(self) -> None:
@@ -38,7 +41,8 @@ class FusedBackend(Backend, ABC):
     def squared_norm(self, gradients: list[Tensor]) -> Tensor: ...
 
     def fuse(self, outputs: list[Tensor]) -> list[Tensor]:
-        traces_of = cache(self.layer)
+        needed = traces_needed(outputs)
+        traces_of = cache(lambda node: self.layer(node, needed[id(node.op)]))
 
         def state_trace(variable: Tensor) -> Tensor | None:
             traces = (node := scan_behind(variable)) and traces_of(node)
@@ -69,18 +73,25 @@ class FusedBackend(Backend, ABC):
         x = T.cast(x, theano.scalar.upcast(x.dtype, M.dtype))
         return self.kernel(calls.Product(bool(found)))(x, *(found or [M]))[0]
 
-    def layer(self, node: Node) -> list[Tensor] | None:
-        try:
-            if not (loop := read_loop(node)):
-                raise Untraceable("its scan has other sequences, outputs or options")
-            step, inputs = trace(loop)
-        except Untraceable as reason:
-            if node.op.name not in self.unfused:
-                log.warning("No kernels for %s.step, because %s.", node.op.name, reason)
-            self.unfused.add(node.op.name)
-            return None
-        traces = self.kernel(calls.LayerForward(Forward(step, self.row_alignment)))(*inputs)
-        return [T.concatenate(blocks, axis=2) for blocks in in_parts(traces, step.blocks)]
+    def layer(self, node: Node, traced: set[int]) -> list[Tensor] | None:
+        """Each state's values over time. For a state that is not `traced`, the last may be all."""
+        reason = Untraceable("its scan has other sequences, outputs or options")
+        if loop := read_loop(node):
+            try:
+                step, inputs = trace(loop)
+            except Untraceable as failure:
+                reason = failure
+            else:
+                traces = self.kernel(calls.LayerForward(Forward(step, self.row_alignment)))(*inputs)
+                return [T.concatenate(blocks, axis=2) for blocks in in_parts(traces, step.blocks)]
+            try:
+                return fuse_heads(loop, traced, self.kernel, self.state_row_padding)
+            except Untraceable as failure:
+                reason = failure if has_heads(loop) else reason
+        if node.op.name not in self.unfused:
+            log.warning("No kernels for %s.step, because %s.", node.op.name, reason)
+        self.unfused.add(node.op.name)
+        return None
 
     def fuse_variable(self, variable: Tensor) -> Tensor | None:
         if found := match(variable, calls.Embed.plain, "f2 i2"):
@@ -152,6 +163,21 @@ class FusedBackend(Backend, ABC):
         if OUTPUT_LAYER in self.left_in_step:
             others += " The logits are worked out in full, which is slower than the stock softmax."
         return f"{cell}.step runs {how}.{others}"
+
+
+def traces_needed(outputs: list[Tensor]) -> dict[int, set[int]]:
+    """By the id of each scan's op: the states of which the graph reads more than the last value."""
+    needed = defaultdict(set)
+    nodes = theano.gof.graph.io_toposort([], outputs)
+    readers = (node for node in nodes if not match(node.outputs[0], last_step, "f3"))
+    for variable in [*outputs, *(variable for node in readers for variable in node.inputs)]:
+        if scan := scan_behind(variable):
+            needed[id(scan.op)].add(variable.owner.inputs[0].index)
+    return needed
+
+
+def last_step(trace: Tensor) -> Tensor:
+    return trace[-1]
 
 
 def sum_of_squares(*gradients: Tensor) -> Tensor:

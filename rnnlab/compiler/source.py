@@ -33,10 +33,8 @@ def statements(
     for n in e.levels(results, known):
         if n in known or n.op == e.READ:
             value = at(known.get(n, n.data))
-        elif n.op == e.CONSTANT:
-            value = repr(n.data).replace("inf", "INFINITY")
         else:
-            value = e.C[n.op].format(*(names[arg] for arg in n.args))
+            value = e.c_code(n, (names[arg] for arg in n.args))
         names[n] = f"v{len(names)}"
         (each if n.wide else once).append(f"const real {names[n]} = {value};")
     return names, once, each

@@ -64,12 +64,7 @@ def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
         raise Untraceable("the sequences of its scan are not just U·x + b and masks")
     x, U, b = product or (Ux, Ux, T.constant(np.zeros((0, width_of(Ux) or 0))))
     arrays = list(map(array_under, loop.weights))
-    fixed = theano.compile.SharedVariable | theano.Constant
-    seeds = [v for v in theano.gof.graph.inputs([b, *arrays]) if not isinstance(v, fixed)]
-    if any(seed.ndim for seed in seeds):  # weight drop's seed changes no shape
-        raise Untraceable("its weights depend on the batch")
-    weights = NumPyFunction(seeds, [b, *arrays])(*[0] * len(seeds))
-    (G, H), *shapes = (value.shape for value in weights)
+    (G, H), *shapes = weight_shapes([b, *arrays])
     sizes = [width_of(start) or H for start in loop.starts]
     unit, masked = math.gcd(H, *sizes), 0 if is_given else len(masks) * H
     if H // unit > MOST_BLOCKS or max(sizes) // unit > 2 * MOST_BLOCKS:
@@ -93,6 +88,14 @@ def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
     ]
     masks = [T.concatenate(masks, axis=2)] if masks else []
     return step, [x, *mask, U, b, *masks, *starts, *arrays]
+
+
+def weight_shapes(weights: list[Tensor]) -> list[tuple[int, ...]]:
+    fixed = theano.compile.SharedVariable | theano.Constant
+    seeds = [v for v in theano.gof.graph.inputs(weights) if not isinstance(v, fixed)]
+    if any(seed.ndim for seed in seeds):  # weight drop's seed changes no shape
+        raise Untraceable("its weights depend on the batch")
+    return [value.shape for value in NumPyFunction(seeds, weights)(*[0] * len(seeds))]
 
 
 def width_of(v: Tensor) -> int | None:

@@ -48,11 +48,9 @@ class Pass:
     def value_of(self, x: Tensor) -> np.ndarray:
         raise NotImplementedError
 
-    def with_width(self, x: Tensor, width: int) -> Tensor:
+    def with_known_width(self, x: Tensor) -> Tensor:
         """The same values, in a graph from which the compiler can read their width."""
-        if (found := self.width_of(x)) != width:
-            raise ValueError(f"the sequences of a scan are {width} and {found} wide")
-        return T.unbroadcast(x.reshape((*self.mask.shape, width)), 2)
+        return T.unbroadcast(x.reshape((*self.mask.shape, self.width_of(x))), 2)
 
     def state(self, width: int) -> Tensor:
         B, self.size = self.mask.shape[1], self.size + width

@@ -5,8 +5,10 @@ from pathlib import Path
 from string import Template
 
 from rnnlab.compiler import calls
+from rnnlab.compiler.cpu.heads import heads_source
 from rnnlab.compiler.cpu.layer import LayerWriter
 from rnnlab.compiler.cpu.words import CatchUp, WordCall
+from rnnlab.compiler.heads.calls import HeadsCall
 from rnnlab.compiler.source import part_lines, update_lines
 
 
@@ -19,6 +21,8 @@ def source_of(call: calls.Call) -> str:
     if isinstance(call, calls.LayerForward | calls.LayerBackward):
         layer = LayerWriter(call.sweep).source(read("layer"), call, arguments(call))
         return read("common") + read("vector") + read("matmul") + layer
+    if isinstance(call, HeadsCall):
+        return read("common") + read("vector") + heads_source(call, read("heads"))
     if isinstance(call, calls.Update):
         return read("common") + update(call)
     if isinstance(call, calls.SoftmaxLosses | calls.Logits):

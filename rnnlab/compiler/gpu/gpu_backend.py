@@ -9,9 +9,10 @@ import numpy as np
 from rnnlab.backend import Function, Tensor
 from rnnlab.compiler import calls
 from rnnlab.compiler.fusing import FusedBackend
-from rnnlab.compiler.gpu import device_cache, embedding_softmax, layer, rows, update
+from rnnlab.compiler.gpu import device_cache, embedding_softmax, heads, layer, rows, update
 from rnnlab.compiler.gpu.kernel import GpuKernel, Launcher
 from rnnlab.compiler.gpu.loops import STRATEGIES, Arrays, TimeLoop, rows_in_block
+from rnnlab.compiler.heads.calls import HeadsCall
 from rnnlab.compiler.plain_backend import Platform
 from rnnlab.compiler.update_tracer import TracedUpdate
 from rnnlab.cuda.blas import Blas, blas
@@ -30,7 +31,7 @@ LAUNCHERS: dict[str, Launcher] = {
 class GpuBackend(FusedBackend):
     """`loop` is one of STRATEGIES. With none, each size of layer gets the fastest."""
 
-    row_alignment, row_parts = 4, 256
+    row_alignment, state_row_padding, row_parts = 4, 1, 256
 
     def __init__(self, precision: str = "float32", loop: str | None = None) -> None:
         super().__init__()
@@ -49,6 +50,8 @@ class GpuBackend(FusedBackend):
             return partial(update.updates, call)
         if isinstance(call, calls.LayerForward | calls.LayerBackward):
             return partial(layer.run, call, TimeLoop(call.sweep, cublas), self.choose_strategy)
+        if isinstance(call, HeadsCall):
+            return partial(heads.run, call)
         if isinstance(call, calls.SoftmaxLosses):
             return partial(
                 embedding_softmax.output_layer, cublas, gradient=isinstance(call, calls.SoftmaxCost)

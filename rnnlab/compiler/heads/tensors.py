@@ -1,0 +1,113 @@
+"""Arithmetic on the numbers, vectors and matrices of one head, and its gradient.
+
+This adds two operations to the element-wise ones of `expression.py`. A SPREAD repeats a vector to
+fill a matrix, and a REDUCE takes the sum or the maximum along an axis. An outer product is then a
+product of two spreads, and a matrix times a vector is the sum of the matrix times a spread.
+A number needs no spread: it stands for the same value at every position.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from rnnlab.compiler import expression as e
+from rnnlab.compiler.expression import Expr
+
+SPREAD, REDUCE = "spread", "reduce"
+SUM, MAX = "sum", "max"
+SHIFT = "shift"  # a maximum that a softmax subtracts, which has no effect on any gradient
+
+Shape = tuple[int, ...]
+
+
+class Access(NamedTuple):
+    """Where a head finds one of its values, within one sentence's part of an array."""
+
+    array: str
+    offsets: tuple[int, ...]  # of the first element, for each head
+    shape: Shape
+    strides: tuple[int, ...]
+
+    @property
+    def wide(self) -> bool:
+        """`expression.node` asks this of whatever an expression reads."""
+        return bool(self.shape)
+
+
+class Axis(NamedTuple):
+    """The axis of a vector or matrix along which a SPREAD repeats, or which a REDUCE removes."""
+
+    shape: Shape
+    axis: int
+    kind: str = SUM
+
+
+def read(access: Access) -> Expr:
+    return e.node(e.READ, data=access)
+
+
+@cache
+def shape_of(node: Expr) -> Shape:
+    if node.op in (e.READ, SPREAD):
+        return node.data.shape
+    if node.op == REDUCE:
+        shape, axis, _ = node.data
+        return shape[:axis] + shape[axis + 1 :]
+    return max(map(shape_of, node.args), key=len, default=())
+
+
+def spread(value: Expr, shape: Shape, axis: int) -> Expr:
+    return e.node(SPREAD, (value,), Axis(shape, axis)) if shape_of(value) else value
+
+
+def reduce(value: Expr, shape: Shape, axis: int, kind: str = SUM) -> Expr:
+    """`shape` is needed because a number may stand for a whole vector or matrix."""
+    if shape_of(value):
+        return e.node(REDUCE, (value,), Axis(shape, axis, kind))
+    return e.apply(e.scalar.mul, value, e.constant(shape[axis])) if kind == SUM else value
+
+
+def reduce_all(value: Expr, shape: Shape, kind: str = SUM) -> Expr:
+    """A matrix's rows are added to each other first, which is quicker than summing along them."""
+    for axis in range(len(shape)):
+        value = reduce(value, shape[axis:], 0, kind)
+    return value
+
+
+def in_order(results: Iterable[Expr]) -> list[Expr]:
+    """Every node that the results need, each after its arguments."""
+    return list(e.levels(results))
+
+
+def backward(seeds: Sequence[tuple[Expr, Shape, Expr]]) -> dict[Expr, Expr]:
+    """From some results, their shapes and their gradients, the gradient of every node."""
+    gradients: dict[Expr, Expr] = defaultdict(lambda: e.ZERO)
+
+    def add(node: Expr, shape: Shape, part: Expr) -> None:
+        """The node was used at this shape. A number that filled it gets the sum of the parts."""
+        gradients[node] = e.add(
+            gradients[node], part if shape_of(node) else reduce_all(part, shape)
+        )
+
+    for result, shape, gradient in seeds:
+        add(result, shape, gradient)
+    nodes = in_order(result for result, _, _ in seeds)
+    has_switch = any(node.op == e.scalar.switch for node in nodes)
+    for node in reversed(nodes):
+        if (gradient := gradients[node]) is e.ZERO:
+            continue
+        if node.op == SPREAD:
+            add(node.args[0], (), reduce(gradient, node.data.shape, node.data.axis))
+        elif node.op == REDUCE and node.data.kind != SHIFT:
+            (value,), (shape, axis, kind) = node.args, node.data
+            part = spread(gradient, shape, axis)
+            if kind == MAX:
+                is_maximum = e.apply(e.scalar.eq, value, spread(node, shape, axis))
+                part = e.apply(e.scalar.mul, is_maximum, part)
+            add(value, shape, part)
+        elif node.op != REDUCE:
+            parts = e.chain_rule(node, gradient, keep_zeros=has_switch)
+            for argument, part in zip(node.args, parts, strict=False):
+                add(argument, shape_of(node), part)
+    return gradients

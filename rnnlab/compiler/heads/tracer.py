@@ -1,0 +1,326 @@
+"""From the graph of one time step to arithmetic on the values of one head.
+
+Every value that the step computes gets an array of addresses, one for each of its elements. NumPy
+carries out the step's slicing and reshaping on those addresses, so any way of making heads will do.
+
+The tracer then works backwards from the next states. A *request* is an array of addresses with the
+shape (B, heads, ...), which lists the elements that each head of each sentence needs. A request for
+an element-wise result leads to one for each argument, and that for a sum to one with another axis.
+
+A value that a head cannot compute, such as a product with a weight matrix, is fine if it does not
+depend on the states. It is computed for all time steps at once, before the loop.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from rnnlab.backend import Node, T, Tensor, theano
+from rnnlab.compiler import expression as e
+from rnnlab.compiler.expression import Expr, Untraceable
+from rnnlab.compiler.heads import tensors
+from rnnlab.compiler.heads.tensors import Access
+from rnnlab.compiler.tracer import REARRANGING, SPAN
+from rnnlab.graph.numeric import Storage
+from rnnlab.graph.stabilizing import RowMaximum
+
+REDUCTIONS = {
+    T.elemwise.Sum: tensors.SUM,
+    T.blas.BatchedDot: tensors.SUM,
+    T.basic.MaxAndArgmax: tensors.MAX,
+    RowMaximum: tensors.SHIFT,
+}
+MIXES_HEADS = "it mixes the states of different heads or sentences"
+
+
+class Transposed(Untraceable):
+    """A matrix state was requested with its rows and columns the other way round."""
+
+
+class StepGraph(NamedTuple):
+    """The graph of one step. Each input comes with its shape, less the B of a sentence's values."""
+
+    sequences: dict[Tensor, int]
+    states: dict[Tensor, int]
+    weights: dict[Tensor, tuple[int, ...]]
+    next_states: list[Tensor]
+
+
+class InputArray(NamedTuple):
+    """An array that the kernel reads: some columns of a variable that is flattened to rows."""
+
+    variable: Tensor | bytes  # bytes hold a constant, in float64
+    columns: range
+    is_sequence: bool  # it has a row for each time and sentence, and otherwise just one row
+    is_shared: bool  # several heads read one element, so each adds to a gradient of its own
+
+
+@dataclass
+class StatePart:
+    """A part of a state that the step reads as one number, vector or matrix for each head."""
+
+    state: int
+    access: Access  # within the whole state; its array is named after this part
+    next_value: Expr | None = None
+
+
+@dataclass
+class HeadStep:
+    heads: int
+    state_sizes: list[int]
+    arrays: dict[str, InputArray] = field(default_factory=dict)
+    parts: list[StatePart] = field(default_factory=list)
+
+
+def trace(graph: StepGraph) -> HeadStep:
+    """The step is traced at two batch sizes, to be sure that sentences do not affect each other."""
+    small, large = StepValues(graph, 2), StepValues(graph, 3)
+    failures = []
+    for heads in small.likely_heads():
+        try:
+            step, again = HeadTracer(small, heads).run(), HeadTracer(large, heads).run()
+        except Untraceable as failure:
+            failures.append(failure)
+            continue
+        hoisted = [a.variable for a in step.arrays.values() if not isinstance(a.variable, bytes)]
+        if step != again or not all(small.agrees_with(large, variable) for variable in hoisted):
+            raise Untraceable("it depends on the size of the batch")
+        return step
+    raise failures[0]
+
+
+class StepValues:
+    """One run of the step in NumPy, on B random sentences: each variable's value and addresses."""
+
+    def __init__(self, graph: StepGraph, B: int) -> None:
+        self.graph, self.B, self.storage = graph, B, Storage()
+        self.owners: list[Tensor] = []  # the variable that each SPAN of addresses belongs to
+        self.addresses: dict[Tensor, np.ndarray] = {}
+        shapes = {v: (B, size) for v, size in (graph.sequences | graph.states).items()}
+        for seed, (variable, shape) in enumerate((shapes | graph.weights).items()):
+            value = np.random.default_rng(seed).uniform(0.1, 0.9, shape)
+            self.storage[variable][0] = np.asarray(value, variable.dtype)
+        self.nodes = theano.gof.graph.io_toposort(list(self.storage), graph.next_states)
+        with np.errstate(all="ignore"):
+            for node in self.nodes:
+                self.storage.thunk(node)()
+        self.from_states = self.computed_from(set(graph.states))
+        self.from_sentences = self.computed_from({*graph.sequences, *graph.states})
+        self.from_inputs = self.computed_from({*graph.sequences, *graph.states, *graph.weights})
+
+    def computed_from(self, variables: set[Tensor]) -> set[Tensor]:
+        """These variables, and all that depend on their values and not merely on their shapes."""
+        for node in self.nodes:
+            is_fill = isinstance(node.op, T.Elemwise) and node.op.scalar_op == e.scalar.second
+            if not isinstance(node.op, T.Shape) and variables.intersection(node.inputs[is_fill:]):
+                variables.update(node.outputs)
+        return variables
+
+    def value(self, variable: Tensor) -> np.ndarray:
+        return np.asarray(self.storage[variable][0])
+
+    def agrees_with(self, larger: "StepValues", variable: Tensor) -> bool:
+        """Whether the variable has the same values for our sentences when there are more."""
+        ours, theirs = self.value(variable).ravel(), larger.value(variable).ravel()
+        if variable in self.from_sentences:
+            theirs = theirs[: theirs.size // larger.B * self.B]
+        return ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-3, 1e-5, equal_nan=True)
+
+    def likely_heads(self) -> Iterator[int]:
+        """The step usually gives its largest state the shape (B, heads, K, V) or (B, heads, V)."""
+        size = self.B * max(self.graph.states.values())
+        shapes = (self.value(variable).shape for variable in self.from_states)
+        _, shape = max((len(shape), shape) for shape in shapes if prod(shape) == size)
+        counts = (prod(shape[:-2]) // self.B, prod(shape[:-1]) // self.B, 1)
+        yield from dict.fromkeys(count for count in counts if count)
+
+    def addresses_of(self, variable: Tensor) -> np.ndarray:
+        if variable not in self.addresses:
+            self.addresses[variable] = self.find_addresses(variable)
+        return self.addresses[variable]
+
+    def find_addresses(self, variable: Tensor) -> np.ndarray:
+        node, shape = variable.owner, self.value(variable).shape
+        op = node.op if node and variable in self.from_inputs else None
+        if isinstance(op, T.Join):
+            parts = list(map(self.addresses_of, node.inputs[1:]))
+            return np.concatenate(parts, int(self.value(node.inputs[0])))
+        if isinstance(op, T.Alloc):
+            return np.broadcast_to(self.addresses_of(node.inputs[0]), shape)
+        if isinstance(op, REARRANGING) and self.from_inputs.isdisjoint(node.inputs[1:]):
+            storage = Storage({v: [self.storage[v][0]] for v in node.inputs[1:]})
+            storage[node.inputs[0]][0] = self.addresses_of(node.inputs[0])
+            storage.thunk(node)()
+            return np.asarray(storage[variable][0])
+        self.owners.append(variable)
+        return SPAN * (len(self.owners) - 1) + np.arange(prod(shape)).reshape(shape)
+
+
+class HeadTracer:
+    def __init__(self, values: StepValues, heads: int) -> None:
+        self.values, self.graph, self.B, self.heads = values, values.graph, values.B, heads
+        self.step = HeadStep(heads, list(self.graph.states.values()))
+        self.traced: dict[tuple[tuple[int, ...], bytes], Expr] = {}
+        self.part_positions: list[np.ndarray] = []  # (heads, ...) for each of the step's parts
+        self.unread = [np.ones(size, bool) for size in self.step.state_sizes]
+        self.readers: dict[Tensor, np.ndarray] = {}  # the head that reads each element, or -1
+
+    def run(self) -> HeadStep:
+        """Start from the output. Each part of a state that turns up needs its next value too."""
+        parts, finished = self.step.parts, 0
+        for state, unread in enumerate(self.unread):
+            if unread.sum() % self.heads:
+                raise Untraceable("one of its states does not divide into heads")
+            if unread.any():
+                positions = np.flatnonzero(unread).reshape(self.heads, -1)
+                self.state_part(state, positions if positions.shape[1] > 1 else positions[:, 0])
+            while finished < len(parts):
+                part, positions = parts[finished], self.part_positions[finished]
+                addresses = self.values.addresses_of(self.graph.next_states[part.state])
+                part.next_value = self.expression(addresses.reshape(self.B, -1)[:, positions])
+                finished += 1
+        return self.step
+
+    def expression(self, request: np.ndarray) -> Expr:
+        key = request.shape, request.tobytes()
+        if key not in self.traced:
+            self.traced[key] = self.find_expression(request)
+        return self.traced[key]
+
+    def find_expression(self, request: np.ndarray) -> Expr:
+        shape = request.shape[2:]
+        for axis in range(len(shape)):
+            if (request == request.take([0], 2 + axis)).all():
+                return tensors.spread(self.expression(request.take(0, 2 + axis)), shape, axis)
+        owners, positions = np.divmod(request, SPAN)
+        if (owners != owners.flat[0]).any():
+            raise Untraceable("one of a head's vectors is joined from several values")
+        variable = self.values.owners[owners.flat[0]]
+        if variable not in self.values.from_inputs:
+            return self.constant(self.values.value(variable).ravel()[positions])
+        if variable in self.graph.states:
+            state = list(self.graph.states).index(variable)
+            return self.state_part(state, self.within_sentence(variable, positions))
+        if variable.owner:
+            try:
+                return self.compute(variable, positions)
+            except Untraceable:
+                if variable in self.values.from_states:
+                    raise
+        return self.read_input(variable, positions)
+
+    def compute(self, variable: Tensor, positions: np.ndarray) -> Expr:
+        node, op = variable.owner, variable.owner.op
+        if isinstance(op, T.Elemwise):
+            shape = self.values.value(variable).shape
+
+            def argument(source: Tensor) -> Expr:
+                addresses = np.broadcast_to(self.values.addresses_of(source), shape)
+                return self.expression(addresses.ravel()[positions])
+
+            return e.from_elemwise(node, argument)
+        if type(op) in REDUCTIONS and variable.index == 0:
+            factors = [terms[positions] for terms in self.terms_of(node)]
+            return self.reduction(factors, positions.ndim - 2, REDUCTIONS[type(op)])
+        raise Untraceable(f"it applies {op} to its states, which has no kernel")
+
+    def terms_of(self, node: Node) -> list[np.ndarray]:
+        """The factors of the terms of a reduction, each as (results, *the reduced axes)."""
+        factors = list(map(self.values.addresses_of, node.inputs))
+        if isinstance(node.op, T.blas.BatchedDot):
+            A, B = factors
+            A, B = A.reshape(len(A), -1, A.shape[-1], 1), B.reshape(len(B), 1, B.shape[1], -1)
+            factors, axes = list(np.broadcast_arrays(A, B)), [2]
+        else:
+            axes = list(range(factors[0].ndim) if node.op.axis is None else node.op.axis)
+        sizes = [factors[0].shape[axis] for axis in axes if factors[0].shape[axis] > 1]
+        return [np.moveaxis(f, axes, range(-len(axes), 0)).reshape(-1, *sizes) for f in factors]
+
+    def reduction(self, factors: list[np.ndarray], result_rank: int, kind: str) -> Expr:
+        def terms(is_transposed: bool) -> tuple[Expr, tuple[int, ...]]:
+            requests = [f.swapaxes(2, 3) if is_transposed else f for f in factors]
+            return e.apply(e.scalar.mul, *map(self.expression, requests)), requests[0].shape[2:]
+
+        rank = factors[0].ndim - 2
+        if rank > 2:
+            raise Untraceable("it multiplies two matrices, or sums over more than a head")
+        if rank == result_rank:  # the reduced axis has the size 1
+            return terms(False)[0]
+        if result_rank == 0:
+            return tensors.reduce_all(*terms(False), kind)
+        # Of the two axes, the one whose elements lie side by side should run along the rows.
+        first = max(factors, key=lambda f: np.unique(f[0, 0]).size)[0, 0]
+        is_transposed = abs(first[1, 0] - first[0, 0]) < abs(first[0, 1] - first[0, 0])
+        try:
+            return tensors.reduce(*terms(is_transposed), 1 - is_transposed, kind)
+        except Transposed:
+            return tensors.reduce(*terms(not is_transposed), int(is_transposed), kind)
+
+    def within_sentence(self, variable: Tensor, positions: np.ndarray) -> np.ndarray:
+        """The positions (heads, ...) that every sentence requests within its own row."""
+        width, rest = divmod(self.values.value(variable).size, self.B)
+        rows = np.arange(self.B).reshape(-1, *[1] * (positions.ndim - 1))
+        if rest or (positions != positions[0] + rows * width).any():
+            raise Untraceable(MIXES_HEADS)
+        return positions[0]
+
+    def state_part(self, state: int, positions: np.ndarray) -> Expr:
+        for part, known in zip(self.step.parts, self.part_positions, strict=True):
+            if part.state != state:
+                continue
+            if np.array_equal(known, positions):
+                return tensors.read(part.access)
+            if known.ndim == 3 and np.array_equal(known.swapaxes(1, 2), positions):
+                raise Transposed("it combines a state with the transpose of a state")
+        if np.unique(positions).size < positions.size or not self.unread[state][positions].all():
+            raise Untraceable(MIXES_HEADS + ", or cuts a state in two different ways")
+        self.unread[state][positions] = False
+        self.step.parts.append(StatePart(state, access(f"part{len(self.step.parts)}", positions)))
+        self.part_positions.append(positions)
+        return tensors.read(self.step.parts[-1].access)
+
+    def read_input(self, variable: Tensor, positions: np.ndarray) -> Expr:
+        size = self.values.value(variable).size
+        if variable not in self.values.from_sentences:
+            if (positions != positions[0]).any():
+                raise Untraceable(MIXES_HEADS)
+            return self.read_array(InputArray(variable, range(size), False, True), positions[0])
+        positions = self.within_sentence(variable, positions)
+        readers = self.readers.setdefault(variable, np.full(size // self.B, -1))
+        heads = np.arange(self.heads).reshape(-1, *[1] * (positions.ndim - 1))
+        is_free = (readers[positions] < 0) | (readers[positions] == heads)
+        if is_free.all() and np.unique(positions).size == positions.size:
+            readers[positions] = heads
+            return self.read_array(
+                InputArray(variable, range(len(readers)), True, False), positions
+            )
+        columns = range(positions.min(), positions.max() + 1)
+        return self.read_array(InputArray(variable, columns, True, True), positions - columns.start)
+
+    def constant(self, values: np.ndarray) -> Expr:
+        if (values == values.flat[0]).all():
+            return e.constant(values.flat[0])
+        if (values != values[0]).any():
+            raise Untraceable("a constant differs from sentence to sentence")
+        table = InputArray(values[0].astype(float).tobytes(), range(values[0].size), False, True)
+        return self.read_array(table, np.arange(values[0].size).reshape(values[0].shape))
+
+    def read_array(self, array: InputArray, positions: np.ndarray) -> Expr:
+        arrays = self.step.arrays
+        name = next((name for name in arrays if arrays[name] == array), f"x{len(arrays)}")
+        found = access(name, positions)
+        arrays[name] = array
+        return tensors.read(found)
+
+
+def access(array: str, positions: np.ndarray) -> Access:
+    """Describe the positions (heads, ...) by each head's first position and one set of strides."""
+    shape, first = positions.shape[1:], positions.reshape(len(positions), -1)[:, 0]
+    strides = [np.diff(positions[0], axis=axis).flat[0] for axis in range(len(shape))]
+    steps = sum(index * stride for index, stride in zip(np.indices(shape), strides, strict=True))
+    if (positions != np.add.outer(first, steps)).any():
+        raise Untraceable("it shuffles the elements of a head")
+    return Access(array, tuple(first.tolist()), shape, tuple(map(int, strides)))

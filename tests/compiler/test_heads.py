@@ -1,0 +1,98 @@
+"""The kernels for states with heads give the losses and gradients of plain `theano.scan`."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lstm_theano import LSTM_Theano
+from model_table import MODELS
+from rnnlab.backend import T
+from rnnlab.compiler.heads.calls import HeadsForward
+from rnnlab.compiler.plain_backend import Backend
+from tests import matrix_cells
+from tests.matrix_cells import WithHeads, in_heads, outer
+
+pytestmark = pytest.mark.usefixtures("kernels")
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+rng = np.random.default_rng(0)
+SENTENCES = [rng.integers(7, size=length) for length in (37, 20, 1)]  # chunks of 3, and a rest
+
+
+def with_cell(cell):
+    return type(cell.__name__, (LSTM_Theano,), {"cell_type": cell})
+
+
+def assert_kernels_agree(kind, H, **options):
+    fused, plain = (kind(7, H, seed=0, backend=b, **options) for b in (None, Backend()))
+    results = []
+    for model in (fused, plain):
+        model.E.set_value(model.E.get_value() * 4)
+        batch = model.batch(SENTENCES, SENTENCES)
+        start = np.random.default_rng(0).uniform(0, 0.1, model.zero_state(3).shape)
+        results.append(
+            model.losses(batch, start) + model.functions.evaluate(model.gradients, batch)
+        )
+    assert not fused.backend.unfused
+    for found, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4 * abs(expected).max())
+
+
+@pytest.mark.parametrize("cell", matrix_cells.CELLS)
+def test_recurrences_from_the_literature(cell):
+    assert_kernels_agree(with_cell(cell), 40)
+
+
+@pytest.mark.parametrize(("H", "heads"), [(1, 1), (5, 1), (32, 2), (6, 6)])
+def test_the_mlstm_at_any_size(H, heads):
+    assert_kernels_agree(MODELS.choose(f"{EXAMPLES}/mlstm.py:MLSTM"), H, heads=heads)
+
+
+def test_deltanet():
+    assert_kernels_agree(MODELS.choose(f"{EXAMPLES}/deltanet.py:DeltaNet"), 8, layers=1, head_dim=4)
+
+
+def test_the_gradient_of_the_final_state_reaches_the_start():
+    kind, results = with_cell(matrix_cells.RetNet), []
+    for model in (kind(7, 8, seed=0), kind(7, 8, seed=0, backend=Backend())):
+
+        def graph(x, y, mask, start, model=model):
+            (final,) = model.backend.fuse([model.forward(x, mask, start)[1]])
+            return T.grad((final**2).sum(), [start, model.U])
+
+        start = np.random.default_rng(0).normal(size=model.zero_state(3).shape)
+        batch = model.batch(SENTENCES, SENTENCES)
+        results.append(model.functions.evaluate(graph, batch, start=start))
+    for found, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5 * abs(expected).max())
+
+
+def test_no_output_of_the_kernel_holds_a_matrix_for_every_time_step():
+    model = with_cell(matrix_cells.GLA)(7, 8)
+    outputs = model.backend.fuse(model.loss_graph(**model.functions.symbols()))
+    ops = [v.owner.op for v in T.gof.graph.ancestors(outputs) if v.owner]
+    (call,) = {op.call for op in ops if isinstance(getattr(op, "call", None), HeadsForward)}
+    assert [shape for shape in call.outputs.values() if shape.startswith("T")] == ["T B 8"]
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda S: S + S.mean(axis=1, keepdims=True), "more than a head"),
+        (lambda S: S + S[:, ::-1], "different heads"),
+        (lambda S: S + S.transpose(0, 1, 3, 2), "transpose"),
+        (lambda S: (S[..., None] * S[:, :, None, :, :]).sum(axis=3), "two matrices"),
+    ],
+)
+def test_what_a_head_cannot_do_runs_under_scan_with_the_reason(change, reason, caplog):
+    class Other(WithHeads):
+        gates = 1
+
+        def step(self, math, Ux, s, S):
+            S = T.tanh(change(S) + outer(in_heads(Ux), in_heads(Ux)))
+            return [S.sum(axis=2).flatten(2), S]
+
+    model = with_cell(Other)(7, 6)
+    model.backend.fuse(model.loss_graph(**model.functions.symbols()))
+    assert model.backend.unfused == {"Other"} and reason in caplog.text
