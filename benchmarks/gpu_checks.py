@@ -124,6 +124,8 @@ CASES = CELLS | {
     # The two devices draw other masks, but agree on these.
     "zoneout": Case(f"{ROOT}/examples/zoneout.py:Zoneout", {"zone_s": 0.0, "zone_cell": 1.0}),
     "hawk": Case(f"{ROOT}/examples/hawk.py:Hawk", {"layers": 1}, {"rule": "adam", "clip": 1.0}),
+    "mlstm": Case(f"{ROOT}/examples/mlstm.py:MLSTM", {"heads": 2, "smooth_sigmoid": True}),
+    "deltanet": Case(f"{ROOT}/examples/deltanet.py:DeltaNet", {"layers": 1, "head_dim": 4}),
     "large-batch": Case("layer-norm", {"smooth_sigmoid": True}, {"rule": "sgd"}, more_examples=64),
     "tag": Case("lstm", task="tag"),
     "classify-last": Case("lstm", task="classify"),

@@ -1,8 +1,12 @@
 """Cells with matrix states, each written from its paper's equations in another style."""
 
+from pathlib import Path
+
 import numpy as np
 
+from lstm_theano import LSTM_Theano
 from rnnlab.backend import T
+from rnnlab.compiler.plain_backend import Backend
 from rnnlab.graph.cell import Cell
 
 HEADS = 2
@@ -123,3 +127,25 @@ class Unusual(WithHeads):
 
 
 CELLS = [GLA, RWKV7, Mamba2, RetNet, Unusual]
+EXAMPLES = Path(__file__).parents[1] / "examples"
+rng = np.random.default_rng(0)
+SENTENCES = [rng.integers(7, size=length) for length in (37, 20, 1)]  # chunks of 3, and a rest
+
+
+def with_cell(cell):
+    return type(cell.__name__, (LSTM_Theano,), {"cell_type": cell})
+
+
+def assert_kernels_agree(kind, H, **options):
+    fused, plain = (kind(7, H, seed=0, backend=b, **options) for b in (None, Backend()))
+    results = []
+    for model in (fused, plain):
+        model.E.set_value(model.E.get_value() * 4)
+        batch = model.batch(SENTENCES, SENTENCES)
+        start = np.random.default_rng(0).uniform(0, 0.1, model.zero_state(3).shape)
+        results.append(
+            model.losses(batch, start) + model.functions.evaluate(model.gradients, batch)
+        )
+    assert not fused.backend.unfused
+    for found, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4 * abs(expected).max())

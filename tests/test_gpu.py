@@ -65,7 +65,9 @@ def test_training_on_the_kernels_gives_the_cpus_numbers_with_each_strategy(name,
     for strategy in ("kernel", "graph"):
         monkeypatch.setenv("LSTM_THEANO_GPU_LOOP", strategy)
         model = assert_gives_the_cpus_numbers(name)
-        assert {"layer_forward", "layer_backward"} <= kernels_in(model)
+        loop = "heads" if name in ("mlstm", "deltanet") else "layer"
+        assert {f"{loop}_forward", f"{loop}_backward"} <= kernels_in(model)
+        assert not model.backend.unfused
         assert linked_step(model).can_be_recorded == ("adaptive" not in name)
 
 

@@ -246,7 +246,14 @@ def test_a_known_shape_is_one_launch_and_two_copies(cell, H, strategy, precision
 
 @pytest.mark.parametrize(
     "cell",
-    ["hawk.py:Hawk", "residual.py:Residual", "smoothed.py:Smoothed", "mixture.py:MixtureLSTM"],
+    [
+        "hawk.py:Hawk",
+        "mlstm.py:MLSTM",
+        "deltanet.py:DeltaNet",
+        "residual.py:Residual",
+        "smoothed.py:Smoothed",
+        "mixture.py:MixtureLSTM",
+    ],
 )
 def test_what_a_user_writes_outside_scan_is_in_that_launch_and_agrees(cell, monkeypatch):
     import lstm_theano
@@ -254,9 +261,12 @@ def test_what_a_user_writes_outside_scan_is_in_that_launch_and_agrees(cell, monk
 
     root = Path(__file__).parents[2]
     monkeypatch.syspath_prepend(root / "benchmarks")
-    from blocks import HAWK, from_manual
+    from blocks import from_manual
 
-    kind = utils.MODELS.choose(HAWK if "hawk" in cell else from_manual(cell, Path()))
+    is_example = (root / "examples" / cell.partition(":")[0]).exists()
+    kind = utils.MODELS.choose(
+        f"{root}/examples/{cell}" if is_example else from_manual(cell, Path())
+    )
     model = kind(50, 12, layers=1, dropout=0.1, seed=0)
     model.optimizer = lstm_theano.Optimizer(lstm_theano.adam, clip=1, mean_loss=True)
     for words in (17, 18, 19, 20):

@@ -1,42 +1,24 @@
 """The kernels for states with heads give the losses and gradients of plain `theano.scan`."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-from lstm_theano import LSTM_Theano
 from model_table import MODELS
 from rnnlab.backend import T
 from rnnlab.compiler.heads.calls import HeadsForward
 from rnnlab.compiler.plain_backend import Backend
 from tests import matrix_cells
-from tests.matrix_cells import WithHeads, in_heads, outer
+from tests.matrix_cells import (
+    EXAMPLES,
+    SENTENCES,
+    WithHeads,
+    assert_kernels_agree,
+    in_heads,
+    outer,
+    with_cell,
+)
 
 pytestmark = pytest.mark.usefixtures("kernels")
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
-rng = np.random.default_rng(0)
-SENTENCES = [rng.integers(7, size=length) for length in (37, 20, 1)]  # chunks of 3, and a rest
-
-
-def with_cell(cell):
-    return type(cell.__name__, (LSTM_Theano,), {"cell_type": cell})
-
-
-def assert_kernels_agree(kind, H, **options):
-    fused, plain = (kind(7, H, seed=0, backend=b, **options) for b in (None, Backend()))
-    results = []
-    for model in (fused, plain):
-        model.E.set_value(model.E.get_value() * 4)
-        batch = model.batch(SENTENCES, SENTENCES)
-        start = np.random.default_rng(0).uniform(0, 0.1, model.zero_state(3).shape)
-        results.append(
-            model.losses(batch, start) + model.functions.evaluate(model.gradients, batch)
-        )
-    assert not fused.backend.unfused
-    for found, expected in zip(*results, strict=True):
-        np.testing.assert_allclose(found, expected, atol=1e-4 * abs(expected).max())
 
 
 @pytest.mark.parametrize("cell", matrix_cells.CELLS)
