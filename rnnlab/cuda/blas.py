@@ -150,7 +150,7 @@ blas = cache(Blas)
 
 @cache
 def workspace() -> DeviceArray:
-    """It has the size that NVIDIA advises. All handles use one stream, so they can share it."""
+    """cuBLAS's scratch memory, of the size that NVIDIA advises. All our handles share it."""
     is_large = driver.gpu.capability >= 90 and driver.gpu.total_memory > 2**32
     return empty([2**25 if is_large else 2**22], "int8")
 

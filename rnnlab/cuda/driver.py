@@ -116,7 +116,7 @@ def open_gpu(index: int) -> Gpu:
         capability=capability,
         driver_version=driver_version,
         total_memory=call(api.cuDeviceTotalMem, device),
-        max_shared_memory=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        max_shared_memory=max(48 * 1024, attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")),
         libraries=cuda.load_libraries(generation),
         context=context,
         stream=stream,

@@ -83,7 +83,10 @@ class GraphCache(Generic[Result]):
         self.failed: set[Hashable] = set()
 
     def find(self, shape: Hashable, record: Callable[[], Result]) -> Result | None:
-        """A shape is recorded the second time that it comes, when its kernels have been loaded."""
+        """Return the recording for this shape of batch, or None if it should run op by op.
+
+        A shape is recorded the second time that it comes, when its kernels have been loaded.
+        """
         if len(self.counts) > MAX_SHAPES_COUNTED:
             self.counts = Counter(dict(self.counts.most_common(MAX_SHAPES_COUNTED // 2)))
         self.counts[shape] += 1

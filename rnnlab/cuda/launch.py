@@ -34,7 +34,7 @@ def nvrtc(name: str, *arguments: object) -> None:
 
 @cache
 def architecture() -> int:
-    """The newest that NVRTC knows among those whose machine code this GPU can run."""
+    """The compute capability to compile for: the newest that NVRTC knows and this GPU can run."""
     nvrtc("nvrtcGetNumSupportedArchs", byref(count := c_int()))
     nvrtc("nvrtcGetSupportedArchs", known := (c_int * count.value)())
     capability = driver.gpu.capability

@@ -32,7 +32,7 @@ def install() -> None:
 
 
 class GpuLinker(theano.gof.link.Linker):
-    """The names of these methods are Theano's. It calls them on a new copy for each function."""
+    """Links a graph to run on the GPU. Theano calls these methods, on a copy for each function."""
 
     def accept(self, graph: Any, **unused: object) -> "GpuLinker":
         self.graph = graph

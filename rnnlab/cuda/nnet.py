@@ -14,7 +14,7 @@ def result_like(x: DeviceArray, node: Node) -> DeviceArray:
 
 
 def log_softmax(logits: DeviceArray) -> DeviceArray:
-    """This overwrites the logits. Their maximum is subtracted first, so `exp` cannot overflow."""
+    """Replace each row of logits with its log-probabilities, in place and without overflow."""
     top = reduce(MAX, logits, [1])
     total = reduce(SUM, logits, [1], term="exp(x - top)", top=top, accumulator="float64")
     return elementwise("out = out - top - log(total);", logits, top=top, total=total)

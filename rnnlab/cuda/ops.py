@@ -71,7 +71,7 @@ def check_assertion(node: Node, x: DeviceArray, *conditions: np.ndarray) -> Devi
 
 @implements(theano.ifelse.IfElse, host_inputs=[0])
 def if_else(node: Node, condition: np.ndarray, *branches: DeviceArray) -> list[DeviceArray]:
-    """Both branches have been computed by now."""
+    """Pick one branch of an `ifelse`. Unlike on the CPU, both have been computed."""
     count = len(node.outputs)
     return list(map(copy, branches[:count] if condition else branches[count:]))
 
@@ -219,7 +219,7 @@ def max_and_argmax(node: Node, x: DeviceArray) -> list[DeviceArray]:
 
 @implements(T.extra_ops.CumOp)
 def cumulative(node: Node, x: DeviceArray) -> DeviceArray:
-    """One thread runs along each line of the array."""
+    """A cumulative sum or product, for which one thread runs along each line of the array."""
     x, axis = (contiguous(x).reshape([-1]), 0) if node.op.axis is None else (x, node.op.axis)
     result = empty(x.shape, node.out.dtype)
     start, operator = {"add": (0, "+="), "mul": (1, "*=")}[node.op.mode]
@@ -236,7 +236,7 @@ for (int64_t k = 0; k < length; k++)
 
 
 def run_dot(node: Node, A: DeviceArray, B: DeviceArray) -> DeviceArray:
-    """Vectors become matrices, and a plain product becomes a batch of one."""
+    """`dot` or `batched_dot`, of vectors or matrices, computed as a batch of matrix products."""
     if not isinstance(node.op, T.blas.BatchedDot):
         A, B = A[None], B[None]
     shape = (*A.shape[1:-1], *B.shape[2:])

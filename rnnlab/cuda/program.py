@@ -78,8 +78,11 @@ class Instruction(NamedTuple):
 
 
 class Program:
-    """`on_gpu` lists the graph's inputs that come as device arrays, and `static_inputs` those that
-    count as static. `host_ops` names the ops that work on real data on the host."""
+    """An optimized graph, with each node placed on the GPU or the host, as a callable.
+
+    `on_gpu` lists the inputs that come as device arrays, and `static_inputs` those that depend only
+    on shapes. `host_ops` names the ops that have to run on the host for lack of a GPU version.
+    """
 
     def __init__(
         self, graph: Any, on_gpu: Iterable[Variable], static_inputs: Iterable[Variable] = ()

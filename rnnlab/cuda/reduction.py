@@ -47,7 +47,10 @@ MIN = Reducer("b < a || b != b ? b : a", np.inf)
 def reduction_kernel(
     combine: str, term: str, out: str, parameters: tuple[Parameter, ...], kept: int, reduced: int
 ) -> Callable[..., None]:
-    """Each of the `count` results is cut into `parts`, and `lanes` threads share each part."""
+    """Compile a kernel that reduces `length` terms for each of `count` results.
+
+    The terms of each result are cut into `parts`, and `lanes` threads work on each part together.
+    """
     start, *inputs = parameters
     total, rank = C_TYPES[start.dtype.name], kept + reduced
     definitions = "\n".join(parameter.definition(rank) for parameter in inputs)

@@ -63,7 +63,10 @@ def lower(
 
 
 def output_shape(node: Node, inputs: tuple[Operand, ...]) -> Shape:
-    """Unlike NumPy, Theano broadcasts only along the axes that a variable's type allows."""
+    """The shape of an element-wise result, or a ValueError if the inputs do not fit.
+
+    Unlike NumPy, Theano broadcasts only along the axes that a variable's type allows.
+    """
     shapes = [getattr(array, "shape", ()) for array in inputs]
     result = []
     for axis in range(node.outputs[0].ndim):

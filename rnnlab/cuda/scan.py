@@ -27,7 +27,10 @@ from rnnlab.cuda.transfers import download, upload
 def implement_scan(
     node: Node, static: Container[Variable], make_program: Callable[..., Any]
 ) -> Implementation | None:
-    """`static` holds the variables that follow from the shapes alone."""
+    """Compile the loop's step for the GPU, and return how the whole loop runs.
+
+    `static` holds the outer graph's variables that depend only on the shapes of its inputs.
+    """
     op = node.op
     if not all(map(fits_on_gpu, node.outputs[: op.n_outs + op.n_nit_sot])):
         return None

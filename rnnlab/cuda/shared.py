@@ -37,7 +37,7 @@ class DeviceStorage(list[Any]):
 
 
 def storage_for(value: np.ndarray) -> list[Any]:
-    """A copy of a model may be opened in a process that runs on the CPU."""
+    """Storage for an unpickled variable: on the GPU if this process has one, or else plain."""
     return DeviceStorage(value) if driver.is_started() else [value]
 
 

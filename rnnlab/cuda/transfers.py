@@ -24,7 +24,10 @@ postponed_uploads: list[tuple[DeviceArray, np.ndarray]] = []
 
 
 def upload(array: np.ndarray) -> DeviceArray:
-    """During a graph's capture, the result is a constant of that graph, and must not be changed."""
+    """Copy a NumPy array to the GPU.
+
+    While a CUDA graph is being recorded, the copy is a constant of that graph, and must not change.
+    """
     if not memory.arena.is_in_use:
         return write(empty(array.shape, array.dtype), array)
     constant = array_at(memory.allocator.allocate(array.nbytes), 0, array.shape, array.dtype)
@@ -99,7 +102,10 @@ _buffers: deque[PinnedBuffer] = deque()  # from the one that was used longest ag
 
 
 def next_buffer(size: int) -> PinnedBuffer:
-    """A step takes two buffers, one for its inputs and one for its loss."""
+    """Return the pinned buffer that was used longest ago, once the GPU has finished with it.
+
+    A training step takes two buffers, one for its inputs and one for its loss.
+    """
     buffer = _buffers.popleft() if len(_buffers) == 2 * STEPS_AHEAD else PinnedBuffer()
     _buffers.append(buffer)
     buffer.wait()

@@ -24,8 +24,9 @@ __device__ inline real reduce(real *shared, real part, bool highest = false)
     return part;
 }
 
-/* One launch serves many arrays. Each row of the table holds the number of an array's first block,
- * its size, and `arrays` addresses. A last row holds the number of blocks. */
+/* One launch can work on many parameters, CHUNK elements to a block. A table has a row for each
+ * parameter: the index of its first block, its size, and the addresses of its `arrays` arrays. A last
+ * row holds the total number of blocks. `my_row` finds the row that this block belongs to. */
 enum { CHUNK = 4096 };
 __device__ inline const int64_t *my_row(const int64_t *table, int arrays)
 {

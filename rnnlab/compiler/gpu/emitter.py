@@ -39,10 +39,12 @@ class RoundedOperand(NamedTuple):
 
 
 def matrices(sweep: Sweep) -> list[Matrix]:
+    """The weight matrices that one time step multiplies by, in order."""
     return [M for stage in sweep.stages for _, M, _ in stage.products]
 
 
 def slices(M: Matrix) -> int:
+    """How many threads share the sum for each column of a product with M."""
     return max(1, LOOP_THREADS // M.columns)
 
 
@@ -56,7 +58,10 @@ def working_entries(sweep: Sweep, rows: int) -> int:
 def weights_on_chip(
     sweep: Sweep, rows: int, itemsize: int, shared_bytes: int
 ) -> tuple[OnChip, ...]:
-    """Share out the registers and the shared memory. Earlier matrices take all that they can."""
+    """Divide a block's registers and shared memory among the step's weight matrices.
+
+    Earlier matrices take all that they can, and what does not fit is read from global memory.
+    """
     registers = WEIGHT_REGISTER_BYTES // itemsize // (1 if len(sweep.stages) <= FEW_STAGES else 2)
     room = (shared_bytes // itemsize - working_entries(sweep, rows)) // LOOP_THREADS
     on_chip = []
@@ -70,9 +75,9 @@ def weights_on_chip(
 
 
 def shared_entries(sweep: Sweep, rows: int, on_chip: Sequence[OnChip]) -> int:
-    return working_entries(sweep, rows) + LOOP_THREADS * sum(
-        k.passes * k.in_shared for k in on_chip
-    )
+    """The numbers of shared memory that a block needs, with these weights kept there."""
+    per_thread = sum(part.passes * part.in_shared for part in on_chip)
+    return working_entries(sweep, rows) + LOOP_THREADS * per_thread
 
 
 def kernel_header(sweep: Sweep, name: str, parameters: Sequence[str], shared: str) -> list[str]:
@@ -86,21 +91,21 @@ def kernel_header(sweep: Sweep, name: str, parameters: Sequence[str], shared: st
 
 @cache
 def loop_code(sweep: Sweep, arrays: tuple[str, ...], rows: int, on_chip: tuple[OnChip, ...]) -> str:
-    """The kernel takes the arrays, and then each product's matrix, with contiguous rows."""
+    """Return the source of the kernel that runs a layer's whole loop over time.
+
+    Its arguments are the `arrays`, then each weight matrix with contiguous rows, then B and T.
+    """
     count = len(on_chip)
     parameters = [f"real *{name}" for name in arrays] + [f"const real *M{n}" for n in range(count)]
     lines = [f"enum {{ ROWS = {rows}, THREADS = {LOOP_THREADS} }};", read_source("loop")]
     shared = "extern __shared__ real shared[];"
     lines += kernel_header(sweep, "loop", [*parameters, "int64_t B", "int64_t T"], shared)
-    for n, (M, (_, in_registers, in_shared)) in enumerate(
-        zip(matrices(sweep), on_chip, strict=True)
-    ):
-        down, room = (
-            M.down if M.across == 1 else M.columns,
-            shared_entries(sweep, rows, on_chip[:n]),
-        )
-        kind = f"Weights<{M.rows}, {M.columns}, {down}, {in_registers}, {in_shared}>"
-        lines.append(f"const {kind} W{n}(M{n}, shared + {room});")
+    for n, (M, part) in enumerate(zip(matrices(sweep), on_chip, strict=True)):
+        row_stride = M.down if M.across == 1 else M.columns
+        offset = shared_entries(sweep, rows, on_chip[:n])
+        sizes = M.rows, M.columns, row_stride, part.in_registers, part.in_shared
+        kind = f"Weights<{', '.join(map(str, sizes))}>"
+        lines.append(f"const {kind} W{n}(M{n}, shared + {offset});")
     first, last, move = ("T - 1", "0", "t--") if sweep.is_backward else ("0", "T - 1", "t++")
     lines += [f"int64_t t = {first};", *stage_in_block(sweep, sweep.first)]
     lines.append(f"for (; 0 <= t && t < T; {move}) {{")
@@ -117,7 +122,7 @@ def loop_code(sweep: Sweep, arrays: tuple[str, ...], rows: int, on_chip: tuple[O
 
 
 def needs_whole_rows(stages: Iterable[Stage]) -> bool:
-    """Whether any of them mixes the units of a row, in a sum or a running sum."""
+    """Whether any of these stages combines the units of a sentence, in a sum or a running sum."""
     return any(s.along_rows or any(not place.wide for place, _ in s.writes) for s in stages)
 
 
@@ -153,7 +158,10 @@ def stages_code(
 
 
 def rounding_lines(sweep: Sweep, n: int, operand: RoundedOperand) -> list[str]:
-    """Unit j of each gate is rounded by the same thread that has just computed it."""
+    """The C that writes the 16-bit copy of a product's left factor.
+
+    Each thread rounds only the units that it has computed itself, so no barrier is needed.
+    """
     source = row_start(sweep, operand.place, "now * B + row")
     return [
         f"rounded{n}[row * {operand.stride} + {column} + j] = "

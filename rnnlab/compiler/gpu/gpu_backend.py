@@ -29,7 +29,11 @@ LAUNCHERS: dict[str, Launcher] = {
 
 
 class GpuBackend(FusedBackend):
-    """`loop` is one of STRATEGIES. With none, each size of layer gets the fastest."""
+    """Runs a model's fused kernels on the GPU.
+
+    `loop` forces one of the strategies in loops.py for every layer's loop over time. By default
+    they are timed once for each size of layer, and the fastest is used.
+    """
 
     row_alignment, state_row_padding, row_parts = 4, 1, 256
 
@@ -46,6 +50,7 @@ class GpuBackend(FusedBackend):
         return GpuKernel(call, self.kernel, self.launcher(call, blas(self.precision)))
 
     def launcher(self, call: calls.Call, cublas: Blas) -> Launcher:
+        """Return the function that queues this call's work on the GPU."""
         if isinstance(call, update.Updates):
             return partial(update.updates, call)
         if isinstance(call, calls.LayerForward | calls.LayerBackward):
@@ -53,9 +58,8 @@ class GpuBackend(FusedBackend):
         if isinstance(call, HeadsCall):
             return partial(heads.run, call)
         if isinstance(call, calls.SoftmaxLosses):
-            return partial(
-                embedding_softmax.output_layer, cublas, gradient=isinstance(call, calls.SoftmaxCost)
-            )
+            gradient = isinstance(call, calls.SoftmaxCost)
+            return partial(embedding_softmax.output_layer, cublas, gradient=gradient)
         if isinstance(call, calls.Products):
             return partial(update.products, cublas, call.transposed)
         if isinstance(call, calls.Product):
@@ -65,6 +69,7 @@ class GpuBackend(FusedBackend):
         return LAUNCHERS[call.function]
 
     def choose_strategy(self, loop: TimeLoop, arrays: Arrays) -> str:
+        """Return the fastest strategy that suits this layer and has passed the GPU's check."""
         B = arrays["mask"].shape[1]
         if not loop.fits_one_kernel(B) or "loop" in self.failed:
             return "calls" if self.loop == "calls" else "graph"
@@ -78,7 +83,10 @@ class GpuBackend(FusedBackend):
         return self.loop or self.loops[size]
 
     def platform(self, before: Platform) -> Platform:
-        """`loops` goes on filling, so each checkpoint has the choices made until then."""
+        """Return the choices that affect rounding, which a checkpoint records.
+
+        The result holds `self.loops` itself, so it also shows the strategies that are chosen later.
+        """
         self.loops |= before.get("loops", {})
         narrow = {self.precision: True} if self.precision in ("bf16", "fp16") else {}
         return (
@@ -91,7 +99,7 @@ class GpuBackend(FusedBackend):
         return self.kernel(update.SquaredNorms(len(gradients)))(*gradients)[0]
 
     def grouped(self, traced: list[TracedUpdate]) -> list[TracedUpdate]:
-        """All the parameters that follow one rule share a launch."""
+        """Merge the updates of all the parameters that follow the same rule into one launch."""
         alike = defaultdict(list)
         for one in traced:
             rule = *one.call.results, *one.call.inputs
@@ -114,6 +122,7 @@ class GpuBackend(FusedBackend):
         return step
 
     def bucketed(self, batch: Batch) -> Batch:
+        """Pad a language model's batch at the start, up to the next length that gets a graph."""
         T, B = batch["mask"].shape if batch.keys() == {"x", "y", "mask"} else (0, 0)
         if bucket(T) == T or any(array.shape != (T, B) for array in batch.values()):
             return batch

@@ -44,7 +44,11 @@ def weights_at(arrays: Arrays, M: Matrix) -> StridedMatrix:
 
 
 def rows_in_block(B: int) -> int:
-    """A sentence is quickest in a block of its own, until so many blocks exhaust the cache."""
+    """How many sentences one block of the one-kernel loop takes.
+
+    A sentence is quickest in a block of its own. But each block reads the weights for itself, so in
+    a large batch it pays to let four sentences share those reads.
+    """
     return 1 if B <= 64 else 4
 
 
@@ -93,7 +97,7 @@ class TimeLoop:
         for M in emitter.matrices(self.sweep):
             view = arrays[M.array].view((M.rows, M.columns), (M.down, M.across), M.offset)
             matrices.append(view if M.across == 1 else copy(view))
-        rows, room = rows_in_block(B), max(launch.DEFAULT_SHARED_MEMORY, gpu().max_shared_memory)
+        rows, room = rows_in_block(B), gpu().max_shared_memory
         on_chip = emitter.weights_on_chip(self.sweep, rows, itemsize, room)
         code = emitter.loop_code(self.sweep, tuple(arrays), rows, on_chip)
         shared_bytes = emitter.shared_entries(self.sweep, rows, on_chip) * itemsize
