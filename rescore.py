@@ -1,4 +1,4 @@
-"""Choose among a speech recogniser's guesses: HTK or Kaldi lattices, or n-best lists.
+"""Rescore a speech recogniser's HTK or Kaldi lattices, or n-best lists, with a language model.
 
 Prints "id words" for each utterance. The best path has the highest
     acoustic + LM_SCALE * language - WORD_PENALTY * words
@@ -18,14 +18,14 @@ from rnnlab import backend, cli
 from rnnlab.errors import UserError
 from rnnlab.flags import add_flags, flag_of, given_flags
 from rnnlab.inference.options import penalty_flag
-from rnnlab.speech.all_lattices import MOST_PATHS, WHY_UNUSED, Answered, Inputs
-from rnnlab.speech.error_rate import Errors, add_up, count_errors, read_references
-from rnnlab.speech.inputs import FORMATS
+from rnnlab.speech.error_rate import Errors, count_errors, read_references, sum_errors
+from rnnlab.speech.input_files import MAX_PATHS, WHY_UNUSED, Inputs, UtteranceResult
 from rnnlab.speech.kaldi import read_symbols
 from rnnlab.speech.lattice import Source
 from rnnlab.speech.ngram import NGram
+from rnnlab.speech.readers import FORMATS
 from rnnlab.speech.rescorer import Rescorer
-from rnnlab.speech.search import Answer
+from rnnlab.speech.search import Hypothesis
 from rnnlab.speech.settings import NO_PRUNING, Pruning, Weights, between
 from rnnlab.system.threads import use_threads
 from rnnlab.system.workers import usable_cores
@@ -56,52 +56,53 @@ def make_parser() -> cli.Parser:
     cli.add_vocabulary_flags(parser)
 
     add = parser.add_argument_group("input").add_argument
-    add("--format", choices=FORMATS, help="default: as each file looks")
+    add("--format", choices=FORMATS, help="default: detected for each file")
     add("--symbols", metavar="FILE", help="Kaldi's words.txt")
     add(
         "--ranks",
         action=argparse.BooleanOptionalAction,
-        help="whether utt-1 and utt-2 are hypotheses of utt (default: as each file looks)",
+        help="whether utt-1 and utt-2 are hypotheses of utt (default: detected for each file)",
     )
     add(
         "--silences",
         type=word_list,
         default=frozenset(),
         metavar="WORD,...",
-        help="more words to pass over, beside markers such as !NULL and noises such as [laughter]",
+        help="more words to ignore, besides markers such as !NULL and noises such as [laughter]",
     )
-    add("--keep-noise", action="store_true", help="take [laughter], ++UM++, sil and sp for words")
+    add("--keep-noise", action="store_true", help="treat [laughter], ++UM++, sil and sp as words")
 
-    add = parser.add_argument_group("the mix").add_argument
-    add("--arpa", metavar="FILE", help="an n-gram model to mix in; for Kaldi, the graph's own")
+    add = parser.add_argument_group("score weights").add_argument
+    add("--arpa", metavar="FILE", help="an n-gram model to interpolate; for Kaldi, the decoder's")
     add_flags(add, Weights())
     add(
         "--unknown-penalty",
         type=penalty_flag,
         default="auto",
         metavar="X|auto",
-        help="nats to take off for each unknown word; auto, the default, is the log of how many "
-        "words that marker stands for",
+        help="subtracted from the log-probability of each unknown word; auto, the default, is the "
+        "log of the number of words that the unknown token stands for",
     )
 
     add = parser.add_argument_group("the search").add_argument
     add_flags(add, Pruning())
-    add("--no-pruning", action="store_true", help=f"try every path, if at most {MOST_PATHS:,}")
+    add("--no-pruning", action="store_true", help=f"try every path, if at most {MAX_PATHS:,}")
 
     add = parser.add_argument_group("output").add_argument
-    add("--n-best", type=between(int, 1, 10_000), metavar="K", help="up to K answers")
+    add("--n-best", type=between(int, 1, 10_000), metavar="K", help="print the K best hypotheses")
     add("--scores", action="store_true", help="print id, acoustic, language and words, with tabs")
-    add("--json", action="store_true", help="print one JSON object for each answer")
+    add("--json", action="store_true", help="print one JSON object for each hypothesis")
     add("--references", metavar="FILE", help='lines of "id words"; report the word error rate')
     add(
         "--tune",
         action="store_true",
-        help="print the weights that do best on those; any that is given stays as it is",
+        help="print the weights with the lowest word error rate; given weights stay fixed",
     )
     return parser
 
 
 def given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, object]:
+    """Return the values of those of the named options that the user set."""
     values = {name: getattr(args, name, None) for name in names}
     return {name: v for name, v in values.items() if v is not None and v is not False}
 
@@ -122,7 +123,8 @@ def check_flags(parser: cli.Parser, args: argparse.Namespace) -> None:
 def find_inputs(args: argparse.Namespace, source: Source, weights: Weights) -> Inputs:
     symbols = read_symbols(args.symbols, args.encoding) if args.symbols else None
     others = [args.model, args.symbols, args.references, args.arpa, args.vocabulary]
-    not_lattices = {Path(path).resolve() for path in others if path}  # which a folder may hold
+    # An input folder may also contain these files, which must not be read as lattices.
+    not_lattices = {Path(path).resolve() for path in others if path}
     paths = [
         path
         for path in files_in(args.inputs)
@@ -134,7 +136,7 @@ def find_inputs(args: argparse.Namespace, source: Source, weights: Weights) -> I
     return Inputs(paths, replace(source, symbols=symbols), args.format, args.no_pruning, flags)
 
 
-def formatted(id: str, answer: Answer, args: argparse.Namespace) -> str:
+def formatted(id: str, answer: Hypothesis, args: argparse.Namespace) -> str:
     if args.json:
         scores = {name: getattr(answer, name) for name in ("total", "acoustic", "language")}
         return json.dumps({"id": id, "text": answer.text, **scores})
@@ -144,9 +146,9 @@ def formatted(id: str, answer: Answer, args: argparse.Namespace) -> str:
 
 
 def print_answers(
-    answered: Iterable[Answered], args: argparse.Namespace
-) -> list[tuple[str, Answer]]:
-    """Returns each utterance's id and best answer."""
+    answered: Iterable[UtteranceResult], args: argparse.Namespace
+) -> list[tuple[str, Hypothesis]]:
+    """Print every utterance's hypotheses, and return each utterance's id with its best one."""
     best = []
     for id, _, answers, _ in answered:
         print(*(formatted(id, answer, args) for answer in answers), sep="\n", flush=True)
@@ -155,13 +157,16 @@ def print_answers(
 
 
 def check_ids(ids: list[str], references: dict[str, str], path: str) -> None:
-    """The error rate is of the utterances that have both an answer and a reference."""
-    lacking = [id for id in ids if id not in references]
-    if len(lacking) == len(ids):
+    """Warn about utterances that lack a hypothesis or a reference, and so do not count towards
+    the word error rate. Raise an error if none has both."""
+    unreferenced = [id for id in ids if id not in references]
+    if len(unreferenced) == len(ids):
         such_as = f", such as {ids[0]}" if ids else ""
         raise UserError(f'{path} has no line "id words" for any utterance{such_as}.')
-    if lacking:
-        log.warning("Not counted, with no reference: %d, such as %s.", len(lacking), lacking[0])
+    if unreferenced:
+        log.warning(
+            "Not counted, with no reference: %d, such as %s.", len(unreferenced), unreferenced[0]
+        )
     if unanswered := sorted(references.keys() - ids):
         log.warning("Not counted, with no answer: %d, such as %s.", len(unanswered), unanswered[0])
 
@@ -182,7 +187,8 @@ def load_rescorer(args: argparse.Namespace, cores: int) -> Rescorer:
 
 @contextmanager
 def rare_garbage_collection() -> Iterator[None]:
-    """Python would keep searching a lattice's many small objects for cycles, and find none."""
+    """Make garbage collection rare. Lattices have many small objects and no reference cycles, so
+    collecting often would only waste time."""
     thresholds = gc.get_threshold()
     gc.set_threshold(1_000_000)
     try:
@@ -219,7 +225,7 @@ def main(argv: list[str] | None = None) -> None:
         rescorer.check_words((answer for _, answer in best), weights)
         if args.references:
             check_ids([id for id, _ in best], references, args.references)
-            errors = add_up(
+            errors = sum_errors(
                 [count_errors(references[id], a.text) for id, a in best if id in references]
             )
     if errors:

@@ -9,9 +9,9 @@ from pathlib import Path
 from common import print_header, print_row
 
 from rnnlab import backend, cli
-from rnnlab.speech.inputs import read_lattices
 from rnnlab.speech.lattice import FIRST, LAST, Lattice, Source
 from rnnlab.speech.ngram import NGram
+from rnnlab.speech.readers import read_lattices
 from rnnlab.speech.rescorer import Rescorer
 from rnnlab.speech.settings import Weights
 from rnnlab.text.formats.files import files_in

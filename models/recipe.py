@@ -1,4 +1,4 @@
-"""Make the shipped model, reddit-lstm.dat. Run it again to go on after an interruption.
+"""Train the shipped model, reddit-lstm.dat. Run this again to resume after an interruption.
 
     pip install alt-profanity-check better-profanity glin-profanity
     python models/recipe.py WORK_FOLDER stand-in-15000.csv more-comments.csv.xz
@@ -26,13 +26,16 @@ from rnnlab.text.formats.readers import read_records
 from rnnlab.text.vocabulary import Vocabulary
 from rnnlab.training.settings import DataSettings
 
-WORDS = 20_000  # beside the markers
-MOST_OFFENSIVE = 0.3  # the classifier's probability, for a comment
-MOST_OFFENSIVE_WORD = 0.8  # and for a word by itself, which it judges more harshly
-MISSED = re.compile(  # by both the classifier and the lists
+WORDS = 20_000  # the vocabulary's size, not counting the markers
+# Drop a comment if the classifier gives it this probability of being offensive.
+MAX_COMMENT_OFFENSIVENESS = 0.3
+# The limit is higher for single words, which the classifier rates more harshly.
+MAX_WORD_OFFENSIVENESS = 0.8
+MISSED = re.compile(  # offensive words that both the classifier and the word lists miss
     ".*(fuck|shit).*|sexual.+|basterds|bum|butthurt|cox|genital|nsfw|prostitution|redneck|stripper"
 )
-TAKEN_OUT = "sucker"  # of the trained model: a further list has it
+# This is removed after training, because another list of offensive words has it.
+REMOVED_WORD = "sucker"
 FLAGS = """
     --preset fast --tokenizer nltk --keep-case --documents --softmax adaptive
     --hidden-dim 320 --dropout 0.05 --forget-bias 1 --batch-size 96
@@ -47,14 +50,15 @@ def offensiveness(texts: list[str]) -> np.ndarray:
 
 
 def listed_words() -> set[str]:
-    """The obscenities and slurs of two public lists."""
+    """Return the obscenities and slurs in two public word lists."""
     first = files("better_profanity").joinpath("profanity_wordlist.txt").read_text("utf-8")
     second = files("glin_profanity").joinpath("data/dictionaries/english.json").read_text("utf-8")
     return {word.strip().lower() for word in first.splitlines() + json.loads(second)["words"]}
 
 
 def is_listed(token: str, listed: set[str]) -> bool:
-    """In any case or inflection, or as a part of the token, as in `half-assed`."""
+    """Return whether a token contains a listed word, in any case or inflection, as `half-assed`
+    does."""
     parts = {token.lower(), *re.findall("[a-z]+", token.lower())}
     stems = {part.removesuffix(end) for part in parts for end in ("s", "es", "ed", "ing")}
     parts |= {stem for stem in stems if len(stem) > 2}
@@ -62,13 +66,13 @@ def is_listed(token: str, listed: set[str]) -> bool:
 
 
 def write_comments(paths: list[Path], out: Path) -> None:
-    """Each once, and none that the classifier finds offensive or that a bot has signed."""
+    """Write the distinct comments to a CSV file, omitting offensive ones and those by bots."""
     comments = list(dict.fromkeys(record.document() for _, record in read_records(paths)))
-    chances = offensiveness(comments)
+    probabilities = offensiveness(comments)
     kept = [
         comment
-        for comment, chance in zip(comments, chances, strict=True)
-        if chance < MOST_OFFENSIVE and "I am a bot" not in comment
+        for comment, probability in zip(comments, probabilities, strict=True)
+        if probability < MAX_COMMENT_OFFENSIVENESS and "I am a bot" not in comment
     ]
     print(f"Keeping {len(kept):,} of {len(comments):,} distinct comments.")
     with out.open("w", encoding="utf-8", newline="") as file:
@@ -76,24 +80,28 @@ def write_comments(paths: list[Path], out: Path) -> None:
 
 
 def write_words(comments: Path, out: Path) -> None:
-    """The commonest, less the offensive ones. Training reads those as the unknown word."""
+    """Write the vocabulary: the most frequent words, except for offensive ones. Training then
+    treats offensive words as the unknown token."""
     tokenizer = DataSettings(keep_case=True, documents=True).make_tokenizer("nltk")
     counts, listed = read_corpus([comments], tokenizer).counts, listed_words()
     commonest = sorted(counts, key=lambda word: (-counts[word], word))[: 2 * WORDS]
     harmless = [
         word
-        for word, chance in zip(commonest, offensiveness(commonest), strict=True)
-        if chance < MOST_OFFENSIVE_WORD and not is_listed(word, listed)
+        for word, probability in zip(commonest, offensiveness(commonest), strict=True)
+        if probability < MAX_WORD_OFFENSIVENESS and not is_listed(word, listed)
     ]
     out.write_text("\n".join(harmless[:WORDS]), "utf-8")
 
 
 def without_rare_word(model: TextModel, word: str) -> TextModel:
-    """The word must be in the adaptive softmax's last tail, whose ids start at 2."""
-    (place,), weights = model.vocabulary.encode([word]), model.network.parameters.weights()
+    """Return a copy of the model with one word removed from its vocabulary and weights.
+
+    The word must be in the adaptive softmax's last tail, whose ids start at 2.
+    """
+    (word_id,), weights = model.vocabulary.encode([word]), model.network.parameters.weights()
     tail = f"tail{len(model.network.config.cutoffs or ())}_c"
-    weights["E"] = np.delete(weights["E"], place, axis=1)
-    weights[tail] = np.delete(weights[tail], place - 2)
+    weights["E"] = np.delete(weights["E"], word_id, axis=1)
+    weights[tail] = np.delete(weights[tail], word_id - 2)
     network = another(model.network, word_dim=len(model.vocabulary) - 1)
     network.parameters.assign(weights)
     words = (other for other in model.vocabulary.words if other != word)
@@ -102,8 +110,8 @@ def without_rare_word(model: TextModel, word: str) -> TextModel:
 
 
 def save_in_float16(run: Path, out: Path) -> None:
-    """Without the optimizer's state. Loading makes the weights float32 again."""
-    model = without_rare_word(utils.load(run), TAKEN_OUT)
+    """Save the final model in float16, without the optimizer's state. It loads as float32."""
+    model = without_rare_word(utils.load(run), REMOVED_WORD)
     utils.save(replace(model, usual_sentences=1), out)
     checkpoint = read_checkpoint(out)
     halved = {name: array.astype(np.float16) for name, array in checkpoint.arrays.items()}

@@ -1,1 +1,1 @@
-"""Choosing among a speech recogniser's guesses: lattices, n-best lists and their search."""
+"""Rescore a speech recogniser's lattices and n-best lists with a language model."""

@@ -1,11 +1,12 @@
-"""The word error rate: the fewest edits that turn what was said into the answers, per word said."""
+"""Compute the word error rate: the edit distance between the recognised words and the reference
+transcript, divided by the number of reference words."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rnnlab.errors import UserError
-from rnnlab.speech.lattice import Source, plain
-from rnnlab.speech.other_formats import HEAD_LINES, refuse_other_formats
+from rnnlab.speech.lattice import Source, normalize_text
+from rnnlab.speech.unsupported_formats import HEAD_LINES, refuse_other_formats
 from rnnlab.text.formats.files import read_lines
 
 
@@ -13,7 +14,7 @@ class Errors(NamedTuple):
     substitutions: int = 0
     deletions: int = 0
     insertions: int = 0
-    words: int = 0  # in the references
+    words: int = 0  # the number of words in the reference transcripts
 
     @property
     def total(self) -> int:
@@ -31,28 +32,34 @@ class Errors(NamedTuple):
         )
 
 
-def add_up(errors: Sequence[Errors]) -> Errors:
+def sum_errors(errors: Sequence[Errors]) -> Errors:
     return Errors(*map(sum, zip(*errors, strict=True)))
 
 
-def count_errors(reference: str, answer: str) -> Errors:
-    """Levenshtein's distance between the two texts' words, whatever their case."""
-    said, heard = plain(reference).casefold().split(), plain(answer).casefold().split()
-    row = [(j, 0) for j in range(len(heard) + 1)]  # (edits, deletions among them)
-    for i, word in enumerate(said, 1):
+def count_errors(reference: str, hypothesis: str) -> Errors:
+    """Return the substitutions, deletions and insertions in a minimum edit of the reference's
+    words into the hypothesis's, ignoring case."""
+    reference_words, hypothesis_words = (
+        normalize_text(reference).casefold().split(),
+        normalize_text(hypothesis).casefold().split(),
+    )
+    # Each entry is (number of edits, number of those that are deletions).
+    row = [(j, 0) for j in range(len(hypothesis_words) + 1)]
+    for i, word in enumerate(reference_words, 1):
         above, row = row, [(i, i)]
-        for j, guess in enumerate(heard):
+        for j, guess in enumerate(hypothesis_words):
             paired = above[j][0] + (word != guess), above[j][1]
             deleted = above[j + 1][0] + 1, above[j + 1][1] + 1
             inserted = row[j][0] + 1, row[j][1]
             row.append(min(paired, deleted, inserted))
     edits, deletions = row[-1]
-    insertions = deletions + len(heard) - len(said)
-    return Errors(edits - deletions - insertions, deletions, insertions, len(said))
+    insertions = deletions + len(hypothesis_words) - len(reference_words)
+    return Errors(edits - deletions - insertions, deletions, insertions, len(reference_words))
 
 
 def read_references(source: Source) -> dict[str, str]:
-    """From lines of `ID WORDS`. Silences and noises are left out, as they are from the answers."""
+    """Return the reference transcript of each utterance id, from a file of `ID WORDS` lines.
+    Silences and noises are removed, as they are from the hypotheses."""
     rows = [(n, line.strip()) for n, line in read_lines(source.path, source.encoding)]
     refuse_other_formats(rows[:HEAD_LINES], source)
     references: dict[str, str] = {}
@@ -61,7 +68,7 @@ def read_references(source: Source) -> dict[str, str]:
             id, *words = line.split()
             text = " ".join(filter(None, (source.word(word, number) for word in words)))
             if references.setdefault(id, text) != text:
-                raise source.fault(number, f"{id} already has another reference.")
+                raise source.error_at(number, f"{id} already has another reference.")
     if not references:
         raise UserError(f'{source.path} holds no lines of "id words".')
     return references

@@ -1,4 +1,4 @@
-"""The sequences of words that the search has tried in one lattice, each scored once."""
+"""The word sequences explored in one lattice, cached so that each is scored only once."""
 
 from collections.abc import Generator, Iterable
 from typing import TypeVar
@@ -7,17 +7,22 @@ from weakref import ref
 import numpy as np
 
 from rnnlab.speech.lattice import SENTENCE_END, Lattice
-from rnnlab.speech.mix import Mix, WordScores
 from rnnlab.speech.ngram import NGram
 from rnnlab.speech.prefixes import Prefix, PrefixScorer
+from rnnlab.speech.score_combination import ScoreCombiner, WordScores
 
 Result = TypeVar("Result")
-# A coroutine that yields the prefixes that it needs scored, so that many can share a batch.
+# A generator that yields the token prefixes that it needs the network to score, and finally returns
+# a result. This lets the searches of many lattices share one batch.
 Batched = Generator[list[Prefix], None, Result]
 
 
 class History:
-    """A sequence of words. `scores` are the last word's, and `word_total` is what it adds."""
+    """A sequence of words, stored as its last word and a link to the sequence before it.
+
+    `scores` holds the last word's log-probabilities, and `word_total` is that word's weighted
+    contribution to a path's score.
+    """
 
     __slots__ = (
         *("parent", "word", "scores", "word_total", "recent"),
@@ -27,12 +32,12 @@ class History:
     def __init__(self, parent: "History | None", word: str, prefix: Prefix) -> None:
         self.parent, self.word, self.prefix = parent, word, prefix
         self.scores, self.word_total = NO_SCORES, 0.0
-        self.recent: tuple[str, ...] = ()  # the words that recombination compares
-        self.ngram_state: object = None  # KenLM's
+        self.recent: tuple[str, ...] = ()  # the last few words, by which similar paths are merged
+        self.ngram_state: object = None  # the n-gram model's state
         self.children: dict[str, ref[History]] = {}
 
     def steps(self) -> list["History"]:
-        """From the first word to this one."""
+        """Return the histories that lead to this one, from the first word to the last."""
         steps, history = [], self
         while history.parent:
             steps.append(history)
@@ -45,23 +50,26 @@ Extension = tuple[History, str]
 
 
 class Histories:
+    """Extends word sequences in one lattice, and scores each new word with the language models."""
+
     def __init__(
         self,
         lattice: Lattice,
         scorer: PrefixScorer,
         ngram: NGram | None,
-        mix: Mix,
+        mix: ScoreCombiner,
         unknown_penalty: float,
         recent_words: int,
     ) -> None:
         self.ngram, self.mix, self.recent_words = ngram, mix, recent_words
-        columns: dict[int, int] = {}  # where each token is, in a prefix's `logprobs`
+        columns: dict[int, int] = {}  # each token id's index in a prefix's `logprobs`
 
         def columns_of(tokens: list[int]) -> list[int]:
             return [columns.setdefault(token, len(columns)) for token in tokens]
 
         speller, keep_case = scorer.speller, lattice.has_both_cases
-        self.spellings = {  # each with its penalty
+        # For each word, its possible token sequences, each with a penalty for unknown tokens.
+        self.spellings = {
             word: [
                 (columns_of(tokens), unknown_penalty * tokens.count(scorer.vocabulary.unknown))
                 for tokens in speller.spellings(word, keep_case)
@@ -83,9 +91,11 @@ class Histories:
             self.no_context.ngram_state = ngram.no_context
 
     def extend(self, wanted: Iterable[Extension]) -> Batched[dict[Extension, History]]:
-        """Each history with its word added, in the letter case that is likeliest there.
+        """Return the extended history for each (history, word) pair, using the word's likeliest
+        letter case in that context.
 
-        Each yield advances every word by one token.
+        This is a generator. Each time it yields prefixes to be scored, every word advances one
+        token.
         """
         found, unfinished = {}, []
         best: dict[Extension, tuple[Prefix, float]] = {}
@@ -103,8 +113,8 @@ class Histories:
         while unfinished:
             if unscored := [prefix for *_, prefix, _ in unfinished if prefix.logprobs is None]:
                 yield list(dict.fromkeys(unscored))
-            going, unfinished = unfinished, []
-            for history, word, columns, prefix, logprob in going:
+            active, unfinished = unfinished, []
+            for history, word, columns, prefix, logprob in active:
                 logprob += prefix.logprobs.item(columns[position])
                 prefix = prefix.child(columns[position])
                 if position + 1 < len(columns):
@@ -112,7 +122,9 @@ class Histories:
                 elif (history, word) not in best or logprob > best[history, word][1]:
                     best[history, word] = prefix, logprob
             position += 1
-        return found | {pair: self._child(*pair, *spelt) for pair, spelt in best.items()}
+        return found | {
+            pair: self._child(*pair, *best_spelling) for pair, best_spelling in best.items()
+        }
 
     def _child(self, history: History, word: str, prefix: Prefix, lstm: float) -> History:
         child, ngram = History(history, word, prefix), 0.0

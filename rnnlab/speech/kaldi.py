@@ -1,6 +1,7 @@
-"""Kaldi's lattices as text (`lattice-copy ark:- ark,t:-`), many to a file.
+"""Read Kaldi's lattices in text form, as `lattice-copy ark:- ark,t:-` writes them.
 
-Each is its id, a line for each arc or final state, and a blank line. The first state is the start.
+A file holds many lattices. Each has a line with its id, a line for each arc or final state, and a
+blank line. The first state is the start state. Arcs and final states have these forms:
 
     compact        FROM TO WORD [GRAPH,ACOUSTIC,TRANSITIONS]      STATE [GRAPH,ACOUSTIC,TRANSITIONS]
     not compact    FROM TO TRANSITION WORD [GRAPH,ACOUSTIC]       STATE [GRAPH,ACOUSTIC]
@@ -18,7 +19,7 @@ NO_COST = "0,0"
 
 
 def read_symbols(path: str, encoding: str = "utf-8") -> dict[str, str]:
-    """Each word of a words.txt, by its id."""
+    """Return a mapping from id to word, from Kaldi's symbol table (words.txt)."""
     symbols: dict[str, str] = {}
     for number, line in read_lines(path, encoding):
         match line.split():
@@ -35,7 +36,8 @@ def read_symbols(path: str, encoding: str = "utf-8") -> dict[str, str]:
 
 
 def blocks(lines: Lines) -> Iterator[Block]:
-    """A number alone is a final state, but after a blank line it is an id."""
+    """Yield the lines of each lattice in a Kaldi file. A line with only a number is a final
+    state, unless it follows a blank line, where it is the next lattice's id."""
     block: Block = []
     after_blank = False
     for number, line in lines:
@@ -51,11 +53,12 @@ def blocks(lines: Lines) -> Iterator[Block]:
 
 
 def is_one_hypothesis(block: Block) -> bool:
+    """Return whether a Kaldi lattice is a single path, with one line for each state."""
     return len({line.split()[0] for _, line in block[1:]}) == len(block) - 1
 
 
 def parse_together(blocks: Sequence[Block], source: Source) -> Lattice:
-    """The paths of lattice-to-nbest, side by side."""
+    """Combine the single-path lattices that Kaldi's lattice-to-nbest wrote for one utterance."""
     nodes: dict[tuple[int, int], int] = {}
     links = []
     for n, block in enumerate(blocks):
@@ -73,18 +76,18 @@ def parse_together(blocks: Sequence[Block], source: Source) -> Lattice:
 def parse(block: Block, source: Source) -> Lattice:
     (top, heading), *rows = block
     if len(heading.split()) > 1:
-        raise source.fault(top, "a Kaldi lattice starts with its id, on a line of its own.")
+        raise source.error_at(top, "a Kaldi lattice starts with its id, on a line of its own.")
     links = [_link(line.split(), number, source) for number, line in rows]
 
     defined = {link.start for link in links} | {LAST}
     for link in links:
         if link.end not in defined:
-            raise source.fault(
+            raise source.error_at(
                 link.line, f"the link dangles: state {link.end} has no arcs and is not final."
             )
     spoken = [link for link in links if link.word and link.end != LAST]
     if source.symbols is None and spoken and all(str(link.word).isdecimal() for link in spoken):
-        raise source.fault(spoken[0].line, "the words are ids. Give --symbols words.txt.")
+        raise source.error_at(spoken[0].line, "the words are ids. Give --symbols words.txt.")
 
     entrance = [Link(FIRST, link.start, None, 0.0, 0.0, top) for link in links[:1]]
     return _lattice(block, entrance + links, source)
@@ -92,7 +95,7 @@ def parse(block: Block, source: Source) -> Lattice:
 
 def _lattice(block: Block, links: list[Link], source: Source) -> Lattice:
     lattice = source.lattice(id_of(block), block[0][0], links)
-    lattice.old_is_graph_cost, lattice.had_word_ids = True, source.symbols is not None
+    lattice.first_pass_is_graph_cost, lattice.had_word_ids = True, source.symbols is not None
     return lattice
 
 
@@ -109,11 +112,11 @@ def _link(fields: list[str], number: int, source: Source) -> Link:
         case [start, end, _, label, weight]:
             pass
         case _:
-            raise source.fault(number, "this is neither an arc nor a final state of Kaldi's.")
+            raise source.error_at(number, "this is neither an arc nor a final state of Kaldi's.")
 
     costs = weight.split(",")
     if len(costs) not in (2, 3) or (len(costs) == 3 and "." in costs[2]):
-        raise source.fault(number, f"{reprlib.repr(weight)} is not GRAPH,ACOUSTIC costs.")
+        raise source.error_at(number, f"{reprlib.repr(weight)} is not GRAPH,ACOUSTIC costs.")
     graph, acoustic = (0.0 - source.score(cost, number) for cost in costs[:2])
     if end is None or label is None:
         return Link(_state(start, number, source), LAST, SENTENCE_END, acoustic, graph, number)
@@ -124,5 +127,5 @@ def _link(fields: list[str], number: int, source: Source) -> Link:
 
 def _state(text: str, number: int, source: Source) -> int:
     if not text.isdecimal() or len(text) > 18:
-        raise source.fault(number, f"{reprlib.repr(text)} is not the number of a state.")
+        raise source.error_at(number, f"{reprlib.repr(text)} is not the number of a state.")
     return int(text)

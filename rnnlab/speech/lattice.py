@@ -1,4 +1,7 @@
-"""A recogniser's guesses for one utterance, in the form that every reader gives and checks."""
+"""The lattice: a graph whose paths are a speech recogniser's hypotheses for one utterance.
+
+The readers of all formats build and validate their lattices with this module.
+"""
 
 import math
 import re
@@ -20,119 +23,133 @@ NEVER_WORDS = frozenset(
 )
 UNKNOWN_WORDS = frozenset({"<unk>", "[unk]", "<oov>", "[oov]", "<unknown>", "[unknown]"})
 NOISE = re.compile(r"\[.+\]|<.+>|\{.+\}|\+.+\+|sil|sp")
-PRONUNCIATION = re.compile(r"(?<=.)\(\d\d?\)$")  # Sphinx's read(2)
+PRONUNCIATION = re.compile(r"(?<=.)\(\d\d?\)$")  # Sphinx numbers pronunciations, as in "read(2)".
 MAX_WORD_CHARACTERS = 2_000
-MAX_SCORE = 1e100  # so that no sum of them overflows
-FIRST, LAST = -1, -2  # two nodes of our own, before and after the file's
+MAX_SCORE = 1e100  # Larger scores are refused, so that sums cannot overflow.
+FIRST, LAST = -1, -2  # the start and end nodes that we add to every lattice
 
 
-def plain(text: str) -> str:
-    """With one way to type an apostrophe or an accent."""
+def normalize_text(text: str) -> str:
+    """Normalize a text's accents and apostrophes, so that equivalent spellings compare equal."""
     return unicodedata.normalize("NFC", text).replace("’", "'")
 
 
 def id_of(block: Block) -> str:
-    """Of a list or of a Kaldi lattice."""
+    """Return the utterance id from the lines of an n-best list or a Kaldi lattice."""
     return block[0][1].split()[0]
 
 
 class Link(NamedTuple):
-    """Scores are natural logarithms, and higher is better."""
+    """An edge of a lattice. Its scores are natural logarithms, and higher is better."""
 
     start: int
     end: int
     word: str | None
     acoustic: float
-    old: float  # the first pass's language score
+    first_pass: float  # the score from the recogniser's own language model
     line: int
 
 
 @dataclass
 class Lattice:
-    """Every link is on a path from FIRST to LAST, and those into LAST say SENTENCE_END."""
+    """A directed acyclic graph of the hypotheses for one utterance.
+
+    Every link lies on a path from node FIRST to node LAST. The links into LAST carry the word
+    SENTENCE_END.
+    """
 
     id: str
-    place: str  # its file and line
-    leaving: dict[int, list[Link]]  # by their start node
-    levels: list[list[int]]  # the nodes but LAST; each link leads to a later level
-    old_is_graph_cost: bool = False  # Kaldi's, which holds more than a language model
+    place: str  # the file name and line number, for messages
+    leaving: dict[int, list[Link]]  # the outgoing links of each node
+    # All nodes but LAST, in groups such that every link leads to a later group.
+    levels: list[list[int]]
+    # Whether the links' language scores are Kaldi's graph costs, which also include pronunciation
+    # and transition scores.
+    first_pass_is_graph_cost: bool = False
     is_list: bool = False
-    had_ranks: bool = False  # the file gave its hypotheses as ID-1, ID-2
+    had_ranks: bool = False  # whether the file named the hypotheses ID-1, ID-2 and so on
     had_word_ids: bool = False
-    lm_scale: float | None = None  # the first pass's, where the file gives them
+    lm_scale: float | None = None  # the recogniser's own settings, if the file gives them
     word_penalty: float | None = None
 
     def __post_init__(self) -> None:
         links = list(chain.from_iterable(self.leaving.values()))
         self.size = len(links)
         self.words = list(dict.fromkeys(link.word for link in links if link.word))
-        self.has_old_scores = any(link.old for link in links)
+        self.has_first_pass_scores = any(link.first_pass for link in links)
 
     @property
     def has_both_cases(self) -> bool:
-        """If not, a word's case says nothing of the word."""
+        """Whether the words mix upper and lower case. If not, their case carries no information."""
         text = "".join(w for w in self.words if w.lower() not in {SENTENCE_END, *UNKNOWN_WORDS})
         return text.lower() != text != text.upper()
 
-    def count_paths(self, most: int) -> int:
-        """Counting stops at `most`."""
+    def count_paths(self, limit: int) -> int:
+        """Return the number of paths through the lattice, or `limit` if there are more."""
         paths = {LAST: 1}
         for level in reversed(self.levels):
             for node in level:
-                paths[node] = min(most, sum(paths[link.end] for link in self.leaving[node]))
+                paths[node] = min(limit, sum(paths[link.end] for link in self.leaving[node]))
         return paths[FIRST]
 
 
 @dataclass(frozen=True)
 class Source:
-    """A file, and how its words are to be read."""
+    """An input file of lattices or transcripts, with the options for interpreting its words."""
 
     path: str
     encoding: str = "utf-8"
-    silences: frozenset[str] = frozenset()  # in lower case
-    symbols: Mapping[str, str] | None = field(default=None, repr=False)  # Kaldi's, by their ids
+    silences: frozenset[str] = frozenset()  # further words to ignore, in lower case
+    # Kaldi's mapping from word ids to words.
+    symbols: Mapping[str, str] | None = field(default=None, repr=False)
     keep_noise: bool = False
-    ranks: bool | None = None  # whether ids end in Kaldi's ranks; None is as the file looks
-    known_ids: Container[str] = field(default=(), repr=False)  # those of the references
+    # Whether utt-1 and utt-2 are hypotheses of one utterance. None means detect it.
+    ranks: bool | None = None
+    known_ids: Container[str] = field(default=(), repr=False)  # the references' utterance ids
 
-    def fault(self, line: int, message: str) -> UserError:
+    def error_at(self, line: int, message: str) -> UserError:
         return UserError(f"{self.path}, line {line}: {message}")
 
     def word(self, text: str, line: int) -> str | None:
-        """None for a silence, a noise, a sentence's boundary, or no word at all."""
+        """Return a lattice's word, or None if it is empty, a silence, a noise or a sentence
+        marker."""
         if len(text) > MAX_WORD_CHARACTERS:
-            raise self.fault(line, f"a word is over the limit of {MAX_WORD_CHARACTERS:,} letters.")
+            raise self.error_at(
+                line, f"a word is over the limit of {MAX_WORD_CHARACTERS:,} letters."
+            )
         text = PRONUNCIATION.sub("", text)
         lower = text.lower()
         is_noise = not self.keep_noise and NOISE.fullmatch(lower) and lower not in UNKNOWN_WORDS
         return None if is_noise or lower in NEVER_WORDS or lower in self.silences else text
 
     def label(self, text: str, line: int) -> str | None:
-        """`word`, of one of Kaldi's word ids."""
+        """Return the word for a Kaldi arc's label, looking it up in the symbol table if there is
+        one. Return None for a silence or a noise."""
         if self.symbols is None:
             return self.word(text, line)
         if text not in self.symbols:
-            raise self.fault(line, f"--symbols has no word with the id {reprlib.repr(text)}.")
+            raise self.error_at(line, f"--symbols has no word with the id {reprlib.repr(text)}.")
         return self.word(self.symbols[text], line)
 
     def score(self, text: str, line: int) -> float:
-        """Any number, or an infinity: the caller knows which sign means "impossible"."""
+        """Parse a score. Infinities are accepted, since the caller knows which sign is valid."""
         try:
             value = float(text)
         except ValueError:
             value = math.nan
         if abs(value) < MAX_SCORE or math.isinf(value):
             return value
-        raise self.fault(line, f"{reprlib.repr(text)} is not a score, such as -12.5.")
+        raise self.error_at(line, f"{reprlib.repr(text)} is not a score, such as -12.5.")
 
     def lattice(self, id: str, line: int, links: list[Link]) -> Lattice:
-        """From all the links, with those from FIRST and to LAST. Dead ends are left out."""
+        """Build a lattice from its links, which must include those from FIRST and to LAST. Links
+        that lie on no complete path are dropped."""
         leaving: dict[int, list[Link]] = {FIRST: [], LAST: []}
         for link in links:
-            if math.isfinite(link.acoustic + link.old):
+            if math.isfinite(link.acoustic + link.first_pass):
                 leaving.setdefault(link.start, []).append(link)
-            elif math.inf in (link.acoustic, link.old):
-                raise self.fault(link.line, "a score is infinitely good.")
+            elif math.inf in (link.acoustic, link.first_pass):
+                raise self.error_at(link.line, "a score is infinitely good.")
         levels = self._levels(leaving)
 
         useful = {LAST}
@@ -142,7 +159,7 @@ class Source:
                 if leaving[node]:
                     useful.add(node)
         if FIRST not in useful:
-            raise self.fault(line, f"no path leads from the start of {id} to its end.")
+            raise self.error_at(line, f"no path leads from the start of {id} to its end.")
 
         reached, kept = {FIRST}, {}
         for level in levels:
@@ -154,7 +171,8 @@ class Source:
         return Lattice(id, f"{self.path}, line {line}", kept, levels)
 
     def _levels(self, leaving: dict[int, list[Link]]) -> list[list[int]]:
-        """The nodes, by the length of the longest path to each."""
+        """Return the nodes in topological order, grouped by the length of the longest path to
+        each."""
         graph: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(leaving, ()))
         for link in chain.from_iterable(leaving.values()):
             graph.add(link.end, link.start)
@@ -163,7 +181,9 @@ class Source:
         except CycleError as error:
             start, end = error.args[1][-2:]
             line = next(link.line for link in leaving[start] if link.end == end)
-            raise self.fault(line, f"the link from {start} to {end} is part of a cycle.") from None
+            raise self.error_at(
+                line, f"the link from {start} to {end} is part of a cycle."
+            ) from None
         levels = []
         while level := graph.get_ready():
             levels.append(list(level))

@@ -1,4 +1,4 @@
-"""An n-gram model from an ARPA file, through KenLM (Heafield 2011)."""
+"""Load an n-gram language model from an ARPA file, with KenLM (Heafield 2011)."""
 
 import math
 import os
@@ -12,8 +12,9 @@ from rnnlab.errors import UserError, require_extra
 from rnnlab.text.formats.files import open_bytes
 
 LN_10 = math.log(10)
-LEAST_LOG10 = -1000.0  # in place of a file's -inf, which could not be taken out of a graph cost
-KENLM_PLACE = re.compile(r".* threw \w+( because `.*?')?\.\s*", re.DOTALL)
+# This replaces a log-probability of -inf, which could not be subtracted from a graph cost.
+MIN_LOG10 = -1000.0
+KENLM_ERROR_PREFIX = re.compile(r".* threw \w+( because `.*?')?\.\s*", re.DOTALL)
 
 
 class NGram:
@@ -27,14 +28,14 @@ class NGram:
         import kenlm
 
         if not os.access(path, os.R_OK) or Path(path).is_dir():
-            with open_bytes(path):  # for its message
+            with open_bytes(path):  # This raises our usual error for an unreadable file.
                 pass
         config = kenlm.Config()
         config.show_progress, config.arpa_complain = False, kenlm.ARPALoadComplain.NONE
         try:
             self.model = kenlm.Model(os.fsencode(path), config)
         except (OSError, UnicodeError) as error:
-            reason = " ".join(KENLM_PLACE.sub("", str(error.__cause__ or "")).split())[:200]
+            reason = " ".join(KENLM_ERROR_PREFIX.sub("", str(error.__cause__ or "")).split())[:200]
             raise UserError(f"KenLM cannot read {path} as an ARPA model. {reason}") from None
         self.order: int = self.model.order
         self._new_state = kenlm.State
@@ -46,15 +47,16 @@ class NGram:
         return word in self.model
 
     def known(self, forms: Sequence[str], keep_case: bool) -> list[str]:
-        """Of a word's forms, those to try. The first is the recogniser's own."""
+        """Return those of a word's case variants that the n-gram model knows. With `keep_case`,
+        return only the first, the recogniser's own spelling, if that is known."""
         known = [form for form in forms if form in self]
         return known[:1] if keep_case and forms[0] in self else known
 
     def step(self, state: object, forms: Sequence[str]) -> tuple[float, object]:
-        """The log-probability in nats of the word's likeliest form, and the state after it."""
+        """Return the natural-log probability of a word's likeliest variant, and the next state."""
         best, best_state = -math.inf, None
         for form in forms or ["<unk>"]:
             following = self._new_state()
-            if (log10 := max(self.model.BaseScore(state, form, following), LEAST_LOG10)) > best:
+            if (log10 := max(self.model.BaseScore(state, form, following), MIN_LOG10)) > best:
                 best, best_state = log10, following
         return LN_10 * best, best_state

@@ -1,4 +1,7 @@
-"""Kaldi's lattice-to-nbest gives each hypothesis an id of its own: utt-1, utt-2 and so on."""
+"""Group hypotheses whose ids end in a rank, such as utt-1 and utt-2, into one utterance.
+
+Kaldi's lattice-to-nbest writes such ids.
+"""
 
 import re
 from collections.abc import Iterator
@@ -8,13 +11,14 @@ from statistics import mean
 from types import ModuleType
 
 from rnnlab.errors import UserError
-from rnnlab.speech import lists
+from rnnlab.speech import nbest
 from rnnlab.speech.lattice import SENTENCE_END, Source, id_of
 from rnnlab.text.formats.files import Block
 
 RANKED = re.compile(r"(.+)-([0-9]{1,9})")
 SAMPLE_PAIRS, SAMPLE_LETTERS = 100, 200
-MIN_SIMILARITY = 0.6  # rival hypotheses share most of their letters, and two utterances under half
+# Hypotheses of one utterance share most of their letters, and different utterances under half.
+MIN_SIMILARITY = 0.6
 
 Ranked = dict[str, list[tuple[str, Block]]]  # each utterance's hypotheses, with their ranks
 
@@ -22,7 +26,8 @@ Ranked = dict[str, list[tuple[str, Block]]]  # each utterance's hypotheses, with
 def utterances(
     blocks: Iterator[Block], reader: ModuleType, source: Source
 ) -> Iterator[tuple[str | None, list[Block]]]:
-    """Each utterance's id and hypotheses. Where an id holds no rank, None and its block alone."""
+    """Yield (utterance id, blocks of lines) for each group of ranked hypotheses. For a block
+    whose id has no rank, yield (None, [block])."""
     seen: list[Block] = []
     unranked: list[Block] = []
     ranked: Ranked = {}
@@ -31,31 +36,36 @@ def utterances(
         match = RANKED.fullmatch(id_of(block))
         if match and reader.is_one_hypothesis(block):
             ranked.setdefault(match[1], []).append((match[2], block))
-        elif match or reader is not lists:  # whole lattices need not be kept in memory
+        elif match or reader is not nbest:  # These are full lattices, so stop buffering them.
             break
         else:
             unranked.append(block)
     else:
         if ranked and _are_ranks(ranked, reader, source):
-            yield from ((id, [block for _, block in rivals]) for id, rivals in ranked.items())
+            yield from (
+                (id, [block for _, block in hypotheses]) for id, hypotheses in ranked.items()
+            )
             seen = unranked
     yield from ((None, [block]) for block in chain(seen, blocks))
 
 
 def _are_ranks(ranked: Ranked, reader: ModuleType, source: Source) -> bool:
+    """Return whether the numbers that end the ids are ranks. Raise an error if that is
+    ambiguous."""
     if source.ranks is not None:
         return source.ranks
-    whole = [(id, rank) for id, rivals in ranked.items() for rank, _ in rivals]
-    if any(f"{id}-{rank}" in source.known_ids for id, rank in whole):
+    ids_and_ranks = [(id, rank) for id, hypotheses in ranked.items() for rank, _ in hypotheses]
+    if any(f"{id}-{rank}" in source.known_ids for id, rank in ids_and_ranks):
         return False
     if any(id in source.known_ids for id in ranked):
         return True
-    if any(rank != str(int(rank)) for _, rank in whole):  # Kaldi pads none with zeros
+    # Kaldi's ranks have no leading zeros.
+    if any(rank != str(int(rank)) for _, rank in ids_and_ranks):
         return False
-    from_one = all(min(int(rank) for rank, _ in rivals) == 1 for rivals in ranked.values())
-    if from_one == (len(whole) > len(ranked) and _are_alike(ranked, reader, source)):
+    from_one = all(min(int(rank) for rank, _ in hypotheses) == 1 for hypotheses in ranked.values())
+    if from_one == (len(ids_and_ranks) > len(ranked) and _are_alike(ranked, reader, source)):
         return from_one
-    id, rank = whole[0]
+    id, rank = ids_and_ranks[0]
     raise UserError(
         f"{source.path}: {id}-{rank} may be an utterance, or hypothesis {rank} of {id}. "
         "Give --no-ranks for the first, or --ranks for the second."
@@ -67,7 +77,7 @@ def _are_alike(ranked: Ranked, reader: ModuleType, source: Source) -> bool:
         words = reader.parse(block, source).words
         return " ".join(word for word in words if word != SENTENCE_END)[:SAMPLE_LETTERS]
 
-    pairs = (pair for rivals in ranked.values() for pair in pairwise(rivals))
+    pairs = (pair for hypotheses in ranked.values() for pair in pairwise(hypotheses))
     similarities = (
         SequenceMatcher(None, text(first), text(second), autojunk=False).ratio()
         for (_, first), (_, second) in islice(pairs, SAMPLE_PAIRS)

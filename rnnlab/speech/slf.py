@@ -1,4 +1,4 @@
-"""HTK's Standard Lattice Format (the HTK Book, "HTK Standard Lattice Format")."""
+"""Read lattices in HTK's Standard Lattice Format (SLF), which the HTK Book describes."""
 
 import math
 import os
@@ -26,7 +26,7 @@ SHORT_NAMES = {
 BODY = ("I=", "J=", "NODE=", "LINK=")
 HEADER = re.compile(r"(V|VERSION|U|UTTERANCE|N|NODES|SUBLAT)=")
 QUOTE_OR_ESCAPE = re.compile(r"""[\\#"]|='""")
-# A quote that is never closed is a letter: PocketSphinx writes W='em.
+# An unclosed quote is part of the word, because PocketSphinx writes W='em.
 FIELD = re.compile(
     r"""(?P<name>\w+)=
     (?: (?P<quote>["']) (?P<quoted>(?:\\.|(?!(?P=quote))[^\\])*) (?P=quote)
@@ -43,7 +43,8 @@ Fields = dict[str, str]
 
 
 def blocks(lines: Lines) -> Iterator[Block]:
-    """A header after some nodes or links starts another lattice, as `cat` would leave them."""
+    """Yield the lines of each lattice in an HTK file. A header line after nodes or links starts
+    a new lattice, so that concatenated files can be read."""
     block: Block = []
     in_body = False
     for number, line in lines:
@@ -65,7 +66,7 @@ def parse(block: Block, source: Source) -> Lattice:
 
 
 def is_one_hypothesis(block: Block) -> bool:
-    """Only Kaldi's lattices have ranks in their ids."""
+    """Return False, because HTK lattices are never split into ranked hypotheses as Kaldi's are."""
     return False
 
 
@@ -89,10 +90,10 @@ class _Reader:
         if "J" in fields:
             self.links.append((fields, number))
         elif ("L" if "I" in fields else "S") in fields:
-            raise self.source.fault(number, "sub-lattices are not read. Expand them first.")
+            raise self.source.error_at(number, "sub-lattices are not read. Expand them first.")
         elif "I" in fields:
             if (node := self.integer(fields, "I", number)) in self.nodes:
-                raise self.source.fault(number, f"node {node} is defined twice.")
+                raise self.source.error_at(number, f"node {node} is defined twice.")
             self.nodes[node] = fields, number
         else:
             self.header |= fields
@@ -100,7 +101,8 @@ class _Reader:
 
     def fields(self, line: str, number: int) -> Fields:
         fields = {}
-        if not QUOTE_OR_ESCAPE.search(line):  # the usual line, which halves the time to read
+        # This fast path for lines with no quotes or escapes halves the reading time.
+        if not QUOTE_OR_ESCAPE.search(line):
             for field in line.split():
                 name, equals, value = field.partition("=")
                 if not equals:
@@ -112,7 +114,7 @@ class _Reader:
         while position < len(line) and line[position] != "#":
             if not (match := FIELD.match(line, position)):
                 text = reprlib.repr(line[position:].split()[0])
-                raise self.source.fault(number, f"{text} is not a field of HTK's, NAME=VALUE.")
+                raise self.source.error_at(number, f"{text} is not a field of HTK's, NAME=VALUE.")
             value = match["quoted"] if match["quote"] else match["bare"]
             name = SHORT_NAMES.get(match["name"], match["name"])
             if name == "U":
@@ -122,7 +124,7 @@ class _Reader:
         return fields
 
     def unescape(self, value: str, number: int) -> str:
-        r"""HTK writes each byte outside ASCII in octal, so that é is \303\251."""
+        r"""Decode a field's escapes. HTK writes non-ASCII bytes in octal, so é is \303\251."""
 
         def meaning(match: re.Match[str]) -> str:
             codes = (match[1] or "").split("\\")[1:]
@@ -131,14 +133,14 @@ class _Reader:
         try:
             return ESCAPE.sub(meaning, value)
         except UnicodeError:
-            raise self.source.fault(
+            raise self.source.error_at(
                 number, f"the octal codes are not {self.source.encoding}. Give their --encoding."
             ) from None
 
     def integer(self, fields: Fields, name: str, number: int) -> int:
         text = fields.get(name, "")
         if not text.isdecimal() or len(text) > 18:
-            raise self.source.fault(number, f"{name}= needs a whole number.")
+            raise self.source.error_at(number, f"{name}= needs a whole number.")
         return int(text)
 
     def setting(self, name: str, default: float) -> float:
@@ -148,7 +150,7 @@ class _Reader:
         value = math.e if (name, text) == ("base", "e") else self.source.score(text, number)
         least = -1e6 if name == "wdpenalty" else 0
         if not least <= value <= 1e6:
-            raise self.source.fault(number, f"{name}= must be from {least:,.0f} to a million.")
+            raise self.source.error_at(number, f"{name}= must be from {least:,.0f} to a million.")
         return value
 
     def lattice(self) -> Lattice:
@@ -166,7 +168,8 @@ class _Reader:
         if "lmscale" in self.header or self.setting("acscale", 1) != 1:
             lattice.lm_scale = self.setting("lmscale", 1)
         if "wdpenalty" in self.header:
-            lattice.word_penalty = 0.0 - self.setting("wdpenalty", 0)  # HTK adds it
+            # HTK adds its penalty to the score, whereas we subtract ours.
+            lattice.word_penalty = 0.0 - self.setting("wdpenalty", 0)
         return lattice
 
     def id(self) -> str:
@@ -177,11 +180,12 @@ class _Reader:
         return name or _file_id(self.source.path.replace(os.sep, "/"))
 
     def check_count(self, name: str, things: str, found: int) -> None:
-        if name not in self.header or (name == "N" and not found):  # nodes need no definitions
+        # A file may omit its node lines.
+        if name not in self.header or (name == "N" and not found):
             return
         number = self.header_lines[name]
         if (stated := self.integer(self.header, name, number)) != found:
-            raise self.source.fault(
+            raise self.source.error_at(
                 number, f"{name}={stated}, but {found} {things} follow. Is the file whole?"
             )
 
@@ -192,13 +196,13 @@ class _Reader:
         else:
             exists = "N" not in self.header or node < int(self.header["N"])
         if not exists:
-            raise self.source.fault(number, f"{name}={node} dangles: there is no such node.")
+            raise self.source.error_at(number, f"{name}={node} dangles: there is no such node.")
         return node
 
     def scored_links(self) -> list[Link]:
         base, acscale = self.setting("base", math.e), self.setting("acscale", 1)
         prscale = self.setting("prscale", 1)
-        unit = 1 if base in (0, 1) else math.log(base)  # HTK's own code takes 1 for e
+        unit = 1 if base in (0, 1) else math.log(base)  # HTK treats base=1 as natural logarithms.
 
         def nats(text: str | None, number: int) -> float:
             if text is None:
@@ -207,7 +211,7 @@ class _Reader:
             if base:
                 return unit * value
             if value < 0:
-                raise self.source.fault(number, f"base=0 means probabilities, not {value:g}.")
+                raise self.source.error_at(number, f"base=0 means probabilities, not {value:g}.")
             return math.log(value) if value else -math.inf
 
         links = []
@@ -215,26 +219,29 @@ class _Reader:
             start, end = self.node(fields, "S", number), self.node(fields, "E", number)
             on_node, nodes_line = self.nodes.get(end, ({}, number))
             words_line = number if "W" in fields else nodes_line
-            fields = on_node | fields  # a node's word and score belong to each link that ends there
+            # A node's word and score apply to every link that ends at it.
+            fields = on_node | fields
             acoustic = acscale * nats(fields.get("a"), number)
             if "r" in fields:
                 acoustic += prscale * nats(fields["r"], number)
-            old = nats(fields.get("l") or fields.get("n"), number)
+            first_pass = nats(fields.get("l") or fields.get("n"), number)
             word = self.source.word(fields.get("W", ""), words_line)
-            links.append(Link(start, end, word, acoustic, old, number))
+            links.append(Link(start, end, word, acoustic, first_pass, number))
         return links
 
     def terminal(self, name: str, candidates: set[int]) -> int:
-        """The start or the end: as the header says, or else the one node that can be it."""
+        """Return the start or end node: the one that the header names, or else the only
+        candidate."""
         if name in self.header:
             return self.node(self.header, name, self.header_lines[name])
         if len(candidates) > 1:
             first, second = sorted(candidates)[:2]
-            raise self.source.fault(
+            raise self.source.error_at(
                 self.nodes.get(second, ({}, self.top))[1],
                 f"nodes {first} and {second} could each be the {name}, so a link dangles. "
                 f"Remove it, or put {name}= in the header.",
             )
         if not self.links and len(self.nodes) != 1:
-            raise self.source.fault(self.top, "the lattice has no links, and so no path.")
-        return min(candidates or self.nodes or [0])  # if there is a cycle, it is refused later
+            raise self.source.error_at(self.top, "the lattice has no links, and so no path.")
+        # A cycle leaves no candidate, and is reported later.
+        return min(candidates or self.nodes or [0])

@@ -1,8 +1,8 @@
-"""Choosing the weights that make the fewest errors.
+"""Tune the score weights to minimize the word error rate.
 
-A search is slow and a sum is quick. So each round searches once for many answers, adds them to a
-pool, and tries a whole grid of weights on the pool (after Och 2003). The weights that a round
-proposes are then smoothed by a real search.
+Searching is slow, but reweighting known hypotheses is fast. So each round searches once for many
+hypotheses, adds them to a pool, and tries a grid of weights on that pool (after Och 2003). The best
+weights on the grid are then checked by a real search.
 """
 
 import logging
@@ -11,10 +11,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.ndimage import uniform_filter
 
-from rnnlab.speech.error_rate import Errors, add_up, count_errors
+from rnnlab.speech.error_rate import Errors, count_errors, sum_errors
 from rnnlab.speech.lattice import Lattice
 from rnnlab.speech.rescorer import Rescorer
-from rnnlab.speech.search import Answer
+from rnnlab.speech.search import Hypothesis
 from rnnlab.speech.settings import Weights
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,8 @@ LM_SCALES = np.array([float(f"{scale:.2g}") for scale in np.geomspace(0.1, 100, 
 PENALTIES_PER_SCALE = np.linspace(-4, 4, 33)
 LSTM_WEIGHTS = np.linspace(0, 1, 11).round(1)
 
-Pool = dict[tuple[str, float], tuple[Answer, int]]  # one lattice's answers, with their errors
+# one lattice's hypotheses, each with its error count
+Pool = dict[tuple[str, float], tuple[Hypothesis, int]]
 
 
 def as_flags(weights: Weights) -> str:
@@ -37,25 +38,25 @@ def as_flags(weights: Weights) -> str:
 def tune(
     rescorer: Rescorer, lattices: Sequence[Lattice], references: Mapping[str, str], given: Weights
 ) -> tuple[Weights, Errors]:
-    """The best weights that were tried, and their errors. Those that are given stay as they are."""
+    """Return the best weights that were tried, and their errors. Weights in `given` stay fixed."""
     mix = rescorer.mix(given, lattices[0])
     weights = Weights(mix.lm_scale, mix.word_penalty, mix.lstm_weight)
     pools: list[Pool] = [{} for _ in lattices]
     tried: dict[Weights, Errors] = {}
 
     def search(n: int) -> Errors:
-        firsts, best = [], []
+        top_errors, best = [], []
         for pool, (lattice, answers) in zip(
             pools, rescorer.answers(lattices, weights, n), strict=True
         ):
             errors = [count_errors(references[lattice.id], answer.text) for answer in answers]
             for answer, error in zip(answers, errors, strict=True):
                 pool[answer.text, answer.acoustic] = answer, error.total
-            firsts.append(errors[0])
+            top_errors.append(errors[0])
             best.append(answers[0])
         if not tried:
             rescorer.check_words(best, given)
-        return add_up(firsts)
+        return sum_errors(top_errors)
 
     while weights not in tried:
         tried[weights] = search(1)
@@ -69,8 +70,12 @@ def tune(
 def best_on_grid(
     rescorer: Rescorer, lattices: Sequence[Lattice], pools: list[Pool], given: Weights
 ) -> Weights:
-    """A point is smoothed with its neighbours, since a lone low one is mostly luck."""
-    mixable = rescorer.ngram or any(lattice.has_old_scores for lattice in lattices)
+    """Return the weights on a grid that give the fewest errors on the pooled hypotheses.
+
+    Each point's count is smoothed with its neighbours', because an isolated minimum is mostly
+    noise.
+    """
+    mixable = rescorer.ngram or any(lattice.has_first_pass_scores for lattice in lattices)
     lstm_weights = _axis(given.lstm_weight, LSTM_WEIGHTS if mixable else np.ones(1))
     scales = _axis(given.lm_scale, LM_SCALES)[:, None, None]
     penalties = (scales * PENALTIES_PER_SCALE[:, None]).round(2) + 0.0  # (scales, penalties, 1)
@@ -84,7 +89,9 @@ def best_on_grid(
         rest = np.array([answer.acoustic for answer in answers]) - penalties * lengths
         for k, lstm_weight in enumerate(lstm_weights.tolist()):
             mix = rescorer.mix(Weights(lstm_weight=lstm_weight), lattice)
-            language = np.array([mix.language(answer.scores, answer.old) for answer in answers])
+            language = np.array(
+                [mix.language(answer.scores, answer.first_pass) for answer in answers]
+            )
             errors[k] += counts[(rest + scales * language).argmax(axis=-1)]
     smoothed = (
         errors

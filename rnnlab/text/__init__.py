@@ -1,1 +1,4 @@
-"""From files to ids: tokenizers, the vocabulary and batches, with no Theano."""
+"""Turn text files into token ids: readers, tokenizers, the vocabulary and batches.
+
+Nothing in this package uses Theano.
+"""

@@ -1,4 +1,4 @@
-"""Text with answers beside it: CoNLL columns, and pairs of a source and its target."""
+"""Read supervised training data: tagged sentences, and pairs of a source and a target text."""
 
 import logging
 from collections.abc import Iterator
@@ -24,14 +24,14 @@ PAIR_HEADERS = [
 
 
 def read_conll(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[list[str], list[str]]]:
-    """Yield each sentence's words and tags."""
+    """Yield (words, tags) for each sentence of a CoNLL file."""
     for sentence in conll.read_sentences(Source(path, encoding)):
         yield sentence.words, sentence.tags
 
 
 def read_pairs(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[int, str, str]]:
-    """Yield (line number, source, target) from a table whose header names them, or else from
-    lines of source, tab, target."""
+    """Yield (line number, source, target) from a table whose header names those columns, or from
+    a file with a tab between the source and the target on each line."""
     file = Source(path, encoding)
     if arrow.arrow_format(path):
         rows = _arrow_pairs(path)
@@ -40,7 +40,8 @@ def read_pairs(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[int,
     else:
         rows = tables.read_tab_rows(file)
     for number, cells in rows:
-        extra = [cell for cell in cells[2:] if cell and not cell.startswith("CC-BY")]  # Tatoeba's
+        # Tatoeba's files have a third column with the licence, which is ignored.
+        extra = [cell for cell in cells[2:] if cell and not cell.startswith("CC-BY")]
         if len(cells) < 2 or not all(cells[:2]) or extra:
             raise UserError(
                 f"{path}, line {number} is not a source, one tab and a target. "
@@ -60,7 +61,7 @@ def _arrow_pairs(path: str | Path) -> Iterator[tuple[int, list[str]]]:
 
 
 def pair_header(top: list[str], known: list[list[str]]) -> list[str] | None:
-    """One of these pairs of names, if the first full row has them."""
+    """Return the first of the `known` pairs of column names that the file's header has, or None."""
     for delimiter in tables.DELIMITERS:
         rows = tables.sample_rows(top, delimiter)
         full = [{name.casefold() for name in row} for row in rows if sum(map(bool, row)) > 1]
@@ -73,12 +74,12 @@ def pair_header(top: list[str], known: list[list[str]]) -> list[str] | None:
 def read_aligned(
     source: str | Path, target: str | Path, encoding: str = "utf-8"
 ) -> Iterator[tuple[int, str, str]]:
-    """Yield (line number, source, target) from two files whose lines answer each other."""
+    """Yield (line number, source, target) from two parallel files, pairing their lines in order."""
     sources, targets = _aligned_lines(source, encoding), _aligned_lines(target, encoding)
     if len(sources) != len(targets):
         raise UserError(
             f"{source} has {len(sources):,} lines and {target} has {len(targets):,}. "
-            "Each line of one must answer the same line of the other."
+            "Each line of one must pair with the same line of the other."
         )
     unpaired = []
     for number, (source_line, target_line) in enumerate(zip(sources, targets, strict=True), 1):
@@ -94,7 +95,11 @@ def read_aligned(
 
 
 def _aligned_lines(path: str | Path, encoding: str) -> list[str]:
-    """A stray carriage return would shift every later pair, so it ends a line only if all do."""
+    """Return the lines of one of two parallel files, with whitespace normalized.
+
+    A stray carriage return would misalign all later pairs. So it ends a line only in a file that
+    has no line feeds.
+    """
     lines = [line for _, line in read_lines(path, encoding, newline="\n")]
     if len(lines) == 1:
         lines = lines[0].split("\r")

@@ -1,4 +1,4 @@
-"""The tokenizer that suits a text, where the user has named none."""
+"""Choose a tokenizer for a text when the user gives no --tokenizer."""
 
 import logging
 import math
@@ -13,12 +13,13 @@ from rnnlab.text.tokenizers.text import BOUNDARY
 
 log = logging.getLogger(__name__)
 
-FIELD_MARKER = re.compile(r"(?<!\S)(?:<unk>|<UNK>|</?s>|@-@)(?!\S)")
+STANDARD_MARKER = re.compile(r"(?<!\S)(?:<unk>|<UNK>|</?s>|@-@)(?!\S)")
 SEPARATE_MARK = regex.compile(r"(?<=[^\s.,] +)[.,।،](?!\S)")
 ATTACHED_MARK = regex.compile(r"(?<=[^\s.,])[.,।،](?!\S)")
-WORD = regex.compile(r"\w(?:\S*\w)?")  # what spaces separate, less the marks around it
-FEWEST_LINES, FEWEST_WORDS = 20, 200  # either is enough to measure coverage on
-LONGEST_MEAN_WORD = 20  # bytes
+WORD = regex.compile(r"\w(?:\S*\w)?")  # a word without the punctuation around it
+# A sample that reaches either size is large enough to estimate vocabulary coverage.
+MIN_LINES, MIN_WORDS = 20, 200
+MAX_MEAN_WORD_BYTES = 20
 
 
 def choose_tokenizer(documents: Sequence[str]) -> str:
@@ -28,7 +29,8 @@ def choose_tokenizer(documents: Sequence[str]) -> str:
 
 
 def suitable_tokenizer(documents: Sequence[str]) -> tuple[str, str]:
-    """Its name, and the kind of text that this sample is."""
+    """Return the best tokenizer's name for these documents, and a phrase that explains the
+    choice."""
     text = "\n".join(documents)
     if needs_characters(BOUNDARY.sub("\n", text).splitlines()):
         return "char", "text whose words would cover too little of new text"
@@ -40,31 +42,38 @@ def suitable_tokenizer(documents: Sequence[str]) -> tuple[str, str]:
 
 
 def is_tokenized(text: str) -> bool:
-    """Whether it has markers such as <unk>, or a space before most commas and full stops."""
-    if len(FIELD_MARKER.findall(text)) > 1 + len(text) / 10_000:
+    """Return whether a text is already tokenized: it has markers such as <unk>, or a space
+    before most commas and full stops."""
+    if len(STANDARD_MARKER.findall(text)) > 1 + len(text) / 10_000:
         return True
-    # Even tokenized text has some full stops attached, those of its abbreviations.
+    # Tokenized text still has some attached full stops, in abbreviations.
     return len(SEPARATE_MARK.findall(text)) > 2 + 3 * len(ATTACHED_MARK.findall(text))
 
 
 def needs_characters(texts: Iterable[str]) -> bool:
-    """Whether too many words of unseen text would be unknown. Copies of a line count once."""
+    """Return whether these texts need a character tokenizer, because a word vocabulary would
+    miss too many words of new text. Duplicate lines are counted once."""
     lines = [line for line in {text.strip().lower() for text in texts} if line]
     counts = Counter(word for line in lines for word in WORD.findall(line))
     words = counts.total()
-    if len(lines) < FEWEST_LINES and words < FEWEST_WORDS:  # only the spaces can tell
+    # The sample is too small to estimate coverage, so judge by how rare spaces are.
+    if len(lines) < MIN_LINES and words < MIN_WORDS:
         spaces = sum(len(line.split()) - 1 for line in lines)
-        return len("".join(lines).encode(errors="replace")) > LONGEST_MEAN_WORD * spaces
+        return len("".join(lines).encode(errors="replace")) > MAX_MEAN_WORD_BYTES * spaces
     return not words or coverage(counts) < coverage_needed(words, len(lines))
 
 
 def coverage(counts: Counter[str]) -> float:
-    """The share of the characters in words that are still known when each in turn is held out."""
+    """Estimate how much of new text a word vocabulary would cover, by leave-one-out: return the
+    fraction of characters that are in words seen more than once."""
     known = sum(len(word) * count for word, count in counts.items() if count > 1)
     return known / sum(len(word) * count for word, count in counts.items())
 
 
 def coverage_needed(words: int, lines: int) -> float:
-    """Under half of what English prose of this size has. But a line of a word or two has little
-    to teach beside their spelling, so there nearly all must be known."""
+    """Return the lowest vocabulary coverage at which a word tokenizer is still chosen.
+
+    It is under half the coverage of English prose of the same size. For lines of one or two words,
+    such as a list of names, it is 90%, because there is little to learn but spelling.
+    """
     return 0.9 if words < 2.5 * lines else min(0.15 * math.log10(words / 50), 0.4)

@@ -1,4 +1,4 @@
-"""A tokenized corpus: read from the user's files, cached, split and encoded."""
+"""A tokenized corpus, which is read from files, split for validation, and encoded as ids."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ from rnnlab.text import subwords, token_cache
 from rnnlab.text.formats.files import MAX_SENTENCE_TOKENS
 from rnnlab.text.formats.readers import read_records
 from rnnlab.text.held_out import (
-    FEWEST_TO_SPLIT,
+    MIN_TO_SPLIT,
     choose_by_hash,
     choose_held_out,
     content_hashes,
@@ -37,7 +37,10 @@ CHUNKS_PER_WORKER = 2  # a worker with less to do is not worth starting
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """Sentences as indices into `types`. The parts of a split share all but `rows`."""
+    """Tokenized sentences, stored as indices into `types`, the list of distinct tokens.
+
+    The training and validation sets share the same arrays, and differ only in `rows`.
+    """
 
     types: list[str]  # every distinct token
     tokens: Sentences
@@ -94,7 +97,7 @@ class Corpus:
             distinct = np.unique(original)
             count = min(max(1, int(fraction * len(distinct))), most_sentences, len(distinct) - 1)
             is_long = self.tokens.lengths[distinct].sum() > MAX_SENTENCE_TOKENS
-            held = distinct[::-1][: count * (is_long or len(distinct) >= FEWEST_TO_SPLIT)]
+            held = distinct[::-1][: count * (is_long or len(distinct) >= MIN_TO_SPLIT)]
         if not len(held):
             return self, None
         train, valid = ~np.isin(original[owner], held), np.isin(owner, held)

@@ -1,15 +1,18 @@
-"""The order of the words, and the cut-offs, for an adaptive softmax."""
+"""Sort the vocabulary by frequency and choose the cutoffs for an adaptive softmax."""
 
 import numpy as np
 
 from rnnlab.text.vocabulary import MASK, UNKNOWN, Vocabulary
 
-COVERED = (0.9, 0.97)  # the shares of the text in the head, and in it and the first tail
-COVERED_IF_TIED = (0.8, 0.91, 0.97)  # such tails are as wide as the head, so words lose less there
+# The fraction of all tokens covered by the head, and by the head and the first tail together.
+COVERED = (0.9, 0.97)
+# With tied weights the tails are as wide as the head, so more words can go there at little cost.
+COVERED_IF_TIED = (0.8, 0.91, 0.97)
 
 
 def in_order_of_count(vocabulary: Vocabulary, ids: np.ndarray) -> Vocabulary:
-    """The same words in the blog's order, by their counts in `ids`."""
+    """Return the vocabulary sorted by the counts in `ids`: the mask and unknown tokens first,
+    and then the other tokens from rarest to most frequent."""
     markers = vocabulary.words.index(MASK), vocabulary.words.index(UNKNOWN)
     ranked = np.argsort(target_counts(vocabulary, ids), kind="stable").tolist()
     words = [*markers, *(n for n in ranked if n not in markers)]
@@ -17,7 +20,7 @@ def in_order_of_count(vocabulary: Vocabulary, ids: np.ndarray) -> Vocabulary:
 
 
 def cutoffs_for(vocabulary: Vocabulary, ids: np.ndarray, *, tied: bool = False) -> list[int]:
-    """For words in that order."""
+    """Return the adaptive softmax's cutoffs, for a vocabulary sorted by `in_order_of_count`."""
     counts = target_counts(vocabulary, ids)
     covered = np.cumsum([*counts[:2], *counts[:1:-1]]) / counts.sum()
     shares = COVERED_IF_TIED if tied else COVERED
@@ -26,6 +29,7 @@ def cutoffs_for(vocabulary: Vocabulary, ids: np.ndarray, *, tied: bool = False) 
 
 
 def target_counts(vocabulary: Vocabulary, ids: np.ndarray) -> np.ndarray:
+    """Return how often each id is a prediction target. The start marker never is."""
     counts = np.bincount(ids, minlength=len(vocabulary))
     counts[vocabulary.start] = 0
     return counts

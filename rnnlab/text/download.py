@@ -1,4 +1,5 @@
-"""The blog's 15,000 Reddit comments, downloaded once and checked."""
+"""Download the 15,000 Reddit comments that the WildML blog trained on, and verify their
+checksum."""
 
 import hashlib
 import logging
@@ -18,16 +19,16 @@ URL = (
     f"8572f70710babcf11394dd2a8c323a9475b62f49/data/{NAME}"
 )
 GIT_BLOB_ID = "5c116635bce430ed464bcfadc8cc202c26f0b8a5"
-MOST_BYTES = 100_000_000  # to end an answer that has no end
-PATIENCE = 4.0  # seconds without a new kilobyte
+MAX_BYTES = 100_000_000  # A longer response is abandoned.
+TIMEOUT = 4.0  # The download fails after this many seconds with no new data.
 
 
 class DownloadError(UserError):
-    """The blog's comments could not be had."""
+    """The default training data, the Reddit comments, could not be downloaded or verified."""
 
 
 def reddit_comments(folder: Path) -> Path:
-    """The path of the blog's file in `folder`, which is downloaded unless it is there."""
+    """Return the path of the Reddit comments in `folder`, and download them if they are missing."""
     target = folder / NAME
     url = os.environ.get("LSTM_THEANO_DATA_URL") or URL
     try:
@@ -41,7 +42,8 @@ def reddit_comments(folder: Path) -> Path:
                 )
     except (OSError, ValueError) as error:
         cause: BaseException = error
-        while deeper := cause.__cause__ or cause.__context__:  # under requests' many wrappers
+        # Find the root cause, which `requests` wraps in several other exceptions.
+        while deeper := cause.__cause__ or cause.__context__:
             cause = deeper
         raise DownloadError(
             f"Could not get the blog's Reddit comments: {cause}.\n"
@@ -51,26 +53,28 @@ def reddit_comments(folder: Path) -> Path:
 
 
 def _is_the_original(file: BinaryIO) -> bool:
-    """`pooch.retrieve` would check a plain hash, and only git's is known."""
+    """Return whether the file has the expected checksum. Only its git blob hash is known, which
+    the download library cannot check."""
     file.seek(0)
-    content = file.read(MOST_BYTES)
+    content = file.read(MAX_BYTES)
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest() == GIT_BLOB_ID
 
 
 def _download(url: str, target: Path) -> None:
-    """In a thread that can be left behind, since no timeout covers a hanging DNS look-up."""
+    """Download the file to `target`. The transfer runs in a thread that can be abandoned,
+    because no timeout covers a DNS lookup that hangs."""
     import pooch
 
     target.parent.mkdir(parents=True, exist_ok=True)
     log.info("Downloading the blog's Reddit comments (about 8 MB) to %s", target)
     with atomic_write(target) as file, ThreadPool(1) as thread:
-        transfer = thread.apply_async(pooch.HTTPDownloader(timeout=PATIENCE), (url, file, None))
-        while not transfer.ready() and (received := file.tell()) <= MOST_BYTES:
-            transfer.wait(PATIENCE)
+        transfer = thread.apply_async(pooch.HTTPDownloader(timeout=TIMEOUT), (url, file, None))
+        while not transfer.ready() and (received := file.tell()) <= MAX_BYTES:
+            transfer.wait(TIMEOUT)
             if not transfer.ready() and file.tell() == received:
-                raise OSError(f"nothing came from the server for {PATIENCE:g} seconds")
-        if file.tell() > MOST_BYTES:
+                raise OSError(f"nothing came from the server for {TIMEOUT:g} seconds")
+        if file.tell() > MAX_BYTES:
             raise OSError("the server sent something else (far too long)")
-        transfer.get()  # for its error
+        transfer.get()  # This raises the transfer's exception, if there was one.
         if not _is_the_original(file):
             raise OSError("the server sent something else (the checksum differs)")

@@ -1,4 +1,4 @@
-"""Pretrained word vectors: word2vec (text or binary) and GloVe."""
+"""Read pretrained word vectors in word2vec's text or binary format, or in GloVe's format."""
 
 import codecs
 import logging
@@ -16,19 +16,21 @@ from rnnlab.text.vocabulary import Vocabulary
 log = logging.getLogger(__name__)
 
 MAX_WORD_BYTES = 10_000
-HEADER = re.compile(r"[0-9]{1,12} [1-9][0-9]{0,4}")  # the words, and the numbers that each has
-UNDECODED = re.compile("[\udc80-\udcff]")  # bytes, as "surrogateescape" keeps them
+# word2vec's first line: the number of words and the dimension
+HEADER = re.compile(r"[0-9]{1,12} [1-9][0-9]{0,4}")
+UNDECODED = re.compile("[\udc80-\udcff]")  # invalid bytes, as "surrogateescape" decodes them
 FORMATS = "Give word2vec (text or binary) or GloVe vectors."
 
-Row = tuple[str, str, list[str] | np.ndarray]  # where in the file, the word, its numbers
+Row = tuple[str, str, list[str] | np.ndarray]  # (location in the file, word, vector)
 
 
 def read_embeddings(
     path: str | Path, vocabulary: Vocabulary, *, encoding: str = "utf-8"
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The ids of the words that the file has, ascending, and their (len(ids), D) vectors.
+    """Return the sorted ids of the vocabulary's words that the file has, and a matrix of their
+    vectors.
 
-    A word takes the vector of its exact spelling, or else the first one in another letter case.
+    A word gets the vector of its exact spelling, or else the first that differs only in case.
     """
     check_encoding(encoding)
     spellings = defaultdict(list)
@@ -39,10 +41,10 @@ def read_embeddings(
     exact: dict[int, np.ndarray] = {}
     other_case: dict[int, np.ndarray] = {}
     read_rows = _binary_rows if _is_binary(path) else _text_rows
-    for place, word, numbers in read_rows(path, encoding):
+    for location, word, numbers in read_rows(path, encoding):
         for index in spellings.get(word.lower(), ()):
             found = exact if vocabulary.words[index] == word else other_case
-            found.setdefault(index, _vector(numbers, f"{path}, {place}: the vector of {word!r}"))
+            found.setdefault(index, _vector(numbers, f"{path}, {location}: the vector of {word!r}"))
 
     vectors = other_case | exact
     if not vectors:
@@ -56,15 +58,16 @@ def _vector(numbers: list[str] | np.ndarray, what: str) -> np.ndarray:
         with np.errstate(over="ignore"):
             vector = np.array(numbers, np.float32)
     except ValueError as error:
-        raise UserError(f"{what} is not all numbers ({error}). Mend or delete it.") from None
+        raise UserError(f"{what} is not all numbers ({error}). Fix or delete it.") from None
     if not np.isfinite(vector).all():
-        raise UserError(f"{what} is not finite. Mend or delete it.")
+        raise UserError(f"{what} is not finite. Fix or delete it.")
     return vector
 
 
 def _is_binary(path: str | Path) -> bool:
-    """Both word2vec formats start "<words> <D>". In text, the first word's numbers are text."""
-    if not Path(path).is_file():  # a pipe can be read only once
+    """Return whether a file is in word2vec's binary format. The text format has the same header,
+    so this checks whether the first vector is printable."""
+    if not Path(path).is_file():  # A pipe cannot be examined and then read again.
         return False
     with open_bytes(path) as file:
         top = file.read(MAX_WORD_BYTES)
@@ -76,10 +79,10 @@ def _is_binary(path: str | Path) -> bool:
 
 
 def _text_rows(path: str | Path, encoding: str) -> Iterator[Row]:
-    promised = dimensions = rows = 0
+    announced = dimensions = rows = 0
     cut_lines = []
     for number, line in read_lines(path, encoding, errors="surrogateescape"):
-        # Not split(): a no-break space is a word in some well-known files.
+        # `split()` would also split at a no-break space, which is a word in some well-known files.
         fields = list(filter(None, line.replace("\t", " ").split(" ")))
         if not fields:
             continue
@@ -90,16 +93,17 @@ def _text_rows(path: str | Path, encoding: str) -> Iterator[Row]:
             continue
         if not dimensions:
             if HEADER.fullmatch(" ".join(fields)):
-                promised, dimensions = map(int, fields)
+                announced, dimensions = map(int, fields)
                 continue
             dimensions = len(fields) - 1
         if not dimensions or not _is_number(fields[-1]):
             raise UserError(f"{path}, line {number} is not a word and its numbers. {FORMATS}")
         word, numbers = fields[:-dimensions], fields[-dimensions:]
-        if not word or (len(word) > 1 and _is_number(word[-1])):  # GloVe has words like ". . ."
+        # Some of GloVe's words contain spaces, such as ". . .".
+        if not word or (len(word) > 1 and _is_number(word[-1])):
             raise UserError(
                 f"{path}, line {number} has {len(fields) - 1} numbers, not {dimensions} "
-                "as the file's first line has it. Mend or delete it."
+                "as the file's first line has it. Fix or delete it."
             )
         rows += 1
         yield f"line {number}", " ".join(word), numbers
@@ -110,12 +114,13 @@ def _text_rows(path: str | Path, encoding: str) -> Iterator[Row]:
         )
     if not rows:
         raise UserError(f"{path} holds no vectors. {FORMATS}")
-    if rows + len(cut_lines) < promised:
-        log.warning("%s holds %d of the %d vectors that it announces.", path, rows, promised)
+    if rows + len(cut_lines) < announced:
+        log.warning("%s holds %d of the %d vectors that it announces.", path, rows, announced)
 
 
 def _is_cut_short(word: str, encoding: str) -> bool:
-    """word2vec cuts long words at a byte count, even in the middle of a character."""
+    """Return whether a word ends in the middle of a multi-byte character. That happens because
+    word2vec truncates long words to a number of bytes."""
     decoder = codecs.getincrementaldecoder(encoding)()
     try:
         return len(decoder.decode(word.encode(encoding, "surrogateescape"))) < len(word)
@@ -143,5 +148,6 @@ def _binary_rows(path: str | Path, encoding: str) -> Iterator[Row]:
                 raise UserError(
                     f"{path} is cut short or damaged at vector {row:,} of {rows:,}. Copy it again."
                 )
-            spelling = word.lstrip(b"\n").decode(encoding, "replace")  # see `_is_cut_short`
+            # word2vec may have truncated the word in the middle of a character.
+            spelling = word.lstrip(b"\n").decode(encoding, "replace")
             yield f"vector {row}", spelling, np.frombuffer(numbers, "<f4")

@@ -1,4 +1,4 @@
-"""English sentences and words, by NLTK, with none of its data."""
+"""Split English text into sentences and words with NLTK, without needing NLTK's data files."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,20 +8,22 @@ from typing import Any
 
 import regex
 
-# NLTK takes quadratic time on some texts, so it gets a bounded piece at a time.
-PIECE = 2_000
+# NLTK takes quadratic time on some texts, so it is given windows of limited size.
+WINDOW_CHARACTERS = 2_000
 MARGIN = 200
-WORDS_PIECE = 100_000
-LONGEST_CACHED = 40  # characters
+WORD_WINDOW_CHARACTERS = 100_000
+MAX_CACHED_CHARACTERS = 40
 
-# Letters of which NLTK's rules take no notice, so that any others would be split alike.
-INERT = re.compile(
+# Runs of letters that none of NLTK's rules looks at. They are replaced by a placeholder, so that
+# many different words can share one cached result.
+ORDINARY_LETTERS = re.compile(
     r"(?ai)(?<![a-z])(?!cannot|gimme|gonna|gotta|lemme|wanna|more|tis|twas)([a-z]{3,})(?!'t)"
 )
-CLOSERS = "])}>\"'»”’"  # which may follow a sentence's full stop
+CLOSERS = "])}>\"'»”’"  # characters that may follow a sentence's full stop
 PLAIN_BOUNDARY = re.compile(r"([A-Za-z][A-Za-z']*[A-Za-z])(?:(\.)|[?!])\s+\S+")
 
-# None is also a common word, as "no", "sat" and "gen" are. Checkpoints rely on this very list.
+# Abbreviations whose full stop does not end a sentence. Those that are also common words, such as
+# "no" and "sat", are omitted. Do not change this list: saved models' tokens depend on it.
 ABBREVIATIONS = re.compile(
     r"([a-z]\.)+[a-z]|ph\.d"  # u.s, e.g, p.m
     r"|mr|mrs|ms|messrs|mme|mlle|dr|prof|rev|fr|st|jr|sr|esq|hon"
@@ -33,29 +35,40 @@ ABBREVIATIONS = re.compile(
 
 
 def split_sentences(text: str, *, abbreviations: bool) -> Iterator[str]:
-    """Punkt decides from the words around a full stop, so overlapping pieces change nothing."""
+    """Yield the sentences that NLTK's Punkt splitter finds in a text.
+
+    A long text is processed in overlapping windows. That gives the same result, because Punkt looks
+    only at the words next to each full stop.
+    """
     starts = [0]
-    for piece in range(0, len(text), PIECE):
-        left = max(piece - MARGIN, 0)
-        window = text[left : piece + PIECE + MARGIN]
-        if len(window) > PIECE and len(window.split(maxsplit=1)) < 2:
-            continue  # no space for a page: Punkt would weigh each mark of a "!!!!" in vain
+    for offset in range(0, len(text), WINDOW_CHARACTERS):
+        left = max(offset - MARGIN, 0)
+        window = text[left : offset + WINDOW_CHARACTERS + MARGIN]
+        if len(window) > WINDOW_CHARACTERS and len(window.split(maxsplit=1)) < 2:
+            # A window with no space has no boundary, and Punkt would be very slow on "!!!!...".
+            continue
         spans = punkt(abbreviations).span_tokenize(window)
         found = (left + start for start, _ in spans if start > 0)
-        starts += (start for start in found if piece <= start < piece + PIECE)
+        starts += (start for start in found if offset <= start < offset + WINDOW_CHARACTERS)
         yield from (text[start:end] for start, end in pairwise(starts))
         starts = starts[-1:]
     yield text[starts[0] :]
 
 
 def split_words(sentence: str) -> Iterator[str]:
-    pieces = (sentence[at : at + WORDS_PIECE] for at in range(0, len(sentence), WORDS_PIECE))
+    pieces = (
+        sentence[at : at + WORD_WINDOW_CHARACTERS]
+        for at in range(0, len(sentence), WORD_WINDOW_CHARACTERS)
+    )
     return chain.from_iterable(map(_words, pieces))
 
 
 def _words(sentence: str) -> Iterable[str]:
-    """NLTK's rules reach across a space only at the sentence's end. So what lies between two
-    spaces is split by itself, and only once."""
+    """Return NLTK's tokens for a sentence, using a cache for speed.
+
+    NLTK's rules look across a space only at the end of a sentence. So each space-separated part can
+    be tokenized separately, and its tokens reused.
+    """
     parts = sentence.split(" ")
     end = len(parts) - 1
     while end and not "".join(parts[end].split()).strip(CLOSERS):
@@ -66,37 +79,39 @@ def _words(sentence: str) -> Iterable[str]:
     return chain(_FIRST[parts[0]], middle, _LAST[" ".join(parts[end:])])
 
 
-class _Splits(dict[str, list[str]]):
-    """The tokens of each text, where it has or lacks a word before and after it."""
+class _TokenCache(dict[str, list[str]]):
+    """A cache from a part of a sentence to its NLTK tokens. `before` and `after` say whether
+    other words precede and follow the part, which affects how it is split."""
 
     def __init__(self, before: bool, after: bool) -> None:
         self.before, self.after = before, after
 
     def __missing__(self, text: str) -> list[str]:
-        parts = INERT.split(text) if text.isascii() and "xxx" not in text else [text]
-        shape = _split_shape("xxx".join(parts[::2]), self.before, self.after)
+        parts = ORDINARY_LETTERS.split(text) if text.isascii() and "xxx" not in text else [text]
+        template = _split_template("xxx".join(parts[::2]), self.before, self.after)
         if len(parts) > 1:
-            shape = shape.replace("%", "%%").replace("xxx", "%s") % tuple(parts[1::2])
-        tokens = shape.split()
+            template = template.replace("%", "%%").replace("xxx", "%s") % tuple(parts[1::2])
+        tokens = template.split()
         if len(self) > 200_000:
             self.clear()
-        if len(text) <= LONGEST_CACHED:
+        if len(text) <= MAX_CACHED_CHARACTERS:
             self[text] = tokens
         return tokens
 
 
 @lru_cache(20_000)
-def _split_shape(text: str, before: bool, after: bool) -> str:
+def _split_template(text: str, before: bool, after: bool) -> str:
     tokens = _treebank().tokenize("x " * before + text + " x" * after)
     return " ".join(tokens[before : len(tokens) - after])
 
 
-_WHOLE, _FIRST = _Splits(before=False, after=False), _Splits(before=False, after=True)
-_LAST, _MIDDLE = _Splits(before=True, after=False), _Splits(before=True, after=True)
+_WHOLE, _FIRST = _TokenCache(before=False, after=False), _TokenCache(before=False, after=True)
+_LAST, _MIDDLE = _TokenCache(before=True, after=False), _TokenCache(before=True, after=True)
 
 
 class _Abbreviations:
-    """Punkt asks only whether a word, in lower case and less its full stop, is among these."""
+    """The set of abbreviations, as Punkt needs it: it only tests whether a lower-case word
+    without its full stop is a member."""
 
     def __contains__(self, word: str) -> bool:
         return bool(ABBREVIATIONS.fullmatch(word))
@@ -104,24 +119,26 @@ class _Abbreviations:
 
 @cache
 def punkt(abbreviations: bool) -> Any:
-    """Untrained, but for any abbreviations."""
+    """Return an untrained Punkt sentence splitter, optionally with our list of abbreviations."""
     from nltk.tokenize.punkt import PunktLanguageVars, PunktParameters, PunktSentenceTokenizer
 
     parameters = PunktParameters()
     if abbreviations:
         parameters.abbrev_types = _Abbreviations()
     splitter = PunktSentenceTokenizer(parameters, lang_vars=PunktLanguageVars())
-    # Its own time limit on each search costs more than the search, and our pieces are bounded.
+    # Remove NLTK's timeout on each regex search. It costs more than the search itself, and our
+    # inputs are of limited size.
     marks = splitter._lang_vars.period_context_re()
     splitter._lang_vars._re_period_context = regex.compile(marks.pattern, marks.flags)
-    weigh = lru_cache(10_000)(splitter.text_contains_sentbreak)
+    ask_punkt = lru_cache(10_000)(splitter.text_contains_sentbreak)
 
     def is_boundary(context: str) -> bool:
-        """Of a word with its mark, and the next word. Most need no weighing."""
+        """Return whether a sentence ends in `context`: a word, its punctuation and the next
+        word. Simple cases are decided without calling Punkt."""
         plain = PLAIN_BOUNDARY.fullmatch(context)
         if plain and not (plain[2] and plain[1].lower() in parameters.abbrev_types):
             return True
-        return weigh(context)
+        return ask_punkt(context)
 
     splitter.text_contains_sentbreak = is_boundary
     return splitter
@@ -129,7 +146,7 @@ def punkt(abbreviations: bool) -> Any:
 
 @cache
 def _treebank() -> Any:
-    """What `word_tokenize` runs on each sentence."""
+    """Return the word tokenizer that `nltk.word_tokenize` applies to each sentence."""
     from nltk.tokenize import NLTKWordTokenizer
 
     return NLTKWordTokenizer()

@@ -1,24 +1,25 @@
-"""Which documents, or which of a task's examples, are kept out of training."""
+"""Choose which documents or examples to hold out of training, for validation."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-FEWEST_TO_SPLIT = 20
-MOST_HELD_OUT = 2_000  # sentences, or a task's examples
-LARGEST_SHARE = 0.2  # of the text, that one held-out document may be
+MIN_TO_SPLIT = 20
+MOST_HELD_OUT = 2_000  # the largest validation set, in sentences or in a task's examples
+MAX_DOCUMENT_SHARE = 0.2  # A held-out document may be at most this fraction of the text.
 
-# Tokenizers write spaces and quotation marks in different ways, so a document's hash leaves them
-# out. A change to the hash would change the split of saved runs, which could then not resume.
+# Tokenizers write spaces and quotation marks differently, so the hash ignores them. Do not change
+# the hash: saved runs would get another validation split, and could not resume.
 NOT_HASHED = str.maketrans("", "", " \t\r\n▁⏎⇥`'\"")
 
 
 def content_hashes(types: Sequence[str], documents: Iterable[np.ndarray]) -> np.ndarray:
-    """A number in [0, 1) for each document, which is given as indices into `types`.
+    """Return a hash in [0, 1) for each document, which is given as an array of indices into
+    `types`.
 
-    It depends only on the document's characters: not on its place, on the other documents, or on
-    how it is cut into tokens.
+    The hash depends only on the document's characters. It does not depend on its position, on the
+    other documents, or on the tokenizer.
     """
     spellings = np.empty(len(types), object)
     spellings[:] = [t.lower().translate(NOT_HASHED).encode(errors="surrogatepass") for t in types]
@@ -27,45 +28,48 @@ def content_hashes(types: Sequence[str], documents: Iterable[np.ndarray]) -> np.
 
 
 def originals(contents: Iterable[bytes]) -> np.ndarray:
-    """For each, the index of the first that is the same."""
+    """Return, for each byte string, the index of the first string that is equal to it."""
     digests = np.fromiter((hashlib.sha256(content).digest() for content in contents), "S16")
-    _, first, kinds = np.unique(digests, return_index=True, return_inverse=True)
-    return first[kinds]
+    _, first, inverse = np.unique(digests, return_index=True, return_inverse=True)
+    return first[inverse]
 
 
 def choose_by_hash(
-    original: np.ndarray, sizes: np.ndarray, hashes: np.ndarray, fraction: float, most: int
+    original: np.ndarray, sizes: np.ndarray, hashes: np.ndarray, fraction: float, max_sentences: int
 ) -> np.ndarray:
-    """The indices of the originals whose hash is below `fraction`, or else of the lowest one.
+    """Return the indices of the documents to hold out: those whose hash is below `fraction`, or
+    else the one with the lowest hash.
 
-    They are taken in the order of their hashes until they hold `most` sentences. Adding documents
-    can only lower the hash at which that ends, so no training document comes to be held out.
-    The result is empty if the documents are too few or too long to be held out whole.
+    `original` gives each document's first duplicate, and `sizes` its number of sentences. Distinct
+    documents are taken in order of their hashes, up to `max_sentences`. So when documents are added
+    to the data, no former training document moves into the validation set. The result is empty if
+    the documents are too few or too long to be held out whole.
     """
     order = np.argsort(hashes, kind="stable")
     order = order[original[order] == order]
     total = sizes[order].sum()
-    wanted = min(fraction * total, most)
-    is_short = sizes[order] <= min(max(wanted, sizes.min()), most)
-    if len(order) < FEWEST_TO_SPLIT or 2 * sizes[order[is_short]].sum() < wanted:
+    wanted = min(fraction * total, max_sentences)
+    is_short = sizes[order] <= min(max(wanted, sizes.min()), max_sentences)
+    if len(order) < MIN_TO_SPLIT or 2 * sizes[order[is_short]].sum() < wanted:
         return order[:0]
-    candidates = order[sizes[order] <= min(max(wanted, LARGEST_SHARE * total), most)]
+    candidates = order[sizes[order] <= min(max(wanted, MAX_DOCUMENT_SHARE * total), max_sentences)]
     held = candidates[: max(1, np.count_nonzero(hashes[candidates] < fraction))]
-    return held[np.cumsum(sizes[held]) <= min(most, total - 1)]
+    return held[np.cumsum(sizes[held]) <= min(max_sentences, total - 1)]
 
 
 def choose_held_out(
-    original: np.ndarray, sizes: np.ndarray, fraction: float, most: int
+    original: np.ndarray, sizes: np.ndarray, fraction: float, max_sentences: int
 ) -> np.ndarray:
-    """The indices of some originals, whose sizes make up that fraction of all the originals'.
+    """Return the indices of distinct examples to hold out, about `fraction` of them by size.
 
-    They are drawn by position. The tasks split so, as did language models before format 5.
+    They are drawn by position, with a fixed seed. The tasks use this split, and so do resumed
+    language models from before checkpoint format 5.
     """
     order = np.random.RandomState(0).permutation(len(sizes))
     order = order[original[order] == order]
-    if len(order) < FEWEST_TO_SPLIT:
+    if len(order) < MIN_TO_SPLIT:
         return order[:0]
     total = sizes[order].sum()
-    budget = min(max(fraction * total, sizes.min()), most, total - 1)
+    budget = min(max(fraction * total, sizes.min()), max_sentences, total - 1)
     order = order[sizes[order] <= budget]
     return order[np.cumsum(sizes[order]) <= budget]

@@ -1,4 +1,4 @@
-"""Tokens back to readable text. NLTK's detokenizer would cost a second to import."""
+"""Join tokens back into readable text. NLTK's detokenizer would take a second to import."""
 
 import re
 from collections import Counter
@@ -10,13 +10,13 @@ import regex
 from rnnlab.text.scripts import EMOJI, UNSPACED
 from rnnlab.text.vocabulary import UNKNOWN
 
-# What attaches to the token before it, and what attaches to the token after it.
+# CLOSING tokens take no space before them, and OPENING tokens take none after them.
 CLOSING = regex.compile(
     r"[,;:%…،؛\p{Pe}\p{Sentence_Terminal}]+|''|n't|'(?:s|m|d|ll|re|ve|ye|n)", regex.IGNORECASE
 )
 OPENING = frozenset({"(", "[", "{", "$", "#", "@", "``", "¿", "¡"})
 QUOTES = {"``": '"', "''": '"'}
-CLOSED_BY = {  # each opening mark, and what closes it in one language or another
+CLOSED_BY = {  # each opening quote, and the quotes that close it in various languages
     "'": "'", "*": "*", "`": "`", "“": "”", "‘": "’", "„": "“”", "‚": "‘’'", "”": "”",
     "«": "»", "»": "«»", "‹": "›", "›": "‹›",
 }  # fmt: skip
@@ -25,17 +25,24 @@ SPLIT_WORDS = frozenset(
     | {("'t", "is"), ("'t", "was")}
     | {("’", ending) for ending in ("t", "s", "m", "d", "ll", "re", "ve")}
 )
-SPLIT_ENTITY = re.compile(r"& (gt|lt|amp);")  # from text that was tokenized without cleaning
+# an HTML entity that was tokenized without being unescaped
+SPLIT_ENTITY = re.compile(r"& (gt|lt|amp);")
 ENTITIES = {"gt": ">", "lt": "<", "amp": "&"}
-WIKITEXT_JOINT = re.compile(r" ?(?<!\S)@([-,.])@(?!\S) ?")  # "low @-@ lying", "1 @,@ 000"
+WIKITEXT_SEPARATOR = re.compile(r" ?(?<!\S)@([-,.])@(?!\S) ?")  # "low @-@ lying", "1 @,@ 000"
 UNSPACED_START = regex.compile(UNSPACED)
 SPACING_VARIES = regex.compile(rf"[?!:;%()\[\]{{}}]|(?![\x00-\x7f‘’])(?=\p{{P}}|{EMOJI})\X")
 
-Spacing = Mapping[str, bool]  # whether "_?" and "?_" are typed with a space in the place of "_"
+# Whether a text has a space next to each punctuation mark. The key "_?" is for the space before a
+# question mark, and "?_" for the space after it.
+Spacing = Mapping[str, bool]
 
 
 def learn_spacing(documents: Sequence[str]) -> dict[str, bool]:
-    """Where a text keeps to one habit, as French does with « oui ? » and English with “yes?”."""
+    """Return whether these documents put a space before and after each punctuation mark.
+
+    For example, French writes « oui ? » where English writes “yes?”. A mark is included only if the
+    documents are consistent about it.
+    """
     seen: Counter[tuple[str, bool]] = Counter()
     for text in documents:
         for mark in SPACING_VARIES.finditer(text := f" {text} "):
@@ -56,7 +63,7 @@ def join_english(words: Sequence[str], spacing: Spacing) -> str:
             and spacing.get(previous + "_", not after_opening)
             and spacing.get("_" + word, not closes)
             and (previous.lower(), word.lower()) not in SPLIT_WORDS
-            and not run_together(previous, word)
+            and not joins_without_space(previous, word)
         )
         text.append((" " if spaced else "") + QUOTES.get(word, word))
         previous, after_opening = word, opens
@@ -64,17 +71,18 @@ def join_english(words: Sequence[str], spacing: Spacing) -> str:
 
 
 def opens_and_closes(words: Sequence[str]) -> Iterator[tuple[bool, bool]]:
-    """Whether each token opens something, and whether it closes something."""
+    """Yield (opens, closes) for each token: whether it attaches to the next token, as an opening
+    quote does, and whether it attaches to the previous one, as a comma does."""
     unclosed: list[str] = []
-    to_come = Counter(words)
+    remaining = Counter(words)
     for previous, word in zip(["", *words], words, strict=False):
-        to_come[word] -= 1
-        is_unpaired = to_come[word] % 2 == 0
+        remaining[word] -= 1
+        is_unpaired = remaining[word] % 2 == 0
         if unclosed and len(word) == 1 and word in CLOSED_BY[unclosed[-1]]:
             unclosed.pop()
             yield False, True
         elif word == "’" or (word == "'" and is_unpaired and previous.endswith(("s", "in"))):
-            yield False, True  # the dogs' bowls, goin'
+            yield False, True  # a final apostrophe, as in "the dogs' bowls" or "goin'"
         elif word in CLOSED_BY and not (word in "*`" and is_unpaired):
             unclosed.append(word)
             yield True, False
@@ -82,33 +90,39 @@ def opens_and_closes(words: Sequence[str]) -> Iterator[tuple[bool, bool]]:
             yield word in OPENING, bool(CLOSING.fullmatch(word))
 
 
-def run_together(previous: str, word: str) -> bool:
-    """In a script with no spaces, whose punctuation has its own room."""
+def joins_without_space(previous: str, word: str) -> bool:
+    """Return whether two tokens need no space between them, because both are in a script such as
+    Chinese, or one is full-width punctuation."""
     if previous.isascii() and word.isascii():
         return False
     edges = previous[0], word[0]
-    has_room = any(category(c)[0] == "P" and east_asian_width(c) in "WF" for c in edges)
-    return has_room or all(map(UNSPACED_START.match, edges))
+    is_full_width_punctuation = any(
+        category(c)[0] == "P" and east_asian_width(c) in "WF" for c in edges
+    )
+    return is_full_width_punctuation or all(map(UNSPACED_START.match, edges))
 
 
 def join_sentences(sentences: Sequence[str]) -> str:
-    """With a space between them, unless their script has none."""
+    """Join sentences with spaces, except in scripts that are written without spaces."""
     return "".join(
-        " " + text if previous and text and not run_together(previous[-1], text) else text
+        " " + text if previous and text and not joins_without_space(previous[-1], text) else text
         for previous, text in zip(["", *sentences], sentences, strict=False)
     )
 
 
 def join_marked(words: Sequence[str]) -> str:
-    """Text that came tokenized: with the field's <unk>, and WikiText's joints closed."""
+    """Join the tokens of pre-tokenized text. The unknown token is written as <unk>, and
+    WikiText's "low @-@ lying" becomes "low-lying"."""
     text = " ".join("<unk>" if word == UNKNOWN else word for word in words)
-    return WIKITEXT_JOINT.sub(r"\1", text)
+    return WIKITEXT_SEPARATOR.sub(r"\1", text)
 
 
 def join_chinese(words: Sequence[str]) -> str:
-    """No spaces, except between two Latin words or numbers."""
+    """Join Chinese words, with a space only between two Latin words or numbers."""
     text = []
     for previous, word in zip(["", *words], words, strict=False):
-        seam = previous[-1:] + word[:1]
-        text.append(" " + word if len(seam) == 2 and seam.isascii() and seam.isalnum() else word)
+        boundary = previous[-1:] + word[:1]
+        text.append(
+            " " + word if len(boundary) == 2 and boundary.isascii() and boundary.isalnum() else word
+        )
     return "".join(text)

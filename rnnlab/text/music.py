@@ -1,4 +1,5 @@
-"""Pieces of music as steps of MIDI pitches, read from JSON or typed a step to a line."""
+"""Read pieces of music from JSON or text. A piece is a list of time steps, and a step is a list
+of MIDI pitches."""
 
 import json
 import re
@@ -7,7 +8,7 @@ from pathlib import Path
 from rnnlab.errors import UserError
 from rnnlab.text.formats.files import read_lines, read_parts
 
-LOWEST, KEYS = 21, 88  # a piano's
+LOWEST, KEYS = 21, 88  # the lowest MIDI pitch of a piano, and its number of keys
 MAX_STEPS = 10_000
 NOTES = ("C", "C#", "D", "Eb", "E", "F", "F#", "G", "Ab", "A", "Bb", "B")
 NOTE = re.compile(r"([A-G])([#b]?)(\d)", re.IGNORECASE)
@@ -18,7 +19,8 @@ Piece = list[list[int]]
 
 
 def read_pieces(path: str | Path, split: str, encoding: str = "utf-8") -> list[Piece] | None:
-    """A file's list of pieces, or its split of this name. None if it has splits but not that."""
+    """Return the pieces in a JSON file. If the file is divided into splits such as "train",
+    return the named split, or None if it is missing."""
     content = read_json(path, encoding)
     where = str(path)
     if isinstance(content, dict):
@@ -62,7 +64,8 @@ def checked_step(step: object, where: str) -> list[int]:
 
 
 def read_steps(path: str | Path, encoding: str = "utf-8") -> Piece:
-    """A step a line, as MIDI pitches ("60 64 67") or as `name_step` writes it ("C4 E4 G4")."""
+    """Read a piece with one time step on each line, as MIDI pitches or note names: "60 64 67" or
+    "C4 E4 G4"."""
     steps = []
     for number, line in read_lines(path, encoding):
         if notes := re.findall(r"[^\s,\[\]]+", line):

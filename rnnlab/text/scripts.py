@@ -1,4 +1,5 @@
-"""What NLTK's English rules lack: other scripts' punctuation, emoji, and text with no spaces."""
+"""Tokenization rules that NLTK lacks, for non-English punctuation, emoji, and writing systems
+that have no spaces between words."""
 
 import regex
 
@@ -7,28 +8,31 @@ UNSPACED = (  # a character of a script that puts no spaces between its words
 )
 EMOJI = r"[\p{Extended_Pictographic}\p{Regional_Indicator}]"
 LEFT_TO_NLTK = r"[\x00-\x7f«“‘„»”’‒-―]"
-INSIDE_A_WORD = r"(?<=[\p{L}\p{M}\p{N}])[·‐‑־׳״՚-՟٫٬][\p{L}\p{N}]"  # as in the Catalan col·legi
+# Punctuation that belongs inside a word, as in the Catalan "col·legi".
+INSIDE_A_WORD = r"(?<=[\p{L}\p{M}\p{N}])[·‐‑־׳״՚-՟٫٬][\p{L}\p{N}]"
 MARK = rf"(?!{LEFT_TO_NLTK}|{INSIDE_A_WORD})(?=\p{{P}}|{EMOJI})\X"
 
-# NLTK takes a quote after a space for an opening one, and splits off only the last full stop.
+# These also capture a preceding full stop and a following quote. NLTK would not split off that full
+# stop, and would take the quote for an opening one if we put a space before it.
 MARKS = regex.compile(rf"""((?<![.\s])\.)?({MARK})(?=(["'])?)""")
 CHARACTERS = regex.compile(rf"""()((?={UNSPACED})\X)(?=(["'])?)""")
 UNSPACED_RUN = regex.compile(rf"{UNSPACED}+")
 SEGMENTED = regex.compile(rf"{UNSPACED} {UNSPACED}")
 SENTENCE_END = regex.compile(r"(?![.!?])\p{Sentence_Terminal}+[\p{Pe}\p{Pf}\"']*")
-LONGEST_UNSPACED_WORD = 4  # characters
-LONGEST_MEAN_WORD = 6  # characters: a longer run between spaces is a phrase
+MAX_UNSPACED_WORD_CHARACTERS = 4
+MAX_MEAN_WORD_CHARACTERS = 6  # Longer runs between spaces are phrases, not words.
 
 
 def split_sentences(text: str) -> list[str]:
-    """At 。, । and the like."""
+    """Split a text after the sentence-ending punctuation of other scripts, such as 。 and ।."""
     ends = [] if text.isascii() else [end.end() for end in SENTENCE_END.finditer(text)]
     parts = (text[start:end] for start, end in zip([0, *ends], [*ends, None], strict=True))
     return [part for part in parts if part.strip()] or [text]
 
 
 def set_apart(sentence: str) -> str:
-    """With spaces around each mark and emoji, and around characters that no spaces divide."""
+    """Put spaces around emoji and non-English punctuation, so that NLTK makes them separate
+    tokens. Do the same for each character of unsegmented text in a script such as Chinese."""
 
     def spaced(found: regex.Match[str]) -> str:
         full_stop, mark, quote = found.groups("")
@@ -46,12 +50,14 @@ def unspaced_characters(text: str) -> int:
 
 
 def is_one_word(text: str) -> bool:
-    """Whether the text has no space inside it, and is no phrase of a script that has no spaces."""
-    return len(text.split()) == 1 and unspaced_characters(text) <= LONGEST_UNSPACED_WORD
+    """Return whether a text is one word: it has no spaces and, in a script such as Chinese, is
+    short."""
+    return len(text.split()) == 1 and unspaced_characters(text) <= MAX_UNSPACED_WORD_CHARACTERS
 
 
 def is_segmented(text: str) -> bool:
-    """Whether someone has put spaces between the words of a script that has none."""
+    """Return whether text in a script such as Chinese has already been split into words by
+    spaces."""
     if not SEGMENTED.search(text):
         return False
-    return unspaced_characters(text) <= LONGEST_MEAN_WORD * len(UNSPACED_RUN.findall(text))
+    return unspaced_characters(text) <= MAX_MEAN_WORD_CHARACTERS * len(UNSPACED_RUN.findall(text))

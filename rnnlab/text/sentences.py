@@ -1,4 +1,4 @@
-"""Many sentences of ids, at four bytes a token."""
+"""Compact storage for many sentences of token ids."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 @dataclass(frozen=True, eq=False)
 class Sentences:
-    """Sentence i is ids[offsets[i]:offsets[i + 1]]."""
+    """Sentences stored in one flat array of ids. Sentence i is ids[offsets[i]:offsets[i + 1]]."""
 
     ids: np.ndarray  # int32
     offsets: np.ndarray  # int64
@@ -25,7 +25,7 @@ class Sentences:
         return np.diff(self.offsets)
 
     def select(self, indices: ArrayLike) -> "Sentences":
-        """A copy of the sentences at these indices, in that order."""
+        """Return a copy of the sentences at these indices, in the given order."""
         rows = np.asarray(indices, np.int64)
         starts = self.offsets[:-1][rows]
         lengths = self.offsets[1:][rows] - starts

@@ -1,6 +1,6 @@
-"""Byte-pair encoding (Sennrich et al. 2016), by sentencepiece. No piece reaches across a space.
+"""Byte-pair encoding (Sennrich et al. 2016) with sentencepiece. No token spans two words.
 
-A character with no piece of its own is spelt as its UTF-8 bytes, so no text is unknown.
+A character that has no token of its own is encoded as its UTF-8 bytes, so no text is unknown.
 """
 
 import base64
@@ -14,8 +14,9 @@ from typing import Any
 from rnnlab.errors import UserError, require_extra
 from rnnlab.text.vocabulary import LINE_FEED, MARKERS
 
-SPACE = "▁"  # a space as a token, or at the start of one: visible in a word list or a raw sample
-WORD = re.compile(r" ?\S{1,1000}|\s")  # sentencepiece learns from nothing longer
+SPACE = "▁"  # This visible sign stands for a space in a token.
+# Long words are split, because sentencepiece skips overlong training input.
+WORD = re.compile(r" ?\S{1,1000}|\s")
 BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 SMALLEST_VOCABULARY = len(MARKERS) + 256 + 10
 BYTES = [
@@ -25,20 +26,22 @@ BYTES = [
 
 
 def as_bytes(text: str) -> bytes:
-    """With any that were not UTF-8 as the file had them."""
+    """Encode text as UTF-8, restoring any invalid bytes that were kept as surrogate escapes."""
     try:
         return text.encode(errors="surrogateescape")
-    except UnicodeEncodeError:  # half of an emoji, as JSON may hold
+    except UnicodeEncodeError:  # The text has a lone surrogate, which JSON can contain.
         return text.encode(errors="surrogatepass")
 
 
 def split_words(text: str) -> Iterator[str]:
-    """Each word with the space before it, which the first gets too, and any other blank alone."""
+    """Yield each word with its leading space, and every other whitespace character separately. A
+    space is added before the first word."""
     return (word[0] for word in WORD.finditer(" " + text if text else ""))
 
 
 def fit(counts: Mapping[str, int], vocabulary_size: int) -> str:
-    """The model, in base64, that has at most this many pieces and markers for these words."""
+    """Train a BPE model on these word counts, and return it in base64. Its tokens and our
+    markers together number at most `vocabulary_size`."""
     if vocabulary_size < SMALLEST_VOCABULARY:
         raise UserError(
             "--tokenizer bpe has a piece for each of the 256 bytes. "
@@ -47,11 +50,11 @@ def fit(counts: Mapping[str, int], vocabulary_size: int) -> str:
     pieces = vocabulary_size - len(MARKERS)
     model = io.BytesIO()
     _sentencepiece().SentencePieceTrainer.train(
-        sentence_iterator=_rows(counts, most_characters=pieces - 256 - 1),
+        sentence_iterator=_training_rows(counts, max_characters=pieces - 256 - 1),
         input_format="tsv",
         model_writer=model,
         model_type="bpe",
-        vocab_size=pieces + 1,  # its own <unk>, which we leave out
+        vocab_size=pieces + 1,  # The extra one is sentencepiece's <unk>, which we do not use.
         hard_vocab_limit=False,
         byte_fallback=True,
         normalization_rule_name="identity",
@@ -65,15 +68,16 @@ def fit(counts: Mapping[str, int], vocabulary_size: int) -> str:
     return base64.b64encode(model.getvalue()).decode()
 
 
-def _rows(counts: Mapping[str, int], most_characters: int) -> Iterator[str]:
-    """Each word, a tab and its count, less the characters for which the vocabulary has no room."""
+def _training_rows(counts: Mapping[str, int], max_characters: int) -> Iterator[str]:
+    """Yield a "word, tab, count" line for each word, for sentencepiece to train on. Characters
+    that are too rare to fit in the vocabulary are removed."""
     characters: Counter[str] = Counter()
     for word, count in counts.items():
         for character in word:
             characters[character] += count
     usable = [c for c, _ in characters.most_common() if c.isprintable() and c not in (SPACE, " ")]
-    alphabet = {" ", *usable[:most_characters]}
-    yield " \t1"  # so that even a text with nothing else to learn has a model
+    alphabet = {" ", *usable[:max_characters]}
+    yield " \t1"  # This ensures that training succeeds even if no word is left.
     for word, count in counts.items():
         for part in "".join(c if c in alphabet else "\n" for c in word).split("\n"):
             if part:
@@ -90,13 +94,15 @@ def split_pieces(model: str, word: str) -> list[str]:
     processor = _load(model)
     first, *others = word.encode(errors="replace").decode().split(SPACE)
     pieces = processor.encode(first, out_type=str)
-    for part in others:  # sentencepiece would take the user's own ▁ for a space
+    # A literal ▁ in the text is encoded as bytes, or sentencepiece would treat it as a space.
+    for part in others:
         pieces += [f"<0x{byte:02X}>" for byte in SPACE.encode()]
         pieces += processor.encode(part, out_type=str)
     return pieces
 
 
 def spelling(piece: str) -> bytes:
+    """Return the UTF-8 bytes that a BPE or byte token stands for."""
     byte = BYTE.fullmatch(piece)
     return bytes.fromhex(byte[1]) if byte else piece.replace(SPACE, " ").encode()
 

@@ -1,4 +1,4 @@
-"""Tokenized text, kept between runs. Any trouble with it costs only the time to tokenize again."""
+"""A disk cache of tokenized text. If it is damaged or unusable, the text is tokenized again."""
 
 import json
 import logging
@@ -16,14 +16,15 @@ from rnnlab.text.tokenizers import Tokenizer
 
 log = logging.getLogger(__name__)
 
-MOST_BYTES = 2**30
+MAX_BYTES = 2**30
 CODE = ("corpus.py", "english.py", "scripts.py", "subwords.py", "tokenizers/*.py", "vocabulary.py")
 
 Entry = tuple[list[str], Sentences, np.ndarray, int]  # types, tokens, documents, linked
 
 
 def fingerprint(tokenizer: Tokenizer) -> bytes:
-    """All that decides the tokens of a text: our code, the options and the library's version."""
+    """Return the part of a cache key that identifies the tokenizer: our source code, its options
+    and its library's version."""
     files = (file for pattern in CODE for file in sorted(Path(__file__).parent.glob(pattern)))
     code = b"".join(file.read_bytes() for file in files)
     return code + f"{tokenizer!r} {tokenizer.installed_library()}".encode()
@@ -37,7 +38,7 @@ def load(key: str) -> Entry | None:
             tokens = Sentences(read("ids"), read("offsets"))
             types = json.loads(read("types").tobytes())
             entry = types, tokens, read("documents"), int(read("linked"))
-    except Exception:  # missing, or damaged in any of many ways: tokenizing again mends them all
+    except Exception:  # The entry is missing or damaged, so the caller tokenizes again.
         return None
     with suppress(OSError):
         path.touch()
@@ -52,7 +53,7 @@ def save(key: str, types: list[str], tokens: Sentences, documents: np.ndarray, l
         "documents": documents,
         "linked": np.array(linked),
     }
-    if sum(array.nbytes for array in arrays.values()) > MOST_BYTES:
+    if sum(array.nbytes for array in arrays.values()) > MAX_BYTES:
         log.info("The tokens were not cached: they are over the cache's limit.")
         return
     path = _path(key)
@@ -75,14 +76,14 @@ def _path(key: str) -> Path:
 
 
 def _evict(folder: Path) -> None:
-    """Keep what was used last, up to the limit. A killed run's .part file goes in its turn."""
+    """Delete the least recently used cache files until the rest fit within the size limit."""
     entries = []
     for path in [*folder.glob(f"tokens-{'[0-9a-f]' * 32}.npz"), *folder.glob("tokens-*.part")]:
-        with suppress(FileNotFoundError):  # another run may be at the same work
+        with suppress(FileNotFoundError):  # Another run may have just deleted it.
             status = path.stat()
             entries.append((status.st_mtime_ns, status.st_size, path))
     total = 0
     for _, size, path in sorted(entries, reverse=True):
         total += size
-        if total > MOST_BYTES:
+        if total > MAX_BYTES:
             path.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""The words that a model knows, and their ids."""
+"""The vocabulary, which maps a model's tokens to their ids and back."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -13,15 +13,17 @@ UNKNOWN = "UNKNOWN_TOKEN"
 START = "SENTENCE_START"
 END = "SENTENCE_END"
 MARKERS = (MASK, UNKNOWN, START, END)
-LINE_FEED = "\n"  # a token only of --tokenizer byte, where it is the end marker
-FIELD_MARKERS = {"<unk>": UNKNOWN, "<UNK>": UNKNOWN, "<s>": START, "</s>": END}
+LINE_FEED = "\n"  # Only the byte tokenizer has this token, and uses it as the end marker.
+# The markers that other tools write, and our equivalents.
+STANDARD_MARKERS = {"<unk>": UNKNOWN, "<UNK>": UNKNOWN, "<s>": START, "</s>": END}
 
 
 class Vocabulary:
-    """`words` in id order, markers included.
+    """A mapping between tokens and ids. `words` lists the tokens in id order, markers included.
 
-    Text that spells a marker is an unknown word: nothing a user types can end a sentence.
-    `unknown_words` is how many distinct words of the training text it lacks, where that is known.
+    Text that spells a marker's name, such as SENTENCE_END, is encoded as the unknown token, so it
+    cannot end a sentence. `unknown_words` is the number of distinct training words that are not in
+    the vocabulary, or None if that was not counted.
     """
 
     def __init__(self, words: Iterable[str], unknown_words: int | None = None) -> None:
@@ -44,7 +46,11 @@ class Vocabulary:
 
     @classmethod
     def from_counts(cls, counts: Mapping[str, int], sentences: int, size: int) -> "Vocabulary":
-        """The blog's order: mask, unknown, then the commonest words from the rarest of them up."""
+        """Build a vocabulary of the most frequent words, with `size` entries including the markers.
+
+        The order is that of the WildML blog: the mask token, the unknown token, and then the rest
+        from rarest to most frequent.
+        """
         if size <= len(MARKERS):
             raise UserError(
                 f"A vocabulary size of {size} leaves no room beside the {len(MARKERS)} markers. "
@@ -58,7 +64,7 @@ class Vocabulary:
 
     @classmethod
     def read(cls, path: str | Path, encoding: str = "utf-8") -> "Vocabulary":
-        """From a file with a word a line, in id order."""
+        """Load a complete vocabulary from a file with one token on each line, in id order."""
         words = [line.strip() for _, line in read_lines(path, encoding)]
         try:
             return cls(filter(None, words))
@@ -67,7 +73,8 @@ class Vocabulary:
 
     @classmethod
     def read_list(cls, path: str | Path, encoding: str = "utf-8") -> "Vocabulary":
-        """For a new model: from a file with a word a line, under any markers that it lacks."""
+        """Build a new model's vocabulary from a file with one word on each line, adding any
+        missing markers at the front."""
         words: dict[str, None] = {}
         for number, line in read_lines(path, encoding):
             if len(re.split("[ \t]+", word := line.strip())) > 1:
@@ -76,7 +83,7 @@ class Vocabulary:
                     "Give a word a line, with no counts, ids or pronunciations."
                 )
             if word:
-                words[FIELD_MARKERS.get(word, word)] = None
+                words[STANDARD_MARKERS.get(word, word)] = None
         if words.keys() <= set(MARKERS):
             raise UserError(f"{path} holds no words.")
         return cls([*(marker for marker in MARKERS if marker not in words), *words])
@@ -90,7 +97,7 @@ class Vocabulary:
         return {"words": list(self.words), **counted}
 
     def encode(self, words: Iterable[str]) -> list[int]:
-        """The ids of these words, with no markers added."""
+        """Return the ids of these tokens, without adding start or end markers."""
         return [self._ids.get(word, self.unknown) for word in words]
 
     def decode(self, ids: Iterable[int]) -> list[str]:
@@ -100,7 +107,7 @@ class Vocabulary:
         return len(self.words)
 
     def __contains__(self, word: object) -> bool:
-        """Whether `encode` knows this text, which is never so for a marker's name."""
+        """Return whether a token is in the vocabulary. Markers' names do not count."""
         return word in self._ids
 
     def __eq__(self, other: object) -> bool:

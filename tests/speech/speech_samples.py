@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 import utils
-from rnnlab.speech.inputs import read_lattices
 from rnnlab.speech.lattice import FIRST, LAST, Source
+from rnnlab.speech.readers import read_lattices
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 
 WORDS = ["i", "do", "n't", "see", "sea"]
@@ -129,5 +129,5 @@ def paths_of(lattice, node=FIRST):
         (f"{link.word or ''} {text}".removesuffix("</s> ").strip(), *np.round(scores, 5).tolist())
         for link in lattice.leaving[node]
         for text, a, old in paths_of(lattice, link.end)
-        for scores in [(link.acoustic + a, link.old + old)]
+        for scores in [(link.acoustic + a, link.first_pass + old)]
     )

@@ -5,8 +5,8 @@ import pytest
 from speech_samples import ARPA, read
 
 from rnnlab.errors import UserError
-from rnnlab.speech.inputs import read_lattices
 from rnnlab.speech.lattice import Lattice, Source
+from rnnlab.speech.readers import read_lattices
 
 LIST = "u1 we see\nu1 we sea\n"
 SCORED = "u\t-1\twe see\nu\t-2\twe sea\n"

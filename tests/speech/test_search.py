@@ -66,8 +66,8 @@ def check_against_brute_force(model, seeds):
 
 
 def test_without_pruning_every_path_has_its_brute_force_total(model, monkeypatch):
-    monkeypatch.setattr(prefixes, "LOGITS_AT_ONCE", 100)
-    monkeypatch.setattr(rescorer, "LATTICES_AT_ONCE", 7)
+    monkeypatch.setattr(prefixes, "LOGITS_PER_BATCH", 100)
+    monkeypatch.setattr(rescorer, "LATTICES_PER_BATCH", 7)
     check_against_brute_force(model, range(30))
 
 

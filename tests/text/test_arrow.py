@@ -79,7 +79,7 @@ def test_a_column_that_holds_no_text_is_refused(column, cause):
 def test_a_file_that_was_cut_short_is_refused(kind):
     path = Path(save("a", kind))
     path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(UserError, match="not a whole Parquet or Arrow file"):
+    with pytest.raises(UserError, match="not a complete Parquet or Arrow file"):
         texts("a")
 
 

@@ -189,11 +189,11 @@ def test_the_cache_drops_what_was_used_longest_ago(save, cache, monkeypatch):
     (other := cache / "notes.txt").write_text("not the cache's own")
     for age, path in enumerate([other, first, second]):
         os.utime(path, (age, age))
-    monkeypatch.setattr(token_cache, "MOST_BYTES", 2.5 * first.stat().st_size)
+    monkeypatch.setattr(token_cache, "MAX_BYTES", 2.5 * first.stat().st_size)
     assert not entry_of("a b")
     (third,) = entry_of("e f")
     assert set(cache.iterdir()) == {other, first, third}
-    monkeypatch.setattr(token_cache, "MOST_BYTES", 10)
+    monkeypatch.setattr(token_cache, "MAX_BYTES", 10)
     assert not entry_of("g h") and first.exists()
 
 

@@ -97,7 +97,7 @@ def test_compressed_files_are_read_whole_or_refused(suffix, monkeypatch):
     assert texts("-", format="jsonl") == TEXTS
     assert not sys.stdin.closed
     for damaged in (packed[:-5], b"plain text"):
-        with pytest.raises(UserError, match=f"a.{suffix} is not a whole"):
+        with pytest.raises(UserError, match=f"a.{suffix} is not a complete"):
             texts(file(damaged, f"a.{suffix}"))
 
 

@@ -54,7 +54,7 @@ def server(monkeypatch):
     )
     server.serve("good")
     monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setattr(download, "MOST_BYTES", 10 * len(CONTENT))
+    monkeypatch.setattr(download, "MAX_BYTES", 10 * len(CONTENT))
     blob = b"blob %d\0" % len(CONTENT) + CONTENT
     monkeypatch.setattr(download, "GIT_BLOB_ID", hashlib.sha1(blob).hexdigest())
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -78,7 +78,7 @@ def test_it_is_known_by_its_blob_id_alone_and_downloaded_once(tmp_path, server):
 
 
 def test_a_slow_download_goes_on(tmp_path, server, monkeypatch):
-    monkeypatch.setattr(download, "PATIENCE", 1.0)
+    monkeypatch.setattr(download, "TIMEOUT", 1.0)
     server.serve("slow")
     assert reddit_comments(tmp_path).read_bytes() == CONTENT
 
@@ -87,20 +87,20 @@ def test_a_slow_download_goes_on(tmp_path, server, monkeypatch):
     ("path", "reason"), [("absent", "404"), ("wrong", "checksum"), ("endless", "too long")]
 )
 def test_other_content_is_refused(tmp_path, server, monkeypatch, path, reason):
-    monkeypatch.setattr(download, "PATIENCE", 1.0)
+    monkeypatch.setattr(download, "TIMEOUT", 1.0)
     server.serve(path)
     assert_refused(tmp_path, reason)
 
 
 @pytest.mark.parametrize("path", ["silent", "stalled"])
 def test_a_quiet_server_is_given_up(tmp_path, server, monkeypatch, path):
-    monkeypatch.setattr(download, "PATIENCE", 0.2)
+    monkeypatch.setattr(download, "TIMEOUT", 0.2)
     server.serve(path)
     assert_refused(tmp_path, "(nothing came|timed out)")
 
 
 def test_a_hanging_look_up_is_given_up(tmp_path, server, monkeypatch):
-    monkeypatch.setattr(download, "PATIENCE", 0.2)
+    monkeypatch.setattr(download, "TIMEOUT", 0.2)
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_: server.finished.wait() and [])
     assert_refused(tmp_path, "nothing came")
 

@@ -1,1 +1,1 @@
-"""From a file of any format to its documents."""
+"""Readers that extract the texts from files of each supported format, such as CSV and JSON."""

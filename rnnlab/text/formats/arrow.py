@@ -1,4 +1,4 @@
-"""Parquet and Arrow tables, in which Hugging Face's data sets come. They are read by pyarrow."""
+"""Read Parquet and Arrow tables, the formats of Hugging Face's data sets, with pyarrow."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -17,13 +17,15 @@ Row = dict[str, object]
 
 
 def arrow_format(path: str | Path) -> str | None:
-    """The format, if the file starts as Parquet or Arrow does, whatever its name."""
+    """Return "parquet" or "arrow" if the file's first bytes show that format, and otherwise
+    None."""
     start = first_bytes(path)
     return "parquet" if re.match(PARQUET, start) else "arrow" if re.match(ARROW, start) else None
 
 
 def read_arrow_texts(path: str | Path, column: TextColumn) -> Iterator[Text]:
-    """The text of each row. Nested columns and lists are read as those of JSON are."""
+    """Yield the text of each row of a Parquet or Arrow file. Nested columns and lists are
+    treated as they are in JSON."""
     with _open_table(path) as (names, rows):
         if column.number and column.given not in names:
             if column.number > len(names):
@@ -38,11 +40,12 @@ def arrow_column_names(path: str | Path) -> list[str]:
 
 
 def read_arrow_table(
-    path: str | Path, column: TextColumn, also: Sequence[str]
+    path: str | Path, column: TextColumn, extra_columns: Sequence[str]
 ) -> Iterator[tuple[int, list[str]]]:
-    """Yield each row's number and its cells: those of the columns `also`, and then the text."""
+    """Yield (row number, cells) for each row of a Parquet or Arrow file. The cells are those of
+    the columns named in `extra_columns`, followed by the text."""
     with _open_table(path) as (names, rows):
-        picked = [names[find_column(names, name, str(path))] for name in also]
+        picked = [names[find_column(names, name, str(path))] for name in extra_columns]
         others = ["" if name in picked else name for name in names]
         picked.append(names[column.find(others, str(path))])
         for number, row in enumerate(rows, 1):
@@ -50,14 +53,15 @@ def read_arrow_table(
             for name, cell in zip(picked, cells, strict=True):
                 if not isinstance(cell, str | int | float | None):
                     raise UserError(f"{path}, row {number}: {name!r} is not a text or a number.")
-            # A label may be True or False.
+            # True and False are valid labels, so they do not count as missing here.
             missing = [is_missing(cell) and not isinstance(cell, bool) for cell in cells]
             yield number, ["" if m else str(c).strip() for c, m in zip(cells, missing, strict=True)]
 
 
 @contextmanager
 def _open_table(path: str | Path) -> Iterator[tuple[list[str], Iterator[Row]]]:
-    """The names of the columns, and the rows, which are read a few at a time."""
+    """Open a Parquet or Arrow file, and provide its column names and a lazy iterator of its
+    rows."""
     require_extra("parquet", "pyarrow", f"Reading {path}")
     import pyarrow as pa
     import pyarrow.parquet
@@ -78,13 +82,14 @@ def _open_table(path: str | Path) -> Iterator[tuple[list[str], Iterator[Row]]]:
             else:
                 batches = pa.ipc.open_stream(table)
                 schema = batches.schema
-            # Times are never the text, and Python cannot hold all of them.
+            # Skip date and time columns. They never hold the text, and some of their values cannot
+            # be converted to Python objects.
             wanted = [n for n, kind in enumerate(schema.types) if not pa.types.is_temporal(kind)]
             yield schema.names, _rows(batches, wanted)
         except (pa.ArrowException, OSError, UnicodeError, OverflowError) as error:
             reason = str(error).strip().partition("\n")[0][:100]
             raise UserError(
-                f"{path} is not a whole Parquet or Arrow file ({reason}). Copy it again."
+                f"{path} is not a complete Parquet or Arrow file ({reason}). Copy it again."
             ) from None
 
 

@@ -1,4 +1,4 @@
-"""Which column of a table, or which key of JSON, holds the text."""
+"""Choose the column of a table, or the key of a JSON object, that holds the text."""
 
 import re
 from collections.abc import Sequence
@@ -13,24 +13,30 @@ USUAL_NAMES = frozenset(
 
 
 class TextColumn(NamedTuple):
-    given: str | None = None  # by --column
-    preferred: str | None = None  # taken where none is given and the file has it
-    with_ids: bool = False  # whether each text's id is wanted too
+    """The user's options for choosing which column of a file to read."""
+
+    given: str | None = None  # the value of --column
+    preferred: str | None = None  # the column to read if --column is not given and the file has it
+    with_ids: bool = False  # whether to read an id for each text too
 
     @property
     def number(self) -> int | None:
-        """Its place from 1, for a table with no header."""
+        """The column's position, counted from 1, if --column is a number. Otherwise None."""
         return int(given) if re.fullmatch(r"[1-9]\d{0,5}", given := self.given or "") else None
 
     @property
     def likely_names(self) -> frozenset[str]:
-        """Those that it may have, in lower case."""
+        """The lower-case names that the text column may have in a header."""
         if self.given is not None:
             return frozenset([folded(self.given)])
         return USUAL_NAMES | {folded(self.preferred)} if self.preferred else USUAL_NAMES
 
     def find(self, names: Sequence[str], where: str) -> int:
-        """The index of the given or preferred name, the one usual name, or the only name."""
+        """Return the index of the text column among these column names.
+
+        It is the column that --column names, or else the preferred one, or else the only one with a
+        usual name such as "text", or else the only named one. `where` starts any error message.
+        """
         if self.given is not None:
             return find_column(names, self.given, where)
         if self.preferred and folded(self.preferred) in map(folded, names):
@@ -46,7 +52,7 @@ class TextColumn(NamedTuple):
 
 
 def find_id_column(names: Sequence[str], text: int, where: str) -> int:
-    """The index of the column named "id", or else of the first named one that is not the text."""
+    """Return the index of the column named "id", or else of the first other column with a name."""
     others = [index for index, name in enumerate(names) if index != text]
     if not others:
         raise UserError(
@@ -57,6 +63,7 @@ def find_id_column(names: Sequence[str], text: int, where: str) -> int:
 
 
 def find_column(names: Sequence[str], wanted: str, where: str) -> int:
+    """Return the index of the column with this name. An exact match beats one in another case."""
     exact = [index for index, name in enumerate(names) if name == wanted]
     found = exact or [index for index, name in enumerate(names) if folded(name) == folded(wanted)]
     if not found:

@@ -1,4 +1,4 @@
-"""Opening the user's files, with errors that say what to do."""
+"""Open and decode the user's files, with error messages that say how to fix each problem."""
 
 import io
 import re
@@ -26,10 +26,12 @@ NAME_FORMAT = "Give --format {} if the command takes it, or else save the table 
 
 ZIP = rb"PK(\x03\x04|\x05\x06)"
 PARQUET = rb"PAR1\x15"
-ARROW = rb"ARROW1\0|\xff{4}(?s:..)[\0-\x0f]\0"  # a file, or a stream and its schema's length
+# This matches an Arrow file, or an Arrow stream's marker and the length of its schema.
+ARROW = rb"ARROW1\0|\xff{4}(?s:..)[\0-\x0f]\0"
 OLD_OFFICE = rb"\xd0\xcf\x11\xe0"
 
-# The first bytes, the name's suffix where those do not settle it, what the file is, and the remedy.
+# Binary files that are refused. Each entry has a pattern for the first bytes, a pattern for the
+# file's suffix, a description for the error message, and advice for the user.
 BINARIES = [
     (ZIP, r"\.(xls[xm]|ods)", "a spreadsheet", EXPORT_TABLE),
     (ZIP, r"\.(docx|odt)", "a word processor's document", EXPORT_TEXT),
@@ -48,17 +50,17 @@ BINARIES = [
     (rb"\x89PNG\r\n|\xff\xd8\xff", ".*", "a picture", "Name only text files."),
 ]
 
-Lines = Iterable[tuple[int, str]]  # each with its number
-Block = list[tuple[int, str]]  # some lines that belong together
+Lines = Iterable[tuple[int, str]]  # (line number, line) pairs
+Block = list[tuple[int, str]]  # (line number, line) pairs that belong together
 
 
 def suffix_of(path: str | Path) -> str:
-    """The suffix that says what a file holds: ".csv" for both a.csv and A.CSV.GZ."""
+    """Return a file's lower-case suffix, ignoring compression: ".csv" for a.csv and A.CSV.GZ."""
     return Path(COMPRESSED.sub("", str(path).lower())).suffix
 
 
 def files_in(paths: Iterable[str | Path]) -> list[str]:
-    """The paths, with each folder replaced by the files under it that are not hidden, in order."""
+    """Return the paths, with each folder replaced by the sorted, non-hidden files under it."""
     found = []
     for path in paths:
         folder = Path(path)
@@ -84,22 +86,24 @@ def _decompressed(path: str | Path, raw: Any) -> Iterator[Any]:
             yield file
     except (UserError, MemoryError):
         raise
-    except Exception as error:  # each decompressor has exceptions of its own
+    except Exception as error:  # Each decompression library raises its own exception types.
         raise UserError(
-            f"{path} is not a whole gzip, bzip2, xz or zstd file ({error}). "
+            f"{path} is not a complete gzip, bzip2, xz or zstd file ({error}). "
             "Copy it again, or drop that suffix from its name if it is not compressed."
         ) from None
 
 
 @contextmanager
 def open_bytes(path: str | Path) -> Iterator[Any]:
-    """Open a file for reading, decompressed if need be. "-" is standard input."""
+    """Open a file for binary reading, and decompress it if necessary. "-" is standard input."""
     try:
         with ExitStack() as stack:
-            piped = str(path) == "-"
-            raw = sys.stdin.buffer if piped else stack.enter_context(Path(path).open("rb"))
-            packed = COMPRESSED.search(str(path).lower()) or COMPRESSED_START.match(_top(raw))
-            yield stack.enter_context(_decompressed(path, raw)) if packed else raw
+            is_stdin = str(path) == "-"
+            raw = sys.stdin.buffer if is_stdin else stack.enter_context(Path(path).open("rb"))
+            is_compressed = COMPRESSED.search(str(path).lower()) or COMPRESSED_START.match(
+                _peek(raw)
+            )
+            yield stack.enter_context(_decompressed(path, raw)) if is_compressed else raw
     except FileNotFoundError:
         raise UserError(f"{path}: no such file. Check its name and folder.") from None
     except IsADirectoryError:
@@ -108,29 +112,31 @@ def open_bytes(path: str | Path) -> Iterator[Any]:
         raise UserError(f"{path} cannot be read: {error.strerror or error}.") from None
 
 
-def _top(file: Any) -> bytes:
-    """The first bytes, left unread."""
+def _peek(file: Any) -> bytes:
+    """Return a file's first bytes without consuming them."""
     return file.peek(TOP_BYTES) if hasattr(file, "peek") else b""
 
 
 def first_bytes(path: str | Path) -> bytes:
-    """The start of a regular file. A pipe gives none, since it can be read only once."""
+    """Return the first bytes of a regular file. Return b"" for a pipe, which can be read only
+    once."""
     if not Path(path).is_file():
         return b""
     with open_bytes(path) as file:
-        return _top(file)
+        return _peek(file)
 
 
 def read_lines(
     path: str | Path, encoding: str = "utf-8", *, errors: str = "strict", newline: str | None = None
 ) -> Iterator[tuple[int, str]]:
-    """Yield (line number, line without its ending), blank lines included."""
+    """Yield (line number, line without its ending) for every line of a file, even blank ones."""
     return whole_lines(path, read_parts(path, encoding, errors=errors, newline=newline))
 
 
 def whole_lines(
     path: str | Path, parts: Lines, remedy: str = "Break it into shorter lines"
 ) -> Iterator[tuple[int, str]]:
+    """Yield (line number, line) without line endings, and raise an error for an overlong line."""
     for number, line in parts:
         line = line.removesuffix("\n")
         if len(line) > MAX_RECORD_CHARACTERS:
@@ -139,14 +145,14 @@ def whole_lines(
 
 
 def cut_lines(parts: Lines) -> Iterator[tuple[int, str]]:
-    """As `whole_lines`, but a line over the limit comes in pieces, cut between words."""
+    """Yield (line number, line) without line endings, and split an overlong line between words."""
     rest, was_cut = "", False
     for number, part in parts:
         rest += part.removesuffix("\n").removeprefix("\ufeff")
         while len(rest) > MAX_RECORD_CHARACTERS:
-            spaced = TO_LAST_SPACE.match(rest, 0, MAX_RECORD_CHARACTERS + 1)
-            piece = spaced[0][:-1] if spaced else rest[:MAX_RECORD_CHARACTERS]
-            rest, was_cut = rest[len(piece) + bool(spaced) :], True
+            up_to_space = TO_LAST_SPACE.match(rest, 0, MAX_RECORD_CHARACTERS + 1)
+            piece = up_to_space[0][:-1] if up_to_space else rest[:MAX_RECORD_CHARACTERS]
+            rest, was_cut = rest[len(piece) + bool(up_to_space) :], True
             if piece.strip():
                 yield number, piece
         if part.endswith("\n"):
@@ -165,17 +171,20 @@ def read_parts(
     newline: str | None = None,
     wrap: Callable[[io.BufferedIOBase], Any] = lambda file: file,
 ) -> Iterator[tuple[int, str]]:
-    """Yield (line number, line with its ending). A line over the limit comes in several parts."""
+    """Decode a file, and yield (line number, line with its ending). A line that is longer than
+    the limit is yielded in several parts."""
     check_encoding(encoding)
     with open_bytes(path) as file:
-        top = _top(file)
+        top = _peek(file)
         for signature, suffixes, kind, remedy in BINARIES:
             if re.match(signature, top) and re.fullmatch(suffixes, suffix_of(path)):
                 raise UserError(f"{path} is {kind}, not text. {remedy}")
         text, number = io.TextIOWrapper(wrap(file), encoding, errors, newline), 1
         try:
             while part := text.readline(MAX_RECORD_CHARACTERS + 1):
-                if "\0" in part:  # UTF-16 with no byte-order mark is valid UTF-8, full of NULs
+                # UTF-16 with no byte-order mark can decode as UTF-8, but is then full of NUL
+                # characters.
+                if "\0" in part:
                     raise UserError(
                         f"{path}, line {number} holds NUL bytes. Remove them, or if the file "
                         "is UTF-16, say so with --encoding utf-16-le."
@@ -183,13 +192,15 @@ def read_parts(
                 yield number, part
                 number += part.endswith("\n")
         except UnicodeDecodeError as error:
-            number += error.object.count(b"\n", 0, error.start)  # the decoder reads ahead
+            # The decoder reads ahead, so the bad byte may be some lines below the current one.
+            number += error.object.count(b"\n", 0, error.start)
             raise wrong_encoding(path, number, encoding, error.reason) from None
         except UnicodeError as error:
             raise wrong_encoding(path, number, encoding, str(error)) from None
         finally:
             if not text.closed:
-                text.detach()  # or collecting the wrapper would close standard input
+                # Otherwise, garbage collection of the wrapper would close standard input.
+                text.detach()
 
 
 def check_encoding(encoding: str) -> None:

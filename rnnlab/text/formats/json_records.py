@@ -1,6 +1,7 @@
-"""The texts of JSON's records: which key holds them, at any depth, and what exporters do to them.
+"""Extract the texts from JSON records: choose the key that holds them, at any depth, and undo the
+quirks of applications' exports.
 
-The rows of Parquet and Arrow tables are such records too.
+The rows of Parquet and Arrow tables are read in the same way.
 """
 
 import logging
@@ -24,12 +25,13 @@ from rnnlab.text.scripts import is_one_word
 log = logging.getLogger(__name__)
 
 TEXT_KEYS = USUAL_NAMES | {"full_text"}
-DEEPEST_KEY = 10
-TOP_RECORDS = 20  # they settle which key is read
-TOP_PIECES = 20_000  # of an export, whose members or contacts may come before its messages
-HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can hold an emoji that was cut in two
+MAX_KEY_DEPTH = 10
+TOP_RECORDS = 20  # This many records are examined to choose the text key.
+TOP_PIECES = 20_000  # A chat export may list many members or contacts before its first message.
+LONE_SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can hold half of an emoji's surrogate pair.
 
-# Facebook's and Instagram's exports encode their text twice. Each kind is known by its keys.
+# Facebook's and Instagram's exports encode their text as UTF-8 twice. These sets of keys identify
+# such exports.
 META_EXPORT_KEYS = [
     {"sender_name", "timestamp_ms"},  # messages
     {"timestamp", "data", "post"},  # Facebook's posts
@@ -38,11 +40,11 @@ META_EXPORT_KEYS = [
     {"string_map_data"},  # Instagram's comments and other activity
 ]
 
-Text = tuple[int, str, str | None]  # the line or row, the text, and its id if that was asked for
+Text = tuple[int, str, str | None]  # (line or row number, text, id if one was requested)
 
 
 def read_json_texts(source: Source, column: TextColumn, *, by_line: bool) -> Iterator[Text]:
-    """The texts of a JSON or JSON Lines file, in which a record is an object or just the text."""
+    """Yield the texts of a JSON or JSON Lines file. Each record is an object or a string."""
     if by_line:
         records = values_by_line(source)
         return texts_of_records(source.path, records, column, would_wait=source.would_wait)
@@ -57,15 +59,17 @@ def texts_of_records(
     unit: str = "line",
     would_wait: Callable[[], bool] = lambda: False,
 ) -> Iterator[Text]:
-    """The text of each numbered record. Records that have none are skipped and counted.
+    """Yield the text of each (line number, record) pair. Records with no text are skipped and
+    counted.
 
-    The first records settle which key is read. `would_wait` says that no more have arrived yet.
+    The text key is chosen from the first records. `would_wait` returns true when a pipe has no more
+    input for now, and the key is then chosen from the records that have arrived.
     """
     likely = column.likely_names | (TEXT_KEYS if column.given is None else set())
-    top, rest = _top(records, likely, would_wait)
+    top, rest = _peek_records(records, likely, would_wait)
     keys = Counter(key for _, record in top for key in _keys(record))
-    wanted = _text_key(path, keys, column)
-    id_key = _id_key(path, keys, wanted) if column.with_ids and top else None
+    key_path = _text_key(path, keys, column)
+    id_key = _id_key(path, keys, key_path) if column.with_ids and top else None
     is_encoded_twice = _is_meta_export(keys)
     is_whole_file = len(top) == 1 and unit == "line" and not would_wait()
     first_skipped = skipped = 0
@@ -76,32 +80,33 @@ def texts_of_records(
                 f"{where} holds a bare list, which may be a text's lines or a table's row. Put "
                 'each text under a key, as in {"text": ...}, or read one array with --format json.'
             )
-        found = list(_lookup(record, wanted.casefold())) if isinstance(record, dict) else [record]
-        # A list in each record is one text, but the list of a whole file holds many.
+        found = list(_lookup(record, key_path.casefold())) if isinstance(record, dict) else [record]
+        # A list inside one of many records is a single text. If the whole file is one record, each
+        # item of its list is a text.
         if isinstance(record, Piece) or is_whole_file:
             found = [item for value in found for item in _items(value)]
         texts = [_as_text(value, where) for value in found if not is_missing(value)]
         if not texts and not isinstance(record, Piece):
             first_skipped, skipped = first_skipped or line, skipped + 1
         for text in texts:
-            text = _decoded_again(text) if is_encoded_twice else text
+            text = _fix_double_encoding(text) if is_encoded_twice else text
             yield line, text, _id_of(record, id_key, where) if id_key else None
     if skipped:
         log.info(
             "%s, %s %d has no text under the key %r (%d such %ss).",
-            *(path, unit, first_skipped, wanted, skipped, unit),
+            *(path, unit, first_skipped, key_path, skipped, unit),
         )
 
 
 def is_missing(value: object) -> bool:
-    """Whether this stands for no text: null, true, false, NaN, an infinity, [] or {}."""
+    """Return whether a JSON value means "no text": null, true, false, NaN, infinity, [] or {}."""
     is_not_finite = isinstance(value, float) and not math.isfinite(value)
     return value is None or isinstance(value, bool) or is_not_finite or value in ([], {})
 
 
 def _as_text(value: object, where: str) -> str:
-    """A string as it is. A list's items are joined by spaces if each is one word, and are
-    otherwise the text's lines."""
+    """Convert a JSON string, or a list of strings, to one text. A list is joined with spaces if
+    each item is one word, and otherwise with line breaks."""
     if isinstance(value, list):
         items = [_as_text(item, where) for item in value if not is_missing(item)]
         if all(map(is_one_word, items)):
@@ -123,7 +128,7 @@ def _as_text(value: object, where: str) -> str:
             f"{where} is over the limit of {MAX_RECORD_CHARACTERS:,} characters. "
             "Break its text into several."
         )
-    return HALF_A_CHARACTER.sub("\ufffd", value)
+    return LONE_SURROGATE.sub("\ufffd", value)
 
 
 def _id_key(path: str | Path, keys: Counter[str], text_key: str) -> str:
@@ -138,10 +143,14 @@ def _id_of(record: object, key: str, where: str) -> str:
     return str(found[0])
 
 
-def _top(
+def _peek_records(
     records: Values, likely: frozenset[str], would_wait: Callable[[], bool]
 ) -> tuple[list[tuple[int, object]], Values]:
-    """The first records, and the rest. A bad one is refused only after those above it."""
+    """Return a list of the first records, and an iterator of the rest.
+
+    If one of the first records is malformed, its error is raised by the iterator, so that the
+    records before it are still processed.
+    """
     top, informative = [], 0
     try:
         for line, record in records:
@@ -160,11 +169,13 @@ def _top(
 
 
 def _raising(error: UserError) -> Values:
+    """Return an iterator that raises this error when it is first advanced."""
     yield from ()
     raise error
 
 
 def _text_key(path: str | Path, counts: Counter[str], column: TextColumn) -> str:
+    """Return the dotted name of the key that holds the text, given how often each key occurs."""
     names = list({key.casefold(): key for key in counts}.values())
     if not names:
         return column.given or "text"
@@ -178,13 +189,16 @@ def _text_key(path: str | Path, counts: Counter[str], column: TextColumn) -> str
 
 
 def _is_rare(name: str, counts: Counter[str]) -> bool:
-    """The "content" of a few posts' embedded videos is not the text of all the posts."""
-    around = (
+    """Return whether a nested key occurs in under half of the objects that enclose it.
+
+    For example, if a few posts embed a video with a "content" key, that is not the posts' text.
+    """
+    enclosing_counts = (
         count
         for key, count in counts.items()
         if key.count(".") < name.count(".") and name.startswith(key.removesuffix(_last_part(key)))
     )
-    return counts[name] < max(around, default=0) / 2
+    return counts[name] < max(enclosing_counts, default=0) / 2
 
 
 def _last_part(name: str) -> str:
@@ -196,41 +210,45 @@ def _items(value: object) -> list[object]:
 
 
 def _objects(value: object) -> list[dict[str, object]]:
-    """The value if it is an object, or the objects in it if it is a list."""
+    """Return the JSON objects in a list, or a list of the value itself if it is an object."""
     return [item for item in _items(value) if isinstance(item, dict)]
 
 
-def _joined(key: str, value: Any) -> object:
-    """Telegram writes a message with any bold word or link in it as a list of runs."""
-    runs = _objects(value) if isinstance(value, list) and key.casefold() in TEXT_KEYS else []
-    if runs and all("type" in run and "id" not in run for run in runs):
-        texts = [run.get("text") if isinstance(run, dict) else run for run in value]
-        if any("text" in run for run in runs):
+def _join_rich_text(key: str, value: Any) -> object:
+    """Join a formatted message into one string. Telegram exports a message that has bold text or
+    a link as a list of spans. Any other value is returned unchanged."""
+    spans = _objects(value) if isinstance(value, list) and key.casefold() in TEXT_KEYS else []
+    if spans and all("type" in span and "id" not in span for span in spans):
+        texts = [span.get("text") if isinstance(span, dict) else span for span in value]
+        if any("text" in span for span in spans):
             return "".join(text for text in texts if isinstance(text, str))
     return value
 
 
-def _keys(record: object, depth: int = DEEPEST_KEY) -> Iterator[str]:
-    """The dotted names of all that an object holds: "id", "tweet.full_text"."""
+def _keys(record: object, depth: int = MAX_KEY_DEPTH) -> Iterator[str]:
+    """Yield the dotted name of every value in a JSON object, such as "id" or "tweet.full_text"."""
     if not isinstance(record, dict) or not depth:
         return
     for key, value in record.items():
-        items = _objects(_joined(key, value))
+        items = _objects(_join_rich_text(key, value))
         yield from [f"{key}.{name}" for item in items for name in _keys(item, depth - 1)] or [key]
 
 
-def _lookup(record: dict[str, object], wanted: str, depth: int = DEEPEST_KEY) -> Iterator[object]:
-    """The values under a dotted name. A key may itself hold dots."""
+def _lookup(
+    record: dict[str, object], key_path: str, depth: int = MAX_KEY_DEPTH
+) -> Iterator[object]:
+    """Yield the values found under a dotted name in a JSON object. A key may itself contain
+    dots."""
     for key, value in record.items():
-        if key.casefold() == wanted:
-            yield _joined(key, value)
+        if key.casefold() == key_path:
+            yield _join_rich_text(key, value)
             return
-    if "." not in wanted or not depth:
+    if "." not in key_path or not depth:
         return
     for key, value in record.items():
-        if wanted.startswith(prefix := key.casefold() + "."):
+        if key_path.startswith(prefix := key.casefold() + "."):
             for item in _objects(value):
-                yield from _lookup(item, wanted.removeprefix(prefix), depth - 1)
+                yield from _lookup(item, key_path.removeprefix(prefix), depth - 1)
 
 
 def _is_meta_export(keys: Counter[str]) -> bool:
@@ -238,8 +256,8 @@ def _is_meta_export(keys: Counter[str]) -> bool:
     return any(names >= signature for signature in META_EXPORT_KEYS)
 
 
-def _decoded_again(text: str) -> str:
-    """Facebook and Instagram write each byte of UTF-8 as a character: "cafÃ©" for "café"."""
-    with suppress(UnicodeError):  # the export has been repaired already
+def _fix_double_encoding(text: str) -> str:
+    """Repair text whose UTF-8 bytes were each stored as a character: "cafÃ©" becomes "café"."""
+    with suppress(UnicodeError):  # This fails if the text has already been repaired.
         return text.encode("latin-1").decode("utf-8")
     return text

@@ -1,4 +1,4 @@
-"""JSON of any size as a stream of small values, each with its line."""
+"""Parse a JSON file of any size incrementally, into small values with their line numbers."""
 
 import json
 import re
@@ -12,30 +12,36 @@ from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, over_limit, whole_l
 from rnnlab.text.formats.source import Source
 
 DECODER = json.JSONDecoder(strict=False, parse_int=str, parse_float=str)
-WHOLE_CHARACTERS = 250_000  # an object or array that is longer is taken apart
-DEEPEST = 200
-MOST_SILENT_CHUNKS = 100
+MAX_VALUE_CHARACTERS = 250_000  # A longer object or array is yielded in pieces.
+MAX_DEPTH = 200
+MAX_CHUNKS_WITHOUT_EVENT = 100
 OPENING, CLOSING = ("start_map", "start_array"), ("end_map", "end_array")
 
-ASSIGNMENT = re.compile(r"^(?:(?:var|let|const) )?[\w.$]{1,200} ?= ?(?=[\[{])")  # Twitter's archive
-CHUNK = re.compile(r'(?s).{1,65536}?(?:,(?= ?")|\Z)|.{65536}')  # ijson frees memory between values
-# A string, which may be cut off by the end of the text, or a number that only Python writes.
+# A JavaScript assignment before the JSON, as in the archives that Twitter exports.
+ASSIGNMENT = re.compile(r"^(?:(?:var|let|const) )?[\w.$]{1,200} ?= ?(?=[\[{])")
+# The parser is fed chunks that end between values, because it frees memory only there.
+CHUNK = re.compile(r'(?s).{1,65536}?(?:,(?= ?")|\Z)|.{65536}')
+# This matches a string, which may be unfinished, or NaN or Infinity, which Python writes although
+# JSON does not allow them.
 STRING_OR_NOT_FINITE = re.compile(r'(?s)"[^"\\]*(?:\\.[^"\\]*)*("|\\?\Z)|NaN|-?Infinity')
 NUMBER = re.compile(r"-?\d[-+.\deE]*")
 
-Values = Iterator[tuple[int, object]]  # each with its first line
+Values = Iterator[tuple[int, object]]  # (first line number, JSON value) pairs
 
 
 class Piece(dict[str, object]):
-    """One key of an object that was taken apart, with its value or one item of its array."""
+    """A fragment of a JSON object that is too large to load whole. It holds one key, with that
+    key's value or with one item of its array."""
 
 
 class Event(NamedTuple):
+    """One event of the streaming JSON parser, such as the start of an object or a string value."""
+
     kind: str
     value: Any
     line: int
-    place: int  # the characters read so far
-    depth: int  # the objects and arrays around it
+    position: int  # the number of characters read so far
+    depth: int  # the number of enclosing objects and arrays
 
 
 def values_by_line(source: Source) -> Values:
@@ -53,12 +59,14 @@ def values_by_line(source: Source) -> Values:
 
 
 def values(source: Source) -> Values:
-    """The items of an array, or values that follow each other, however they are laid out."""
+    """Yield (line number, value) for each item of a top-level JSON array, or for each of several
+    consecutive top-level values."""
     return _values(e for e in _events(source) if e.depth or not e.kind.endswith("_array"))
 
 
 def _values(events: Iterator[Event]) -> Values:
-    """Those of one level: each whole if it is small, or else in pieces."""
+    """Yield the JSON values at one nesting level. Small values are whole, and large ones in
+    pieces."""
     for first in events:
         key = None
         if first.kind == "map_key":
@@ -69,37 +77,41 @@ def _values(events: Iterator[Event]) -> Values:
 
 def _value(first: Event, events: Iterator[Event]) -> Values:
     inside = takewhile(lambda e: e.depth > first.depth, events if first.kind in OPENING else ())
-    ahead = []
+    buffered = []
     for event in inside:
-        ahead.append(event)
-        if event.place - first.place > WHOLE_CHARACTERS:
-            yield from _values(chain(ahead, inside))
+        buffered.append(event)
+        if event.position - first.position > MAX_VALUE_CHARACTERS:
+            yield from _values(chain(buffered, inside))
             return
     from ijson import ObjectBuilder
 
     builder = ObjectBuilder()
-    for event in (first, *ahead):
+    for event in (first, *buffered):
         builder.event(event.kind, event.value)
     yield first.line, builder.value
 
 
 def _events(source: Source) -> Iterator[Event]:
-    """A number becomes text, unless that would spell it otherwise than the file does."""
+    """Yield the parser's events for a JSON file. A number's value is given as a string, if that
+    string is exactly how the file writes it."""
     import ijson
 
-    # Its C parser turns half an emoji into other text, and crashes on a very long number.
-    found, mistakes = ijson.sendable_list(), (ijson.JSONError, json.JSONDecodeError)
+    # Use ijson's Python parser. Its C parser corrupts lone surrogates, and crashes on very long
+    # numbers.
+    found, parse_errors = ijson.sendable_list(), (ijson.JSONError, json.JSONDecodeError)
     parser = ijson.get_backend("python").basic_parse_coro(found, multiple_values=True)
-    place = depth = 0
-    silent: list[int] = []  # the line of each chunk since the last event
+    position = depth = 0
+    lines_without_event: list[int] = []  # the line number of each chunk since the last event
     remedy = "Break its text into several, or close its quotation mark"
     try:
         for line, chunk in _chunks(source):
             parser.send(chunk.encode(errors="surrogatepass"))
-            place += len(chunk)
-            silent = [] if found else [*silent, line]
-            if len(silent) > MOST_SILENT_CHUNKS:
-                raise over_limit(source.path, silent[0], "starts a record left open or", remedy)
+            position += len(chunk)
+            lines_without_event = [] if found else [*lines_without_event, line]
+            if len(lines_without_event) > MAX_CHUNKS_WITHOUT_EVENT:
+                raise over_limit(
+                    source.path, lines_without_event[0], "starts a record left open or", remedy
+                )
             numbers = set(NUMBER.findall(chunk))
             for kind, value in found:
                 if kind == "number" and str(value) in numbers:
@@ -107,26 +119,28 @@ def _events(source: Source) -> Iterator[Event]:
                 elif kind == "string" and len(value) > MAX_RECORD_CHARACTERS:
                     raise over_limit(source.path, line, "starts a record", remedy)
                 depth -= kind in CLOSING
-                yield Event(kind, value, line, place, depth)
+                yield Event(kind, value, line, position, depth)
                 depth += kind in OPENING
-                if depth > DEEPEST:
+                if depth > MAX_DEPTH:
                     raise ijson.JSONError("nested too deeply")
             found.clear()
-        if place:
+        if position:
             parser.close()
-    except mistakes as error:
+    except parse_errors as error:
         reason = re.sub(r" at[ \d]*$", "", getattr(error, "msg", str(error)))[:60]
         raise UserError(
             f"{source.path}, line {line} is not JSON ({reason}, near {chunk.strip()[:60]!r}). "
-            "Mend or copy it again."
+            "Fix it, or copy it again."
         ) from None
     finally:
-        with suppress(*mistakes):  # left to the collector, it would print a traceback
+        # If garbage collection closed the parser, it would print a traceback.
+        with suppress(*parse_errors):
             parser.close()
 
 
 def _chunks(source: Source) -> Iterator[tuple[int, str]]:
-    """Less what a script or an editor puts around JSON."""
+    """Yield (line number, chunk of JSON text), without any byte-order mark, leading JavaScript
+    assignment or trailing semicolon."""
     is_first, open_string = True, ""
     for line, part in source.parts():
         ends_line = len(part) <= MAX_RECORD_CHARACTERS
@@ -143,10 +157,12 @@ def _chunks(source: Source) -> Iterator[tuple[int, str]]:
 
 
 def _with_nulls(part: str, open_string: str) -> tuple[str, str]:
-    """Replace NaN and Infinity, which ijson refuses, by null wherever they are not in a string.
+    """Replace NaN and Infinity, which the parser rejects, by null wherever they are outside
+    strings.
 
-    A very long line comes in parts. If the part before ended inside a string, `open_string` is a
-    quotation mark, and then any backslash that it ended with. The same is returned for this part.
+    A very long line is handled in parts. `open_string` is empty unless the previous part ended
+    inside a string. Then it is a quotation mark, plus the backslash if that part ended with one.
+    Return the new text, and the `open_string` for the next part.
     """
     left_open = ""
 

@@ -1,4 +1,7 @@
-"""A file as it is, for --tokenizer byte. Python's surrogate escapes hold what is not UTF-8."""
+"""Read a file's bytes unchanged, for --tokenizer byte.
+
+Bytes that are not valid UTF-8 are kept in the strings as Python's surrogate escapes.
+"""
 
 import io
 from collections.abc import Iterator
@@ -11,11 +14,12 @@ READ_BYTES = 1 << 16
 
 
 def raw_lines(path: str | Path) -> Iterator[Block]:
-    """The lines that have arrived, each with its line feed. A very long one comes in parts."""
+    """Yield lists of (line number, line) as the input arrives. Each line keeps its line feed,
+    and a very long line is split into parts."""
     numbers, rest = count(1), b""
     with open_bytes(path) as file:
         while (more := file.read1(READ_BYTES)) or rest:
             lines = io.BytesIO(rest + more).readlines()
-            goes_on = more and not lines[-1].endswith(b"\n")
-            rest = lines.pop() if goes_on and len(lines[-1]) < MAX_RECORD_CHARACTERS else b""
+            is_incomplete = more and not lines[-1].endswith(b"\n")
+            rest = lines.pop() if is_incomplete and len(lines[-1]) < MAX_RECORD_CHARACTERS else b""
             yield [(next(numbers), line.decode(errors="surrogateescape")) for line in lines]

@@ -1,4 +1,7 @@
-"""Records from a file of any format. `--format` says which it is, or else its text and name."""
+"""Read the records of a file in any supported format.
+
+The format is the one given by `--format`, or else is detected from the file's content and name.
+"""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -24,7 +27,7 @@ from rnnlab.text.formats.tables import read_table
 
 log = logging.getLogger(__name__)
 
-KINDS = {
+FORMAT_NAMES = {
     "csv": "a table",
     "tsv": "a table",
     "jsonl": "JSON Lines",
@@ -39,7 +42,7 @@ KINDS = {
     "fasta": "FASTA sequences",
     "smi": "SMILES without their names",
 }
-FORMATS = tuple(KINDS)
+FORMATS = tuple(FORMAT_NAMES)
 WITH_COLUMNS = ("csv", "tsv", "jsonl", "json", "parquet", "arrow")
 BY_SUFFIX = {
     ".csv": "csv",
@@ -56,13 +59,14 @@ BY_SUFFIX = {
     ".srt": "srt",
     ".vtt": "srt",
 }
-BY_NAME = "by name"  # as the blog's run reads files: only the suffix tells the format
-RAW = "bytes"  # which --tokenizer byte implies
+# A value of --format: detect the format from the suffix alone, as `--preset blog` does.
+BY_NAME = "by name"
+RAW = "bytes"  # the format that --tokenizer byte implies
 LONG_LINE_REMEDY = "Break it into shorter lines, or to train on it as running text, give --stream"
 
 
 def format_of(path: str | Path, given: str | None = None) -> str | None:
-    """None if neither the user nor the name tells."""
+    """Return the format that the user gave, or else the one of the file's suffix, or else None."""
     named = BY_SUFFIX.get(suffix_of(path))
     if given == BY_NAME:
         return named or "lines"
@@ -70,17 +74,21 @@ def format_of(path: str | Path, given: str | None = None) -> str | None:
 
 
 class Record(NamedTuple):
-    """A row, a line or a paragraph as the file has it, before a tokenizer has been chosen."""
+    """One row, line or paragraph of a file, with its whitespace intact."""
 
     line: int
-    text: str  # blank only for a blank line of a file of lines
-    wrapped: bool = False  # whether its line breaks are only the page's
-    id: str | None = None  # for score.py --ids
+    text: str  # This is blank only for a blank line of a plain text file.
+    wrapped: bool = False  # whether its line breaks come only from wrapping to a page width
+    id: str | None = None  # the id that `score.py --ids` prints
 
     def document(
         self, *, indents: bool = False, breaks: bool = False, trailing: bool = False
     ) -> str:
-        """Each keyword keeps some layout: leading spaces, a paragraph's breaks, trailing spaces."""
+        """Return the record's text, unwrapped and stripped.
+
+        `indents` keeps its leading spaces, `breaks` keeps the line breaks of a wrapped paragraph,
+        and `trailing` keeps its trailing spaces.
+        """
         text = self.text
         if self.wrapped and not (breaks and trailing):
             lines = [line.rstrip() for line in text.split("\n")]
@@ -97,7 +105,7 @@ def read_records(
     encoding: str = "utf-8",
     long_lines: bool = False,
 ) -> Iterator[tuple[str, Record]]:
-    """Yield (file, record) from these files and folders."""
+    """Yield (file name, record) for every record in these files and folders."""
     files = files_in(paths)
     reader = Reader(format, TextColumn(column), long_lines)
     for count, path in enumerate(files, 1):
@@ -114,7 +122,8 @@ def read_records(
 
 @dataclass
 class Reader:
-    """Reads one file after another under the same options."""
+    """Reads the records of several files with the same options, and reports each detected format
+    once."""
 
     format: str | None
     column: TextColumn
@@ -137,23 +146,25 @@ class Reader:
         remedy = "to read it as plain text, give --format lines"
         if detected and format not in self.announced:
             self.announced.add(format)
-            log.info("%s is read as %s; %s.", source.path, KINDS[format], remedy)
+            log.info("%s is read as %s; %s.", source.path, FORMAT_NAMES[format], remedy)
         try:
             for line, text, id in self._texts(source, format):
                 if text.strip() or id or format == "lines":
                     yield Record(line, text, format in ("paragraphs", "srt"), id)
         except UserError as error:
             if detected and error is not source.error:
-                raise UserError(f"{error}\nIt looks like {KINDS[format]}; {remedy}.") from None
+                raise UserError(
+                    f"{error}\nIt looks like {FORMAT_NAMES[format]}; {remedy}."
+                ) from None
             raise
 
     def _check_column(self, source: Source, format: str) -> None:
         wanted = (*WITH_COLUMNS, "smi") if self.column.number else WITH_COLUMNS
         if self.column.given is not None and self.formats_seen.isdisjoint(wanted):
-            source.top(1)  # that the file is missing says more
+            source.top(1)  # If the file is missing, report that instead.
             raise UserError(
                 f"--column {self.column.given} needs a table or JSON, and {source.path} is read as "
-                f"{KINDS[format]}. Drop --column, or give --format csv, tsv, json or jsonl."
+                f"{FORMAT_NAMES[format]}. Drop --column, or give --format csv, tsv, json or jsonl."
             )
 
     def _texts(self, source: Source, format: str) -> Iterator[Text]:
@@ -169,11 +180,13 @@ class Reader:
         if not self.column.with_ids:
             return ((line, text, None) for line, text in self._plain_texts(source, format))
         if format != "lines":
-            raise UserError(f"--ids needs lines or a table, and {source.path} is {KINDS[format]}.")
+            raise UserError(
+                f"--ids needs lines or a table, and {source.path} is {FORMAT_NAMES[format]}."
+            )
         return ((line, *_text_and_id(text)) for line, text in source.lines())
 
     def _plain_texts(self, source: Source, format: str) -> Lines:
-        """The texts of a format that has no column to choose."""
+        """Yield (line number, text) from a file whose format has no named columns."""
         match format:
             case "conll":
                 sentences = read_sentences(source, needs_tags=False)
@@ -197,13 +210,13 @@ class Reader:
 
 
 def _text_and_id(line: str) -> tuple[str, str]:
-    """The line's first word is its id, as in a speech recogniser's n-best list."""
+    """Split a line that starts with an id and a space, and return (text, id)."""
     id, text = [*line.split(None, 1), "", ""][:2]
     return text, id
 
 
 def plain_label(label: str) -> str:
-    """The same for the ways in which people type one label."""
+    """Normalize a class label, so that "Spam", "spam" and "spam." compare equal."""
     return normalize("NFKC", label).lower().rstrip(".")
 
 

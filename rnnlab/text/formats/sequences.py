@@ -1,4 +1,4 @@
-"""Biological sequences and molecules, without their names."""
+"""Read biological sequences (FASTA, FASTQ) and molecules (SMILES), without their names."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ def is_fastq(top: Sequence[str]) -> bool:
 
 
 def is_fasta(top: Sequence[str]) -> bool:
-    """Whether these filled lines are headers, with residues under them."""
+    """Return whether these non-blank first lines look like a FASTA or FASTQ file."""
     if is_fastq(top):
         return bool(RESIDUES.fullmatch(top[1]))
     lines = [line for line in top if not line.startswith(";")]
@@ -31,13 +31,14 @@ def is_fasta(top: Sequence[str]) -> bool:
 
 
 def fasta_sequences(source: Source) -> Iterator[tuple[int, str]]:
-    """Yield (first line, residues) for each record, however it is wrapped."""
+    """Yield (first line number, sequence) for each record of a FASTA or FASTQ file."""
     lines = ((n, "".join(line.split())) for n, line in source.lines())
-    filled = ((n, line) for n, line in lines if line and not line.startswith(";"))
+    nonblank = ((n, line) for n, line in lines if line and not line.startswith(";"))
     if is_fastq([line.strip() for _, line in source.top(20) if line.strip()]):
-        yield from islice(filter(itemgetter(1), lines), 1, None, 4)  # of name, read, + and quality
+        # A FASTQ record has four lines, and the second is the sequence.
+        yield from islice(filter(itemgetter(1), lines), 1, None, 4)
         return
-    for is_header, run in groupby(filled, lambda entry: entry[1].startswith(">")):
+    for is_header, run in groupby(nonblank, lambda entry: entry[1].startswith(">")):
         if is_header:
             continue
         start, sequence = 0, ""
@@ -50,21 +51,24 @@ def fasta_sequences(source: Source) -> Iterator[tuple[int, str]]:
 
 
 def molecules(source: Source, column: TextColumn) -> Iterator[tuple[int, str]]:
-    """Yield (line, SMILES): the first field, unless --column or a header names another."""
-    place, is_settled = (column.number or 1) - 1, bool(column.number)
+    """Yield (line number, SMILES string) for each molecule. It is the line's first field, unless
+    --column or a header names another."""
+    column_index, is_column_known = (column.number or 1) - 1, bool(column.number)
     for number, line in source.lines():
         fields = [] if line.startswith("#") else re.findall(r"[^\s,;]+", line)
         named = [n for n, field in enumerate(fields) if "smiles" in field.lower()]
         if named:
-            place, is_settled = place if column.number else named[0], True
+            column_index, is_column_known = column_index if column.number else named[0], True
         elif fields:
-            if place >= len(fields):
-                raise UserError(f"{source.path}, line {number} has no column {place + 1}.")
-            like = [] if is_settled else [n for n, f in enumerate(fields) if SMILES.fullmatch(f)]
-            if like and place not in like:
+            if column_index >= len(fields):
+                raise UserError(f"{source.path}, line {number} has no column {column_index + 1}.")
+            smiles_columns = (
+                [] if is_column_known else [n for n, f in enumerate(fields) if SMILES.fullmatch(f)]
+            )
+            if smiles_columns and column_index not in smiles_columns:
                 raise UserError(
                     f"{source.path}, line {number} starts with a name, and not with a molecule. "
-                    f"Give --column {like[0] + 1}."
+                    f"Give --column {smiles_columns[0] + 1}."
                 )
-            is_settled = True
-            yield number, fields[place]
+            is_column_known = True
+            yield number, fields[column_index]

@@ -1,4 +1,4 @@
-"""A file or pipe that is opened once, and whose first lines can be seen before they are read."""
+"""An input file or pipe that is opened only once, and whose first lines can be previewed."""
 
 import io
 from collections import deque
@@ -9,24 +9,29 @@ from rnnlab.errors import UserError
 from rnnlab.system.terminal import has_input
 from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, Block, read_parts, whole_lines
 
-READ_BYTES = 1 << 18  # more than any buffer below holds, so that one read empties it
+READ_BYTES = 1 << 18  # This exceeds the underlying buffers' sizes, so one read empties them.
 
 
 class Source:
-    """With `live`, someone may be waiting for answers, so `top` waits for one line at most."""
+    """A text file or pipe, whose first lines can be examined before it is read from the start.
+
+    Set `live` if a person or program may be waiting for results. `top` then waits for one line at
+    most, and otherwise uses only the input that has already arrived.
+    """
 
     def __init__(self, path: str | Path, encoding: str, *, live: bool = False) -> None:
         self.path, self.encoding, self.live = path, encoding, live
-        self.error: UserError | None = None  # of the file itself, whatever its format
+        self.error: UserError | None = None  # an error in opening or decoding the file
         self._bytes = _LineByLine()
         self._parts = read_parts(path, encoding, wrap=self._bytes.wrap)
         self._seen: deque[tuple[int, str]] = deque()
 
     def top(self, most: int) -> Block:
-        """The next `most` lines that are not blank, with the blank ones between, left unread."""
+        """Return the next `most` non-blank lines, and any blank ones among them, without
+        consuming them."""
         top: Block = []
-        seen, filled, characters = list(self._seen), 0, 0
-        while filled < most and characters <= MAX_RECORD_CHARACTERS:
+        seen, nonblank, characters = list(self._seen), 0, 0
+        while nonblank < most and characters <= MAX_RECORD_CHARACTERS:
             if len(top) == len(seen):
                 if (top and self.live and not self._bytes.ready()) or not (part := self._read()):
                     break
@@ -34,19 +39,23 @@ class Source:
                 self._seen.append(part)
             number, line = seen[len(top)]
             top.append((number, line.removesuffix("\n").removeprefix("\ufeff")))
-            filled += bool(line.strip())
+            nonblank += bool(line.strip())
             characters += len(line)
-        if self.error and not filled:
+        if self.error and not nonblank:
             raise self.error
         return top
 
     def would_wait(self) -> bool:
-        """Whether someone awaits answers and has, for now, no more text to give."""
+        """Return whether the input is live and has no more text for now, so that reading would
+        block."""
         more = any(line.strip() for _, line in self._seen)
         return self.live and not more and not self._bytes.ready()
 
     def parts(self) -> Iterator[tuple[int, str]]:
-        """As `read_parts`. An error that `top` met is raised here, after the lines above it."""
+        """Yield (line number, line with its ending), with overlong lines in several parts.
+
+        A read error that occurred during a preview is raised here, after the lines before it.
+        """
         while part := (self._seen.popleft() if self._seen else self._read()):
             yield part
         if self.error:
@@ -64,11 +73,14 @@ class Source:
 
 
 class _LineByLine(io.BufferedIOBase):
-    """Hands the decoder a line at a time. What it read ahead would be hidden from `ready`, and
-    lost with a bad byte further down."""
+    """A binary stream that gives the text decoder only one line per read.
+
+    If the decoder read ahead, `ready` could not see the buffered lines, and a decoding error
+    further down would lose them.
+    """
 
     def __init__(self) -> None:
-        self.file: io.BufferedIOBase = io.BytesIO()  # until the real one is opened
+        self.file: io.BufferedIOBase = io.BytesIO()  # a placeholder until the file is opened
         self.arrived: deque[bytes] = deque()
 
     def wrap(self, file: io.BufferedIOBase) -> "_LineByLine":

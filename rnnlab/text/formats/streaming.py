@@ -1,4 +1,5 @@
-"""Input in chunks, for commands that batch it yet must answer a person or a program."""
+"""Read input in chunks, for commands that process it in batches but must answer promptly when it
+comes from a terminal or a pipe."""
 
 from collections.abc import Iterator
 from typing import TypeVar
@@ -16,7 +17,7 @@ Item = TypeVar("Item", tuple[int, str], Record)
 
 
 def lines_as_they_come(path: str, encoding: str) -> Iterator[list[tuple[int, str]]]:
-    """(line number, line) in chunks."""
+    """Yield lists of (line number, line), without waiting for input that has not yet arrived."""
     source = Source(path, encoding, live=True)
     return _chunks(source, source.lines())
 
@@ -31,10 +32,11 @@ def records_as_they_come(
     usual_column: str | None = None,
     with_ids: bool = False,
 ) -> Iterator[list[Record]]:
-    """Records in chunks, read as for training. A pipe's format is told from what has arrived.
+    """Yield lists of a file's records, without waiting for input that has not yet arrived.
 
-    `usual_column` is read where `column` is None and the table or JSON has it. With
-    `with_ids`, each record has its `id`.
+    The file is read as it would be for training. A pipe's format is detected from what has arrived
+    so far. If `column` is None, `usual_column` is read if the file has such a column. With
+    `with_ids`, each record has an `id`.
     """
     if format == RAW:
         return ([Record(*line) for line in lines] for lines in raw_lines(path))
@@ -44,8 +46,8 @@ def records_as_they_come(
 
 
 def _chunks(source: Source, items: Iterator[Item]) -> Iterator[list[Item]]:
-    """A chunk ends early where a pipe or a terminal has no more to give, and before a bad line,
-    so that all the lines above it get their answers."""
+    """Group the items into lists. A list ends early when a pipe or terminal has no more input
+    for now, and before a malformed line, so that all earlier lines still get their results."""
     chunk: list[Item] = []
     characters = 0
     try:

@@ -1,4 +1,5 @@
-"""CSV and TSV as people save them: finding the header, the delimiter and the quoting."""
+"""Read CSV and TSV files as people really save them, detecting the header, delimiter and
+quoting."""
 
 import csv
 import logging
@@ -17,21 +18,24 @@ from rnnlab.text.formats.source import Source
 
 log = logging.getLogger(__name__)
 
-# What heads a single column, beside the usual names, though it looks like the words below it.
+# Further names that mark the first line of a one-column file as a header, even though it looks like
+# the words below it.
 LIST_NAMES = re.compile(
     r"(?i)(\w+_\w+|(first|last|sur|user)?name|word|term|item|title|line|value|data|smiles)s?"
 )
-HEADER_LINES = 20  # how far down a header may stand
+HEADER_LINES = 20  # The header must be within this many lines of the top.
 HEADER_CHARACTERS = 100_000
 DELIMITERS = "\t;,|"
-NO_DELIMITER = "\x1f"  # in a table of one column, a comma is text
-SENTENCE = re.compile(r"(?:[^\t;,|]|[;,](?= ))*[.!?]\W{0,2}")  # its commas part no cells
+# This stands in for the delimiter of a one-column table, where a comma is text.
+NO_DELIMITER = "\x1f"
+# A prose sentence, whose commas are punctuation and not delimiters.
+SENTENCE = re.compile(r"(?:[^\t;,|]|[;,](?= ))*[.!?]\W{0,2}")
 ID = re.compile(r"[\w.-]*\d")
-PIPED_LINES = 10_000  # of a TSV that can be read only once: they settle what its quotes mean
+PIPED_LINES = 10_000  # For a piped TSV, only this many lines are examined to detect its quoting.
 
 
 class Header(NamedTuple):
-    line: int  # the rows start below it, so it may be 0 where the file has none
+    line: int  # the header's line number, or the line before the first row if there is no header
     names: list[str]
     delimiter: str = NO_DELIMITER
 
@@ -39,24 +43,31 @@ class Header(NamedTuple):
 def read_table(
     source: Source,
     column: TextColumn,
-    also: Sequence[str] = (),
+    extra_columns: Sequence[str] = (),
     *,
     tsv: bool,
 ) -> Iterator[tuple[int, list[str]]]:
-    """Yield each row's first line and its cells: those of the columns `also`, then the text,
-    and then the id if `column` asks for it."""
+    """Yield (first line number, cells) for each row of a CSV or TSV file.
+
+    The cells are those of the columns named in `extra_columns`, then the text, and then the id if
+    `column.with_ids` is set.
+    """
     path = source.path
     top = [(number, line[:HEADER_CHARACTERS]) for number, line in source.top(HEADER_LINES + 1)]
     top = list(dropwhile(lambda entry: not entry[1].strip(), top))[: HEADER_LINES + 1]
     if not top:
         return
-    asked = [*also, column.given] if column.given else also
+    asked = [*extra_columns, column.given] if column.given else extra_columns
     header = _named_header(path, top, asked, column.likely_names)
-    if column.number and not also and not (header and _heads_text(header, top, str(column.number))):
+    if (
+        column.number
+        and not extra_columns
+        and not (header and _is_name_of_text_column(header, top, str(column.number)))
+    ):
         header = _numbered_header(path, top, column.number)
     header = header or _guessed_header(path, top, bool(asked))
     where = f"{path}, line {header.line or top[0][0]}"
-    picked = [find_column(header.names, name, where) for name in also]
+    picked = [find_column(header.names, name, where) for name in extra_columns]
     others = ["" if index in picked else name for index, name in enumerate(header.names)]
     picked.append(column.find(others, where))
     if column.with_ids:
@@ -83,15 +94,15 @@ def read_table(
 
 
 def read_tab_rows(source: Source) -> Iterator[tuple[int, list[str]]]:
-    """Yield the first line and the cells of each filled row of a TSV that needs no header."""
+    """Yield (first line number, cells) for each non-empty row of a TSV file with no header."""
     rows = _rows(source.path, source.lines(), "\t", quoted=_quotes_its_cells(source))
     return (row for row in rows if any(row[1]))
 
 
 def sample_rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
-    """The filled rows of a file's first lines, however they are quoted."""
+    """Parse a file's first lines as CSV, tolerating bad quoting, and return the non-empty rows."""
     rows: list[list[str]] = []
-    with suppress(csv.Error):  # a quote that is not closed within the limit
+    with suppress(csv.Error):  # An unclosed quote can make a cell exceed the parser's size limit.
         rows.extend(
             map(_stripped, _reader((line[:HEADER_CHARACTERS] for line in lines), delimiter))
         )
@@ -99,18 +110,23 @@ def sample_rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
 
 
 def has_ids(rows: list[list[str]]) -> bool:
-    """Whether a column holds numbers or ids. Without one, bars may be the text's own."""
+    """Return whether some column holds only numbers or ids below the first row.
+
+    This is evidence that a "|" is a delimiter, and not part of the text.
+    """
     return any(all(map(ID.fullmatch, cells)) for cells in zip(*rows[1:], strict=False))
 
 
-def _heads_text(header: Header, top: Block, name: str) -> bool:
-    """A number is a column's name where it stands over text, and not among other numbers."""
-    place = header.names.index(name) if name in header.names else len(header.names)
+def _is_name_of_text_column(header: Header, top: Block, name: str) -> bool:
+    """Return whether a numeric --column is a name in the header, and not a position. It is a
+    name if the cells below that name contain letters."""
+    index = header.names.index(name) if name in header.names else len(header.names)
     below = sample_rows([line for number, line in top if number > header.line], header.delimiter)
-    return any(re.search(r"[^\W\d]", "".join(row[place : place + 1])) for row in below)
+    return any(re.search(r"[^\W\d]", "".join(row[index : index + 1])) for row in below)
 
 
 def _numbered_header(path: str | Path, top: Block, number: int) -> Header:
+    """Return a header that names the columns "1", "2" and so on, for a numeric --column."""
     first = _header_by_width(top)
     if number > len(first.names):
         raise UserError(f"{path} has no column {number}: its rows have {len(first.names)}.")
@@ -119,7 +135,7 @@ def _numbered_header(path: str | Path, top: Block, number: int) -> Header:
     if name in USUAL_NAMES or LIST_NAMES.fullmatch(name) or "id" in map(folded, first.names):
         log.info("%s: taking %r on line %d for the column's name.", path, name[:40], first.line)
         return first._replace(names=names)
-    start = next((n for n, line in top if first.delimiter in line), 1)  # under any title
+    start = next((n for n, line in top if first.delimiter in line), 1)  # Skip any title lines.
     log.info("%s has no header, so it is read from line %d.", path, start)
     return Header(start - 1, names, first.delimiter)
 
@@ -130,19 +146,25 @@ def _named_header(
     asked: Sequence[str],
     likely: frozenset[str],
 ) -> Header | None:
-    """The first of the top lines that names a column we want; what stands above is a title."""
-    sure = {folded(name) for name in asked}
-    if not sure and all(line.strip().isalpha() for _, line in top if line.strip()):
-        top = top[:1]  # in a list of words, "text" is one of them
+    """Return the first of the top lines that names a wanted column, as the header, or None. Any
+    lines above it are taken to be a title."""
+    requested = {folded(name) for name in asked}
+    if not requested and all(line.strip().isalpha() for _, line in top if line.strip()):
+        top = top[:1]  # In a word list, "text" is a header only on the first line.
     for position, (number, line) in enumerate(top):
         for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
             names = _cells(line, delimiter)
             seen = set(map(folded, names))
-            if not seen & (sure | likely):
+            if not seen & (requested | likely):
                 continue
-            above = [_filled(_cells(title, delimiter)) for _, title in top[:position]]
-            # Under a row as wide as itself, a cell that says "comment" is data.
-            if not seen & sure and _filled(names) > 1 and _filled(names) in above:
+            above = [_count_nonempty(_cells(title, delimiter)) for _, title in top[:position]]
+            # A cell that says "comment" is data, and not a header, if an earlier row is equally
+            # wide.
+            if (
+                not seen & requested
+                and _count_nonempty(names) > 1
+                and _count_nonempty(names) in above
+            ):
                 continue
             if any(above):
                 log.info("%s: the header is on line %d; skipping all above.", path, number)
@@ -151,17 +173,20 @@ def _named_header(
 
 
 def _guessed_header(path: str | Path, top: Block, asked: bool) -> Header:
+    """Return the most likely header of a table in which no line names a known column."""
     header = _header_by_width(top)
-    if asked or _filled(header.names) != 1:
-        return header  # whoever picks a column will list these names
+    if asked or _count_nonempty(header.names) != 1:
+        return header  # If no column suits, the caller's error message lists these names.
     name = max(header.names)
     is_name = name.isascii() and name.isidentifier()
-    if not header.names[0]:  # over the row numbers that pandas writes
+    if not header.names[0]:  # pandas leaves the header of its index column empty.
         is_name = True
     elif is_name and not LIST_NAMES.fullmatch(name):
         below = [line.strip(' ",;') for number, line in top if number > header.line and line]
-        alike = [w for w in below if w.isidentifier() and w[0].isupper() == name[0].isupper()]
-        is_name = len(alike) < len(below) / 4
+        similar_words = [
+            w for w in below if w.isidentifier() and w[0].isupper() == name[0].isupper()
+        ]
+        is_name = len(similar_words) < len(below) / 4
     if is_name:
         log.info("%s: taking %r on line %d for the column's name.", path, name[:40], header.line)
         return header
@@ -170,13 +195,15 @@ def _guessed_header(path: str | Path, top: Block, asked: bool) -> Header:
 
 
 def _header_by_width(top: Block) -> Header:
-    """With no name to go by: the first full row of the prevailing width."""
+    """Guess the header from the table's shape: it is the first complete row of the typical
+    width."""
     is_prose = all(SENTENCE.fullmatch(line) for _, line in top if line.strip())
     for delimiter in "" if is_prose else DELIMITERS:
         reader = _reader((line for _, line in top), delimiter)
         rows = [(top[reader.line_num - 1][0], _stripped(row)) for row in reader if any(row)]
         width = median_high([len(row) for _, row in rows] or [0])
-        if width > 1 and not (delimiter == "|" and "<|" in top[0][1]):  # as in <|endoftext|>
+        # The bars in <|endoftext|> are not delimiters.
+        if width > 1 and not (delimiter == "|" and "<|" in top[0][1]):
             headers = (Header(line, row, delimiter) for line, row in rows if len(row) == width)
             return max(headers, key=lambda header: bool(header.names[-1]))
     number, line = top[0]
@@ -197,35 +224,37 @@ def _stripped(cells: list[str]) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _filled(cells: list[str]) -> int:
+def _count_nonempty(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
 
 def _quotes_its_cells(source: Source) -> bool:
-    """Spreadsheets quote the cells of a TSV and double the quotes inside; scripts do neither."""
+    """Return whether a TSV file uses CSV-style quoting. Spreadsheets write that, whereas scripts
+    usually write quotation marks as ordinary text."""
     if Path(source.path).is_file():
-        bare, enclosed = _count_quotes(read_lines(source.path, source.encoding))
-        return not bare or enclosed > bare
-    bare, enclosed = _count_quotes(source.top(PIPED_LINES))
-    return enclosed > bare
+        stray, enclosed = _count_quotes(read_lines(source.path, source.encoding))
+        return not stray or enclosed > stray
+    stray, enclosed = _count_quotes(source.top(PIPED_LINES))
+    return enclosed > stray
 
 
 def _count_quotes(lines: Lines) -> tuple[int, int]:
-    """The cells with a lone quote inside, and those that quotes enclose."""
-    bare = enclosed = 0
-    with suppress(UserError):  # it is raised in its turn, after the rows above it
+    """Return how many cells contain a stray quotation mark, and how many are enclosed in quotes."""
+    stray = enclosed = 0
+    with suppress(UserError):  # A read error is raised later, after the rows before it.
         for line in (line for _, line in lines if '"' in line):
             for cell in _stripped(line.replace('""', "").split("\t")):
-                bare += '"' in cell[1:-1]
+                stray += '"' in cell[1:-1]
                 enclosed += bool(re.fullmatch(r'"[^"]+"', cell))
-    return bare, enclosed
+    return stray, enclosed
 
 
 def _rows(
     path: str | Path, lines: Lines, delimiter: str, quoted: bool
 ) -> Iterator[tuple[int, list[str]]]:
-    """Yield (first line, cells). Parsing is strict, so that an unclosed quote swallows nothing."""
-    numbers: list[int] = []  # of the lines in the row being read
+    """Yield (first line number, cells) for each row. Parsing is strict, so that an unclosed
+    quote is an error and cannot swallow the following rows."""
+    numbers: list[int] = []  # the line numbers of the row being read
 
     def feed() -> Iterator[str]:
         for number, line in lines:

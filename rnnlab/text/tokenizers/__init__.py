@@ -1,6 +1,6 @@
 """The tokenizers, which turn text into tokens and tokens back into text.
 
-`base.py` has what every tokenizer offers, and `text.py` the steps that all but the byte tokenizer
+`base.py` defines their interface, and `text.py` has the steps that all but the byte tokenizer
 share. The classes themselves are in `words.py`, `spelling.py` and `raw_bytes.py`.
 """
 
@@ -48,7 +48,7 @@ def tokenizer_class(name: str) -> type[Tokenizer]:
 
 
 def tokenizer_from_json(stored: Mapping[str, Any]) -> Tokenizer:
-    """The tokenizer that `Tokenizer.to_json` described."""
+    """Rebuild a tokenizer from the dictionary that `Tokenizer.to_json` returned."""
     fields = {key: value for key, value in stored.items() if key != "name"}
     if "rules" in fields:
         fields["rules"] = TextRules(**fields["rules"])

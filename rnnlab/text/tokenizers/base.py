@@ -1,4 +1,4 @@
-"""What every tokenizer offers."""
+"""The interface that every tokenizer implements."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class SentenceTooLong(UserError):
-    """A sentence has too many tokens. The caller should put the file and the line in front."""
+    """A sentence has too many tokens. The caller should add the file and line to the message."""
 
     @classmethod
     def starting(cls, text: str) -> "SentenceTooLong":
@@ -28,7 +28,7 @@ class SentenceTooLong(UserError):
 
 
 class TokenizerOptions(NamedTuple):
-    """The flags that shape a new tokenizer. None leaves the choice to the tokenizer."""
+    """The command-line options for a new tokenizer. None selects the tokenizer's default."""
 
     clean: bool | None = None
     keep_case: bool | None = None
@@ -45,16 +45,16 @@ class Tokenizer(ABC):
     fields, so that prompts and lines to score are split as the training text was.
     """
 
-    name: ClassVar[str]  # as in --tokenizer
-    package: ClassVar[str | None] = None  # the library whose version decides the tokens
-    spells: ClassVar[bool] = False  # its tokens are parts of words, and can spell any text
-    by_letter: ClassVar[bool] = False  # each token is one character or one byte
-    reads_bytes: ClassVar[bool] = False  # it takes files as they are, with no format or encoding
-    adds_ends: ClassVar[bool] = True  # an end marker is added to each sentence
-    suits_tasks: ClassVar[bool] = True  # task.py can use it, as it brings no vocabulary
+    name: ClassVar[str]  # the value of --tokenizer that selects it
+    package: ClassVar[str | None] = None  # the library whose version affects the tokens
+    spells: ClassVar[bool] = False  # whether its tokens are characters, bytes or subwords
+    by_letter: ClassVar[bool] = False  # whether its tokens are characters or bytes
+    reads_bytes: ClassVar[bool] = False  # whether it reads raw bytes, ignoring format and encoding
+    adds_ends: ClassVar[bool] = True  # whether an end marker is appended to each sentence
+    suits_tasks: ClassVar[bool] = True  # whether task.py can use it
     quotes: ClassVar[Mapping[str, str]] = {}  # the tokens that it writes for quotation marks
 
-    # The options that other code reads. These values hold for a subclass that lacks the field.
+    # Options that other code reads. These defaults apply to subclasses that do not have the field.
     clean: bool = False
     lowercase: bool = False
     drop_links: bool = False
@@ -66,108 +66,112 @@ class Tokenizer(ABC):
     pieces: str | None = None
     library: str | None = None
 
-    # From text to tokens, and back
+    # Encoding and decoding
 
     @abstractmethod
     def encode(self, text: str) -> list[str]:
-        """The tokens of a text as one sequence. No sentence is left out."""
+        """Return the tokens of a whole text as one sequence, without dropping any sentence."""
 
     @abstractmethod
     def decode(self, tokens: Sequence[str]) -> str:
-        """The tokens as readable text."""
+        """Join tokens into readable text."""
 
     @abstractmethod
     def sentences_and_links(self, text: str) -> tuple[list[list[str]], int]:
-        """The tokens of each sentence to train on, and how many were left out for their links."""
+        """Return the tokens of each sentence to train on, and the number of sentences that were
+        dropped because they contain a link."""
 
     def sentences(self, text: str) -> list[list[str]]:
-        """The tokens of each sentence to train on, without start and end markers."""
+        """Return the tokens of each sentence to train on, without start and end markers."""
         return self.sentences_and_links(text)[0]
 
     def all_sentences(self, text: str) -> list[list[str]]:
-        """Like `sentences`, with none left out. A blank text is one sentence of no words."""
+        """Return the tokens of every sentence, dropping none. A blank text is one empty
+        sentence."""
         return self.keeping_all().sentences(text) or [[]]
 
     def split_line(self, line: str) -> list[list[str]]:
-        """The sentences of a line that is to be scored."""
+        """Return the tokens of each sentence in a line that is to be scored."""
         return self.sentences(line)
 
     @abstractmethod
     def split_prompt(self, prompt: str) -> list[list[str]]:
-        """The sentences of a prompt. The last is the one to continue, and may be empty."""
+        """Return the tokens of each sentence of a prompt. Generation continues the last
+        sentence, which may be empty."""
 
     def encode_line(self, line: str, path: str, number: int) -> list[str]:
-        """Like `encode`, for a line of a file. An error names the file and the line."""
+        """Return the tokens of one line of a file. An error names the file and the line."""
         try:
             return self.encode(line.rstrip())
         except SentenceTooLong as error:
             raise UserError(f"{path}, line {number}: {error}") from None
 
-    # For matching tokens with the text that they came from
+    # Aligning tokens with the original text
 
     def spelling(self, token: str) -> bytes:
-        """The text of one token, in UTF-8, since a token may be only part of a character."""
+        """Return a token's text as UTF-8 bytes. A token may be only part of a character."""
         return token.encode(errors="replace")
 
     def typed_words(self, text: str) -> list[str] | None:
-        """The words as they were typed, if each is exactly one token. Otherwise None."""
+        """Return the text's words as typed if each is exactly one token, and otherwise None."""
         return None
 
     def without_markers(self, text: str) -> str:
-        """The text less markers such as <eos>, which separate sequences and become no token."""
+        """Return the text without sequence separators such as <eos>, which produce no token."""
         return text
 
     def normalize(self, text: str) -> str:
-        """The text cleaned and lower-cased as its tokens are."""
+        """Return the text cleaned and lower-cased in the same way as its tokens."""
         return text
 
     def lower(self, text: str) -> str:
-        """The text in lower case, by the rule that this tokenizer would use."""
+        """Return the text in lower case, by this tokenizer's rule for the Turkish İ."""
         return text.lower()
 
     @property
     def line_breaks(self) -> bool:
-        """Whether one sequence may run over several lines."""
+        """Whether a token sequence may contain line breaks."""
         return self.layout and self.documents
 
     @property
     def blog_rules(self) -> bool:
-        """Whether it prepares text as the blog's program did."""
+        """Whether the tokenizer preprocesses text exactly as the WildML blog's program did."""
         return False
 
     # Making, changing and storing a tokenizer
 
     @classmethod
     def create(cls, options: TokenizerOptions) -> "Tokenizer":
-        """A tokenizer for a new model."""
+        """Return a tokenizer of this class for a new model, configured by these options."""
         return cls()
 
     def fit_to_sample(self, documents: Sequence[str]) -> "Tokenizer":
-        """A copy that has learnt what it needs from a sample of the training text."""
+        """Return a copy fitted to a sample of the training text, such as to its punctuation
+        style."""
         return self
 
     def fit_to_counts(self, counts: Mapping[str, int], vocabulary_size: int) -> "Tokenizer":
-        """A copy that has learnt what it needs from the counts of the training text's words."""
+        """Return a copy fitted to the training text's word counts. BPE learns its merges here."""
         return self
 
     def fixed_vocabulary(self) -> Vocabulary | None:
-        """All its tokens, or None if the vocabulary is to be chosen from the text."""
+        """Return the tokenizer's own vocabulary, or None if it is to be built from the text."""
         return None
 
     def with_options(self, **fields: Any) -> "Tokenizer":
-        """A copy with these fields changed. A tokenizer that has no options stays as it is."""
+        """Return a copy with these fields changed. A tokenizer with no options returns itself."""
         return self
 
     def keeping_all(self) -> "Tokenizer":
-        """A copy that leaves no sentence out."""
+        """Return a copy of the tokenizer that never drops a sentence, even one with a link."""
         return self
 
     def whole_words(self) -> "Tokenizer":
-        """A copy that does not split words into pieces."""
+        """Return a copy of the tokenizer that does not split words into subwords."""
         return self
 
     def verbatim(self) -> "Tokenizer":
-        """A copy for which every word keeps its case, and none is a marker."""
+        """Return a copy of the tokenizer that keeps case, and treats markers as ordinary text."""
         return self
 
     def to_json(self) -> dict[str, Any]:
@@ -175,7 +179,7 @@ class Tokenizer(ABC):
         return {"name": self.name, **asdict(fields)}
 
     def check_library(self, source: object) -> None:
-        """Warn if the library that made this model's tokens is not the one installed."""
+        """Warn if the installed tokenizing library is not the version that the model used."""
         installed = self.installed_library()
         if self.library and installed and installed != self.library:
             log.warning(
@@ -186,7 +190,8 @@ class Tokenizer(ABC):
 
     @classmethod
     def installed_library(cls) -> str | None:
-        """Such as "nltk==3.10.4". None if the tokenizer needs no library, or that is missing."""
+        """Return the tokenizing library's name and version, such as "nltk==3.10.4". Return None
+        if no library is needed or it is not installed."""
         return _pinned(cls.package) if cls.package else None
 
 
@@ -199,7 +204,7 @@ def _pinned(package: str) -> str | None:
 
 
 def within_limit(stream: Iterable[str], text: str) -> list[str]:
-    """The tokens of this text as a list. Too many are refused before all have been made."""
+    """Collect a text's tokens into a list, and raise an error as soon as there are too many."""
     tokens = list(islice(stream, MAX_SENTENCE_TOKENS + 1))
     if len(tokens) > MAX_SENTENCE_TOKENS:
         raise SentenceTooLong.starting(text)
@@ -207,6 +212,6 @@ def within_limit(stream: Iterable[str], text: str) -> list[str]:
 
 
 def cut_at_limit(stream: Iterable[str]) -> list[list[str]]:
-    """The tokens as one or more sentences, each within the limit."""
+    """Split a stream of tokens into one or more lists, none longer than the sentence limit."""
     tokens = iter(stream)
     return list(iter(lambda: list(islice(tokens, MAX_SENTENCE_TOKENS)), [])) or [[]]

@@ -1,4 +1,4 @@
-"""The tokenizer that takes a file as it is."""
+"""The byte tokenizer, which makes a token of each byte of a file."""
 
 import io
 from collections.abc import Sequence
@@ -12,9 +12,9 @@ from rnnlab.text.vocabulary import LINE_FEED, MARKERS, Vocabulary
 
 @dataclass(frozen=True)
 class ByteTokenizer(Tokenizer):
-    """A token for each byte. A line feed is the end marker, and no other is added.
+    """A tokenizer with one token for each byte. The line feed serves as the end marker.
 
-    In a string, bytes that are not UTF-8 are held as Python's surrogate escapes.
+    In strings, bytes that are not valid UTF-8 are represented by Python's surrogate escapes.
     """
 
     name = "byte"

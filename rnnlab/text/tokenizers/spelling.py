@@ -1,4 +1,4 @@
-"""The tokenizers that spell words out, in characters or in pieces of words."""
+"""The tokenizers that split words into smaller units: characters, or BPE subwords."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,8 @@ from rnnlab.text.tokenizers.base import TokenizerOptions
 from rnnlab.text.tokenizers.text import TextTokenizer, prose_sentences
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 
-# The tokens for characters that could not be seen in a word list, and for those signs themselves.
+# Whitespace characters get visible signs as their tokens, so that a vocabulary file can list them.
+# If the text contains one of those signs, its token is escaped with a backslash.
 SIGN_OF_CHARACTER = {" ": SPACE, "\n": "⏎", "\t": "⇥"}
 SIGN_OF_CHARACTER |= {sign: "\\" + sign for sign in SIGN_OF_CHARACTER.values()}
 CHARACTER_OF_SIGN = {sign: character for character, sign in SIGN_OF_CHARACTER.items()}
@@ -18,12 +19,12 @@ CHARACTER_OF_SIGN = {sign: character for character, sign in SIGN_OF_CHARACTER.it
 
 @dataclass(frozen=True, kw_only=True)
 class SpellingTokenizer(TextTokenizer):
-    """Its tokens include the spaces, so it can keep a text's layout. --keep-case asks for that."""
+    """A tokenizer whose tokens include spaces. With --keep-case it preserves all whitespace."""
 
     spells = True
 
-    layout: bool = False  # keep every space, tab and line break, where otherwise a run is a space
-    trailing_spaces: bool = False  # keep those at the end of a line too
+    layout: bool = False  # Keep all whitespace. Otherwise each run of it becomes one space.
+    trailing_spaces: bool = False  # Keep whitespace at the ends of lines too.
 
     @classmethod
     def _fields_for(cls, options: TokenizerOptions) -> dict[str, Any]:
@@ -37,7 +38,7 @@ class SpellingTokenizer(TextTokenizer):
 
 @dataclass(frozen=True, kw_only=True)
 class CharTokenizer(SpellingTokenizer):
-    """A token for each character, and a sentence for each line."""
+    """A tokenizer with one token for each character, which treats each line as a sentence."""
 
     name = "char"
     by_letter = True
@@ -74,16 +75,17 @@ class CharTokenizer(SpellingTokenizer):
 
     @classmethod
     def _fields_for(cls, options: TokenizerOptions) -> dict[str, Any]:
-        """Under the blog's rules, even characters are lower-cased by default."""
+        """Return the constructor's arguments. `--preset blog` lower-cases characters by default."""
         return {"lowercase": options.blog_rules} | super()._fields_for(options)
 
 
 @dataclass(frozen=True, kw_only=True)
 class BpeTokenizer(SpellingTokenizer):
-    """Pieces of words, by byte-pair encoding. Until it has been fitted, it gives whole words."""
+    """A subword tokenizer that uses byte-pair encoding. Before it is fitted, it gives whole
+    words."""
 
     name = "bpe"
-    package = "nltk"  # which finds the sentences
+    package = "nltk"  # NLTK splits the sentences.
     suits_tasks = False
 
     pieces: str | None = None  # sentencepiece's model, in base64

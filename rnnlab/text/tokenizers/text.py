@@ -1,4 +1,4 @@
-"""The steps that all tokenizers of text share: cleaning, finding sentences and dropping links."""
+"""The steps that all text tokenizers share: cleaning, splitting sentences and dropping links."""
 
 import html
 import re
@@ -12,7 +12,8 @@ from unicodedata import normalize
 from rnnlab.text import english, scripts
 from rnnlab.text.tokenizers.base import Tokenizer, TokenizerOptions, cut_at_limit, within_limit
 
-ENTITY = re.compile(r"&#?\w{1,32};")  # html.unescape alone also rewrites "this&nothing"
+# Require the semicolon, or `html.unescape` would also rewrite "this&nothing".
+ENTITY = re.compile(r"&#?\w{1,32};")
 LINK = re.compile(r"(?:https?|ftp)://\S|(?<![a-z])www\.[\w-]{1,63}\.[a-z]", re.IGNORECASE)
 BOUNDARY = re.compile(  # the markers with which other tools start and end a sequence
     r"\s?(?:</?s>|(?i:</?(?:bos|sos|eos|eot|eod)>|<\|\w{1,30}\|>)"
@@ -22,16 +23,18 @@ BOUNDARY = re.compile(  # the markers with which other tools start and end a seq
 
 @dataclass(frozen=True)
 class TextRules:
-    """The details of preparing text, which no flag sets.
+    """Details of text preprocessing that no command-line flag controls.
 
-    A new model has these defaults. The blog's run and older checkpoints have their own values,
-    because a model needs the very tokens that it was trained on.
+    A new model uses these defaults. `--preset blog` and older checkpoints use other values, because
+    a model needs exactly the tokens that it was trained on.
     """
 
-    blog: bool = False  # any "http" is a link, and sentences are found with no abbreviations
+    # Preprocess as the WildML blog did: any "http" is a link, and no abbreviations are known.
+    blog: bool = False
     boundaries: bool = True  # <eos>, <|endoftext|> and the like separate sequences
-    any_script: bool = True  # accents are composed, and emoji and all punctuation stand apart
-    single_dotted_i: bool = True  # İ is lower-cased to i, with no second, combining dot
+    # Normalize accents, and make separate tokens of emoji and non-English punctuation.
+    any_script: bool = True
+    single_dotted_i: bool = True  # Lower-case İ to a plain i, with no combining dot.
 
 
 BLOG_RULES = TextRules(blog=True, boundaries=False, any_script=False, single_dotted_i=False)
@@ -39,28 +42,28 @@ BLOG_RULES = TextRules(blog=True, boundaries=False, any_script=False, single_dot
 
 @dataclass(frozen=True, kw_only=True)
 class TextTokenizer(Tokenizer):
-    """A tokenizer of decoded text. A subclass says how to find sentences and their tokens."""
+    """The base class of tokenizers of decoded text. Subclasses split the sentences and tokens."""
 
     clean: bool = True  # unescape HTML entities and straighten curly apostrophes
     lowercase: bool = True
     drop_links: bool = True  # leave out of training the sentences that hold a link
     documents: bool = False  # a whole document is one sequence
     blank_lines: bool = False  # a blank line is a sentence of no words
-    running: bool = False  # the text runs on, so a sentence over the limit is cut into several
+    running: bool = False  # For --stream: split an overlong sentence, instead of refusing it.
     rules: TextRules = TextRules()
     library: str | None = None  # the version of `package` when the model was made
 
     def _split_sentences(self, text: str) -> Iterator[str]:
-        """The sentences of a cleaned text. By default, each line is one."""
+        """Split a cleaned text into sentences. By default, each line is a sentence."""
         return map(str.strip, text.split("\n"))
 
     @abstractmethod
     def _split_tokens(self, sentence: str) -> Iterable[str]:
-        """The tokens of a cleaned sentence."""
+        """Split a cleaned sentence into tokens."""
 
     @property
     def _encodes_spaces(self) -> bool:
-        """Whether the space between two sentences of one sequence is itself in the tokens."""
+        """Whether the tokens represent the space between two sentences of one sequence."""
         return False
 
     def encode(self, text: str) -> list[str]:
@@ -85,7 +88,8 @@ class TextTokenizer(Tokenizer):
         return kept, linked
 
     def split_line(self, line: str) -> list[list[str]]:
-        """A blank line is a sentence only if training took it for one."""
+        """Return the tokens of each sentence in a line to score. A blank line has no sentences,
+        unless the model was trained with blank lines as empty sentences."""
         line = line.rstrip("\r\n" if self.trailing_spaces else None)
         if not (self.without_markers(line).strip() or self.blank_lines):
             return []
@@ -117,7 +121,8 @@ class TextTokenizer(Tokenizer):
 
     @classmethod
     def _fields_for(cls, options: TokenizerOptions) -> dict[str, Any]:
-        """The fields that these options set. The others keep the class's defaults."""
+        """Return the constructor's arguments for these options. Other fields keep their
+        defaults."""
         fields: dict[str, Any] = {
             "documents": options.documents,
             "running": options.stream,
@@ -142,7 +147,10 @@ class TextTokenizer(Tokenizer):
         return replace(self, lowercase=False, rules=replace(self.rules, boundaries=False))
 
     def _between_boundaries(self, text: str) -> list[str]:
-        """This comes before cleaning, as an escaped &lt;/s&gt; is something that a person typed."""
+        """Split a text at sequence separators such as </s>.
+
+        This is done before HTML entities are unescaped, because &lt;/s&gt; is ordinary text.
+        """
         if not (self.rules.boundaries and ("<" in text or "[" in text)):
             return [text]
         parts = BOUNDARY.split(text)
@@ -153,10 +161,12 @@ class TextTokenizer(Tokenizer):
             text = ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
             text = text.replace("’", "'").replace("‘", "'")
             if self.rules.any_script:
-                text = normalize("NFC", text)  # é may be typed in two ways
+                # Unicode can represent é as one code point or as two.
+                text = normalize("NFC", text)
         if self.layout:
             text = text.replace("\r\n", "\n")
-        # Only the blog lower-cases this early. Capitals show where a sentence starts.
+        # The WildML blog lower-cased before splitting sentences. Otherwise we do so afterwards,
+        # because capitals help to find where sentences start.
         return self.lower(text) if self.lowercase and self.rules.blog else text
 
     def _has_link(self, sentence: str) -> bool:
@@ -170,14 +180,14 @@ class TextTokenizer(Tokenizer):
         return self._split_tokens(self.lower(sentence) if is_lowered_now else sentence)
 
     def _all_tokens(self, text: str) -> Iterable[str]:
-        """The tokens of all the text's sentences, as one sequence."""
+        """Return the tokens of all the text's sentences, as one sequence."""
         if self._encodes_spaces:
             return self._tokens(text)
         return chain.from_iterable(map(self._tokens, self._split_sentences(text)))
 
 
 def prose_sentences(text: str, rules: TextRules) -> Iterator[str]:
-    """The sentences that NLTK's Punkt finds, split again at other scripts' full stops."""
+    """Split prose into sentences with NLTK, and then at other scripts' full stops, such as 。."""
     sentences: Iterable[str] = english.split_sentences(text, abbreviations=not rules.blog)
     if rules.any_script:
         sentences = chain.from_iterable(map(scripts.split_sentences, sentences))
@@ -185,5 +195,6 @@ def prose_sentences(text: str, rules: TextRules) -> Iterator[str]:
 
 
 def lower_case(text: str) -> str:
-    """Like `str.lower`, except that İ becomes a plain i. Python adds a combining dot to it."""
+    """Return the text in lower case, with İ as a plain i. `str.lower` adds a combining dot to
+    it."""
     return text.lower().replace("i\u0307", "i")

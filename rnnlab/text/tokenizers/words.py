@@ -13,23 +13,25 @@ from rnnlab.text import english, scripts
 from rnnlab.text.joining import QUOTES, join_chinese, join_english, join_marked, learn_spacing
 from rnnlab.text.tokenizers.base import TokenizerOptions
 from rnnlab.text.tokenizers.text import TextTokenizer, prose_sentences
-from rnnlab.text.vocabulary import FIELD_MARKERS
+from rnnlab.text.vocabulary import STANDARD_MARKERS
 
 SENTENCE_MARKER = re.compile(r"(?<!\S)</?s>(?!\S)")
 CHINESE_SENTENCE = re.compile(r"[^。！？]+(?:[。！？]+[”’」』）》]*)?|[。！？]+")
-CHINESE_PIECE = 2_000  # characters: jieba takes quadratic time on some texts
+# jieba gets at most this many characters at once, because it can take quadratic time.
+CHINESE_PIECE = 2_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class NltkTokenizer(TextTokenizer):
-    """Prose, split as NLTK splits it: "don't." becomes "do", "n't" and "."."""
+    """A tokenizer for prose, which splits as NLTK does: "don't" becomes "do" and "n't"."""
 
     name = "nltk"
     package = "nltk"
     quotes = QUOTES
 
     min_characters: int = 0  # shorter sentences are left out of training
-    spacing: dict[str, bool] = field(default_factory=dict, repr=False)  # for `join_english`
+    # Whether the training text has spaces around each punctuation mark, for decoding.
+    spacing: dict[str, bool] = field(default_factory=dict, repr=False)
 
     def _split_sentences(self, text: str) -> Iterator[str]:
         return prose_sentences(text, self.rules)
@@ -46,7 +48,7 @@ class NltkTokenizer(TextTokenizer):
         return join_english(tokens, self.spacing)
 
     def fit_to_sample(self, documents: Sequence[str]) -> "NltkTokenizer":
-        """A copy that spaces its punctuation as these documents do."""
+        """Return a copy whose `decode` puts spaces around punctuation as these documents do."""
         if not self.rules.any_script:
             return self
         return replace(self, spacing=learn_spacing(list(map(self.without_markers, documents))))
@@ -57,7 +59,8 @@ class NltkTokenizer(TextTokenizer):
 
 @dataclass(frozen=True, kw_only=True)
 class WhitespaceTokenizer(TextTokenizer):
-    """Text that is already tokenized, with a sentence on each line. By default it is unchanged."""
+    """A tokenizer for pre-tokenized text, with a sentence on each line and spaces between
+    tokens."""
 
     name = "whitespace"
 
@@ -74,7 +77,7 @@ class WhitespaceTokenizer(TextTokenizer):
 
     def _split_tokens(self, sentence: str) -> Iterable[str]:
         words = sentence.split()
-        return (FIELD_MARKERS.get(word, word) for word in words) if self.markers else words
+        return (STANDARD_MARKERS.get(word, word) for word in words) if self.markers else words
 
     def decode(self, tokens: Sequence[str]) -> str:
         return join_marked(tokens) if self.markers else " ".join(tokens)
@@ -94,7 +97,7 @@ class WhitespaceTokenizer(TextTokenizer):
 
 @dataclass(frozen=True, kw_only=True)
 class ChineseTokenizer(TextTokenizer):
-    """Chinese, split into words by jieba."""
+    """A tokenizer that splits Chinese text into words with the jieba library."""
 
     name = "chinese"
     package = "jieba"
@@ -120,7 +123,8 @@ def _jieba() -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         import jieba
-    # Left to initialize itself, jieba prints, and trusts a cache in the shared temporary folder.
+    # Load jieba's dictionary ourselves. Its own initialization prints messages, and trusts a cache
+    # file in the shared temporary folder.
     segmenter = jieba.Tokenizer()
     segmenter.FREQ, segmenter.total = segmenter.gen_pfdict(segmenter.get_dict_file())
     segmenter.initialized = True

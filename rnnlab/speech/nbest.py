@@ -1,4 +1,7 @@
-"""N-best lists. A line is `ID WORDS`, or with tabs `ID ACOUSTIC [LANGUAGE] WORDS`."""
+"""Read n-best lists, which have one hypothesis on each line.
+
+A line is `ID WORDS`, or `ID ACOUSTIC [LANGUAGE] WORDS` with tabs between the fields.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,12 +11,13 @@ from rnnlab.speech.lattice import FIRST, LAST, SENTENCE_END, Lattice, Link, Sour
 from rnnlab.text.formats.files import Block, Lines
 
 NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|-inf", re.IGNORECASE)
-QUOTED = re.compile(r'"([^"]|"")*"')  # as a spreadsheet saves a cell
+QUOTED = re.compile(r'"([^"]|"")*"')  # a cell in quotes, as a spreadsheet saves it
 STRAY_SCORE = re.compile(r"[^\s,;|]+[\s,;|]+\"?(-\d[\d.,]*|\d+\.\d\d\d+)([\s,;|\"e]|$)")
 
 
 def blocks(lines: Lines) -> Iterator[Block]:
-    """An utterance's lines need not be together."""
+    """Yield the lines of each utterance in an n-best list. They need not be adjacent in the
+    file."""
     by_id: dict[str, Block] = {}
     for number, line in lines:
         if "\t" in line:
@@ -36,11 +40,11 @@ def parse_together(blocks: Sequence[Block], source: Source) -> Lattice:
 
 
 def parse(block: Block, source: Source) -> Lattice:
-    """A lattice with a path of its own for each line."""
+    """Convert one utterance's n-best list to a lattice with a separate path for each hypothesis."""
     top = block[0][0]
     rows = [(number, *columns_of(line)) for number, line in block]
     if not any(scores for _, scores, _ in rows) and all(STRAY_SCORE.match(t) for _, t in block):
-        raise source.fault(top, "put a tab after the id and after each score.")
+        raise source.error_at(top, "put a tab after the id and after each score.")
     words = [word for *_, text in rows for word in text.split()]
     has_word_ids = bool(source.symbols and words) and all(map(str.isdecimal, words))
     read_word = source.label if has_word_ids else source.word
@@ -48,22 +52,22 @@ def parse(block: Block, source: Source) -> Lattice:
     links: list[Link] = []
     for number, scores, text in rows:
         if len(scores) > 2:
-            raise source.fault(number, "there are more columns than id, two scores and words.")
-        acoustic, old, *_ = [*(source.score(score, number) for score in scores), 0.0, 0.0]
+            raise source.error_at(number, "there are more columns than id, two scores and words.")
+        acoustic, first_pass, *_ = [*(source.score(score, number) for score in scores), 0.0, 0.0]
         if len(scores) != len(rows[0][1]):
-            raise source.fault(number, f"this line and line {top} differ in their columns.")
+            raise source.error_at(number, f"this line and line {top} differ in their columns.")
         node = FIRST
         for word in filter(None, (read_word(word, number) for word in text.split())):
             links.append(Link(node, len(links), word, 0.0, 0.0, number))
             node = links[-1].end
-        links.append(Link(node, LAST, SENTENCE_END, acoustic, old, number))
+        links.append(Link(node, LAST, SENTENCE_END, acoustic, first_pass, number))
     lattice = source.lattice(id_of(block), top, links)
     lattice.is_list, lattice.had_word_ids = True, has_word_ids
     return lattice
 
 
 def columns_of(line: str) -> tuple[list[str], str]:
-    """The scores and the words."""
+    """Split a line of an n-best list, and return its scores and its text."""
     columns = [column.strip() for column in line.split("\t")]
     while len(columns) > 1 and not columns[-1] and not NUMBER.fullmatch(columns[-2]):
         columns.pop()

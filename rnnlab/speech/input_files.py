@@ -1,4 +1,4 @@
-"""All of a command's lattices. One that cannot be searched is reported, and the rest go on."""
+"""Read and rescore all the input lattices. A bad lattice is reported, and the rest continue."""
 
 import logging
 import math
@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from rnnlab.errors import UserError
-from rnnlab.speech.inputs import read_lattices
 from rnnlab.speech.lattice import Lattice, Source
-from rnnlab.speech.rescorer import LATTICES_AT_ONCE, Rescorer
-from rnnlab.speech.search import Answer
+from rnnlab.speech.readers import read_lattices
+from rnnlab.speech.rescorer import LATTICES_PER_BATCH, Rescorer
+from rnnlab.speech.search import Hypothesis
 from rnnlab.speech.settings import Weights
 from rnnlab.system.threads import use_threads
 from rnnlab.system.workers import parallel_map
 
 log = logging.getLogger(__name__)
 
-MOST_PATHS = 100_000  # for --no-pruning
+MAX_PATHS = 100_000  # --no-pruning refuses a lattice with more paths than this.
 
-# The flags that only some inputs have a use for, and what is lacking if none has.
+# Flags that apply only to some inputs, each with the reason to report if it applies to none.
 WHY_UNUSED = {
     **dict.fromkeys(
         ["--beam", "--recombine", "--max-tokens"],
@@ -34,42 +34,50 @@ WHY_UNUSED = {
 
 
 def useful_flags(lattice: Lattice) -> set[str]:
+    """Return the input-dependent flags that have an effect on this lattice."""
     uses = dict.fromkeys(WHY_UNUSED, not lattice.is_list) | {
         "--symbols": lattice.had_word_ids,
         "--ranks": lattice.had_ranks,
-        "--lstm-weight": lattice.has_old_scores,
+        "--lstm-weight": lattice.has_first_pass_scores,
     }
     return {flag for flag, useful in uses.items() if useful}
 
 
-class Answered(NamedTuple):
+class UtteranceResult(NamedTuple):
+    """The best hypotheses for one utterance, with its id and its location in the input."""
+
     id: str
     place: str
-    answers: list[Answer]
+    answers: list[Hypothesis]
     useful_flags: set[str]
 
 
-Utterance = TypeVar("Utterance", Lattice, Answered)
+Utterance = TypeVar("Utterance", Lattice, UtteranceResult)
 
 
 @dataclass
 class Inputs:
+    """The input files of rescore.py, and the options for reading them."""
+
     paths: Sequence[str]
     source: Source
     format: str | None
     exhaustive: bool
-    flags: Collection[str] = ()  # those of WHY_UNUSED that were given
-    refused: int = 0
+    flags: Collection[str] = ()  # the input-dependent flags that the user gave
+    refused: int = 0  # the number of utterances or files that could not be read
 
     def lattices(self) -> list[Lattice]:
         return list(
-            self._refusing_unused_flags(self._accepted(self._read(self.paths)), useful_flags)
+            self._refusing_unused_flags(self._without_errors(self._read(self.paths)), useful_flags)
         )
 
     def answers(
         self, rescorer: Rescorer, weights: Weights, n: int, workers: int
-    ) -> Iterator[Answered]:
-        def answer(paths: Sequence[str]) -> Iterator[Answered | UserError]:
+    ) -> Iterator[UtteranceResult]:
+        """Yield the n best hypotheses of each utterance in order, using up to `workers`
+        processes."""
+
+        def answer(paths: Sequence[str]) -> Iterator[UtteranceResult | UserError]:
             refusals: list[UserError] = []
 
             def readable() -> Iterator[Lattice]:
@@ -82,23 +90,23 @@ class Inputs:
             for lattice, answers in rescorer.answers(readable(), weights, n):
                 yield from refusals
                 refusals.clear()
-                yield Answered(lattice.id, lattice.place, answers, useful_flags(lattice))
+                yield UtteranceResult(lattice.id, lattice.place, answers, useful_flags(lattice))
             yield from refusals
 
-        def answer_in_worker(paths: Sequence[str]) -> list[Answered | UserError]:
+        def answer_in_worker(paths: Sequence[str]) -> list[UtteranceResult | UserError]:
             use_threads(1)
             return list(answer(paths))
 
         paths, workers = self.paths, min(workers, len(self.paths))
         if workers < 2 or not all(path != "-" and Path(path).is_file() for path in paths):
-            everything = answer(paths)  # pipes stay with this process
+            everything = answer(paths)  # Worker processes cannot read this process's pipes.
         else:
-            size = min(LATTICES_AT_ONCE, math.ceil(len(paths) / workers))
-            shares = (paths[first : first + size] for first in range(0, len(paths), size))
-            everything = chain.from_iterable(parallel_map(answer_in_worker, shares, workers))
-        accepted = self._accepted(everything)
+            size = min(LATTICES_PER_BATCH, math.ceil(len(paths) / workers))
+            path_groups = (paths[first : first + size] for first in range(0, len(paths), size))
+            everything = chain.from_iterable(parallel_map(answer_in_worker, path_groups, workers))
+        accepted = self._without_errors(everything)
         answered = self._refusing_unused_flags(accepted, lambda found: found.useful_flags)
-        first = list(islice(answered, LATTICES_AT_ONCE))
+        first = list(islice(answered, LATTICES_PER_BATCH))
         rescorer.check_words((found.answers[0] for found in first), weights)
         return chain(first, answered)
 
@@ -108,11 +116,12 @@ class Inputs:
                 yield found if isinstance(found, UserError) else self._within_limit(found)
 
     def _within_limit(self, lattice: Lattice) -> Lattice | UserError:
-        if self.exhaustive and lattice.count_paths(MOST_PATHS + 1) > MOST_PATHS:
-            return UserError(f"{lattice.place}: --no-pruning takes at most {MOST_PATHS:,} paths.")
+        if self.exhaustive and lattice.count_paths(MAX_PATHS + 1) > MAX_PATHS:
+            return UserError(f"{lattice.place}: --no-pruning takes at most {MAX_PATHS:,} paths.")
         return lattice
 
-    def _accepted(self, everything: Iterable[Utterance | UserError]) -> Iterator[Utterance]:
+    def _without_errors(self, everything: Iterable[Utterance | UserError]) -> Iterator[Utterance]:
+        """Yield the valid utterances. Log and count each error and each duplicate id."""
         places: dict[str, str] = {}
         for found in everything:
             if not isinstance(found, UserError):
@@ -130,11 +139,12 @@ class Inputs:
     def _refusing_unused_flags(
         self, utterances: Iterator[Utterance], useful: Callable[[Utterance], set[str]]
     ) -> Iterator[Utterance]:
-        """Nothing comes out until each flag has met an input that has a use for it."""
-        unused, held = set(self.flags), []
+        """Return the utterances, after checking that each given flag affects at least one of
+        them."""
+        unused, buffered = set(self.flags), []
         while unused and (found := next(utterances, None)):
-            held.append(found)
+            buffered.append(found)
             unused -= useful(found)
         if unused and not self.refused:
             raise UserError(f"{min(unused)} would do nothing, since {WHY_UNUSED[min(unused)]}.")
-        return chain(held, utterances)
+        return chain(buffered, utterances)

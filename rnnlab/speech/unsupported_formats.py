@@ -1,4 +1,7 @@
-"""Naming what is no n-best list: any line of text could pass for an id and some words."""
+"""Recognise unsupported input formats, and name them in an error.
+
+Without this check, almost any text would be misread as an n-best list of ids and words.
+"""
 
 import re
 import reprlib
@@ -6,15 +9,15 @@ from collections import Counter
 
 from rnnlab.errors import UserError
 from rnnlab.speech.lattice import Source
-from rnnlab.speech.lists import columns_of
+from rnnlab.speech.nbest import columns_of
 from rnnlab.text.formats.files import Block
 
-HEAD_LINES = 200  # they settle a file's format
+HEAD_LINES = 200  # This many lines are examined to detect a file's format.
 USE_LIST = 'Write lines of "id words", or with tabs: id, acoustic score, language score, words.'
 IF_A_LIST = "If it is an n-best list as it stands, give --format n-best."
 TIME = r"\d+\.\d+"
 
-# What the file is, if any line starts so.
+# If any line starts with one of these patterns, the file is in the format described.
 SIGNATURES = {
     r"Nodes \d+ \(NODEID|# getcwd:": "a lattice in Sphinx's own format",
     r"\S+ ?\|\|\|": "a Moses n-best list",
@@ -27,7 +30,7 @@ SIGNATURES = {
     r'File type = "ooTextFile': "a Praat TextGrid",
     r"<\?xml|<!DOCTYPE|<html": "XML or HTML",
 }
-# What it seems to be, if every line is so.
+# If every line matches one of these patterns, the file is probably in the format described.
 SHAPES = {
     rf"\S+\s+\w+\s+{TIME}\s+{TIME}\s+\S+(\s+\S+)?": "a CTM file, of words and their times",
     rf"\S+ +\w+ +\S+ +{TIME} +{TIME}( .*)?": "an STM file, of segments and their times",
@@ -57,7 +60,8 @@ def refuse_other_formats(head: Block, source: Source) -> None:
 
 
 def refuse_unless_a_list(head: Block, source: Source) -> None:
-    """These are guesses, which --format overrules."""
+    """Raise an error if a file's first lines do not look like an n-best list. The checks are
+    heuristic, so `--format n-best` skips them."""
     if not (rows := [(number, line) for number, line in head if not line.startswith("#")]):
         return
     lines = [line for _, line in rows]
@@ -74,7 +78,7 @@ def refuse_unless_a_list(head: Block, source: Source) -> None:
         is_title = TITLE.search(line) or ("\t" not in line and 0 < len(scored) == len(lines) - 1)
         is_alone = ids[id] == 1 and id not in source.known_ids
         if is_alone and (is_odd or (is_first and (is_header or is_title))):
-            raise source.fault(
+            raise source.error_at(
                 number,
                 f"{reprlib.repr(line)} seems to be a title or a header.\n"
                 f"Remove it, or put # before it. {IF_A_LIST}",
@@ -82,6 +86,7 @@ def refuse_unless_a_list(head: Block, source: Source) -> None:
 
 
 def _shape(lines: list[str], source: Source) -> str | None:
+    """Describe the unsupported format that these lines seem to be in, or return None."""
     if not lines:
         return None
     for shape, what in SHAPES.items():

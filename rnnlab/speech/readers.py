@@ -1,4 +1,4 @@
-"""The lattices in the user's files, whatever their format."""
+"""Read the lattices in a file, detecting whether it is in HTK, Kaldi or n-best format."""
 
 import re
 from collections.abc import Iterator
@@ -7,12 +7,12 @@ from itertools import chain, islice
 from pathlib import Path
 
 from rnnlab.errors import UserError
-from rnnlab.speech import kaldi, lists, ranks, slf
+from rnnlab.speech import kaldi, nbest, ranks, slf
 from rnnlab.speech.lattice import Lattice, Source
-from rnnlab.speech.other_formats import HEAD_LINES, refuse_other_formats, refuse_unless_a_list
+from rnnlab.speech.unsupported_formats import HEAD_LINES, refuse_other_formats, refuse_unless_a_list
 from rnnlab.text.formats.files import open_bytes, read_lines, suffix_of
 
-FORMATS = {"htk": slf, "kaldi": kaldi, "n-best": lists}
+FORMATS = {"htk": slf, "kaldi": kaldi, "n-best": nbest}
 HTK_LINE = re.compile(r"(VERSION|UTTERANCE|N|NODES|I|J)=")
 KALDI_WEIGHTED = re.compile(r"\d+\s+\d+\s+(\S+\s+){1,2}[-+.\de]+,[-+.\de]+(,[\d_]*)?")
 KALDI_FIRST = re.compile(r"0(\s+\d+(\s+\S+){1,3}|\s+\S+,\S+)?")
@@ -20,15 +20,15 @@ OPENFST_MAGIC = b"\xd6\xfd\xb2\x7e"
 
 
 def read_lattices(source: Source, format: str | None = None) -> Iterator[Lattice | UserError]:
-    """Each utterance in turn, or in its place the reason that it cannot be read."""
+    """Yield each utterance's lattice, or an error object if that utterance cannot be read."""
     try:
         lines = read_lines(source.path, source.encoding)
         head = list(islice(lines, HEAD_LINES))
-        filled = [(number, line.strip()) for number, line in head if line.strip()]
-        refuse_other_formats(filled, source)
-        reader = FORMATS[format or guess_format(source.path, [line for _, line in filled])]
-        if reader is lists and not format:
-            refuse_unless_a_list(filled, source)
+        nonblank = [(number, line.strip()) for number, line in head if line.strip()]
+        refuse_other_formats(nonblank, source)
+        reader = FORMATS[format or guess_format(source.path, [line for _, line in nonblank])]
+        if reader is nbest and not format:
+            refuse_unless_a_list(nonblank, source)
         blocks = None
         for id, blocks in ranks.utterances(reader.blocks(chain(head, lines)), reader, source):
             try:
@@ -54,6 +54,7 @@ def guess_format(path: str, lines: list[str]) -> str:
 
 
 def _binary_kaldi(path: str) -> UserError | None:
+    """Return an error with advice if the file is a binary Kaldi lattice, and otherwise None."""
     if Path(path).is_file():
         with suppress(UserError), open_bytes(path) as file:
             if OPENFST_MAGIC in file.read(512):
