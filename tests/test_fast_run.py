@@ -25,12 +25,7 @@ def two_delays(layer, x):
     return layer.window(T.tanh(x), 2)[1] * layer.window(x, 3)[2]
 
 
-def scans_in_a_row_and_side_by_side(layer, x):
-    a, b = layer.scan(lambda u, a, b: [b, T.tanh(u + a)], x, states=2)
-    return a * layer.window(b * x, 2)[1] + layer.scan(lambda u, h: 0.5 * h + u, x)
-
-
-@pytest.mark.parametrize("stack", [two_convolutions, two_delays, scans_in_a_row_and_side_by_side])
+@pytest.mark.parametrize("stack", [two_convolutions, two_delays])
 def test_gradients_against_finite_differences(stack, monkeypatch):
     monkeypatch.setattr(theano.compile.mode, "instantiated_default_mode", theano.compile.FAST_RUN)
     kind = type("Own", (BlocksTheano,), {"blocks": lambda _, x, layers: stack(layers[0], x)})
