@@ -7,6 +7,7 @@ import utils
 from lstm_theano import LSTM_Theano, LSTMCell
 from rnnlab.backend import T, theano
 from rnnlab.compiler.plain_backend import Backend
+from rnnlab.errors import UserError
 from rnnlab.graph.cell import Cell
 
 X = [[0, 3, 1, 4, 2, 5], [2], [5, 0, 0]]
@@ -100,9 +101,6 @@ def with_candidate(change):
         (lambda s, W: T.sin(s), "uses sin"),
         (lambda s, W: s[:, ::-1], "moves values between units"),
         (lambda s, W: s - T.addbroadcast(s[:, :1], 1), "moves values between units"),
-        (lambda s, W: s - s[0], "moves values between units or sentences"),
-        (lambda s, W: s - s.mean(axis=0), "uses Sum"),
-        (lambda s, W: s / s.shape[0].astype(s.dtype), "size of the batch"),
         (lambda s, W: s * np.linspace(0, 1, 5, dtype=s.dtype), "differs from unit to unit"),
         (lambda s, W: T.dot(s, 2 * W[:, :5]), "not (B, 1) or (B, k·H)"),
         (lambda s, W: T.dot(s[:, :2], W[:2, :5]), "uses dot"),
@@ -119,3 +117,21 @@ def test_a_step_with_no_kernels_runs_under_scan_and_says_why(change, cause, capl
     (notice,) = (record.message for record in caplog.records if record.name.startswith("rnnlab"))
     assert "Odd.step" in notice and cause in notice
     assert "under theano.scan" in model.backend.describe("Odd")
+
+
+@pytest.mark.unoptimized
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda s, W: s - s[0], "moves values between units or sentences"),
+        (lambda s, W: s - s.mean(axis=0), "uses Sum"),
+        (lambda s, W: s / s.shape[0].astype(s.dtype), "size of the batch"),
+    ],
+)
+def test_a_step_that_mixes_sentences_gets_no_kernel_and_no_language_model(change, cause, caplog):
+    """A task may still run it."""
+    model = with_candidate(change)(6, 5, seed=0)
+    model.backend.fuse(model.loss_graph(**model.functions.symbols()))
+    assert cause in caplog.text and model.backend.unfused
+    with pytest.raises(UserError, match="across sentences"):
+        model.calculate_loss(X, X)
