@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import field, fields
 from typing import Any, TypeVar
 
+from rnnlab import checks
+
 Number = TypeVar("Number", int, float)
 
 
@@ -74,19 +76,10 @@ def number(
     return parse
 
 
-count = number(int, lambda n: n > 0, "a whole number above 0")
-whole = number(int, lambda n: n >= 0, "a whole number, 0 or more")
-seed_number = number(int, lambda n: 0 <= n < 2**32, "a whole number from 0 to 4294967295")
-beam_width = number(int, lambda n: 0 < n <= 1000, "a whole number from 1 to 1000")
-finite = number(float, lambda x: True, "a number")
-positive = number(float, lambda x: x > 0, "a number above 0")
-amount = number(float, lambda x: x >= 0, "a number, 0 or more")
-fraction = number(float, lambda x: 0 <= x < 1, "a number from 0 to below 1")
-divisor = number(float, lambda x: x >= 1, "a number, 1 or more")
-
-
-def seed_or_random(text: str) -> int | None:
-    return None if text == "random" else seed_number(text)
+count, whole, finite = checks.positive_int, checks.non_negative_int, checks.finite_float
+positive, amount, fraction = checks.positive_float, checks.non_negative_float, checks.fraction
+seed_number, seed_or_random = checks.seed_number, checks.seed_or_random
+beam_width, divisor = checks.beam_width, checks.NumberRange(float, at_least=1)
 
 
 def assignment(text: str) -> tuple[str, object]:
