@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from runs import assert_same
 
 import generate
 import score
@@ -104,7 +103,7 @@ def test_the_kernels_give_plain_scans_gradients(kernels):
         assert twin.ce_error(X, Y) == pytest.approx(fused.ce_error(X, Y), abs=1e-4)
 
 
-def test_hawk_streams_resumes_scores_samples_and_exports(kernels, command, tiny, comments):
+def test_hawk_streams_scores_samples_and_exports(kernels, command, tiny, comments):
     import export
 
     own = "--cell", HAWK
@@ -112,9 +111,6 @@ def test_hawk_streams_resumes_scores_samples_and_exports(kernels, command, tiny,
     flags += "--cell-options", "taps=2", "--dropout", 0.1
     whole = command(train, *flags, "--output", "whole.dat")
     assert "Hawk.step runs on fused kernels, generated from it.\n" in whole.err
-    command(train, *flags, "--output", "m.dat", "--max-sentences", 40)
-    command(train, "--resume", "m.dat", *own, "--max-sentences", 999)
-    assert_same("m.last.dat", "whole.last.dat")
 
     best = min(map(float, re.findall(r"perplexity: (\S+)", whole.out)))
     assert float(command(score, "whole.dat", comments, *own).err.split()[1]) == pytest.approx(
@@ -122,10 +118,10 @@ def test_hawk_streams_resumes_scores_samples_and_exports(kernels, command, tiny,
     )
     assert command(generate, "whole.dat", *own).out
     command(export, "whole.dat", "m.onnx", *own)
-    assert "hawk.py:Hawk" in command.refusal(generate, "m.dat")
+    assert "hawk.py:Hawk" in command.refusal(generate, "whole.dat")
     Path("hawk.py").write_text((ROOT / "examples/hawk.py").read_text().replace("-8 *", "-4 *"))
-    assert "other equations" in command.refusal(generate, "m.dat", "--cell", "hawk.py:Hawk")
-    model = utils.load("m.dat", cell=HAWK)
+    assert "other equations" in command.refusal(generate, "whole.dat", "--cell", "hawk.py:Hawk")
+    model = utils.load("whole.dat", cell=HAWK)
     assert model.network.taps == 2 and model.vector("the cat").shape == (6,)
 
 

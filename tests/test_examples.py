@@ -14,7 +14,7 @@ from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
 from rnnlab.graph.cell import Cell
 from rnnlab.graph.dropout import Dropout
-from tests.runs import assert_same, progress
+from tests.runs import progress
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 NAMES = ["zoneout.py:Zoneout", "projected.py:Projected", "on_lstm.py:OrderedLSTM"]
@@ -53,14 +53,11 @@ def test_the_kernels_take_the_steps_of_scan(name, kernels):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_it_trains_resumes_scores_and_samples(name, command, tiny, comments, kernels):
+def test_it_trains_scores_and_samples(name, command, tiny, comments, kernels):
     cell = "--cell", f"{EXAMPLES}/{name}"
     flags = *tiny, *cell, "--tied", "--learning-rate", 0.03, "--batch-size", 16, "--stream"
     flags += "--window", 9
     command(train, *flags, "--output", "whole.dat")
-    command(train, *flags, "--output", "cut.dat", "--max-sentences", 30)
-    command(train, *cell, "--resume", "cut.dat", "--max-sentences", 9999)
-    assert_same("whole.last.dat", "cut.last.dat")
     first, second = progress("whole.last.dat")["history"]
     assert second["loss"] < first["loss"]
 

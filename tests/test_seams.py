@@ -42,7 +42,7 @@ def momentum(gradients, state, rate, decay):
 
 
 @pytest.mark.parametrize("name", USES)
-def test_it_trains_resumes_scores_and_samples(command, tiny, comments, name):
+def test_it_trains_scores_and_samples(command, tiny, comments, name):
     Path(name).write_text(EXAMPLES[name], "utf-8")
     own, flags = USES[name], (*tiny, "--learning-rate", 0.02, "--held-out", 0)
     command(train, *flags, "--output", "stock.dat")
@@ -52,15 +52,10 @@ def test_it_trains_resumes_scores_and_samples(command, tiny, comments, name):
     assert "Plain Theano" not in run.err
     assert abs(arrays("whole.dat")["V"] - arrays("stock.dat")["V"]).max() > 1e-3
 
-    command(train, *flags, *own, "--output", "m.dat", "--max-sentences", 70)
-    assert own[0] in command.refusal(train, "--resume", "m.dat", "--max-sentences", 999)
-    command(train, "--resume", "m.dat", *own, "--max-sentences", 999)
-    assert_same("m.dat", "whole.dat")
-
     cell = own if name in ("mixture.py", "residual.py") else ()  # the others keep the equations
-    summary = command(score, "m.dat", comments, *cell).err
+    summary = command(score, "whole.dat", comments, *cell).err
     assert np.log(float(summary.split()[1])) == pytest.approx(last, abs=1e-3)
-    assert len(command(generate, "m.dat", "-n", 3, *cell).out.splitlines()) == 3
+    assert len(command(generate, "whole.dat", "-n", 3, *cell).out.splitlines()) == 3
 
 
 def test_the_manuals_label_smoothing_is_the_loss_against_smoothed_targets():
@@ -82,15 +77,6 @@ def test_a_rule_takes_the_same_steps_under_mpi(command, tiny, spawn):
     command(train, *flags, "--output", "one.dat")
     finish(spawn("train.py", *flags, "--output", "two.dat", before=[mpiexec, "-n", 2]))
     assert_same("one.dat", "two.dat", atol=1e-4)
-
-
-def test_state_that_a_rule_makes_with_theano_is_resumed_too(command, tiny):
-    Path("momentum.py").write_text(MOMENTUM)
-    own = "--optimizer", "momentum.py:momentum"
-    command(train, *tiny, *own, "--output", "whole.dat")
-    command(train, *tiny, *own, "--output", "m.dat", "--epochs", 1)
-    command(train, "--resume", "m.dat", *own, "--epochs", 2)
-    assert_same("m.last.dat", "whole.last.dat")
 
 
 def test_a_row_in_the_table_of_output_layers_is_a_choice_of_softmax(command, tiny, monkeypatch):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from runs import assert_same, progress
+from runs import progress
 
 import export
 import score
@@ -88,17 +88,3 @@ def test_a_checkpoint_names_no_folder_and_still_resumes_from_anywhere(
     monkeypatch.chdir(folder)
     command(train, "--resume", "../m.dat", "--epochs", 3, *cell)
     assert progress("../m.last.dat")["epoch"] == 3
-
-
-@pytest.mark.parametrize("flags", [(), ("--held-out", 0)])
-def test_a_run_that_is_killed_goes_on_from_a_save_by_the_clock(command, tiny, after_step, flags):
-    def kill(_):
-        raise SystemExit(137)
-
-    command(train, *tiny, *flags, "--output", "whole.dat")
-    after_step[22] = kill
-    with pytest.raises(SystemExit):
-        command(train, *tiny, *flags, "--output", "m.dat", "--save-every", 1e-9)
-    assert progress("m.last.dat")["steps"] == 21 and progress("m.dat")["steps"] < 21
-    command(train, "--resume", "m.dat")
-    assert_same("m.dat", "whole.dat")

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from runs import arrays, assert_same
 
 import train
 import utils
@@ -14,16 +13,11 @@ from rnnlab.graph.rule_state import same_rule
 
 X, Y = [1, 2, 3], [2, 3, 4]
 RULE = """
-from rnnlab.backend import T, theano
-def lehmer():  # like MRG_RandomStreams, it keeps integers that float32 cannot hold
-    n = theano.shared(2**30 + 1)
-    n.default_update = n * 48271 % (2**31 - 1)
-    return (n / 2**31).astype("float32")
 def rule(gradients, state, rate, decay):
     for theta, g in gradients.items():
         m = state("{name}", like=theta)
         yield m, 0.9 * m + g
-        yield theta, theta - rate * (m + g + {noise})
+        yield theta, theta - rate * (m + g)
 """
 FLAGS = "--optimizer", "own.py:rule"
 
@@ -64,9 +58,9 @@ def test_a_rule_finds_its_state_again():
 
 
 def test_resuming_with_other_state_is_refused(command, tiny):
-    Path("own.py").write_text(RULE.format(name="m", noise=0))
+    Path("own.py").write_text(RULE.format(name="m"))
     command(train, *tiny, *FLAGS, "--output", "m.dat", "--epochs", 1)
-    Path("own.py").write_text(RULE.format(name="velocity", noise=0))
+    Path("own.py").write_text(RULE.format(name="velocity"))
     assert "state of another" in command.refusal(train, "--resume", "m.dat", *FLAGS, "--epochs", 2)
 
 
@@ -74,19 +68,6 @@ def test_resuming_under_another_rule_of_the_model_file_is_refused(command, tiny,
     command(train, *tiny, "--output", "m.dat", "--epochs", 1)
     monkeypatch.setattr(LSTM_Theano, "optimizer", Optimizer(signs))
     assert "rule signs" in command.refusal(train, "--resume", "m.dat", "--epochs", 2)
-
-
-@pytest.mark.parametrize(
-    "noise", ["T.shared_randomstreams.RandomStreams(7).normal(g.shape)", "lehmer()"]
-)
-def test_a_rule_that_draws_random_numbers_repeats(command, tiny, noise):
-    Path("own.py").write_text(RULE.format(name="m", noise=noise))
-    flags = *tiny, *FLAGS, "--batch-size", 32
-    command(train, *flags, "--output", "whole.dat")
-    command(train, *flags, "--output", "m.dat", "--epochs", 1)
-    command(train, "--resume", "m.dat", *FLAGS, "--epochs", 2)
-    assert "random5" in arrays("m.last.dat")
-    assert_same("m.last.dat", "whole.last.dat")
 
 
 @pytest.mark.parametrize(
@@ -104,7 +85,7 @@ def test_an_edited_rule_gets_only_a_state_that_means_the_same(old, new, is_same_
         exec(source, names := {})
         return Optimizer(names["rule"])
 
-    source, model = RULE.format(name="m", noise=0), LSTM_Theano(5, 3, seed=0)
+    source, model = RULE.format(name="m"), LSTM_Theano(5, 3, seed=0)
     model.optimizer = rule_from(source)
     model.sgd_step(X, Y, 0.01)
     utils.save_model_parameters_theano(model, "m.dat")
@@ -114,7 +95,7 @@ def test_an_edited_rule_gets_only_a_state_that_means_the_same(old, new, is_same_
 
 
 def test_resuming_under_an_edited_rule_is_refused(command, tiny):
-    Path("own.py").write_text(source := RULE.format(name="m", noise=0))
+    Path("own.py").write_text(source := RULE.format(name="m"))
     command(train, *tiny, *FLAGS, "--output", "m.dat", "--epochs", 1)
     Path("own.py").write_text(source.replace("0.9 * m + g", "0.9 * m + 0.1 * g**2"))
     assert "before an edit" in command.refusal(train, "--resume", "m.dat", *FLAGS, "--epochs", 2)

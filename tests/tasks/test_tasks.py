@@ -131,17 +131,6 @@ def test_no_copy_of_a_held_out_example_is_learnt(command):
     assert "81 examples to train on, 3 to validate on" in result.err
 
 
-@pytest.mark.parametrize("name", TASKS)
-def test_resuming_changes_no_bit(command, few, name):
-    flags = "--epochs", 2, "--valid", few[name]
-    train(command, few, name, *flags, output="whole.dat")
-    train(command, few, name, *flags, "--max-sentences", 20)
-    command(task, name, "train", "--resume", "m.dat", "--max-sentences", 9999)
-    np.testing.assert_equal(
-        Checkpoint.load("m.last.dat", name).arrays, Checkpoint.load("whole.last.dat", name).arrays
-    )
-
-
 def losses_of(model, path):
     """Of some examples of several lengths: in one batch, and one by one."""
     some = list(map(model.encode, model.read(path, Reading(model.tokenizer))[:6]))

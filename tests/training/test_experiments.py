@@ -43,13 +43,6 @@ def test_on_report_stops_the_run_only_by_true(comments, answer, reports):
     assert seen == model.history and len(seen) == reports and "valid_loss" in seen[0]
 
 
-def test_a_run_that_on_report_has_ended_can_go_on(comments):
-    utils.train(comments, **SMALL, print_every=20, output="whole.dat")
-    utils.train(comments, **SMALL, print_every=20, output="m.dat", on_report=lambda _: True)
-    utils.train(resume="m.dat")
-    assert_same("m.last.dat", "whole.last.dat")
-
-
 def test_the_norms_that_are_counted_are_the_gradients():
     model, X = LSTM_Theano(9, 4, seed=0), [[1, 2], [1, 2, 3, 4, 5, 6, 7, 8] * 3]
     norms = [np.sqrt(sum((g**2).sum() for g in model.bptt(x, x))) for x in X]

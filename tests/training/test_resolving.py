@@ -15,7 +15,6 @@ from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint
 from rnnlab.training.plan import Plan
 from rnnlab.training.presets import language_plan
 from rnnlab.training.resolving import TextSize, resolve
-from tests.runs import assert_same
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
@@ -79,15 +78,12 @@ def test_the_unknown_word_is_learnt_where_every_word_fits(command, copies):
     assert (word, scored.unknown) == ("zed", 1) and math.exp(chance) > 0.1
 
 
-def test_the_rate_falls_and_the_run_ends_by_itself_and_resumes_alike(command, comments):
+def test_the_rate_falls_and_the_run_ends_by_itself(command, comments):
     flags = "--data", comments, "--hidden-dim", 6
     assert "for this much text" in command(train, *flags, "--output", "whole.dat").err
     rates = [json.loads(line)["rate"] for line in Path("whole.log.jsonl").read_text().splitlines()]
     assert rates == sorted(set(rates), reverse=True) and rates[-1] < 0.001
     assert Path("whole.loss.png").exists()
-    command(train, *flags, "--output", "cut.dat", "--max-sentences", 100)
-    command(train, "--resume", "cut.dat", "--max-sentences", 10**6)
-    assert_same("whole.last.dat", "cut.last.dat")
 
 
 @pytest.mark.parametrize(

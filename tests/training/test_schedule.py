@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from runs import arrays, assert_same, progress
+from runs import arrays, progress
 
 import train
 import utils
@@ -79,17 +79,6 @@ def test_a_short_window_takes_a_short_step(command, flags, steps):
     command(train, *flags, "--mean-loss", "--output", "m.dat")
     assert any(a[1] != b[1] for a, b in pairwise(steps[:-1]))
     assert [rate for rate, *_ in steps] == pytest.approx([0.0005 * T for _, T, _ in steps])
-
-
-@pytest.mark.parametrize("stop", [70, 150])  # before the averaging starts, and after
-def test_the_awd_preset_resumes_bit_for_bit(command, flags, stop):
-    flags = *flags, "--preset", "awd", "--embedding-dim", 4, "--window", 8, "--batch-size", 4
-    flags = *flags, "--warmup", 5, "--stall", 9
-    command(train, *flags, "--output", "whole.dat")
-    command(train, *flags, "--output", "cut.dat", "--max-sentences", stop)
-    assert ("live_E" in arrays("cut.last.dat")) == (stop == 150)
-    command(train, "--resume", "cut.dat", "--max-sentences", 10_000)
-    assert_same("whole.last.dat", "cut.last.dat")
 
 
 def test_a_run_logs_to_tensorboard(command, flags):

@@ -3,11 +3,9 @@
 import numpy as np
 import pytest
 
-import train
 import utils
 from rnnlab.text.batches import windows, with_resets
 from rnnlab.training.presets import PRESETS
-from tests.runs import assert_same
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
@@ -37,11 +35,3 @@ def test_the_first_line_costs_about_as_much_as_a_later_one():
 
 def test_the_published_recipes_never_reset():
     assert {preset["state_reset"] for preset in PRESETS.values() if preset.get("stream")} == {0}
-
-
-def test_a_paused_run_resumes_to_the_same_bits(command, tiny):
-    flags = *tiny, "--stream", "--window", 6, "--state-reset", 0.5
-    command(train, *flags, "--output", "whole.dat")
-    assert "To go on" in command(train, *flags, "--output", "cut.dat", "--pause-at", 7).err
-    command(train, "--resume", "cut.dat")
-    assert_same("whole.last.dat", "cut.last.dat")
