@@ -144,7 +144,10 @@ def whole_graph(model: Network) -> tuple[list[Tensor], list[Tensor]]:
 
 
 def all_at_once(model: Network, weights: Weights, x: np.ndarray, y: np.ndarray) -> Results:
-    logits, final = NumPyFunction(*whole_graph(model), weights)(x, model.zero_state(x.shape[1]))
+    """The sentences go in backwards, so that each has another place than it has word by word."""
+    run = NumPyFunction(*whole_graph(model), weights)
+    logits, final = run(x[:, ::-1], model.zero_state(x.shape[1]))
+    logits, final = logits[:, ::-1], final[:, :, ::-1]
     batch = model.batch([x[:, 0], x[:-2, 1]], [y[:, 0], y[:-2, 1]])
     symbols, outputs = model.functions.symbolic(model.loss_graph)
     (losses,) = NumPyFunction(symbols, outputs[:1], weights)(*(batch[s.name] for s in symbols))
