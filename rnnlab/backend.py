@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rnnlab.errors import UserError
-from rnnlab.system import compatibility, toolchain
+from rnnlab.system import batch_compile, compatibility, fast_rewriting, toolchain
 from rnnlab.system.launcher import mpi_hidden
 
 if TYPE_CHECKING:
@@ -87,6 +87,8 @@ def start(
     if sys.excepthook is theano.gof.link.thunk_hook:  # which fails on today's tracebacks
         sys.excepthook = hook
     compatibility.mend(theano)
+    batch_compile.install(theano)
+    fast_rewriting.install(theano)
     if on_gpu():
         importlib.import_module("rnnlab.cuda.linker").install()
 

@@ -20,6 +20,8 @@ class CpuKernel(Kernel):
     The sizes are passed in the order in which they first appear, and checked where they recur.
     """
 
+    always_compiled = True  # tells `batch_compile` that `make_thunk` ignores Theano's Python mode
+
     def __init__(self, call: Call) -> None:
         super().__init__(call)
         self.source, self.sibling = self.source_of(call), type(self)

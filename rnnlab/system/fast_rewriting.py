@@ -1,0 +1,69 @@
+"""Shortens the time that Theano takes to optimize a large graph, without changing the result."""
+
+import gc
+from types import ModuleType
+from typing import Any
+
+POSTPONE = "postpone_cycle_checks"
+GC_THRESHOLD = 100_000  # allocations between garbage collections; Python's default is 700
+
+
+class CycleFound(AssertionError):
+    """No order of the ops is valid. Theano's optimizer lets only an AssertionError through."""
+
+
+def install(theano: ModuleType) -> None:
+    postpone_cycle_checks(theano)
+    read_c_file_once(theano.tensor.DimShuffle)
+
+
+def postpone_cycle_checks(theano: ModuleType) -> None:
+    """Check once, and not after every rewrite, that in-place ops can still be put in order.
+
+    An op that overwrites an array must run after all the array's readers. Our update kernels work
+    in place from the start, so Theano would search the whole graph for a cycle after each rewrite,
+    in a time that grows with the square of the graph's size. We check once, before Theano makes
+    its own ops work in place. If that fails, the graph is optimized again with all the checks.
+    """
+    handler_class, maker_class = theano.gof.DestroyHandler, theano.compile.FunctionMaker
+    validate, optimize = handler_class.validate, maker_class.__init__
+
+    def validate_unless_postponed(handler: Any, graph: Any) -> bool:
+        return getattr(graph, POSTPONE, False) or validate(handler, graph)
+
+    @theano.gof.optimizer
+    def postpone(graph: Any) -> None:
+        setattr(graph, POSTPONE, True)
+
+    @theano.gof.optimizer
+    def resume(graph: Any) -> None:
+        setattr(graph, POSTPONE, False)
+        try:
+            graph.validate()
+        except theano.gof.InconsistencyError as error:
+            raise CycleFound from error
+
+    def optimize_or_retry(
+        maker: Any, inputs: Any, outputs: Any, mode: Any = None, *args: Any, **options: Any
+    ) -> None:
+        thresholds = gc.get_threshold()
+        gc.set_threshold(GC_THRESHOLD)  # Otherwise, collecting takes a quarter of the time.
+        try:
+            optimize(maker, inputs, outputs, mode, *args, **options)
+        except CycleFound:
+            careful_mode = theano.compile.get_mode(mode).excluding(POSTPONE)
+            optimize(maker, inputs, outputs, careful_mode, *args, **options)
+        finally:
+            gc.set_threshold(*thresholds)
+
+    handler_class.validate, maker_class.__init__ = validate_unless_postponed, optimize_or_retry
+    # Theano's first rewrite has position 0, and its in-place rewrites start at 49.5.
+    theano.compile.optdb.register("stop_checking", postpone, -1, "fast_run", POSTPONE)
+    theano.compile.optdb.register("resume_checking", resume, 49.4, "fast_run", POSTPONE)
+
+
+def read_c_file_once(op_class: Any) -> None:
+    """Stop Theano from reading and parsing this op's C file again for every instance."""
+    example = op_class([], [])
+    parsed = {"func_codes": example.func_codes, "code_sections": example.code_sections}
+    op_class.load_c_code = lambda op, files: vars(op).update(parsed)
