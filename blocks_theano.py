@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from lstm_theano import LSTM_Theano, Stack
 from rnnlab.backend import T, Tensor, theano
+from rnnlab.graph.attention import Attention
 from rnnlab.graph.blocks import BlockStack, Pass
 from rnnlab.graph.cell import Cell, Math
 
@@ -79,6 +80,22 @@ class Block:
         """[xₜ, xₜ₋₁, …], as a causal convolution needs them. Before the text they are zeros."""
         shapes = [(self.context.width_of(x),)] * size
         return [x, *self._traces(lambda x_t, *last: [x_t, *last[:-1]], [x], shapes)[1:]]
+
+    def attention(
+        self, q: Tensor, k: Tensor, v: Tensor, *, heads: int, window: int, rotary: bool = False
+    ) -> Tensor:
+        """softmax(q·kᵀ / √K)·v in each head, over each word and the `window` − 1 before it.
+
+        q and k are (T, B, heads·K). The result is as wide as v. The keys and values are states.
+        """
+        context = self.context
+        query_width, key_width, value_width = map(context.width_of, (q, k, v))
+        if query_width != key_width:
+            raise ValueError(f"q is {query_width} wide and k is {key_width}, but they must match")
+        attend = Attention(heads, window, rotary, key_width, value_width)
+        outputs, cache = attend(q, k, v, context.mask, context.state(attend.cache_size))
+        context.finals.append(cache)
+        return outputs
 
     def _traces(
         self, step: Callable[..., Any], sequences: Sequence[Tensor], shapes: Sequence[Shape]

@@ -29,7 +29,13 @@ def model_of(name, H=4, **keywords):
 def test_each_example_is_tested():
     files = sorted(EXAMPLES.glob("*.py"))
     assert [f.name for f in files] == sorted(
-        ["adabelief.py", "deltanet.py", "hawk.py", *(n.split(":")[0] for n in NAMES)]
+        [
+            "adabelief.py",
+            "deltanet.py",
+            "hawk.py",
+            "transformer.py",
+            *(n.split(":")[0] for n in NAMES),
+        ]
     )
 
 

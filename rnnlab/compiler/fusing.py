@@ -8,6 +8,7 @@ from operator import getitem
 
 from rnnlab.backend import Node, T, Tensor, theano
 from rnnlab.compiler import calls
+from rnnlab.compiler.attention import fuse_attention
 from rnnlab.compiler.expression import Untraceable
 from rnnlab.compiler.heads.fusing import fuse_heads, has_heads
 from rnnlab.compiler.leftovers import OUTPUT_LAYER, layers_left, loops_left, ops_left, rule_left
@@ -51,6 +52,7 @@ class FusedBackend(Backend, ABC):
         # The cost goes first, or the losses inside it would be taken by themselves.
         cost = partial(self.output_layer, call=calls.SoftmaxCost())
         fused = rewrite(rewrite(outputs, cost), state_trace, self.fuse_variable)
+        fused = rewrite(fused, partial(fuse_attention, kernel=self.kernel))
         self.unfused |= loops_left(fused)
         self.left_in_graph = layers_left(fused)
         fused = rewrite(rewrite(fused, self.dot), self.flat_dot)

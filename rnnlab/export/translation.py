@@ -6,6 +6,7 @@ from rnnlab.backend import Node, T, Tensor, theano
 from rnnlab.errors import UserError
 from rnnlab.export.builder import FLOAT, SMALL, Builder, Untranslatable, Value
 from rnnlab.export.operations import OPERATIONS
+from rnnlab.graph.attention import Attention
 from rnnlab.graph.rewriting import is_scan, match
 from rnnlab.graph.stabilizing import RowMaximum, stabilized
 
@@ -61,6 +62,9 @@ class Translator:
             return self.fold_constants(node, inputs)
         if is_scan(node.op):
             return self.scan(node)
+        if isinstance(node.op, Attention):
+            given = dict(zip(node.inputs, inputs, strict=True))
+            return self.walk(given, node.op.equations(*node.inputs))
         shorter = self.shortcut(node.outputs[0])
         return [shorter] if shorter else self.operation(node, inputs)
 

@@ -22,8 +22,9 @@ NUDGE = 1e-6  # of each weight: ten times float32's rounding
 LARGE = 2**20  # weights in one array
 
 WHAT_TO_USE = (
-    "Reach along time only through a cell's states, or through layer.window, layer.scan and "
-    "layer.run in a subclass of BlocksTheano. See docs/extending.md."
+    "Reach along time only through a cell's states, or through layer.attention, layer.window, "
+    "layer.scan and layer.run in a subclass of BlocksTheano. docs/extending.md shows an LSTM with "
+    "layer.attention."
 )
 SEES_THE_FUTURE = f"sees the future: its predictions change with later words. {WHAT_TO_USE}"
 MIXES_SENTENCES = (

@@ -29,6 +29,7 @@ UFUNCS: dict[theano.Op, Callable[..., np.ndarray]] = {
     T.subtensor.advanced_subtensor1: lambda rows, ids: rows[ids],
     ADD_IN_PLACE: np.ndarray.__iadd__,
     T.basic.Dot(): np.matmul,
+    T.Elemwise(theano.scalar.convert_to_float32): np.asarray,
 }
 
 

@@ -7,6 +7,7 @@ positions at any length, such as a wrong reshape, is left for a test on a few wo
 from collections.abc import Sequence
 
 from rnnlab.backend import Node, T, Tensor, theano
+from rnnlab.graph.attention import Attention
 from rnnlab.graph.rewriting import read_loop, scan_behind
 
 WITHIN_POSITIONS = (
@@ -72,6 +73,8 @@ def leaves_time_alone(node: Node, timed: set[Tensor]) -> bool:
         return True
     if isinstance(op, SHAPE_ARITHMETIC) and timed.isdisjoint(node.inputs) and is_size(node.out):
         return True
+    if isinstance(op, Attention):  # which reaches back as its cache does, like a scan
+        return node.inputs[-1] not in timed
     if isinstance(op, T.DimShuffle):
         return first not in timed or op.new_order[:1] == (0,)
     if isinstance(op, T.basic.Dot):

@@ -5,6 +5,7 @@ from pathlib import Path
 from string import Template
 
 from rnnlab.compiler import calls
+from rnnlab.compiler.attention import AttentionCall
 from rnnlab.compiler.cpu.heads import heads_source
 from rnnlab.compiler.cpu.layer import LayerWriter
 from rnnlab.compiler.cpu.words import CatchUp, WordCall
@@ -23,6 +24,8 @@ def source_of(call: calls.Call) -> str:
         return read("common") + read("vector") + read("matmul") + layer
     if isinstance(call, HeadsCall):
         return read("common") + read("vector") + heads_source(call, read("heads"))
+    if isinstance(call, AttentionCall):
+        return read("common") + read("vector") + call.constants + read("attention")
     if isinstance(call, calls.Update):
         return read("common") + update(call)
     if isinstance(call, calls.SoftmaxLosses | calls.Logits):

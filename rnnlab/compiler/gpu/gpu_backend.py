@@ -8,8 +8,17 @@ import numpy as np
 
 from rnnlab.backend import Function, Tensor
 from rnnlab.compiler import calls
+from rnnlab.compiler.attention import AttentionCall
 from rnnlab.compiler.fusing import FusedBackend
-from rnnlab.compiler.gpu import device_cache, embedding_softmax, heads, layer, rows, update
+from rnnlab.compiler.gpu import (
+    attention,
+    device_cache,
+    embedding_softmax,
+    heads,
+    layer,
+    rows,
+    update,
+)
 from rnnlab.compiler.gpu.kernel import GpuKernel, Launcher
 from rnnlab.compiler.gpu.loops import STRATEGIES, Arrays, TimeLoop, rows_in_block
 from rnnlab.compiler.heads.calls import HeadsCall
@@ -57,6 +66,8 @@ class GpuBackend(FusedBackend):
             return partial(layer.run, call, TimeLoop(call.sweep, cublas), self.choose_strategy)
         if isinstance(call, HeadsCall):
             return partial(heads.run, call)
+        if isinstance(call, AttentionCall):
+            return partial(attention.run, call)
         if isinstance(call, calls.SoftmaxLosses):
             gradient = isinstance(call, calls.SoftmaxCost)
             return partial(embedding_softmax.output_layer, cublas, gradient=gradient)
