@@ -1,6 +1,7 @@
 """Score each line, row or paragraph of a text, read and split into sentences as in training.
 
-Prints "logprob<TAB>text" for each, in nats with its end markers, and then the perplexity on stderr.
+It prints "logprob<TAB>text" for each, where logprob is the natural log of the text's probability,
+including its end markers. Then it prints the perplexity on standard error.
 """
 
 import argparse
@@ -32,7 +33,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("rnnlab")
 
-FIGURES = ("tokens", "logprob", "unknown", "unknown_logprob", "penalty")  # which lines add up
+# The attributes of a `Score` that are summed over all the lines.
+SUMMED = ("tokens", "logprob", "unknown", "unknown_logprob", "penalty")
 
 
 def make_parser() -> cli.Parser:
@@ -40,22 +42,26 @@ def make_parser() -> cli.Parser:
     add = parser.add_argument
     add("model", help="a .dat file from train.py")
     add("file", nargs="?", default="-", help="as for train.py's --data (default: standard input)")
-    add("--format", choices=FORMATS, help="default: as the file's name or content tells")
+    add("--format", choices=FORMATS, help="default: detected from the file's name or content")
     add("--column", metavar="NAME", help="the text's column (a name, or a number) or JSON key")
     add("--json", action="store_true", help="print one JSON object for each line")
-    add("--words", action="store_true", help="give each word's share too, and mark the unknown")
+    add(
+        "--words",
+        action="store_true",
+        help="also print each word's log-probability, and mark unknown words",
+    )
     add("--table", action="store_true", help="print TSV, with each word's surprisal in bits")
     add(
         "--pairs",
         metavar="FILE",
-        help="give the share of these minimal pairs that it orders rightly",
+        help="print the model's accuracy on this file of minimal pairs",
     )
     add(
         "--ids",
         action="store_true",
         help="keep each text's id: a table's id column, or a line's first word",
     )
-    add("--plot", metavar="FILE.png", help="draw the first line, with its surprise and gates")
+    add("--plot", metavar="FILE.png", help="plot the first line's surprisals and gates")
     add("--overwrite", action="store_true", help="replace that picture if it exists")
     add_flags(add, ScoringOptions())
     cli.add_cell_flag(parser)
@@ -65,14 +71,17 @@ def make_parser() -> cli.Parser:
 
 
 def format_to_read(model: "TextModel", args: argparse.Namespace) -> str | None:
-    """Plain text is cut up as the model's was, if that was not left to its content."""
+    """Return the input's format, or None to detect it from the content.
+
+    If training was told to read plain text by lines or by paragraphs, the same is done here.
+    """
     if model.tokenizer.reads_bytes:
         if args.ids or args.format or args.column or args.encoding != "utf-8":
             raise UserError(
                 "Bytes are read as they are, with no --ids, --format, --column or --encoding."
             )
         return RAW
-    if args.ids:  # a .tsv may be a table with a header, or lines of an id, a tab and a text
+    if args.ids:  # A .tsv may have a header, or just an id, a tab and a text on each line.
         return args.format
     if format := format_of(args.file, args.format):
         return format
@@ -84,7 +93,7 @@ def format_to_read(model: "TextModel", args: argparse.Namespace) -> str | None:
 def scored_lines(
     model: "TextModel", options: ScoringOptions, args: argparse.Namespace
 ) -> Iterator[tuple[str | None, "Score"]]:
-    """(id, score) for each line. What has arrived is scored whenever the input pauses."""
+    """Yield (id, score) for each text. A pipe's lines are scored as soon as the input pauses."""
     from rnnlab.inference.linguistics import refuse_rows_of_words
 
     by_word = args.table or args.words
@@ -129,12 +138,13 @@ def as_json(name: str | None, score: "Score", words: "list[TypedWord] | None") -
 def as_text(name: str | None, score: "Score", words: "list[TypedWord] | None") -> str:
     text = score.text.removesuffix("\n").replace("\n", " ")
     lines = [("" if name is None else f"{name}\t") + f"{score.logprob:.4f}\t{text}"]
-    for word, share, is_unknown in words or ():
-        lines.append(f"\t{share:.4f}\t{word}" + "\tunknown" * is_unknown)
+    for word, logprob, is_unknown in words or ():
+        lines.append(f"\t{logprob:.4f}\t{word}" + "\tunknown" * is_unknown)
     return "\n".join(lines)
 
 
-def report_perplexity(totals: Counter[str], in_pieces: bool) -> None:
+def report_perplexity(totals: Counter[str], is_bpe: bool) -> None:
+    """Log the perplexity of the whole input, and those of its variants that suit the model."""
     from rnnlab.inference.scoring import perplexity
 
     loss, tokens, known = -totals["logprob"], totals["tokens"], totals["tokens"] - totals["unknown"]
@@ -148,7 +158,7 @@ def report_perplexity(totals: Counter[str], in_pieces: bool) -> None:
     if totals["penalty"]:
         as_one = perplexity((loss - totals["penalty"]) / tokens)
         log.info("Perplexity with all unknown words as one, as in training: %.3f", as_one)
-    if in_pieces:
+    if is_bpe:
         by_word = perplexity(loss / totals["words"])
         log.info("Perplexity by the word: %.3f (%d words and ends)", by_word, totals["words"])
     if totals["bytes"]:
@@ -173,20 +183,22 @@ def main(argv: list[str] | None = None) -> None:
         if args.file != "-" or options.stream or options.cache or options.dynamic:
             parser.error("--pairs scores each of its own sentences by itself.")
         pairs = list(read_minimal_pairs(args.pairs, args.encoding))
-    if undrawn := None if args.plot is None else picture_file(args.plot):
+    if plot_path := None if args.plot is None else picture_file(args.plot):
         inputs = args.model, args.file, args.vocabulary
-        refuse_to_replace([undrawn], inputs, overwrite=args.overwrite)
+        refuse_to_replace([plot_path], inputs, overwrite=args.overwrite)
     else:
         parser.refuse_unused(args, ["overwrite"], "without --plot")
     backend.start(args.device)
     import utils
-    from rnnlab.inference.linguistics import SurprisalTable, judge_pairs
+    from rnnlab.inference.linguistics import SurprisalTable, report_pair_accuracy
     from rnnlab.inference.scoring import by_typed_word
 
     ready_device(utils.MODELS, args.threads)
     model = utils.load(args.model, args.vocabulary, encoding=args.encoding, cell=args.cell)
     if args.pairs:
-        return judge_pairs(model, pairs, replace(options, stream=False), args.pairs, args.json)
+        return report_pair_accuracy(
+            model, pairs, replace(options, stream=False), args.pairs, args.json
+        )
     table = SurprisalTable(model, args.ids) if args.table else None
     totals: Counter[str] = Counter()
     for name, score in scored_lines(model, options, args):
@@ -195,15 +207,15 @@ def main(argv: list[str] | None = None) -> None:
             table.add(name, score)
         else:
             print((as_json if args.json else as_text)(name, score, words))
-        if undrawn and score.tokens > 1:
-            model.plot(score, undrawn)
-            undrawn = None
+        if plot_path and score.tokens > 1:
+            model.plot(score, plot_path)
+            plot_path = None
         if score.is_counted:
-            totals.update({figure: getattr(score, figure) for figure in FIGURES})
+            totals.update({metric: getattr(score, metric) for metric in SUMMED})
             totals.update(lines=1, words=len(score.text.split()) + len(score.sentences))
             totals.update(model.size_of(score.text))
-    if undrawn:
-        raise UserError(f"There were no words to draw, so {undrawn} was not written.")
+    if plot_path:
+        raise UserError(f"There were no words to draw, so {plot_path} was not written.")
     if totals["tokens"]:
         report_perplexity(totals, bool(model.tokenizer.pieces))
     else:

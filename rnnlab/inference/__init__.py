@@ -1,9 +1,11 @@
-"""Using a language model: sampling, scoring and looking inside."""
+"""Using a trained language model: generating text, scoring text and inspecting activations."""
 
-BULK = 5_000  # from this many sentences on, sampling on the kernels is worth their start
-LONGEST_SAMPLE = 100_000  # tokens
-DIVIDER = "-" * 20 + "\n"  # between samples that run over several lines
+# Compiled kernels take time to start, which pays off only for at least this many samples.
+MIN_SAMPLES_FOR_KERNELS = 5_000
+MAX_SAMPLE_TOKENS = 100_000
+DIVIDER = "-" * 20 + "\n"  # The line that is printed between samples of several lines.
 
 
-def so_many(count: int) -> str:
+def samples_were(count: int) -> str:
+    """Return the start of a log message, such as "1 sample was" or "3 samples were"."""
     return "1 sample was" if count == 1 else f"{count:,} samples were"

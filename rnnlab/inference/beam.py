@@ -1,8 +1,8 @@
-"""Beam search over any model that can be advanced by a word."""
+"""Beam search, for any model that has a function to run one time step."""
 
 import numpy as np
 
-from rnnlab.inference.sampling import Advance, Rules
+from rnnlab.inference.constraints import Advance, Rules
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -11,34 +11,38 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def beam_search(
-    advance: Advance, word: int, states: np.ndarray, rules: Rules, width: int
+    advance: Advance, token: int, states: np.ndarray, constraints: Rules, width: int
 ) -> list[tuple[float, list[int]]]:
-    """Up to `width` (log-probability, words), best first. The last end marker is left off."""
+    """Return up to `width` continuations as (log-probability, ids), with the likeliest first.
+
+    The search starts from one input token and hidden state. The final end marker is left off.
+    """
     finished: list[tuple[float, list[int]]] = []
     paths: list[list[int]] = [[]]
-    words, scores = np.array([word]), np.zeros(1)
-    lengths, lacking = np.zeros(1, int), np.ones(1, bool)
+    tokens, scores = np.array([token]), np.zeros(1)
+    lengths, needs_letter = np.zeros(1, int), np.ones(1, bool)
     while paths:
-        logits, states = advance(words, states)
-        ended = rules.pass_sure_ends(advance, logits, states, lengths, paths)
+        logits, states = advance(tokens, states)
+        ended = constraints.start_next_sentences(advance, logits, states, lengths, paths)
         scores[list(ended)] += np.log(list(ended.values()))
         totals = log_softmax(logits)  # (B, N)
-        rules.apply(totals, lengths, lacking, paths)
+        constraints.apply(totals, lengths, needs_letter, paths)
         totals += scores[:, None]
         best = np.argpartition(-totals, min(width, totals.size) - 1, axis=None)[:width]
         rows, chosen = np.unravel_index(best, totals.shape)
         scores, states, lengths = totals[rows, chosen], states[:, :, rows], lengths[rows]
         paths = [paths[row] for row in rows]
-        going = rules.going_on(words := chosen.copy(), states, lengths, paths)
+        is_active = constraints.unfinished(tokens := chosen.copy(), states, lengths, paths)
 
         finished += [
-            (float(scores[n]), paths[n]) for n in np.flatnonzero(~going & (scores > -np.inf))
+            (float(scores[n]), paths[n]) for n in np.flatnonzero(~is_active & (scores > -np.inf))
         ]
         finished = sorted(finished, reverse=True)[:width]
-        to_beat = finished[-1][0] if len(finished) == width else -np.inf  # scores only fall
-        kept = np.flatnonzero(going & (scores > to_beat))
-        paths = [paths[n] + rules.step(paths[n], int(chosen[n])) for n in kept]
-        words, scores, states = words[kept], scores[kept], states[:, :, kept]
-        lengths = (lengths + (chosen != rules.end))[kept]
-        lacking = rules.still_lacking(lacking[rows], chosen)[kept]
+        # A score can only fall, so a path that is behind all the finished ones is dropped.
+        to_beat = finished[-1][0] if len(finished) == width else -np.inf
+        kept = np.flatnonzero(is_active & (scores > to_beat))
+        paths = [paths[n] + constraints.ids_to_append(paths[n], int(chosen[n])) for n in kept]
+        tokens, scores, states = tokens[kept], scores[kept], states[:, :, kept]
+        lengths = (lengths + (chosen != constraints.end))[kept]
+        needs_letter = constraints.still_needs_letter(needs_letter[rows], chosen)[kept]
     return finished

@@ -1,4 +1,4 @@
-"""The losses in a run's reports, drawn."""
+"""Plots of the training and validation loss over the course of a run."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,9 +10,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-Record = dict[str, Any]  # one report's figures
+Record = dict[str, Any]  # The metrics of one evaluation during training, by name.
 History = Sequence[Record]
-Lines = Mapping[str, Sequence[tuple[History, str]]]  # by label: histories, with the key to draw
+# Maps each label of a legend to its curves. A curve is a run's history and the name of a metric.
+Lines = Mapping[str, Sequence[tuple[History, str]]]
 
 
 def loss_curve(history: History) -> "Figure":
@@ -20,7 +21,7 @@ def loss_curve(history: History) -> "Figure":
 
 
 def curves(*panels: Lines) -> "Figure":
-    """A panel below another, for losses that do not compare."""
+    """Return a figure with one panel below another, for losses that are on different scales."""
     figure = new_figure(6.4, 3.6 * len(panels))
     for axes, lines in zip(figure.subplots(len(panels), squeeze=False).flat, panels, strict=True):
         draw_panel(axes, lines)
@@ -39,5 +40,6 @@ def draw_panel(axes: "Axes", lines: Lines) -> None:
     axes.set(xlabel="sentences seen", ylabel="loss (nats per target)")
     axes.grid(alpha=0.3)
     box = axes.legend(legend.values(), [""] * len(legend), ncols=1 + len(legend) // 8)
-    for text, label in zip(box.get_texts(), legend, strict=True):  # whatever $ or _ it holds
+    # The labels are set afterwards, since Matplotlib gives $ and a leading _ a special meaning.
+    for text, label in zip(box.get_texts(), legend, strict=True):
         text.set(text=visible(label), parse_math=False)

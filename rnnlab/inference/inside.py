@@ -1,4 +1,4 @@
-"""What goes on inside a model as it reads: its states, and every value that its cell names."""
+"""Recording a model's activations: its hidden states, and each local variable of a cell's step."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -18,26 +18,26 @@ from rnnlab.graph.interfaces import Network
 from rnnlab.graph.numeric import NumPyFunction, one_step
 from rnnlab.text.batches import Ids
 
-SQUASHING = (T.clip, T.tanh, T.nnet.sigmoid)
+GATE_FUNCTIONS = (T.clip, T.tanh, T.nnet.sigmoid)
 
 Values = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Inside:
-    """`layers[n][name][t]` is a value of layer n as it reads `words[t]`.
+    """A model's activations on a text. `layers[n][name][t]` is a vector of layer n at `words[t]`.
 
-    A state's name gives that state after the word. `gates` names the other values that come
-    straight out of a sigmoid or a tanh.
+    `states` names the hidden states, which are recorded after the token has been read. `gates`
+    names the other activations that are the output of a sigmoid or a tanh.
     """
 
     words: list[str]
-    layers: list[Values]  # from the bottom up; each value (T, width)
+    layers: list[Values]  # The bottom layer is first. Each array is (tokens, units).
     states: tuple[str, ...]
     gates: tuple[str, ...]
 
     def choose(self, names: Sequence[str] = (), layer: int = -1) -> Values:
-        """Some values of one layer: by default its gates and its states."""
+        """Return one layer's activations with these names, or by default its gates and states."""
         values = self.layers[whole_number("layer", layer, -len(self.layers), len(self.layers) - 1)]
         names = [names] if isinstance(names, str) else instance("names", names, Sequence, "a list")
         for name in names:
@@ -47,7 +47,10 @@ class Inside:
 
 
 class Probe(NamedTuple):
-    """The graph for one word, from the words (B) and the states to the next states and `layers`."""
+    """The Theano graph of one time step, with every layer's activations as extra outputs.
+
+    `inputs` are the token ids and hidden states, and `final` is the new hidden states.
+    """
 
     inputs: list[Tensor]
     final: Tensor
@@ -55,9 +58,10 @@ class Probe(NamedTuple):
 
 
 class Label(theano.Op):
-    """Passes its first input on, and keeps the others in the graph under their names.
+    """A Theano op that returns its first input, and attaches names to its other inputs.
 
-    `scan` copies the graph of a step, so the variables that the cell made are lost in it.
+    `scan` copies the graph of a step, so the variables that a cell created cannot be looked up
+    afterwards. This op is copied along with them, and shows where they are in the copy.
     """
 
     __props__ = ("names",)
@@ -74,20 +78,25 @@ class Label(theano.Op):
 
 
 def look_inside(model: Network, words: list[str], sentences: Sequence[Ids], carry: bool) -> Inside:
-    """Each of `sentences` has the ids of a start marker and its words."""
-    steps = list(read(model, sentences, carry))
+    """Record the activations at each word. A sentence is its ids, with the start marker first."""
+    steps = list(read_activations(model, sentences, carry))
     is_word = np.concatenate([np.arange(len(ids)) > 0 for ids in sentences])
     layers = [
         {name: np.stack([step[n][name] for step in steps])[is_word] for name in values}
         for n, values in enumerate(steps[0])
     ]
     named, states = probe(model).layers[-1].items(), model.cell.states
-    gates = (name for name, value in named if value.owner and value.owner.op in SQUASHING)
+    gates = (name for name, value in named if value.owner and value.owner.op in GATE_FUNCTIONS)
     return Inside(words, layers, states, tuple(name for name in gates if name not in states))
 
 
-def read(model: Network, sentences: Sequence[Ids], carry: bool) -> Iterator[list[Values]]:
-    """Each layer's values at each id in turn. With `carry`, the sentences are one running text."""
+def read_activations(
+    model: Network, sentences: Sequence[Ids], carry: bool
+) -> Iterator[list[Values]]:
+    """Yield the activations of all layers, for one token after another.
+
+    With `carry`, each sentence starts from the hidden state that the previous one ended in.
+    """
     inputs, final, layers = probe(model)
     advance = NumPyFunction(inputs, [final, *(v for layer in layers for v in layer.values())])
     states = model.zero_state(1)
@@ -104,8 +113,11 @@ def probe(model: Network) -> Probe:
 
 
 def make_probe(model: Network) -> Probe:
-    vars(model.cell)["next_states"] = partial(labelled, model.cell, model.cell.next_states)
-    try:  # `cached` keeps every other thread from building a graph meanwhile
+    """Build the graph of one time step while the cell is patched to label its local variables."""
+    vars(model.cell)["next_states"] = partial(
+        labelled_next_states, model.cell, model.cell.next_states
+    )
+    try:  # The caller holds a lock, so no other thread builds a graph from the patched cell.
         (words, start), (top, final) = on_one_word(
             lambda x, start: [*model.forward(x, T.ones_like(x, model.dtype), start)]
         )
@@ -121,16 +133,15 @@ def make_probe(model: Network) -> Probe:
         for node in theano.gof.graph.io_toposort([], [final])
         if isinstance(node.op, Label)
     ]
-    return Probe(
-        [words, start], final, layers or [{model.cell.states[0]: top}]
-    )  # of blocks with no cell
+    # A stack of blocks with no recurrent cell has no labels, so only its output is recorded.
+    return Probe([words, start], final, layers or [{model.cell.states[0]: top}])
 
 
-def labelled(
+def labelled_next_states(
     cell: Cell, next_states: Callable[..., Sequence[Tensor]], *values: Tensor, **own: Tensor
 ) -> list[Tensor]:
-    """The next states, of which the first bears a label with all that `step` has named."""
-    frames: list[FrameType] = []  # more than one, where a step calls its parent's
+    """Return a cell's next states, with the local variables of its `step` attached to the first."""
+    frames: list[FrameType] = []  # There are several if `step` calls its parent class's `step`.
 
     def keep_frame(frame: FrameType, event: str, argument: object) -> None:
         if frame.f_code.co_name in ("step", getattr(cell.step, "__name__", "")):
@@ -150,7 +161,7 @@ def labelled(
 
 
 def tensors_among(variables: dict[str, object]) -> Iterator[tuple[str, Tensor]]:
-    """A list's are named as in the code: a[0], a[1], ..."""
+    """Yield (name, tensor) for the tensors among these variables. A list `a` gives a[0], a[1]..."""
     for name, value in variables.items():
         if isinstance(value, list | tuple):
             yield from tensors_among({f"{name}[{k}]": item for k, item in enumerate(value)})

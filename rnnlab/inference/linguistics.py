@@ -1,4 +1,4 @@
-"""For the study of language: each word's surprisal as a table, and minimal pairs."""
+"""Outputs of score.py for linguists: a table of word surprisals, and minimal-pair accuracy."""
 
 import csv
 import json
@@ -17,16 +17,19 @@ from rnnlab.text.subwords import SPACE
 from rnnlab.text.tokenizers import SentenceTooLong
 from rnnlab.text.vocabulary import END
 
-TIE = 1e-4  # nats, within which rounding could decide
+TIE = 1e-4  # Log-probabilities that are closer than this may differ only by rounding.
 
 
-def as_cell(text: str) -> str:
-    """A spreadsheet would take these for the start of a formula."""
+def escape_formula(text: str) -> str:
+    """Put an apostrophe before any text that a spreadsheet would otherwise run as a formula."""
     return "'" * text.startswith(("=", "+", "-", "@")) + text
 
 
 def refuse_rows_of_words(model: TextModel, texts: Iterable[str], path: str) -> None:
-    """Each would be scored as a sentence, with no context. A model of names expects just that."""
+    """Raise UserError if a file has one word per row, as each word would be scored with no context.
+
+    A character model that has never seen a space, such as a model of names, may read such a file.
+    """
     if model.tokenizer.by_letter and SPACE not in model.vocabulary:
         return
     alone = [is_one_word(text) for text in texts if text.strip()]
@@ -38,6 +41,8 @@ def refuse_rows_of_words(model: TextModel, texts: Iterable[str], path: str) -> N
 
 
 class SurprisalTable:
+    """Prints a tab-separated table with one row for each word, and its surprisal in bits."""
+
     def __init__(self, model: TextModel, with_ids: bool) -> None:
         self.tokenizer, self.sentence = model.tokenizer, 1
         self.writer = csv.writer(sys.stdout, delimiter="\t", lineterminator="\n")
@@ -46,20 +51,20 @@ class SurprisalTable:
         )
 
     def add(self, name: str | None, score: Score) -> None:
-        place, named = 1, [] if name is None else [as_cell(name)]
+        place, named = 1, [] if name is None else [escape_formula(name)]
         for word, logprob, is_unknown in by_typed_word(score, self.tokenizer) * score.is_counted:
             bits = f"{-logprob / math.log(2):.4f}"
             self.writer.writerow(
-                [*named, self.sentence, place, as_cell(word), bits, int(is_unknown)]
+                [*named, self.sentence, place, escape_formula(word), bits, int(is_unknown)]
             )
             is_end = word == END and not is_unknown
             self.sentence, place = self.sentence + is_end, 1 if is_end else place + 1
 
 
-def judge_pairs(
+def report_pair_accuracy(
     model: TextModel, pairs: Iterable[Pair], options: ScoringOptions, path: str, as_json: bool
 ) -> None:
-    """Each sentence is scored by itself. A tie is not right."""
+    """Print how often the model prefers the good sentence of a pair. A tie counts as wrong."""
     scorer, margins = model.scorer(options), defaultdict(list)
     for pair in pairs:
         try:
@@ -73,8 +78,8 @@ def judge_pairs(
     for kind in [*sorted(margins.keys() - {"all"})] * (len(margins) > 2) + ["all"]:
         found = margins[kind]
         right, ties = sum(m > TIE for m, _ in found), sum(abs(m) <= TIE for m, _ in found)
-        unknown, share = sum(has_unknown for _, has_unknown in found), right / len(found)
+        unknown, accuracy = sum(has_unknown for _, has_unknown in found), right / len(found)
         counts = {"pairs": len(found), "right": right, "ties": ties, "with_unknown": unknown}
-        line = f"{kind}: {share:.1%} right ({right} of {len(found)} pairs; {ties} tied, "
+        line = f"{kind}: {accuracy:.1%} right ({right} of {len(found)} pairs; {ties} tied, "
         line += f"{unknown} with an unknown word)"
-        print(json.dumps({"kind": kind, "accuracy": share} | counts) if as_json else line)
+        print(json.dumps({"kind": kind, "accuracy": accuracy} | counts) if as_json else line)

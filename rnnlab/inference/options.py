@@ -1,4 +1,4 @@
-"""How lines are scored. Each field is a flag of score.py and a keyword of `TextModel.scores`."""
+"""The options for scoring. Each is a flag of score.py and a keyword of `TextModel.scores`."""
 
 import math
 from dataclasses import dataclass, fields, replace
@@ -9,51 +9,61 @@ from rnnlab.errors import UserError
 from rnnlab.flags import count, flag, fraction, number, whole
 from rnnlab.text.vocabulary import Vocabulary
 
+# How many different words the unknown token is assumed to stand for, if training counted none.
 UNCOUNTED_WORDS = 10_000_000
-MOST_NATS = 1_000_000
-WANTED = "auto, or the nats to take off, from 0 to a million"
+MAX_PENALTY = 1_000_000
+VALID_PENALTIES = "auto, or a number from 0 to a million"
 
 
 def penalty_flag(text: str) -> float | str:
-    return text if text == "auto" else number(float, lambda x: 0 <= x <= MOST_NATS, WANTED)(text)
+    """Parse the value of --unknown-penalty, which is "auto" or a number."""
+    return (
+        text
+        if text == "auto"
+        else number(float, lambda x: 0 <= x <= MAX_PENALTY, VALID_PENALTIES)(text)
+    )
 
 
 def unknown_penalty(choice: float | str, vocabulary: Vocabulary) -> float:
-    """The nats to subtract for each unknown word. "auto" shares its probability out evenly.
+    """Return the amount to subtract from the log-probability of each unknown word.
 
-    A count of 0 says no more than none does: the training text had its rare words replaced by
-    <unk> beforehand, or had none, and yet here is a word that the model lacks.
+    "auto" divides the unknown token's probability evenly among the training words that it stood
+    for. If there were none, as when rare words were replaced by <unk> beforehand, a large default
+    count is used.
     """
     if isinstance(choice, str) and choice == "auto":
         return math.log(vocabulary.unknown_words or UNCOUNTED_WORDS)
     try:
-        return real_number("unknown_penalty", choice, 0, MOST_NATS)
+        return real_number("unknown_penalty", choice, 0, MAX_PENALTY)
     except UserError:
-        raise refusal("unknown_penalty", WANTED, choice) from None
+        raise refusal("unknown_penalty", VALID_PENALTIES, choice) from None
 
 
 @dataclass(frozen=True)
 class ScoringOptions:
     stream: bool | None = flag(
-        None, "carry the state from each sentence to the next; by default as in training", bool
+        None, "carry the hidden state from sentence to sentence (default: as in training)", bool
     )
     unknown_penalty: float | str = flag(
         "auto",
-        "nats to take off for each unknown word; auto is the log of how many words that marker "
-        "stands for",
+        "subtract this from each unknown word's log-probability; auto is the log of the number "
+        "of words that the unknown token stands for",
         penalty_flag,
         metavar="X|auto",
     )
     cache: int = flag(0, "mix in a cache of the last N tokens", whole, metavar="N")
     dynamic: bool = flag(False, "let a copy of the model learn from what it has scored", bool)
-    dynamic_rate: float = flag(0.001, "its learning rate", fraction, metavar="X")
-    dynamic_window: int = flag(20, "the most tokens between its updates", count, metavar="N")
+    dynamic_rate: float = flag(0.001, "the learning rate for --dynamic", fraction, metavar="X")
+    dynamic_window: int = flag(
+        20, "the most tokens between updates of --dynamic", count, metavar="N"
+    )
 
     @classmethod
     def checked(cls, **keywords: Any) -> "ScoringOptions":
+        """Build the options from a user's keywords, raising UserError for any that is invalid."""
         names = [field.name for field in fields(cls)]
-        if strange := keywords.keys() - set(names):
-            raise UserError(f"Scoring has no option {min(strange)}. It has {', '.join(names)}.")
+        if unknown := keywords.keys() - set(names):
+            raise UserError(f"Scoring has no option {min(unknown)}. It has {', '.join(names)}.")
         given = cls(**keywords)
         options = replace(
             given,

@@ -1,4 +1,7 @@
-"""Counting the sentences of a sample. NLTK would take longer to import than they take to write."""
+"""Counting the sentences of a sample while it is generated, for the --sentences option.
+
+This uses regular expressions, because importing NLTK would take longer than generating the text.
+"""
 
 from collections.abc import Sequence
 
@@ -13,12 +16,14 @@ from rnnlab.text.vocabulary import Vocabulary
 TERMINAL = regex.compile(r"\p{Sentence_Terminal}")
 ENDING = regex.compile(r"(?r)([\w.'’]*)(\p{Sentence_Terminal})[\s\p{Pe}\p{Pf}\"'*]*$")
 CLOSES = regex.compile(rf"{CLOSING.pattern}|\p{{Pf}}+", CLOSING.flags)
-PAIRED = "\"'*"  # marks that open and close alike
-TAIL = 20  # tokens: enough to hold an abbreviation, a full stop and what closes after it
+PAIRED = "\"'*"  # The marks that use the same character to open and to close.
+# A sentence's end is looked for in this many last tokens, which is enough for an abbreviation, a
+# full stop and any closing quotes or brackets.
+LOOKBACK = 20
 
 
 def ends_sentence(text: str) -> bool:
-    """So for "It is late.", and not for "Acme Inc.", "John F." or "Well..."."""
+    """Return whether the text ends a sentence, as "It is late." does and "Acme Inc." does not."""
     if not (ending := ENDING.match(text)):
         return False
     word, mark = ending[1].lower().lstrip("'’"), ending[2]
@@ -26,48 +31,58 @@ def ends_sentence(text: str) -> bool:
     return mark != "." or not (is_initial or word.endswith(".") or ABBREVIATIONS.fullmatch(word))
 
 
-class Passage:
-    """So many sentences, each of which needs one of the words that `counts` (N) marks.
+class SentenceCounter:
+    """Makes each sample contain the `wanted` number of sentences.
 
-    In a document only punctuation ends a sentence. A path shows that place with a start marker,
-    which the model does not read.
+    A sentence counts only if it has a token from `is_word`, a mask over the vocabulary. A `path`
+    is the list of ids that have been generated so far. Models of whole documents have no marker
+    between sentences, so there punctuation decides. The boundary is then recorded in the path as
+    a start marker, which the network never reads.
     """
 
     def __init__(
         self,
         wanted: int,
         prompt: list[int],
-        counts: np.ndarray,
+        is_word: np.ndarray,
         vocabulary: Vocabulary,
         tokenizer: Tokenizer,
     ) -> None:
-        self.prompt, self.counts, self.vocabulary = prompt, counts, vocabulary
+        self.prompt, self.is_word, self.vocabulary = prompt, is_word, vocabulary
         self.join = tokenizer.decode if tokenizer.spells else " ".join
         words = vocabulary.words if tokenizer.documents else []
-        texts = [self.join(["x", word])[1:] for word in words]  # each with any space before it
+        # Decoding a token after another one shows whether it is printed with a space before it.
+        texts = [self.join(["x", word])[1:] for word in words]
         self.by_punctuation = any(map(TERMINAL.search, texts))
         self.spaced = np.array([text[:1].isspace() for text in texts])
         self.closes = np.array([bool(CLOSES.fullmatch(text.strip())) for text in texts])
         self.paired = vocabulary.encode(mark for mark in PAIRED if mark in vocabulary)
-        self.wanted = wanted + (self.openers([]) is not None)  # a prompt's whole ones are extra
+        # A sentence that the prompt has already completed does not count.
+        self.wanted = wanted + (self.openers([]) is not None)
 
-    def is_short(self, path: list[int]) -> bool:
-        """Whether another sentence must follow the one that is being written."""
+    def needs_more(self, path: list[int]) -> bool:
+        """Return whether another sentence must follow the one that is being written."""
         return path.count(self.vocabulary.end) + path.count(self.vocabulary.start) + 1 < self.wanted
 
-    def is_begun(self, path: list[int]) -> bool:
+    def has_begun(self, path: list[int]) -> bool:
+        """Return whether the sentence that is being written has a word yet."""
         for word in reversed(path):
             if word in (self.vocabulary.end, self.vocabulary.start):
                 return False
-            if self.counts[word]:
+            if self.is_word[word]:
                 return True
-        return bool(self.counts[self.prompt].any())
+        return bool(self.is_word[self.prompt].any())
 
     def openers(self, path: list[int]) -> np.ndarray | None:
-        """(N): where a document's sentence is complete, the words that would start the next."""
-        if not (self.by_punctuation and self.is_begun(path)):
+        """Return a mask of the tokens that would start a new sentence after this path.
+
+        The result is None unless the path has just completed a sentence inside a document.
+        """
+        if not (self.by_punctuation and self.has_begun(path)):
             return None
-        tail = self.join(self.vocabulary.decode((self.prompt[-TAIL:] + path[-TAIL:])[-TAIL:]))
+        tail = self.join(
+            self.vocabulary.decode((self.prompt[-LOOKBACK:] + path[-LOOKBACK:])[-LOOKBACK:])
+        )
         if not ends_sentence(tail):
             return None
         needs_no_space = tail[-1].isspace() or not TERMINAL.findall(tail)[-1].isascii()
@@ -78,16 +93,20 @@ class Passage:
         return openers
 
     def apply(self, scores: np.ndarray, short: np.ndarray, paths: Sequence[list[int]]) -> None:
-        """After the last sentence, to start another is to end the sample. Scores are (B, N)."""
+        """Change the next token's scores (B, N) in place, so that samples end at the right point.
+
+        The end marker is banned where a sample is unfinished. After the last sentence, the
+        probability of starting another one is added to that of the end marker.
+        """
         end = self.vocabulary.end
         for row, is_short, path in zip(scores, short, paths, strict=True):
-            if not self.is_begun(path) or (is_short and self.by_punctuation):
+            if not self.has_begun(path) or (is_short and self.by_punctuation):
                 row[end] = -np.inf
             elif (openers := self.openers(path)) is not None:
                 row[end] = np.logaddexp.reduce(row[openers], initial=row[end])
                 row[openers] = -np.inf
 
-    def step(self, path: list[int], word: int) -> list[int]:
-        """What this word adds to the path."""
+    def ids_to_append(self, path: list[int], word: int) -> list[int]:
+        """Return the chosen token as a list, after a start marker if it begins a sentence."""
         openers = self.openers(path)
         return [self.vocabulary.start, word] if openers is not None and openers[word] else [word]

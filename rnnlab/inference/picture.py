@@ -1,4 +1,4 @@
-"""A sentence drawn word by word: how surprising each word is, and what one layer does with it."""
+"""Plotting a sentence token by token: each token's surprisal, and one layer's activations."""
 
 import logging
 import warnings
@@ -23,32 +23,36 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 FORMATS = (".png", ".svg", ".pdf")
-MOST_WORDS, MOST_LETTERS, MOST_UNITS = 80, 20, 30
+MAX_TOKENS, MAX_LABEL_LENGTH, MAX_UNITS = 80, 20, 30
 
 
 def picture_file(name: object) -> Path:
+    """Return the name as a path, or raise UserError if it is not that of a supported image."""
     if (path := file_name(name)).suffix.lower() not in FORMATS:
         raise UserError(f"The name of a picture ends in {', '.join(FORMATS)}, and {path} does not.")
     return path
 
 
 def words_to_draw(score: "Score") -> tuple[list[str], np.ndarray]:
-    """And their log-probabilities. End markers are left out, since they are never read."""
+    """Return the tokens to plot and their log-probabilities, leaving out the end markers."""
     if not (pairs := [pair for sentence in score.sentences for pair in sentence[:-1]]):
         raise UserError("There are no words to draw.")
-    if len(pairs) > MOST_WORDS:
-        log.warning("Only the first %d of %d tokens are drawn.", MOST_WORDS, len(pairs))
-    words, shares = zip(*pairs[:MOST_WORDS], strict=True)
-    return list(words), np.array(shares)
+    if len(pairs) > MAX_TOKENS:
+        log.warning("Only the first %d of %d tokens are drawn.", MAX_TOKENS, len(pairs))
+    words, logprobs = zip(*pairs[:MAX_TOKENS], strict=True)
+    return list(words), np.array(logprobs)
 
 
 def draw(
-    words: list[str], known: list[bool], surprises: np.ndarray, values: dict[str, np.ndarray]
+    words: list[str], known: list[bool], surprisals: np.ndarray, values: dict[str, np.ndarray]
 ) -> "Figure":
-    """A figure with a column for each word. Each of `values` is (T, units)."""
+    """Return a figure with a bar chart of surprisals, and a heat map of each of `values`.
+
+    Each of `values` is an array of activations with shape (tokens, units).
+    """
     figure = new_figure(max(6, 2 + 0.42 * len(words)), 2.6 + 0.9 * len(values))
     top, *panels = figure.subplots(1 + len(values), sharex=True, squeeze=False)[:, 0]
-    top.bar(range(len(words)), surprises, color=np.where(known, "0.35", "white"), edgecolor="0.35")
+    top.bar(range(len(words)), surprisals, color=np.where(known, "0.35", "white"), edgecolor="0.35")
     top.set_ylabel("surprise\n(nats)")
     labels = list(map(label, words))
     top.set_xticks(
@@ -64,7 +68,7 @@ def draw(
     top.tick_params(top=True, labeltop=True, bottom=False, labelbottom=False)
     for axes, (name, value) in zip(panels, values.items(), strict=True):
         draw_units(axes, name, value)
-    key = f"Rows: up to {MOST_UNITS} units, from the lowest mean to the highest."
+    key = f"Rows: up to {MAX_UNITS} units, from the lowest mean to the highest."
     key += "\nLine: the mean of all the units, from 0 to 1."
     key += "" if all(known) else " Hollow bar: an unknown word."
     figure.supxlabel(key, fontsize="small")
@@ -72,16 +76,17 @@ def draw(
 
 
 def draw_units(axes: "Axes", name: str, value: np.ndarray) -> None:
+    """Draw a heat map of one activation, with a row for each of an evenly spread set of units."""
     value = value.reshape(len(value), -1)
     ranked = np.argsort(value.mean(axis=0))
-    rows = np.linspace(0, len(ranked) - 1, min(len(ranked), MOST_UNITS)).round().astype(int)
-    reach = max(1.0, float(np.percentile(abs(value), 99)))
-    colours, least = ("RdBu_r", -reach) if value.min() < 0 else ("Blues", 0)
+    rows = np.linspace(0, len(ranked) - 1, min(len(ranked), MAX_UNITS)).round().astype(int)
+    limit = max(1.0, float(np.percentile(abs(value), 99)))
+    colours, least = ("RdBu_r", -limit) if value.min() < 0 else ("Blues", 0)
     image = axes.imshow(
         value.T[ranked[rows]],
         colours,
         vmin=least,
-        vmax=reach,
+        vmax=limit,
         aspect="auto",
         origin="lower",
         extent=(-0.5, len(value) - 0.5, 0, 1),
@@ -97,24 +102,24 @@ def draw_units(axes: "Axes", name: str, value: np.ndarray) -> None:
 
 def label(word: str) -> str:
     shown = visible(word).encode(errors="backslashreplace").decode()
-    return shown if len(shown) <= MOST_LETTERS else shown[: MOST_LETTERS - 1] + "…"
+    return shown if len(shown) <= MAX_LABEL_LENGTH else shown[: MAX_LABEL_LENGTH - 1] + "…"
 
 
 def fonts_for(text: str) -> list[str]:
-    """Matplotlib's own font, and then any on this machine with characters that it lacks."""
+    """Return the font families needed to draw the text, with Matplotlib's default font first."""
     from matplotlib import font_manager
 
-    families, lacking = [], set(text)
+    families, missing = [], set(text)
     fonts = (font for font in font_manager.fontManager.ttflist if "Last Resort" not in font.name)
     for font in sorted(fonts, key=lambda font: font.name != "DejaVu Sans"):
-        with suppress(OSError, RuntimeError):  # removed since Matplotlib listed it
+        with suppress(OSError, RuntimeError):  # The font may have been uninstalled.
             has = font_manager.get_font(font.fname).get_char_index
-            if found := {character for character in lacking if has(ord(character))}:
+            if found := {character for character in missing if has(ord(character))}:
                 families.append(font.name)
-                lacking -= found
-        if not lacking:
+                missing -= found
+        if not missing:
             return families
-    log.warning("No font on this machine has %s, so boxes are drawn.", "".join(sorted(lacking)))
+    log.warning("No font on this machine has %s, so boxes are drawn.", "".join(sorted(missing)))
     return families or ["DejaVu Sans"]
 
 

@@ -1,4 +1,4 @@
-"""Against repetition, as `repetition_penalty` and `no_repeat_ngram_size` of Hugging Face."""
+"""The `repetition_penalty` and `no_repeat_ngram_size` options of Hugging Face's `generate`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,16 +7,16 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Repeats:
-    """Both rules see the prompt and every sentence so far, but not the markers between them."""
+class RepetitionRules:
+    """Discourages or bans repeats of the prompt and of the text that was generated so far."""
 
-    penalty: float  # Keskar et al. 2019
-    ngram: int  # 0 allows any repeat
+    penalty: float  # As in Keskar et al. (2019). A value of 1 changes nothing.
+    ngram: int  # No run of this many tokens may occur twice. A value of 0 allows any repeat.
     prompt: list[int]
-    markers: tuple[int, int]
+    markers: tuple[int, int]  # The ids of the start and end markers, which both rules ignore.
 
     def apply(self, scores: np.ndarray, paths: Sequence[list[int]]) -> None:
-        """Scores (B, N) are logits, or from a beam or the adaptive softmax log-probabilities."""
+        """Lower, in place, the logits or log-probabilities (B, N) of tokens that would repeat."""
         for row, path in zip(scores, paths, strict=True):
             seen = np.array(self.prompt + path, int)
             seen = seen[(seen != self.markers[0]) & (seen != self.markers[1])]

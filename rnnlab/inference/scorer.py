@@ -1,4 +1,4 @@
-"""Scoring a text that comes a chunk at a time, with whatever one line leaves to the next."""
+"""Scoring a text chunk by chunk, keeping the hidden state and any cache between the chunks."""
 
 import math
 from collections.abc import Sequence
@@ -17,14 +17,15 @@ from rnnlab.inference.word_ends import word_end_logprobs
 from rnnlab.text.batches import Batch, Ids
 from rnnlab.text.vocabulary import END, LINE_FEED, UNKNOWN, Vocabulary
 
-WINDOW = 128  # tokens whose logits, or whose comparisons with the cache, are held at once
+WINDOW = 128  # At most this many tokens' logits or cache similarities are in memory at once.
 
 
 class Scorer:
-    """Scores lines in order. No score depends on where one chunk of lines ends and the next starts.
+    """Scores successive chunks of lines. The scores do not depend on how the lines are chunked.
 
-    `first` is the id that a sentence starts from. `ends_word` is a mask (N) of the tokens that end
-    the word before them. If it is given, each `Score` has `word_end_logprobs`.
+    `first` is the id of the marker that starts a sentence. `ends_word` is a mask over the
+    vocabulary, of the tokens that show that the previous word is complete. If it is given, each
+    `Score` also has `word_end_logprobs`.
     """
 
     def __init__(
@@ -44,11 +45,11 @@ class Scorer:
         self.learner = Learner(model, options.dynamic_rate) if options.dynamic else None
 
     def __call__(self, lines: Sequence[tuple[str, list[list[str]]]]) -> list[Score]:
-        """The scores of the next chunk of (text, its sentences' tokens)."""
+        """Return a `Score` for each line, given as (its text, the tokens of each sentence)."""
         sentences = [sentence for _, sentences in lines for sentence in sentences]
         ends = [self.vocabulary.end] * self.adds_ends
         ids = [[self.first, *self.vocabulary.encode(sentence), *ends] for sentence in sentences]
-        if not ends and self.options.stream:  # a long line's parts follow one another
+        if not ends and self.options.stream:  # A byte model's input is the last byte before it.
             for part in ids:
                 part[0], self.first = self.first, part[-1]
         results = iter(self.logprobs(ids) if ids else [])
@@ -60,41 +61,43 @@ class Scorer:
         ]
 
     def line_score(self, text: str, sentences: list[list[str]], results: list[np.ndarray]) -> Score:
-        """Pair each token of a line with its log-probability, less any unknown-word penalty."""
+        """Build a line's `Score` from its log-probabilities, applying the unknown-word penalty."""
         table = np.concatenate(results, axis=1)
         logprobs = iter(table[0].tolist())
-        words, is_unknown, paid = [], [], 0.0
+        words, is_unknown, total_penalty = [], [], 0.0
         for sentence in sentences:
             for word in sentence:
                 is_unknown.append(word not in self.vocabulary)
-                # The <unk> of tokenized text stands for all the words that the model lacks.
+                # A literal <unk> in the text means any unknown word, so it has no penalty.
                 penalty = self.penalty if is_unknown[-1] and word != UNKNOWN else 0.0
                 words.append((END if word == LINE_FEED else word, next(logprobs) - penalty))
-                paid += penalty
+                total_penalty += penalty
             if self.adds_ends:
                 words.append((END, next(logprobs)))
                 is_unknown.append(False)
         word_ends = None if self.ends_word is None else table[1].tolist()
-        return Score(text, words, is_unknown, paid, word_end_logprobs=word_ends)
+        return Score(text, words, is_unknown, total_penalty, word_end_logprobs=word_ends)
 
     def blank(self, text: str) -> Score:
-        """The score of a sentence of no words, which leaves the hidden state as it was."""
-        ((logprob,),) = scoring.score_apart(self.model, [[self.first, self.vocabulary.end]])
+        """Score a blank line as an empty sentence, without changing the hidden state."""
+        ((logprob,),) = scoring.score_independently(self.model, [[self.first, self.vocabulary.end]])
         return Score(text, [(END, float(logprob))], [False], is_counted=False)
 
     def logprobs(self, sentences: Sequence[Ids]) -> list[np.ndarray]:
-        """An array for each sentence, with a column for each target. Its first row has the
-        targets' log-probabilities. With `ends_word`, a second has those of a word's end."""
+        """Return an array for each sentence, whose first row has each target's log-probability.
+
+        With `ends_word`, a second row has the log-probability that a word ends at that position.
+        """
         if self.cache or self.learner or self.ends_word is not None:
             return [self.score_in_windows(np.array(ids)) for ids in sentences]
         if self.options.stream:
-            rows, self.states = scoring.score_in_turn(self.model, sentences, self.states)
+            rows, self.states = scoring.score_consecutively(self.model, sentences, self.states)
         else:
-            rows = scoring.score_apart(self.model, sentences)
+            rows = scoring.score_independently(self.model, sentences)
         return [row[None] for row in rows]
 
     def score_in_windows(self, ids: np.ndarray) -> np.ndarray:
-        """Score one sentence in equal windows, each before anything is learnt from it."""
+        """Score one sentence a window at a time. Any adaptation to a window follows its scoring."""
         if not self.options.stream:
             self.states = self.model.zero_state(1)
         window = self.options.dynamic_window if self.learner else WINDOW
@@ -106,24 +109,27 @@ class Scorer:
         model = self.learner.model if self.learner else self.model
         batch, start = model.batch([x], [y]), self.states
         word_ends = []
-        if self.ends_word is not None:  # first, since the learner changes the weights
+        if self.ends_word is not None:  # This comes before dynamic evaluation changes the weights.
             (logits,) = model.functions.evaluate(
                 MethodType(logits_graph, model), batch, start=start
             )
             word_ends.append(word_end_logprobs(logits[:, 0], self.ends_word))
-        losses, outputs, self.states = (self.learner or self.run_unchanged)(batch, start)
+        losses, outputs, self.states = (self.learner or self.run_without_learning)(batch, start)
         logprobs = np.stack([-losses[:, 0], *word_ends])
         if self.cache:
             return self.cache.mix(logprobs, outputs[:, 0], y, self.ends_word)
         return logprobs
 
-    def run_unchanged(self, batch: Batch, start: np.ndarray) -> list[np.ndarray]:
-        """What a `Learner` returns, without its training step."""
-        graph = MethodType(with_outputs, self.model)  # equal each time, so it is compiled once
+    def run_without_learning(self, batch: Batch, start: np.ndarray) -> list[np.ndarray]:
+        """Return the losses, top-layer outputs and final hidden states, with no training step."""
+        # Bound methods of one model compare equal, so this graph is compiled only once.
+        graph = MethodType(losses_and_outputs_graph, self.model)
         return self.model.functions.evaluate(graph, batch, start=start)
 
 
-def with_outputs(model: Network, x: Tensor, y: Tensor, mask: Tensor, start: Tensor) -> list[Tensor]:
+def losses_and_outputs_graph(
+    model: Network, x: Tensor, y: Tensor, mask: Tensor, start: Tensor
+) -> list[Tensor]:
     states, final = model.forward(x, mask, start)
     return [model.output.losses(states, y, mask), states, final]
 

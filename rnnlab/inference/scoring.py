@@ -1,4 +1,7 @@
-"""The log-probability of each word of given sentences, whose ids include both markers."""
+"""The `Score` of a line, and functions that compute the log-probabilities of its tokens.
+
+A sentence is given here as its token ids, including the start and end markers.
+"""
 
 import math
 from collections.abc import Sequence
@@ -16,24 +19,25 @@ from rnnlab.text.scripts import unspaced_characters
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import END
 
-WINDOW, MOST_COLUMNS = 512, 10
+WINDOW = 512  # Continuous text is run through the network this many time steps at a time.
+MAX_COLUMNS = 10  # A long text is cut into at most this many parts, which run as one batch.
 
 
 @dataclass(frozen=True)
 class Score:
-    """One line's result. `words` pairs each token and end marker with its share in nats."""
+    """The result of scoring one line of text. All log-probabilities are natural logarithms."""
 
     text: str
-    words: list[tuple[str, float]]
-    is_unknown: list[bool]  # for each of `words`
-    penalty: float = 0.0  # what the unknown words have paid, which `logprob` includes
-    is_counted: bool = True  # a blank line that training would pass over is in no perplexity
-    # For each of `words`, the log-probability that a space or the end marker comes in its place.
+    words: list[tuple[str, float]]  # Each token and end marker, with its log-probability.
+    is_unknown: list[bool]  # Whether each entry of `words` is missing from the vocabulary.
+    penalty: float = 0.0  # The total unknown-word penalty, which `logprob` already includes.
+    is_counted: bool = True  # False for a blank line that is left out of the perplexity.
+    # For each entry of `words`, the log-probability of a space or the end marker at its position.
     word_end_logprobs: list[float] | None = None
 
     @property
     def logprob(self) -> float:
-        return sum((share for _, share in self.words), 0.0)
+        return sum((logprob for _, logprob in self.words), 0.0)
 
     @property
     def tokens(self) -> int:
@@ -45,11 +49,11 @@ class Score:
 
     @property
     def unknown_logprob(self) -> float:
-        return sum(share for _, share in compress(self.words, self.is_unknown))
+        return sum(logprob for _, logprob in compress(self.words, self.is_unknown))
 
     @property
     def sentences(self) -> list[list[tuple[str, float]]]:
-        """`words`, cut after each end marker. Bytes that stop short of one get it free."""
+        """The entries of `words`, grouped by sentence. A missing last end marker is added at 0."""
         marked = enumerate(zip(self.words, self.is_unknown, strict=True), 1)
         ends = [0, *(n for n, ((word, _), is_unknown) in marked if word == END and not is_unknown)]
         sentences = [self.words[start:end] for start, end in pairwise(ends)]
@@ -57,22 +61,24 @@ class Score:
 
 
 class TypedWord(NamedTuple):
+    """A word as it stood in the text, with the summed log-probability of its tokens."""
+
     word: str
     logprob: float
     unknown: bool
 
 
 def by_typed_word(score: Score, tokenizer: Tokenizer) -> list[TypedWord]:
-    """The log-probabilities of the words as they were typed, and of the end markers.
+    """Group a line's tokens into the words that were typed, and return those and the end markers.
 
-    If the score has `word_end_logprobs`, each word also pays for ending where it does. That cost
-    is taken from the next token, so the rows still sum to the line's total.
+    If the score has `word_end_logprobs`, a word's log-probability includes that of the word ending
+    there. The same amount is taken off the next token, so the line's total does not change.
     """
     tokens = [token for sentence in score.sentences for token, _ in sentence[:-1]]
     words, owners = typed_words(score.text, tokens, tokenizer)
     rows: dict[object, TypedWord] = {}
     remaining = iter(owners)
-    open_word = None  # the word that the previous token spelt, which may end at this one
+    open_word = None  # The index of the previous token's word, if more tokens could extend it.
     for place, (token, logprob) in enumerate(score.words):
         is_unknown = score.is_unknown[place]
         is_end = token == END and not is_unknown
@@ -80,30 +86,30 @@ def by_typed_word(score: Score, tokenizer: Tokenizer) -> list[TypedWord]:
         if ends_word and score.word_end_logprobs:
             moved, word = score.word_end_logprobs[place], rows[open_word]
             rows[open_word] = word._replace(logprob=word.logprob + moved)
-            logprob = min(logprob - moved, 0.0)  # rounding could leave it just above 0
+            logprob = min(logprob - moved, 0.0)  # Rounding could leave it just above 0.
         if is_end:
             rows[END, len(rows)], open_word = TypedWord(END, logprob, False), None
             continue
         row = rows.get(owner := next(remaining), TypedWord(words[owner], 0.0, False))
         rows[owner] = TypedWord(row.word, row.logprob + logprob, row.unknown or is_unknown)
-        # In a script with no spaces, a row is complete whatever follows it.
+        # In a script with no spaces, such as Chinese, a word needs no space to end it.
         is_open = tokenizer.spelling(token).strip() and not unspaced_characters(row.word[-1:])
         open_word = owner if is_open else None
     return list(rows.values())
 
 
 def perplexity(loss: float) -> float:
-    """e to the loss per token, kept finite so that it can stand in JSON."""
+    """Return exp(loss) for a mean loss per token, capped so that it is a valid JSON number."""
     return float(np.exp(min(loss, 700.0)))
 
 
 def count_words(text: str) -> int:
-    """For a perplexity by the word: what spaces separate, and the end marker."""
+    """Return the number of space-separated words plus one end marker, for per-word perplexity."""
     return len(text.split()) + 1
 
 
-def score_apart(model: Network, sentences: Sequence[Ids]) -> list[np.ndarray]:
-    """Each sentence from the zero state."""
+def score_independently(model: Network, sentences: Sequence[Ids]) -> list[np.ndarray]:
+    """Return each sentence's token log-probabilities, starting each from a zero hidden state."""
     results = {}
     for group in group_by_length(np.array([len(s) for s in sentences]), batch_size=64):
         chosen = [sentences[n] for n in group]
@@ -113,10 +119,13 @@ def score_apart(model: Network, sentences: Sequence[Ids]) -> list[np.ndarray]:
     return [results[n] for n in range(len(sentences))]
 
 
-def score_in_turn(
+def score_consecutively(
     model: Network, sentences: Sequence[Ids], states: np.ndarray
 ) -> tuple[list[np.ndarray], np.ndarray]:
-    """Each sentence from the states that the one before it left, and the states after the last."""
+    """Score sentences as one continuous text, starting from the given hidden state.
+
+    It returns each sentence's token log-probabilities, and the hidden state after the last one.
+    """
     x, y = np.concatenate([s[:-1] for s in sentences]), np.concatenate([s[1:] for s in sentences])
     pieces = []
     for top in range(0, len(x), WINDOW):
@@ -128,12 +137,13 @@ def score_in_turn(
 
 
 def running_loss(model: Network, text: np.ndarray) -> float:
-    """The loss per target of running text. A long one is cut into columns, which is faster.
+    """Return the mean loss per token of a continuous text, given as an array of ids.
 
-    Each column first reads the tokens before it, so the result is that of a single one.
+    For speed, a long text is cut into parts that run as one batch. Each part first reads the
+    `WINDOW` tokens before it, so that it starts with the context that it would have had.
     """
     targets = len(text) - 1
-    columns = max(1, min(MOST_COLUMNS, targets // (10 * WINDOW)))
+    columns = max(1, min(MAX_COLUMNS, targets // (10 * WINDOW)))
     height = math.ceil(targets / columns)
     total, states = 0.0, None
     for top in range(-WINDOW if columns > 1 else 0, height, WINDOW):

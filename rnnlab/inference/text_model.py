@@ -1,14 +1,14 @@
-"""A language model together with its vocabulary and tokenizer: text in, text out.
+"""`TextModel`, the object through which users generate, score and inspect text from Python.
 
-What sampling does not need is imported where it is used, so that generate.py starts quickly.
+Modules that generating does not need are imported inside the methods that use them, so that
+generate.py starts quickly.
 """
 
 from __future__ import annotations
 
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
 from itertools import compress, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,12 +17,11 @@ import numpy as np
 
 from rnnlab.checks import refusal, string, whole_number
 from rnnlab.errors import UserError
-from rnnlab.graph.interfaces import Network
 from rnnlab.inference import DIVIDER
+from rnnlab.inference.base import LONGEST_DOCUMENT, LONGEST_SENTENCE, LanguageModel
 from rnnlab.inference.beam import log_softmax
-from rnnlab.inference.generation import Prompt, has_letter, samples
-from rnnlab.text.tokenizers import Tokenizer
-from rnnlab.text.vocabulary import MARKERS, Vocabulary
+from rnnlab.inference.generation import samples
+from rnnlab.inference.prompt import Prompt
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,41 +31,26 @@ if TYPE_CHECKING:
     from rnnlab.inference.scorer import Scorer
     from rnnlab.inference.scoring import Score
 
-LONGEST_SENTENCE, LONGEST_DOCUMENT = 100, 2_000  # tokens: by default no sample is cut sooner
+__all__ = ["LONGEST_DOCUMENT", "LONGEST_SENTENCE", "TextModel"]
 
 
-@dataclass
-class TextModel:
-    """What `utils.load` returns. `stream` says that the model learnt from running text."""
-
-    network: Network
-    vocabulary: Vocabulary
-    tokenizer: Tokenizer
-    stream: bool = False
-    longest: int = 0  # the tokens of the longest sentence that it learnt from, if that is known
-    reading: dict[str, str | None] = field(default_factory=dict)  # its --format and --column
-    history: list[dict[str, Any]] = field(default_factory=list, repr=False)  # training's reports
-    usual_sentences: int | None = None  # in a sample, where that is not a whole document
+class TextModel(LanguageModel):
+    """A trained language model that takes and returns plain strings. `utils.load` returns one."""
 
     def __contains__(self, word: str) -> bool:
-        """Whether this word is scored with no unknown token."""
+        """Return whether the model can read this word without using the unknown token."""
         if not isinstance(word, str) or len(word.split()) != 1:
             return False
         tokens = self._words(word)
         return bool(tokens) and all(token in self.vocabulary for token in tokens)
 
     @property
-    def usual_max_length(self) -> int:
-        whole = self.tokenizer.documents or self.tokenizer.layout
-        return max(LONGEST_DOCUMENT if whole else LONGEST_SENTENCE, self.longest * 5 // 4)
-
-    @property
     def divider(self) -> str:
-        """The line to print between two samples, if one may run over several."""
+        """The line to print between samples. It is empty unless they can have several lines."""
         return DIVIDER if self.tokenizer.line_breaks else ""
 
     def text_json(self) -> dict[str, Any]:
-        """What a checkpoint needs to read and write text."""
+        """Return the vocabulary, tokenizer and text settings in the form that checkpoints store."""
         return {
             "vocabulary": self.vocabulary.to_json(),
             "tokenizer": self.tokenizer.to_json(),
@@ -77,37 +61,41 @@ class TextModel:
         }
 
     def generate(self, n: int = 1, prompt: str = "", **options: Any) -> list[str]:
-        """`sentences`, as a list."""
+        """Return a list of n samples that start with the prompt.
+
+        The options, such as `temperature` and `top_p`, are the keywords of `generation.samples`.
+        """
         return list(self.sentences(n, prompt, **options))
 
     def sentences(self, n: int = 1, prompt: str = "", **options: Any) -> Iterator[str]:
-        """n samples that start with the prompt. The options are those of `generation.samples`."""
+        """Return the same samples as `generate`, as an iterator that produces them on demand."""
         return samples(self, n, prompt, **options)
 
     def next_words(self, prompt: str = "", k: int = 10) -> list[tuple[str, float]]:
-        """The k likeliest next words, with the model's probabilities. SENTENCE_END may be one."""
+        """Return the k likeliest next tokens and their probabilities. SENTENCE_END may be one."""
         logits = Prompt.read(self, prompt).next_logits()
         k = min(whole_number("k", k), len(self.vocabulary))
         probabilities = np.exp(log_softmax(logits[0]))
-        hidden = {*self.never_next, self.vocabulary.unknown}
+        hidden = {*self.input_only_ids, self.vocabulary.unknown}
         ranked = (i for i in np.argsort(-probabilities, kind="stable") if i not in hidden)
         return [(self.vocabulary.words[i], float(probabilities[i])) for i in islice(ranked, k)]
 
     def score(self, text: str, **options: Any) -> float:
-        """The log-probability of the text's sentences, end markers included, in nats."""
+        """Return the natural log of the text's probability, including its end markers."""
         return next(self.scores([text], **options)).logprob
 
     def perplexity(self, lines: str | Iterable[str], **options: Any) -> float:
+        """Return the perplexity per token over all the lines, counting end markers as tokens."""
         from rnnlab.inference.scoring import perplexity
 
         totals = [(s.logprob, s.tokens) for s in self.scores(lines, **options) if s.is_counted]
         if not totals:
-            raise UserError("There is no perplexity of no lines.")
+            raise UserError("A perplexity needs at least one line that is not blank.")
         logprob, tokens = np.sum(totals, axis=0)
         return perplexity(-logprob / tokens)
 
     def scores(self, lines: str | Iterable[str], **options: Any) -> Iterator[Score]:
-        """A Score for each line, lazily and in order. The options are `ScoringOptions`."""
+        """Yield a `Score` for each line, in order. The options are `ScoringOptions`' fields."""
         from rnnlab.inference.options import ScoringOptions
         from rnnlab.text.formats.streaming import LINES_AT_ONCE
 
@@ -120,16 +108,16 @@ class TextModel:
             yield from scorer(chunk)
 
     def read_line(self, line: str) -> tuple[str, list[list[str]]]:
-        """A whole line and its sentences' tokens, as a `Scorer` takes them.
+        """Return (the line, the tokens of each of its sentences), which is a `Scorer`'s input.
 
-        A byte model's end marker is the line feed, so a line that lacks one is given it.
+        A byte model uses the line feed as its end marker, so one is added if the line has none.
         """
         if not self.tokenizer.adds_ends:
             line = line.removesuffix("\n") + "\n"
         return line, self.split(line)
 
     def scorer(self, options: ScoringOptions, *, by_word: bool = False) -> Scorer:
-        """With `by_word`, its scores hold all that `scoring.by_typed_word` needs."""
+        """Return a new `Scorer`. Set `by_word` if its scores will be split into whole words."""
         from rnnlab.inference.scorer import Scorer
         from rnnlab.inference.word_ends import word_ending_tokens
 
@@ -142,7 +130,7 @@ class TextModel:
         return Scorer(self.network, vocabulary, first, options, tokenizer.adds_ends, ends_word)
 
     def size_of(self, text: str) -> dict[str, int]:
-        """For bits per character, if the model can spell all text."""
+        """Count the text's characters and bytes, for bits per character. Word models return {}."""
         from rnnlab.inference import bits
 
         if not self.tokenizer.spells:
@@ -150,27 +138,23 @@ class TextModel:
         size = bits.size_of(self.tokenizer, self.vocabulary, sentences := self.split(text))
         return {**size, "changed": int(bits.is_changed(self.tokenizer, text, sentences))}
 
-    def split(self, text: str) -> list[list[str]]:
-        """Its sentences' tokens. A blank text is one only where training took it for one."""
-        return self.tokenizer.split_line(string("text", text))
-
     def inside(self, text: str) -> Inside:
-        """Each layer's states, gates and other named values, as it reads each word of the text."""
+        """Return every layer's hidden states, gates and other activations at each token."""
         return self._inside(self.split(text) or [[]])
 
     def vector(self, text: str) -> np.ndarray:
-        """The top layer's output, averaged over the words of the text."""
-        from rnnlab.inference.inside import read
+        """Return an embedding of the text: the top layer's output, averaged over its tokens."""
+        from rnnlab.inference.inside import read_activations
 
         if not any(sentences := self.split(text)):
-            raise UserError("There is no vector of no words.")
+            raise UserError("A vector needs a text with at least one word.")
         output, prefixes = self.network.cell.states[0], list(map(self.prefix, sentences))
         is_word = (place > 0 for ids in prefixes for place in range(len(ids)))
-        steps = compress(read(self.network, prefixes, self.stream), is_word)
+        steps = compress(read_activations(self.network, prefixes, self.stream), is_word)
         return np.mean([layers[-1][output] for layers in steps], axis=0)
 
     def neighbours(self, word: str, k: int = 10) -> list[tuple[str, float]]:
-        """The k other words whose embeddings are nearest to this one's, with their cosines."""
+        """Return the k words whose embeddings are nearest to this one's, and their cosines."""
         from rnnlab.inference.cache import unit_rows
 
         k, vocabulary = min(whole_number("k", k), len(self.vocabulary)), self.vocabulary
@@ -186,23 +170,26 @@ class TextModel:
     def plot(
         self, text: str | Score, path: str | Path, names: Sequence[str] = (), layer: int = -1
     ) -> None:
-        """Draw each word's surprise, and a layer's values: by default its gates and states."""
+        """Save a picture of each token's surprisal and of one layer's activations.
+
+        `names` chooses the activations to draw. By default they are the gates and hidden states.
+        """
         from rnnlab.inference import picture, scoring
 
         path = picture.picture_file(path)
         score = text if isinstance(text, scoring.Score) else next(self.scores([text]))
-        words, shares = picture.words_to_draw(score)
-        sentences, room = [], len(words)
+        words, logprobs = picture.words_to_draw(score)
+        sentences, remaining = [], len(words)
         for sentence in score.sentences:
-            if drawn := [word for word, _ in sentence[:-1]][:room]:
+            if drawn := [word for word, _ in sentence[:-1]][:remaining]:
                 sentences.append(drawn)
-                room -= len(drawn)
+                remaining -= len(drawn)
         values = self._inside(sentences).choose(names, layer)
         known = [word in self.vocabulary for word in words]
-        picture.save(picture.draw(words, known, -shares, values), path)
+        picture.save(picture.draw(words, known, -logprobs, values), path)
 
     def plot_loss(self, path: str | Path | None = None) -> Figure:
-        """The curves of `history`, which a notebook shows. They are saved if given a name."""
+        """Return a figure of the training and validation losses, and save it if given a path."""
         from rnnlab.inference import curves, picture
 
         if not self.history:
@@ -220,19 +207,3 @@ class TextModel:
 
     def _words(self, text: str) -> list[str]:
         return self.tokenizer.encode(string("text", text).rstrip())
-
-    @cached_property
-    def has_letter(self) -> np.ndarray:
-        """(N), of each word as it is printed: the piece <0x0A> has none."""
-        words = self.vocabulary.words
-        texts = (self.tokenizer.spelling(word).decode(errors="replace") for word in words)
-        return np.fromiter(map(has_letter, texts), bool) & ~np.isin(words, MARKERS)
-
-    @property
-    def never_next(self) -> list[int]:
-        return [i for i in (self.vocabulary.mask, self.vocabulary.start) if i is not None]
-
-    def prefix(self, words: list[str]) -> list[int]:
-        """The ids of a sentence's first words, after the marker that starts it."""
-        first = self.vocabulary.end if self.stream else self.vocabulary.start
-        return [first, *self.vocabulary.encode(words)]

@@ -12,19 +12,19 @@ from rnnlab.text.vocabulary import Vocabulary
 
 
 def starts_with_space(token: str, tokenizer: Tokenizer) -> bool:
-    """Whether the token's first character is a space, a tab, a line break or the like."""
+    """Return whether the token's first character is a space, a tab, a line break or the like."""
     return tokenizer.spelling(token).decode(errors="replace")[:1].isspace()
 
 
 def word_ending_tokens(vocabulary: Vocabulary, tokenizer: Tokenizer) -> np.ndarray:
-    """A mask (N) of the tokens that show that the word before them is complete."""
+    """Return a vocabulary mask of the tokens that show that the word before them is complete."""
     mask = np.array([starts_with_space(token, tokenizer) for token in vocabulary.words])
     mask[vocabulary.end] = True
     return mask
 
 
 def word_end_logprobs(logits: np.ndarray, ends_word: np.ndarray) -> np.ndarray:
-    """From logits (T, N), the log-probability (T) that the next token is one of `ends_word`."""
+    """Return, for each row of logits, the log-probability of a token from the mask `ends_word`."""
     from scipy.special import logsumexp
 
     logits = logits.astype(np.float64)

@@ -33,12 +33,12 @@ def test_the_cache_follows_its_equations():
     rng, size = np.random.default_rng(0), 4
     p, h, y = rng.uniform(0.01, 0.3, 12), rng.normal(1, 1, (12, 5)), rng.integers(3, size=12)
     unit = h / np.linalg.norm(h, axis=1, keepdims=True)
-    held, weights = cache.ContinuousCache(size), np.array(cache.FIRST_SHARES)
+    held, weights = cache.ContinuousCache(size), np.array(cache.INITIAL_COUNTS)
     for window in np.split(np.arange(12), [3, 4, 10]):
         parts = np.tile(p[window, None], len(weights))
         for row, t in zip(parts, window, strict=True):
             past = np.arange(max(0, t - size), t)
-            for k, theta in enumerate(cache.SHARPNESSES if t else (), 1):
+            for k, theta in enumerate(cache.INVERSE_TEMPERATURES if t else (), 1):
                 votes = np.exp(theta * unit[past] @ unit[t])
                 row[k] = votes[y[past] == y[t]].sum() / votes.sum()
         parts *= weights / weights.sum()
@@ -108,7 +108,7 @@ def test_every_model_adapts_and_stays_as_it_was(make_model, cell, keywords):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_with_nothing_to_learn_the_scores_are_the_plain_ones(model, stream, monkeypatch):
-    monkeypatch.setattr(cache, "FIRST_SHARES", (1e12, *cache.FIRST_SHARES[1:]))
+    monkeypatch.setattr(cache, "INITIAL_COUNTS", (1e12, *cache.INITIAL_COUNTS[1:]))
     monkeypatch.setattr(scorer, "WINDOW", 2)
     model.stream = stream
     plain = pytest.approx(shares(model, LINES, stream=stream), abs=1e-4)

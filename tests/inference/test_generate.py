@@ -9,7 +9,7 @@ import pytest
 
 import generate
 import utils
-from rnnlab.inference import BULK, sampling
+from rnnlab.inference import MIN_SAMPLES_FOR_KERNELS, sampling
 from rnnlab.inference.options import ScoringOptions
 from rnnlab.inference.sampling import Sampler, draw_weighted
 from rnnlab.text.vocabulary import END, MARKERS, Vocabulary
@@ -158,14 +158,14 @@ def test_bulk_samples_come_from_the_kernels_and_are_the_same(
     model = make_model(**keywords)
     expected = model.generate(300, "i", seed=0, min_length=4, max_length=9)
     assert model.network.word_graph not in model.network.functions._made
-    monkeypatch.setattr(sampling, "BULK", 300)
+    monkeypatch.setattr(sampling, "MIN_SAMPLES_FOR_KERNELS", 300)
     assert model.generate(300, "i", seed=0, min_length=4, max_length=9) == expected
     ops = str(model.network.functions._made[model.network.word_graph].maker.fgraph.toposort())
     assert "layer_forward" in ops and ("all_logits" in ops) == ("softmax" not in keywords)
 
 
 def test_a_closed_pipe_is_quiet_and_a_gbk_console_is_survived(model, spawn):
-    flags = "m.dat", "-n", BULK - 1, "--prompt", "你好 😂", "--seed", 0
+    flags = "m.dat", "-n", MIN_SAMPLES_FOR_KERNELS - 1, "--prompt", "你好 😂", "--seed", 0
     child = spawn("generate.py", *flags, env={"PYTHONIOENCODING": "gbk"}, encoding="gbk")
     assert child.stdout.readline().startswith("你好 \\U0001f602")
     child.stdout.close()

@@ -96,7 +96,7 @@ def test_neighbours_go_by_the_cosine_and_hold_no_marker(model):
     "method, arguments, cause",
     [
         ("inside", [None], "a string"),
-        ("vector", [""], "no words"),
+        ("vector", [""], "at least one word"),
         ("neighbours", ["zebra"], "not one word"),
         ("neighbours", ["don't"], "not one word"),
         ("neighbours", ["SENTENCE_END"], "not one word"),
@@ -135,7 +135,7 @@ def test_a_command_with_nothing_to_draw_fails(model, command):
 
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_words_are_drawn_as_text_and_within_limits(model, figures, caplog, monkeypatch):
-    monkeypatch.setattr(picture, "MOST_WORDS", 5)
+    monkeypatch.setattr(picture, "MAX_TOKENS", 5)
     model.tokenizer = WhitespaceTokenizer(lowercase=True)
     model.plot(f"$\\bad{{$ <b>& a\x1bb \U0010fffd {'o' * 999} cut", "a.svg", "f")
     assert labels(figures[0]) == ["$\\bad{$", "<b>&", "a\\x1bb", "\U0010fffd", "o" * 19 + "…"]

@@ -13,9 +13,9 @@ import pytest
 import generate
 import utils
 from rnnlab.errors import UserError
-from rnnlab.inference import copies
+from rnnlab.inference import duplicates
 from rnnlab.inference.passages import ends_sentence
-from rnnlab.inference.repeats import Repeats
+from rnnlab.inference.repeats import RepetitionRules
 from rnnlab.text import subwords
 from rnnlab.text.tokenizers import TOKENIZERS, NltkTokenizer
 from rnnlab.text.vocabulary import END, MARKERS, START, Vocabulary
@@ -125,7 +125,7 @@ def test_what_ends_a_sentence():
 
 def test_the_penalty_acts_once_on_each_word_of_prompt_and_path_and_on_no_marker():
     scores = np.array([[4.0, 4, 4, -4, 4, -np.inf]] * 2)
-    Repeats(2, 0, prompt=[2, 2], markers=(0, 1)).apply(scores, [[1, 3, 3, 0, 5], []])
+    RepetitionRules(2, 0, prompt=[2, 2], markers=(0, 1)).apply(scores, [[1, 3, 3, 0, 5], []])
     assert scores.tolist() == [[4, 4, 2, -8, 4, -np.inf], [4, 4, 2, -4, 4, -np.inf]]
 
 
@@ -159,7 +159,7 @@ def test_a_sample_ends_and_says_so_when_every_word_is_banned(model, wish, search
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(copies, "PATIENCE", 60)
+    monkeypatch.setattr(duplicates, "PATIENCE", 60)
 
 
 @pytest.mark.parametrize("search", [{"seed": 0}, {"beam": 5}])
@@ -229,7 +229,7 @@ def test_only_the_shipped_model_has_its_own_sampler_and_one_sentence(model, comm
     utils.save(replace(documents, usual_sentences=1), "ours.dat")
     shutil.copy("ours.dat", "copy.dat")
     monkeypatch.setattr(generate, "shipped", lambda name: Path("ours.dat"))
-    best = generate.FOR_SHIPPED_MODEL
+    best = generate.SHIPPED_MODEL_DEFAULTS
     for file, flags, expected in [
         ("copy.dat", (), documents.generate(10, seed=1, sentences=1, **best)),
         ("ours.dat", ("--temperature", 1), documents.generate(10, seed=1, sentences=1)),

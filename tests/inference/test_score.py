@@ -60,8 +60,8 @@ def test_each_unknown_word_pays_the_penalty(model, command, choice, count, nats)
 
 @pytest.mark.parametrize("penalty", ["-5", "nan", "inf", "automatic", ""])
 def test_a_penalty_is_nats_or_auto(model, command, penalty):
-    assert "auto, or the nats" in command.refusal(score, "m.dat", f"--unknown-penalty={penalty}")
-    with pytest.raises(UserError, match="auto, or the nats"):
+    assert "auto, or a number" in command.refusal(score, "m.dat", f"--unknown-penalty={penalty}")
+    with pytest.raises(UserError, match="auto, or a number"):
         model.score("i", unknown_penalty=penalty)
 
 

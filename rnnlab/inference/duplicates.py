@@ -1,22 +1,23 @@
-"""Leaving out samples that copy each other, or a text such as the one that the model learnt."""
+"""Filtering out samples that repeat each other (--unique) or copy a given text (--unlike)."""
 
 import logging
 import os
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rnnlab.checks import file_name, one_of, refusal, string
-from rnnlab.inference import so_many
+from rnnlab.inference import samples_were
+from rnnlab.inference.base import LanguageModel
+from rnnlab.inference.prompt import Prompt
 from rnnlab.text import subwords
 from rnnlab.text.corpus import tokenized
 from rnnlab.text.formats.columns import TextColumn
 from rnnlab.text.formats.files import files_in
 from rnnlab.text.formats.readers import (
-    KINDS,
+    FORMAT_NAMES,
     RAW,
     WITH_COLUMNS,
     Reader,
@@ -27,19 +28,17 @@ from rnnlab.text.formats.readers import (
 from rnnlab.text.formats.source import Source
 from rnnlab.text.spool import Spool
 
-if TYPE_CHECKING:
-    from rnnlab.inference.generation import Prompt
-    from rnnlab.inference.text_model import TextModel
-
 log = logging.getLogger(__name__)
 
-PATIENCE = 1_000  # samples left out in a row, after which the model has nothing new to give
-# A long run. In a script of over 500 characters, such as Chinese, each says much more.
-RUN_OF_WORDS, RUN_OF_LETTERS, RUN_OF_IDEOGRAPHS, LARGEST_ALPHABET = 8, 40, 12, 500
-MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that no word is shifted out of a hash
+PATIENCE = 1_000  # Generation gives up after this many samples in a row were filtered out.
+# A sample is a copy if it shares this many consecutive tokens with the reference text.
+NGRAM_OF_WORDS, NGRAM_OF_LETTERS, NGRAM_OF_IDEOGRAPHS = 8, 40, 12
+LARGEST_ALPHABET = 500  # A text with more distinct characters is taken to be like Chinese.
+MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # It is odd, so every token affects the 64-bit hash.
 
 
-def hashed_runs(ids: np.ndarray, length: int) -> np.ndarray:
+def ngram_hashes(ids: np.ndarray, length: int) -> np.ndarray:
+    """Return a 64-bit hash of every run of `length` consecutive ids."""
     hashes = np.zeros(max(len(ids) - length + 1, 0), np.uint64)
     for place in range(length):
         hashes *= MULTIPLIER
@@ -47,36 +46,41 @@ def hashed_runs(ids: np.ndarray, length: int) -> np.ndarray:
     return hashes
 
 
-def records_of(
-    model: "TextModel", name: str, encoding: str, format: str | None, column: str | None
+def read_reference(
+    model: LanguageModel, name: str, encoding: str, format: str | None, column: str | None
 ) -> Iterator[tuple[str, Record]]:
-    """Training's --format and --column hold for each file that they can apply to."""
+    """Yield (path, record) for each text in a file or folder.
+
+    Unless they are given here, the --format and --column that the model was trained with are used
+    for every file that they fit.
+    """
     trained, usual = model.reading.get("format"), model.reading.get("column")
     if model.tokenizer.reads_bytes:
         for path, record in read_records([name], format=RAW):
             yield path, Record(record.line, record.text.removesuffix("\n"))
         return
     if format:
-        one_of("--format", format, KINDS)
+        one_of("--format", format, FORMAT_NAMES)
     for path in files_in([name]):
         kind = format or (None if format_of(path) else trained)
         is_table = format_of(path, kind) in ("csv", "tsv")
         given = column or (usual if is_table and TextColumn(usual).number else None)
         if not format and kind in (*WITH_COLUMNS, "conll") and not given:
-            kind = None  # its content tells, and it may be a plain list
+            kind = None  # Detect the format from the content, since it may be a plain list.
         reader = Reader(kind, TextColumn(given, usual), model.stream)
         yield from ((path, record) for record in reader.records(Source(path, encoding)))
 
 
-class Originals:
-    """The lines and the long runs of a file, a folder or some strings, in the model's tokens.
+class ReferenceText:
+    """An index of the lines and long n-grams of a text that samples must not copy.
 
-    Subwords are compared as whole words, since a model can spell a word in several ways.
+    The text is a file, a folder or a list of strings. BPE pieces are compared as whole words,
+    since a model can spell one word in several ways.
     """
 
     def __init__(
         self,
-        model: "TextModel",
+        model: LanguageModel,
         text: object,
         encoding: str = "utf-8",
         format: str | None = None,
@@ -84,65 +88,76 @@ class Originals:
     ) -> None:
         if isinstance(text, str | os.PathLike):
             self.name = str(file_name(text))
-            spool = Spool(records_of(model, self.name, encoding, format, column))
+            spool = Spool(read_reference(model, self.name, encoding, format, column))
         elif isinstance(text, Iterable):
             self.name, lines = "the given text", (string("A line", line) for line in text)
             records = ((self.name, Record(*line)) for line in enumerate(lines, 1))
             spool = Spool(records, is_cached=False)
         else:
             raise refusal("unlike", "a path, or several strings", text)
-        self.is_spelt = bool(model.tokenizer.pieces)
+        self.has_pieces = bool(model.tokenizer.pieces)
         tokenizer = model.tokenizer.whole_words().keeping_all()
         with spool:
             corpus = tokenized(spool, tokenizer, self.name)
         self.ids = {word: n for n, word in enumerate(corpus.types)}
-        self.run = RUN_OF_WORDS
+        self.ngram_size = NGRAM_OF_WORDS
         if tokenizer.by_letter:
-            self.run = RUN_OF_IDEOGRAPHS if len(self.ids) > LARGEST_ALPHABET else RUN_OF_LETTERS
+            self.ngram_size = (
+                NGRAM_OF_IDEOGRAPHS if len(self.ids) > LARGEST_ALPHABET else NGRAM_OF_LETTERS
+            )
         self.lines = sorted(ids.tobytes() for ids in corpus.tokens)
-        self.runs = hashed_runs(corpus.tokens.ids, self.run)
-        self.runs.sort()
+        self.hashes = ngram_hashes(corpus.tokens.ids, self.ngram_size)
+        self.hashes.sort()
 
     def has_line(self, tokens: list[str], or_its_start: bool) -> bool:
+        """Return whether the tokens equal a line, or with `or_its_start` the start of one."""
         line = self._encode(tokens).tobytes()
         place = bisect_left(self.lines, line)
         nearest = b"".join(self.lines[place : place + 1])
         return bool(line) and (nearest.startswith(line) if or_its_start else nearest == line)
 
-    def has_run(self, tokens: list[str]) -> bool:
-        runs = hashed_runs(self._encode(tokens), self.run)
-        return bool((self.runs.searchsorted(runs) < self.runs.searchsorted(runs, "right")).any())
+    def shares_ngram(self, tokens: list[str]) -> bool:
+        """Return whether any long run of these tokens also occurs in the reference text."""
+        hashes = ngram_hashes(self._encode(tokens), self.ngram_size)
+        return bool(
+            (self.hashes.searchsorted(hashes) < self.hashes.searchsorted(hashes, "right")).any()
+        )
 
     def _encode(self, tokens: list[str]) -> np.ndarray:
-        words = subwords.split_words(subwords.join_pieces(tokens)) if self.is_spelt else tokens
+        words = subwords.split_words(subwords.join_pieces(tokens)) if self.has_pieces else tokens
         return np.array([self.ids.get(word, -1) for word in words], np.int32)
 
 
-class Sieve:
-    """A sample of so many sentences `is_excerpt`: it can copy a document by copying its start."""
+class DuplicateFilter:
+    """Drops the samples that copy the text `unlike`, or with `unique` that were seen before.
+
+    `is_excerpt` says that a sample is only the first few sentences of a document. It is then a
+    copy if it equals the start of a document.
+    """
 
     def __init__(
-        self, prompt: "Prompt", unlike: object, unique: bool | set[str], is_excerpt: bool
+        self, prompt: Prompt, unlike: object, unique: bool | set[str], is_excerpt: bool
     ) -> None:
-        if not (unlike is None or isinstance(unlike, Originals)):
-            unlike = Originals(prompt.model, unlike)
-        self.prompt, self.originals = prompt, unlike
+        if not (unlike is None or isinstance(unlike, ReferenceText)):
+            unlike = ReferenceText(prompt.model, unlike)
+        self.prompt, self.reference = prompt, unlike
         self.seen = unique if isinstance(unique, set) else set() if unique else None
         self.is_excerpt = is_excerpt and prompt.model.tokenizer.documents
 
     def is_copy(self, ids: list[int]) -> bool:
-        """A run counts only in what was added, since the prompt may well be a quotation."""
-        if not self.originals:
+        """Return whether a sample copies the reference text. Its prompt may be a quotation."""
+        if not self.reference:
             return False
         lines = self.prompt.continued(ids)
-        added = [*chain(*lines)][len(self.prompt.words) :]
-        is_line = any(self.originals.has_line(line, self.is_excerpt) for line in lines)
-        return is_line or self.originals.has_run(added)
+        added = [*chain(*lines)][len(self.prompt.tokens) :]
+        is_line = any(self.reference.has_line(line, self.is_excerpt) for line in lines)
+        return is_line or self.reference.shares_ngram(added)
 
-    def new(self, endings: Iterable[list[int]], n: int) -> Iterator[list[int]]:
+    def keep_new(self, continuations: Iterable[list[int]], n: int) -> Iterator[list[int]]:
+        """Yield the first n continuations that pass the filter, and log how many did not."""
         found = copies = repeats = in_a_row = 0
-        for ids in endings if n else ():
-            text, in_a_row = self.prompt.printed(ids, raw=False), in_a_row + 1
+        for ids in continuations if n else ():
+            text, in_a_row = self.prompt.sample_text(ids), in_a_row + 1
             if self.is_copy(ids):
                 copies += 1
             elif self.seen is not None and text in self.seen:
@@ -154,11 +169,11 @@ class Sieve:
                 yield ids
             if found == n or in_a_row == PATIENCE:
                 break
-        if self.originals:
+        if self.reference:
             level = logging.WARNING if copies else logging.INFO
-            log.log(level, "%s left out for copying %s.", so_many(copies), self.originals.name)
+            log.log(level, "%s left out for copying %s.", samples_were(copies), self.reference.name)
         if repeats:
-            log.info("%s left out for coming twice.", so_many(repeats))
+            log.info("%s left out as repeats of earlier samples.", samples_were(repeats))
         if found < n:
             log.warning(
                 "Stopped at %s of %s samples: the model has nothing new to give. "

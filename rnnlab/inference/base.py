@@ -1,0 +1,64 @@
+"""The parts of a language model that generating and scoring text both need."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rnnlab.checks import string
+from rnnlab.graph.interfaces import Network
+from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.text.vocabulary import MARKERS, Vocabulary
+
+# The default limit on a sample's length is at least this many tokens.
+LONGEST_SENTENCE, LONGEST_DOCUMENT = 100, 2_000
+
+
+def has_letter(text: str) -> bool:
+    return any(map(str.isalpha, text))
+
+
+@dataclass
+class LanguageModel:
+    """A network, with the vocabulary and tokenizer that it was trained with.
+
+    The functions of this package take one of these. Its subclass `TextModel` offers them to users
+    as methods.
+    """
+
+    network: Network
+    vocabulary: Vocabulary
+    tokenizer: Tokenizer
+    stream: bool = False  # Whether training carried the hidden state from sentence to sentence.
+    longest: int = 0  # The length in tokens of the longest training sentence, or 0 if unknown.
+    reading: dict[str, str | None] = field(default_factory=dict)  # Training's --format, --column.
+    history: list[dict[str, Any]] = field(default_factory=list, repr=False)  # Training's metrics.
+    usual_sentences: int | None = None  # The default number of sentences in a sample, if any.
+
+    @property
+    def usual_max_length(self) -> int:
+        """The default limit on the number of tokens that are generated for one sample."""
+        is_long = self.tokenizer.documents or self.tokenizer.layout
+        return max(LONGEST_DOCUMENT if is_long else LONGEST_SENTENCE, self.longest * 5 // 4)
+
+    @cached_property
+    def has_letter(self) -> np.ndarray:
+        """A boolean mask over the vocabulary, of the tokens whose printed text has a letter."""
+        words = self.vocabulary.words
+        texts = (self.tokenizer.spelling(word).decode(errors="replace") for word in words)
+        return np.fromiter(map(has_letter, texts), bool) & ~np.isin(words, MARKERS)
+
+    @property
+    def input_only_ids(self) -> list[int]:
+        """The ids of the padding and start markers, which must never be generated."""
+        return [i for i in (self.vocabulary.mask, self.vocabulary.start) if i is not None]
+
+    def prefix(self, words: list[str]) -> list[int]:
+        """Return the ids of these tokens, preceded by the marker that starts a sentence."""
+        first = self.vocabulary.end if self.stream else self.vocabulary.start
+        return [first, *self.vocabulary.encode(words)]
+
+    def split(self, text: str) -> list[list[str]]:
+        """Split a text into sentences as training did, and return each one's list of tokens."""
+        return self.tokenizer.split_line(string("text", text))
