@@ -54,6 +54,6 @@ def test_the_lattices_of_lattice_to_nbest_keep_their_scores():
     sea = [(0, 1, "i", -5, -6), (1, 2, "sea", -7, -8)]
     [lattice] = read(kaldi(see, "u-1") + kaldi(sea, "u-2"), symbols=SYMBOLS)
     assert (lattice.id, paths_of(lattice)) == ("u", [("i sea", -12, -14), ("i see", -4, -6)])
-    assert lattice.old_is_graph_cost
+    assert lattice.first_pass_is_graph_cost
     whole = kaldi(see, "u-1") + kaldi(see + sea, "u-2") + kaldi(sea, "u-3")
     assert sizes(whole, symbols=SYMBOLS) == {"u-1": 1, "u-2": 4, "u-3": 1}

@@ -95,7 +95,7 @@ def test_the_other_lattices_are_answered_and_the_status_tells(model, command):
     assert out == "a see\nd see\n"
     reasons = [
         "missing: no such file",
-        "cut.gz is not a whole",
+        "cut.gz is not a complete",
         "part of a cycle",
         "line 10: no path",
     ]
