@@ -18,6 +18,7 @@ class TextColumn(NamedTuple):
     given: str | None = None  # the value of --column
     preferred: str | None = None  # the column to read if --column is not given and the file has it
     with_ids: bool = False  # whether to read an id for each text too
+    prompt: str | None = None  # the value of --prompt-column
 
     @property
     def number(self) -> int | None:
@@ -51,9 +52,10 @@ class TextColumn(NamedTuple):
         return found[0]
 
 
-def find_id_column(names: Sequence[str], text: int, where: str) -> int:
-    """Return the index of the column named "id", or else of the first other column with a name."""
-    others = [index for index, name in enumerate(names) if index != text]
+def find_id_column(names: Sequence[str], taken: Sequence[int], where: str) -> int:
+    """Return the index of the column named "id", or else of the first column with a name. The
+    columns in `taken`, which hold the text and any prompt, are excluded."""
+    others = [index for index in range(len(names)) if index not in taken]
     if not others:
         raise UserError(
             f"{where}: there is no column of ids beside the text. Drop --ids, "

@@ -8,7 +8,7 @@ from itertools import chain
 from rnnlab.errors import UserError
 from rnnlab.text.formats.blocks import is_wrapped
 from rnnlab.text.formats.chat import DATE_AND_TIME, TIMESTAMP, is_chat
-from rnnlab.text.formats.columns import TextColumn
+from rnnlab.text.formats.columns import TextColumn, folded
 from rnnlab.text.formats.conll import is_conll
 from rnnlab.text.formats.files import suffix_of
 from rnnlab.text.formats.json_values import ASSIGNMENT, DECODER
@@ -46,15 +46,13 @@ def detect_format(source: Source, suffix_format: str | None, column: TextColumn)
             f"{source.path} holds SubStation subtitles, which are not read. "
             "Save them as .srt, or to read their markup as text, give --format lines."
         )
-    wants_table = column.given is not None or column.with_ids
+    wants_table = column.given is not None or column.with_ids or column.prompt is not None
     if suffix_format == "conll" or (not wants_table and is_conll(numbered)):
         return "conll"
     table = suffix_format if suffix_format in ("csv", "tsv") else "csv"
     rows = {mark: sample_rows(top[:TABLE_LINES], mark) for mark in DELIMITERS}
-    if any(
-        _header_names_text_column(rows[mark], mark, line_starts, column.likely_names)
-        for mark in DELIMITERS
-    ):
+    likely = column.likely_names | ({folded(column.prompt)} if column.prompt else set())
+    if any(_header_names_text_column(rows[mark], mark, line_starts, likely) for mark in DELIMITERS):
         return table
     if column.with_ids and column.given is None and suffix_format in (None, "csv", "tsv"):
         return _format_with_ids(table, suffix_format, rows, line_starts)
@@ -70,6 +68,8 @@ def detect_format(source: Source, suffix_format: str | None, column: TextColumn)
         return "paragraphs" if headless and not has_columns and _is_wrapped(top) else suffix_format
     if column.number and any(all(mark in line for line in line_starts[:3]) for mark in DELIMITERS):
         return table
+    if has_columns and column.prompt is not None:
+        return table  # The table's reader will list the columns that it has.
     if has_columns:
         raise UserError(
             f"{source.path} has columns, and no header that says which is the text: "

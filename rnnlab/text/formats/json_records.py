@@ -12,11 +12,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
 from numbers import Number
+from os.path import commonprefix
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rnnlab.errors import UserError
-from rnnlab.text.formats.columns import USUAL_NAMES, TextColumn, find_id_column
+from rnnlab.text.formats.columns import USUAL_NAMES, TextColumn, find_column, find_id_column
 from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS
 from rnnlab.text.formats.json_values import Piece, Values, values, values_by_line
 from rnnlab.text.formats.source import Source
@@ -40,7 +41,14 @@ META_EXPORT_KEYS = [
     {"string_map_data"},  # Instagram's comments and other activity
 ]
 
-Text = tuple[int, str, str | None]  # (line or row number, text, id if one was requested)
+
+class Text(NamedTuple):
+    """A text and its line or row number, with its id and its prompt if those were requested."""
+
+    line: int
+    text: str
+    id: str | None = None
+    prompt: str | None = None
 
 
 def read_json_texts(source: Source, column: TextColumn, *, by_line: bool) -> Iterator[Text]:
@@ -68,9 +76,15 @@ def texts_of_records(
     likely = column.likely_names | (TEXT_KEYS if column.given is None else set())
     top, rest = _peek_records(records, likely, would_wait)
     keys = Counter(key for _, record in top for key in _keys(record))
+    is_encoded_twice = _is_meta_export(keys)
+    prompt_key = None
+    if column.prompt is not None and top:
+        prompt_key = list(keys)[find_column(list(keys), column.prompt, str(path))].casefold()
+        keys = Counter({key: n for key, n in keys.items() if key.casefold() != prompt_key})
+        if not keys:
+            raise UserError(f"{path} has only {column.prompt!r}, and no other key for the text.")
     key_path = _text_key(path, keys, column)
     id_key = _id_key(path, keys, key_path) if column.with_ids and top else None
-    is_encoded_twice = _is_meta_export(keys)
     is_whole_file = len(top) == 1 and unit == "line" and not would_wait()
     first_skipped = skipped = 0
     for line, record in chain(top, rest):
@@ -80,22 +94,71 @@ def texts_of_records(
                 f"{where} holds a bare list, which may be a text's lines or a table's row. Put "
                 'each text under a key, as in {"text": ...}, or read one array with --format json.'
             )
-        found = list(_lookup(record, key_path.casefold())) if isinstance(record, dict) else [record]
         # A list inside one of many records is a single text. If the whole file is one record, each
         # item of its list is a text.
-        if isinstance(record, Piece) or is_whole_file:
-            found = [item for value in found for item in _items(value)]
-        texts = [_as_text(value, where) for value in found if not is_missing(value)]
+        splits_lists = isinstance(record, Piece) or is_whole_file
+        texts: list[tuple[str, str | None]]
+        if prompt_key is None:
+            found = _values_of(record, key_path.casefold(), splits_lists)
+            texts = [(_as_text(value, where), None) for value in found if not is_missing(value)]
+        else:
+            texts = [*_with_prompts(record, key_path.casefold(), prompt_key, splits_lists, where)]
         if not texts and not isinstance(record, Piece):
             first_skipped, skipped = first_skipped or line, skipped + 1
-        for text in texts:
-            text = _fix_double_encoding(text) if is_encoded_twice else text
-            yield line, text, _id_of(record, id_key, where) if id_key else None
+        for text, prompt in texts:
+            if is_encoded_twice:
+                text, prompt = _fix_double_encoding(text), prompt and _fix_double_encoding(prompt)
+            yield Text(line, text, _id_of(record, id_key, where) if id_key else None, prompt)
     if skipped:
         log.info(
             "%s, %s %d has no text under the key %r (%d such %ss).",
             *(path, unit, first_skipped, key_path, skipped, unit),
         )
+
+
+def _values_of(record: object, key: str, splits_lists: bool) -> list[object]:
+    """Return a record's values under a dotted key. A record that is no object is its own value."""
+    found = list(_lookup(record, key)) if isinstance(record, dict) else [record]
+    return [item for value in found for item in _items(value)] if splits_lists else found
+
+
+def _with_prompts(
+    record: object, text_key: str, prompt_key: str, splits_lists: bool, where: str
+) -> Iterator[tuple[str, str]]:
+    """Yield (text, prompt) for each text in a JSON record. A missing prompt is an empty string.
+
+    With nested keys such as "items.question" and "items.answer", each text is paired with the
+    prompt in the same enclosing object.
+    """
+    parents = commonprefix([text_key.split(".")[:-1], prompt_key.split(".")[:-1]])
+    parent_key = ".".join(parents)
+    objects = [item for value in _values_of(record, parent_key, False) for item in _objects(value)]
+    if parents and objects:
+        text_key, prompt_key = (key[len(parent_key) + 1 :] for key in (text_key, prompt_key))
+        for item in objects:
+            yield from _with_prompts(item, text_key, prompt_key, False, where)
+        return
+    texts = _values_of(record, text_key, splits_lists)
+    prompts = _values_of(record, prompt_key, splits_lists) if isinstance(record, dict) else []
+    if len(prompts) < 2:
+        prompts = (prompts or [None]) * len(texts)
+    if texts and len(prompts) != len(texts):
+        raise UserError(
+            f"{where} has {len(prompts)} prompts for {len(texts)} texts. "
+            "Put each text and its prompt in an object of their own."
+        )
+    for text_value, prompt_value in zip(texts, prompts, strict=False):
+        if text := _as_cell(text_value, text_key, where):
+            yield text, _as_cell(prompt_value, prompt_key, where)
+
+
+def _as_cell(value: object, key: str, where: str) -> str:
+    """Convert a prompt or its answer to stripped text. Either may be a number, true or false."""
+    if is_missing(value) and not isinstance(value, bool):
+        return ""
+    if isinstance(value, dict | bytes):
+        raise UserError(f"{where}: {key!r} is not a text or a number.")
+    return str(value) if isinstance(value, Number) else _as_text(value, where).strip()
 
 
 def is_missing(value: object) -> bool:
@@ -133,7 +196,7 @@ def _as_text(value: object, where: str) -> str:
 
 def _id_key(path: str | Path, keys: Counter[str], text_key: str) -> str:
     names = [text_key, *(key for key in keys if key.casefold() != text_key.casefold())]
-    return names[find_id_column(names, 0, str(path))]
+    return names[find_id_column(names, [0], str(path))]
 
 
 def _id_of(record: object, key: str, where: str) -> str:

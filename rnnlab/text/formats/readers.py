@@ -14,7 +14,7 @@ from rnnlab.errors import UserError
 from rnnlab.text.formats.arrow import arrow_format, read_arrow_table, read_arrow_texts
 from rnnlab.text.formats.blocks import paragraphs, unwrap, with_blank_lines
 from rnnlab.text.formats.chat import chat_messages
-from rnnlab.text.formats.columns import TextColumn
+from rnnlab.text.formats.columns import TextColumn, folded
 from rnnlab.text.formats.conll import read_sentences
 from rnnlab.text.formats.detection import TOP_LINES, detect_format
 from rnnlab.text.formats.files import Lines, cut_lines, files_in, suffix_of, whole_lines
@@ -80,6 +80,7 @@ class Record(NamedTuple):
     text: str  # This is blank only for a blank line of a plain text file.
     wrapped: bool = False  # whether its line breaks come only from wrapping to a page width
     id: str | None = None  # the id that `score.py --ids` prints
+    prompt: str | None = None  # the value in the column that --prompt-column names
 
     def document(
         self, *, indents: bool = False, breaks: bool = False, trailing: bool = False
@@ -104,12 +105,16 @@ def read_records(
     column: str | None = None,
     encoding: str = "utf-8",
     long_lines: bool = False,
+    prompt_column: str | None = None,
 ) -> Iterator[tuple[str, Record]]:
-    """Yield (file name, record) for every record in these files and folders."""
+    """Yield (file name, record) for every record in these files and folders.
+
+    With `prompt_column`, every file must be a table or JSON, and each record has a `prompt`.
+    """
     files = files_in(paths)
-    reader = Reader(format, TextColumn(column), long_lines)
+    reader = Reader(format, TextColumn(column, prompt=prompt_column), long_lines)
     for count, path in enumerate(files, 1):
-        if format == RAW:
+        if format == RAW and prompt_column is None:
             yield from ((path, Record(*line)) for lines in raw_lines(path) for line in lines)
             continue
         empty = True
@@ -131,6 +136,18 @@ class Reader:
     formats_seen: set[str] = field(default_factory=set)
     announced: set[str] = field(default_factory=set)
 
+    def __post_init__(self) -> None:
+        if self.format == RAW:  # Even a byte model reads its prompts and texts from a table.
+            self.format = None
+        given, prompt = self.column.given, self.column.prompt
+        if prompt is not None and not prompt.strip():
+            raise UserError("--prompt-column needs the name of a column.")
+        if prompt and given and folded(prompt) == folded(given):
+            raise UserError(
+                f"--column and --prompt-column both name {given!r}. "
+                "The text and its prompt must be in different columns."
+            )
+
     def records(self, source: Source, *, last: bool = True) -> Iterator[Record]:
         named = format_of(source.path, self.format)
         if named and (self.format or named in ("parquet", "arrow")):
@@ -140,6 +157,13 @@ class Reader:
         else:
             format = detect_format(source, named, self.column)
         self.formats_seen.add(format)
+        if self.column.prompt is not None and format not in WITH_COLUMNS:
+            source.top(1)  # If the file is missing, report that instead.
+            raise UserError(
+                f"--prompt-column {self.column.prompt} needs a table or JSON with that column, and "
+                f"{source.path} is read as {FORMAT_NAMES[format]}. If it is a table, give "
+                "--format csv or tsv, and check that its header names the column."
+            )
         if last:
             self._check_column(source, format)
         detected = format not in (named, "lines")
@@ -148,11 +172,17 @@ class Reader:
             self.announced.add(format)
             log.info("%s is read as %s; %s.", source.path, FORMAT_NAMES[format], remedy)
         try:
-            for line, text, id in self._texts(source, format):
+            for line, text, id, prompt in self._texts(source, format):
+                if text.strip() and prompt is not None and not prompt.strip():
+                    unit = "row" if format in ("parquet", "arrow") else "line"
+                    raise UserError(
+                        f"{source.path}, {unit} {line} has a text but nothing under "
+                        f"{self.column.prompt!r}. Fill in its prompt, or delete it."
+                    )
                 if text.strip() or id or format == "lines":
-                    yield Record(line, text, format in ("paragraphs", "srt"), id)
+                    yield Record(line, text, format in ("paragraphs", "srt"), id, prompt)
         except UserError as error:
-            if detected and error is not source.error:
+            if detected and error is not source.error and self.column.prompt is None:
                 raise UserError(
                     f"{error}\nIt looks like {FORMAT_NAMES[format]}; {remedy}."
                 ) from None
@@ -170,20 +200,25 @@ class Reader:
     def _texts(self, source: Source, format: str) -> Iterator[Text]:
         match format:
             case "csv" | "tsv":
-                rows = read_table(source, self.column, tsv=format == "tsv")
-                return ((line, text, ids[0] if ids else None) for line, (text, *ids) in rows)
+                return self._table_texts(source, tsv=format == "tsv")
             case "json" | "jsonl":
                 by_line = format == "jsonl"
                 return read_json_texts(source, self.column, by_line=by_line)
             case "parquet" | "arrow":
                 return read_arrow_texts(source.path, self.column)
         if not self.column.with_ids:
-            return ((line, text, None) for line, text in self._plain_texts(source, format))
+            return (Text(line, text) for line, text in self._plain_texts(source, format))
         if format != "lines":
             raise UserError(
                 f"--ids needs lines or a table, and {source.path} is {FORMAT_NAMES[format]}."
             )
-        return ((line, *_text_and_id(text)) for line, text in source.lines())
+        return (Text(line, *_text_and_id(text)) for line, text in source.lines())
+
+    def _table_texts(self, source: Source, *, tsv: bool) -> Iterator[Text]:
+        prompt_columns = [self.column.prompt] if self.column.prompt else []
+        for line, cells in read_table(source, self.column, prompt_columns, tsv=tsv):
+            prompt = cells.pop(0) if prompt_columns else None
+            yield Text(line, cells[0], cells[1] if self.column.with_ids else None, prompt)
 
     def _plain_texts(self, source: Source, format: str) -> Lines:
         """Yield (line number, text) from a file whose format has no named columns."""

@@ -31,17 +31,18 @@ def records_as_they_come(
     long_lines: bool = False,
     usual_column: str | None = None,
     with_ids: bool = False,
+    prompt_column: str | None = None,
 ) -> Iterator[list[Record]]:
     """Yield lists of a file's records, without waiting for input that has not yet arrived.
 
     The file is read as it would be for training. A pipe's format is detected from what has arrived
     so far. If `column` is None, `usual_column` is read if the file has such a column. With
-    `with_ids`, each record has an `id`.
+    `with_ids`, each record has an `id`, and with `prompt_column` a `prompt`.
     """
-    if format == RAW:
+    if format == RAW and prompt_column is None:
         return ([Record(*line) for line in lines] for lines in raw_lines(path))
     source = Source(path, encoding, live=True)
-    reader = Reader(format, TextColumn(column, usual_column, with_ids), long_lines)
+    reader = Reader(format, TextColumn(column, usual_column, with_ids, prompt_column), long_lines)
     return _chunks(source, reader.records(source))
 
 

@@ -59,9 +59,10 @@ def read_table(
         return
     asked = [*extra_columns, column.given] if column.given else extra_columns
     header = _named_header(path, top, asked, column.likely_names)
+    extra_numbers = [TextColumn(name).number or 0 for name in extra_columns]
     if (
         column.number
-        and not extra_columns
+        and all(extra_numbers)
         and not (header and _is_name_of_text_column(header, top, str(column.number)))
     ):
         header = _numbered_header(path, top, column.number)
@@ -71,7 +72,7 @@ def read_table(
     others = ["" if index in picked else name for index, name in enumerate(header.names)]
     picked.append(column.find(others, where))
     if column.with_ids:
-        picked.append(find_id_column(header.names, picked[-1], where))
+        picked.append(find_id_column(header.names, picked, where))
 
     body = (entry for entry in source.lines() if entry[0] > header.line)
     tsv = header.delimiter == "\t" or (tsv and header.delimiter == NO_DELIMITER)
