@@ -6,7 +6,8 @@ It follows the layer in flash-linear-attention, with these differences:
 
 - Keys and values are both `head_dim` wide, and all the heads together are H wide. That layer's
   default keys are 0.75·H wide, and its values twice that.
-- The MLP is 3·H wide, and weights start uniform, as `layer.linear` draws them.
+- The MLP is 3·H wide, and the matrices start uniform, as `layer.linear` draws them.
+- A starts between 1 and 16, not between 0 and 16, and the norms' ε is 10⁻⁶.
 """
 
 import numpy as np
