@@ -126,7 +126,25 @@ class Unusual(WithHeads):
         return [o.flatten(2), S]
 
 
-CELLS = [GLA, RWKV7, Mamba2, RetNet, Unusual]
+class Momentum(WithHeads):
+    """Two matrices, as in Titans (Behrouz et al. 2024), with joined features and a softmax."""
+
+    gates, states = 3, ("s", "M", "velocity")
+
+    def shapes(self, H):
+        return dict.fromkeys(["M", "velocity"], (HEADS, 2 * H // HEADS, H // HEADS))
+
+    def step(self, math, Ux, s, M, velocity):
+        q, k, v = map(in_heads, math.split(Ux, 3))
+        q, k = (0.1 * T.concatenate([T.tanh(a), T.cos(a)], axis=2) for a in (q, k))
+        for _ in range(2):
+            velocity = 0.5 * velocity - outer(k, (M * k[..., None]).sum(axis=2) - v)
+            M = 0.9 * M + velocity
+        logits = 10 * (M * q[..., None]).sum(axis=2)
+        return [math.softmax(logits.reshape((-1, v.shape[2]))).reshape(s.shape), M, velocity]
+
+
+CELLS = [GLA, RWKV7, Mamba2, RetNet, Unusual, Momentum]
 EXAMPLES = Path(__file__).parents[1] / "examples"
 rng = np.random.default_rng(0)
 SENTENCES = [rng.integers(7, size=length) for length in (37, 20, 1)]  # chunks of 3, and a rest

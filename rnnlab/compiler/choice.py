@@ -8,7 +8,7 @@ from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
 
 if on_gpu():  # every back end draws dropout's masks there
-    import rnnlab.compiler.gpu.dropout  # noqa: F401
+    import rnnlab.compiler.gpu.graph_ops  # noqa: F401
 
 log = logging.getLogger(__name__)
 

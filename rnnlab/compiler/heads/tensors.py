@@ -75,6 +75,12 @@ def reduce_all(value: Expr, shape: Shape, kind: str = SUM) -> Expr:
     return value
 
 
+def softmax(logits: Expr, length: int) -> Expr:
+    shifted = e.apply(e.scalar.sub, logits, reduce(logits, (length,), 0, SHIFT))
+    powers = e.apply(e.scalar.exp, shifted)
+    return e.apply(e.scalar.true_div, powers, reduce(powers, (length,), 0))
+
+
 def in_order(results: Iterable[Expr]) -> list[Expr]:
     """Every node that the results need, each after its arguments."""
     return list(e.levels(results))

@@ -145,7 +145,7 @@ class StepValues:
     def find_addresses(self, variable: Tensor) -> np.ndarray:
         node, shape = variable.owner, self.value(variable).shape
         op = node.op if node and variable in self.from_inputs else None
-        if isinstance(op, T.Join):
+        if isinstance(op, T.Join) and variable in self.from_states:  # others precede the loop
             parts = list(map(self.addresses_of, node.inputs[1:]))
             return np.concatenate(parts, int(self.value(node.inputs[0])))
         if isinstance(op, T.Alloc):
@@ -225,6 +225,11 @@ class HeadTracer:
         if type(op) in REDUCTIONS and variable.index == 0:
             factors = [terms[positions] for terms in self.terms_of(node)]
             return self.reduction(factors, positions.ndim - 2, REDUCTIONS[type(op)])
+        if isinstance(op, T.nnet.Softmax):
+            logits = self.values.addresses_of(node.inputs[0])
+            length = logits.shape[1]
+            if positions.shape[2:] == (length,) and (positions % length == range(length)).all():
+                return tensors.softmax(self.expression(logits.ravel()[positions]), length)
         raise Untraceable(f"it applies {op} to its states, which has no kernel")
 
     def terms_of(self, node: Node) -> list[np.ndarray]:

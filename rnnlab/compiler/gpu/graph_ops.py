@@ -1,12 +1,19 @@
-"""Dropout's masks on the GPU. Importing this module registers them with the GPU's linker."""
+"""How the ops that `rnnlab.graph` adds to Theano run on the GPU, with or without fused kernels.
+
+Importing this module registers them with the GPU's linker.
+"""
 
 import numpy as np
 
 from rnnlab.backend import Node
 from rnnlab.cuda.array import DeviceArray, empty
 from rnnlab.cuda.elementwise import elementwise
-from rnnlab.cuda.registry import implements
+from rnnlab.cuda.ops import implement_reduction
+from rnnlab.cuda.registry import FACTORIES, implements
 from rnnlab.graph.dropout import KeepMask, KeepWords
+from rnnlab.graph.stabilizing import RowMaximum
+
+FACTORIES[RowMaximum] = implement_reduction
 
 # NumPy's generators are serial, so a GPU draws other masks than a CPU does from the same seed. It
 # uses SplitMix64 (Steele, Lea and Flood 2014), whose n-th number can be computed directly.
