@@ -60,7 +60,7 @@ def after_loop(x: Tensor, outputs: Tensor, gate: Tensor, w: Weights) -> Tensor:
 
 
 def loop(S: Tensor, lower: Tensor, right: Tensor, *chunks: Tensor) -> tuple[Tensor, Tensor]:
-    """One triangular solve gives every chunk's corrections, and then the chunks pass the state on."""
+    """One triangular solve gives all the corrections, and then the chunks pass the state on."""
     solved = torch.linalg.solve_triangular(lower, right, upper=False, unitriangular=True)
     outputs = []
     for u, w, q, within, k, decay in zip(*solved.chunk(2, -1), *chunks, strict=True):
