@@ -170,6 +170,14 @@ class Products(Call):
         self.transposed, self.function = transposed, "products" + "_transposed" * transposed
         self.inputs = {"A": "K m k", "B": "K n k" if transposed else "K k n"}
 
+    def gradients(self, kernel: MakeOp, inputs: Tensors, outputs: Tensors, d: Tensors) -> Gradients:
+        (A, B), (dC,) = inputs, d
+        left, right = (dC, A) if self.transposed else (A, dC)
+        return {
+            "A": kernel(Products(not self.transposed))(dC, B)[0],
+            "B": kernel(Products(False))(left.transpose(0, 2, 1), right)[0],
+        }
+
 
 class Product(Call):
     """A `T.dot` outside any loop. M may come transposed."""

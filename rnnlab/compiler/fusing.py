@@ -17,9 +17,9 @@ from rnnlab.compiler.row_tracer import fuse_rows
 from rnnlab.compiler.schedule import Forward
 from rnnlab.compiler.tracer import in_parts, trace
 from rnnlab.compiler.update_tracer import TracedUpdate, trace_updates
-from rnnlab.graph.rewriting import before_transfer, match, read_loop, rewrite, scan_behind
+from rnnlab.graph.rewriting import match, read_loop, rewrite, scan_behind
 from rnnlab.graph.rule_state import Updates
-from rnnlab.graph.stabilizing import stabilized
+from rnnlab.graph.stabilizing import RowMaximum, stabilized
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class FusedBackend(Backend, ABC):
         fused = rewrite(fused, partial(fuse_attention, kernel=self.kernel))
         self.unfused |= loops_left(fused)
         self.left_in_graph = layers_left(fused)
-        fused = rewrite(rewrite(fused, self.dot), self.flat_dot)
+        fused = rewrite(rewrite(fused, self.dot), self.flat_dot, self.products, softmax_shift)
         fused = fuse_rows(stabilized(fused), self.kernel, self.row_parts)
         self.left_in_graph += ops_left(fused)
         return fused
@@ -125,15 +125,15 @@ class FusedBackend(Backend, ABC):
 
     def fuse_updates(self, updates: Updates, gradients: list[Tensor]) -> Updates:
         kinds = " ".join(f"f{gradient.ndim}" for gradient in gradients)
-        on_device = list(map(before_transfer, gradients))
 
         def norm(variable: Tensor) -> Tensor | None:
             found = match(variable, sum_of_squares, kinds)
-            return self.squared_norm(found) if found == on_device else None
+            return self.squared_norm(found) if found == gradients else None
 
         variables, values = zip(*updates, strict=True)
         stable = stabilized(values, inputs=gradients)
-        following = dict(zip(variables, rewrite(stable, norm, self.products), strict=True))
+        values = rewrite(stable, norm, self.products, inputs=gradients)
+        following = dict(zip(variables, values, strict=True))
         fused: dict[Tensor, Tensor | None] = dict(following)
         for traced in self.grouped(list(trace_updates(following, gradients))):
             fused |= dict.fromkeys(traced.targets) | self.update(traced, following)
@@ -143,9 +143,10 @@ class FusedBackend(Backend, ABC):
 
     def products(self, variable: Tensor) -> Tensor | None:
         """The BLAS has only one thread beside the kernels, and on a GPU cannot be recorded."""
-        if not isinstance(variable.owner.op, T.blas.BatchedDot) or variable.ndim != 3:
+        is_product = isinstance(variable.owner.op, T.blas.BatchedDot) and variable.ndim == 3
+        if not (is_product and variable.dtype in T.float_dtypes):
             return None
-        A, B = variable.owner.inputs
+        A, B = (T.cast(factor, variable.dtype) for factor in variable.owner.inputs)
         found = match(B, each_transposed, "f3")
         return self.kernel(calls.Products(bool(found)))(A, *(found or [B]))[0]
 
@@ -176,6 +177,16 @@ def traces_needed(outputs: list[Tensor]) -> dict[int, set[int]]:
         if scan := scan_behind(variable):
             needed[id(scan.op)].add(variable.owner.inputs[0].index)
     return needed
+
+
+def softmax_shift(variable: Tensor) -> Tensor | None:
+    """Replace the maximum that a hand-written softmax subtracts by one that row kernels compute."""
+    found = match(variable, maximum_without_gradient, "f3")
+    return T.shape_padright(RowMaximum((2,))(*found)) if found else None
+
+
+def maximum_without_gradient(scores: Tensor) -> Tensor:
+    return theano.gradient.disconnected_grad(scores.max(axis=2, keepdims=True))
 
 
 def last_step(trace: Tensor) -> Tensor:

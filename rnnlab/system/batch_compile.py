@@ -25,6 +25,9 @@ from rnnlab.system.workers import usable_cores
 MODULES_PER_FILE = 4  # With fewer, another compiler process costs more time than it saves.
 MAX_PROCESSES = 8  # Each takes a few hundred megabytes.
 
+# An op may put these lines around C code that other ops have too. It is then compiled only once.
+BEGIN_SHARED, END_SHARED = "// Shared code begins.\n", "// Shared code ends.\n"
+
 # The linker that is building a function, until its missing modules have been compiled.
 pending_linker: ContextVar[Any] = ContextVar("pending_linker", default=None)
 
@@ -36,6 +39,10 @@ class Module(NamedTuple):
     name: str
     source: str
     options: dict[str, list[str]]  # the compiler's flags, libraries and search paths
+
+    @property
+    def shared_code(self) -> str:
+        return self.source.partition(BEGIN_SHARED)[2].partition(END_SHARED)[0]
 
 
 def install(theano: ModuleType) -> None:
@@ -105,7 +112,7 @@ def compile_modules(theano: ModuleType, cache: Any, modules: list[Module]) -> No
 
     def build(batch: list[Module], scratch: str) -> Path:
         folder, options = tempfile.mkdtemp(dir=scratch), batch[0].options
-        source = "\n".join(map(in_own_namespace, batch))
+        source = joined_source(batch)
         cmodule.GCC_compiler.compile_str("batch", source, folder, py_module=False, **options)
         return Path(folder, f"batch.{cmodule.get_lib_extension()}")
 
@@ -143,8 +150,8 @@ def split_into_batches(modules: list[Module], processes: int) -> list[list[Modul
     groups = defaultdict(list)
     for module in modules:
         # Namespaces do not separate names with C linkage, so a module that has any stays alone.
-        has_c_linkage = 'extern "C"' in module.source
-        groups[module.name if has_c_linkage else repr(module.options)].append(module)
+        own_group = module.name if 'extern "C"' in module.source else None
+        groups[own_group, repr(module.options), module.shared_code].append(module)
     batches = []
     for group in groups.values():
         group.sort(key=lambda module: len(module.source))
@@ -153,13 +160,20 @@ def split_into_batches(modules: list[Module], processes: int) -> list[list[Modul
     return sorted(batches, key=lambda batch: -sum(len(module.source) for module in batch))
 
 
-def in_own_namespace(module: Module) -> str:
-    """Return the module's source, with its names and macros hidden from the modules after it."""
-    opening = f"namespace {module.name} {{"
+def joined_source(batch: list[Module]) -> str:
+    """Return one source file for all these modules, which have the same shared code."""
+    shared = batch[0].shared_code
+    headers = "#include <Python.h>\n#include <numpy/arrayobject.h>\n"
+    modules = [in_namespace(module.name, module.source.replace(shared, "")) for module in batch]
+    return "\n".join([headers, shared, *modules])
+
+
+def in_namespace(name: str, source: str) -> str:
+    """Return a module's source, with its names and macros hidden from the modules after it."""
+    opening = f"namespace {name} {{"
     include = r"(?m)^[ \t]*#[ \t]*include.*$"  # Headers must stay outside the namespace.
-    first_line, _, rest = module.source.partition("\n")  # A precompiled Python.h must come first.
-    body = re.sub(include, rf"}}\n\g<0>\n{opening}", rest)
-    macros = sorted(set(re.findall(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)", rest)))
-    save = [f'#pragma push_macro("{name}")' for name in macros]
-    restore = [f'#pragma pop_macro("{name}")' for name in macros]
-    return "\n".join([first_line, *save, opening, body, "}", *restore])
+    body = re.sub(include, rf"}}\n\g<0>\n{opening}", source)
+    macros = sorted(set(re.findall(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)", source)))
+    save = [f'#pragma push_macro("{macro}")' for macro in macros]
+    restore = [f'#pragma pop_macro("{macro}")' for macro in macros]
+    return "\n".join([*save, opening, body, "}", *restore])

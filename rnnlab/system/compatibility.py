@@ -119,7 +119,7 @@ def update_c(compiler: Any) -> None:
     original = compiler.compile_str
 
     def compile_str(module_name: str, src_code: str, *args: object, **options: object) -> object:
-        if "std::" not in src_code:  # this header is half the time that a small op takes
+        if not re.search(r"std::(?!vector|pair|sort)", src_code):  # This header is slow to read.
             src_code = src_code.replace("#include <iostream>", "")
         for old, new in OLD_C.items() if IS_NUMPY_2 else ():
             src_code = re.sub(old, new, src_code)

@@ -106,3 +106,36 @@ def test_a_state_of_one_number(H):
     fused, plain = (kind(7, H, seed=0, backend=b).bptt(X[0], X[0]) for b in (None, Backend()))
     for ours, theirs in zip(fused, plain, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def attention(queries, keys):
+    scores = T.batched_dot(queries, keys.transpose(0, 2, 1))
+    shift = theano.gradient.disconnected_grad(scores.max(axis=2, keepdims=True))
+    weights = T.exp(scores - shift)
+    return T.batched_dot(weights / weights.sum(axis=2, keepdims=True), keys)
+
+
+def test_batched_products_in_the_model_leave_the_update_rule_on_kernels():
+    class Attending(LSTM_Theano):
+        def objective(self, states, y, mask, dropout):
+            cost, minimized = super().objective(states, y, mask, dropout)
+            return cost, minimized + attention(states, 2 * states).sum()
+
+    model = Attending(30, 4, seed=0)
+    batch = model.functions.symbols()
+    _, gradients, _ = model.differentiate(Dropout(model.config), **batch)
+    updates = model.optimizer.updates(model.parameters, gradients, *T.scalars(3))
+    fused = dict(model.backend.fuse_updates(updates, gradients))
+    assert fused[model.V].owner.op.call.function == "update"
+    assert model.backend.describe("Cell") == FUSED
+
+
+def test_attention_and_its_gradients_agree_with_plain_theano(compare):
+    queries, keys = T.ftensor3s(2)
+
+    def graph(fuse):
+        (result,) = fuse([attention(queries, keys)])
+        return [result, *T.grad(T.sqr(result).sum(), [queries, keys])]
+
+    rng = np.random.default_rng(0)
+    compare([queries, keys], graph)(rng.normal(size=(3, 4, 5)), rng.normal(size=(3, 7, 5)))

@@ -76,34 +76,6 @@ static inline unsigned flush_denormals(void) { return 0; }
 static inline void restore_denormals(unsigned mode) { (void)mode; }
 #endif
 
-/* Working memory that lasts from call to call, but for a large block of which a call needs little.
- * Python's lock lets in one call at a time. */
-static inline real *scratch(i64 count)
-{
-    enum { PAGE = 4096 };
-    static void *block;
-    static real *memory; /* from its first whole page on */
-    static i64 capacity;
-    if (count > capacity || !memory || (capacity > 1 << 24 && count < capacity / 4)) {
-        free(block);
-        capacity = count + count / 4 + 16;
-        block = malloc(capacity * sizeof(real) + PAGE);
-        memory = (real *)(((uintptr_t)block + PAGE - 1) / PAGE * PAGE);
-#ifdef MADV_HUGEPAGE
-        if (memory)
-            madvise(memory, capacity * sizeof(real), MADV_HUGEPAGE);
-#endif
-    }
-    return memory;
-}
-
-/* The next part of that memory. */
-static inline real *take(real **room, i64 count)
-{
-    *room += count;
-    return *room - count;
-}
-
 /* expf in a form that vectorises: e^x = 2^n e^r with |r| <= ln(2)/2, and a Taylor series for
  * e^r that is good to the last bit or two. NaN stays NaN; below e^-88 the result is zero, and
  * from e^88.4 on it is infinite. */

@@ -11,6 +11,7 @@ from rnnlab.compiler.cpu.layer import LayerWriter
 from rnnlab.compiler.cpu.words import CatchUp, WordCall
 from rnnlab.compiler.heads.calls import HeadsCall
 from rnnlab.compiler.source import part_lines, update_lines
+from rnnlab.system.batch_compile import END_SHARED
 
 
 @cache
@@ -19,27 +20,33 @@ def read(name: str) -> str:
 
 
 def source_of(call: calls.Call) -> str:
+    """Return a kernel's complete C: first the code that it shares with others, then its own."""
+    libraries, code = libraries_and_code(call)
+    return "".join(map(read, ["common", *libraries])) + END_SHARED + read("scratch") + code
+
+
+def libraries_and_code(call: calls.Call) -> tuple[list[str], str]:
+    """Return the names of the shared C files that a kernel needs, and the kernel's own C."""
+    matmul = ["vector", "matmul"]
     if isinstance(call, calls.LayerForward | calls.LayerBackward):
-        layer = LayerWriter(call.sweep).source(read("layer"), call, arguments(call))
-        return read("common") + read("vector") + read("matmul") + layer
+        return matmul, LayerWriter(call.sweep).source(read("layer"), call, arguments(call))
     if isinstance(call, HeadsCall):
-        return read("common") + read("vector") + heads_source(call, read("heads"))
+        return ["vector"], heads_source(call, read("heads"))
     if isinstance(call, AttentionCall):
-        return read("common") + read("vector") + call.constants + read("attention")
+        return ["vector"], call.constants + read("attention")
     if isinstance(call, calls.Update):
-        return read("common") + update(call)
+        return [], update(call)
     if isinstance(call, calls.SoftmaxLosses | calls.Logits):
-        return read("common") + read("vector") + read("matmul") + read("softmax")
+        return matmul, read("softmax")
     if isinstance(call, calls.Products):
-        return read("common") + read("vector") + read("matmul") + read("products")
+        return matmul, read("products")
     if isinstance(call, calls.Product):
-        layout = f"enum {{ TRANSPOSED = {call.transposed:d} }};\n"
-        return read("common") + read("vector") + read("matmul") + layout + read("dot")
+        return matmul, f"enum {{ TRANSPOSED = {call.transposed:d} }};\n" + read("dot")
     if isinstance(call, calls.Rows):
-        return read("common") + rows(call)
+        return [], rows(call)
     if isinstance(call, WordCall):
-        return read("common") + read("embedding") + read("backlog") * isinstance(call, CatchUp)
-    return read("common") + read("norm")
+        return [], read("embedding") + read("backlog") * isinstance(call, CatchUp)
+    return [], read("norm")
 
 
 def arguments(call: calls.Call) -> str:

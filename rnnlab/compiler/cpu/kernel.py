@@ -7,6 +7,7 @@ from pathlib import Path
 from rnnlab.backend import Node, theano
 from rnnlab.compiler.calls import Call, Kernel
 from rnnlab.compiler.cpu.emitter import source_of
+from rnnlab.system.batch_compile import BEGIN_SHARED
 from rnnlab.system.openmp import OpenMP, find_openmp
 
 
@@ -39,7 +40,7 @@ class CpuKernel(Kernel):
         return super().make_thunk(node, storage, computed, no_recycling, "c")
 
     def c_support_code_apply(self, node: Node, name: str) -> str:
-        return f"typedef npy_{node.inputs[0].dtype} real;\n{self.source}"
+        return f"{BEGIN_SHARED}typedef npy_{node.inputs[0].dtype} real;\n{self.source}"
 
     def c_compile_args(self) -> list[str]:
         threads = found.options if (found := openmp()) else ["-fopenmp-simd"]
