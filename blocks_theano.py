@@ -12,7 +12,9 @@ from lstm_theano import LSTM_Theano, Stack
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.graph.attention import Attention
 from rnnlab.graph.blocks import BlockStack, Pass
-from rnnlab.graph.cell import Cell, Math
+from rnnlab.graph.cell import Cell
+from rnnlab.graph.parameters import Parameters
+from rnnlab.graph.state_layout import is_shape
 
 Shape = tuple[int, ...]
 
@@ -47,11 +49,15 @@ class Block:
 
     def run(self, name: str, cell: Cell, x: Tensor, width: int | None = None) -> Tensor:
         """The outputs of a cell along time, with its own U, W and b. It has H units by default."""
-        if isinstance(cell, NoCell) or not isinstance(cell, Cell):
+        if not (isinstance(cell, Cell) and hasattr(cell, "step")):
             raise TypeError("run takes a cell such as GRUCell(), or self.cell under a cell_type")
-        context, prefix = self.context, f"layer{self.n}_{name}_"
-        D, H = context.width_of(x), width or self.H
-        layer = context.once(lambda parameters: Stack(parameters, cell, D, [H], prefix))
+        context, D, H = self.context, self.context.width_of(x), width or self.H
+
+        def make_layer(parameters: Parameters) -> Stack:
+            with parameters.prefixed(f"layer{self.n}_{name}_"):
+                return Stack(parameters, cell, D, [H])
+
+        layer = context.once(make_layer)
         (_, S, _), B = layer.state_shape, context.mask.shape[1]
         start = context.state(S * H).reshape((B, S, H)).dimshuffle("x", 1, 0, 2)
         outputs, final = layer(x, context.mask, T.unbroadcast(start, 0, 1, 3), context.dropout)
@@ -71,6 +77,8 @@ class Block:
             if any(self.context.width_of(sequence) != width for sequence in sequences[1:]):
                 raise ValueError("these sequences differ in width, so give the states' shapes")
             states = [(width,)] * states
+        if not states or not all(map(is_shape, states)):
+            raise ValueError("states must be a number above 0, or a list of shapes such as [(H,)]")
         traces = self._traces(step, sequences, states)
         pairs = zip(map(self.context.on_words, traces), states, strict=True)
         shaped = [unflatten(trace, shape) for trace, shape in pairs]
@@ -110,7 +118,9 @@ class Block:
             context.is_in_step = False
             following = following if isinstance(following, list | tuple) else [following]
             if len(following) != count:
-                raise ValueError(f"the step gives {len(following)} values, for {count} states")
+                raise ValueError(
+                    f"the step returns {len(following)} values, but the scan has {count}"
+                )
             flat = (T.unbroadcast(new.flatten(2), 1) if new.ndim > 2 else new for new in following)
             pairs = zip(flat, states, strict=True)
             return [T.switch(is_word, T.cast(new, old.dtype), old) for new, old in pairs]
@@ -133,17 +143,10 @@ def unflatten(x: Tensor, shape: Shape) -> Tensor:
     return x.reshape((*leading, *shape)) if len(shape) > 1 else x
 
 
-class NoCell(Cell):
-    gates = 1
-
-    def step(self, math: Math, Ux: Tensor, s: Tensor) -> list[Tensor]:
-        return [Ux]
-
-
 class BlocksTheano(LSTM_Theano):
     """A subclass writes `blocks`. If it sets a `cell_type`, `self.cell` has the flags' options."""
 
-    cell_type: type[Cell] = NoCell
+    cell_type: type[Cell] = Cell  # the base class has no equations, so by default there is no cell
 
     def __init_subclass__(cls) -> None:
         """Checkpoints, files and messages name a model by its cell, which so takes this name."""
@@ -161,6 +164,6 @@ class BlocksTheano(LSTM_Theano):
         """An embedding of another width is projected."""
         H, wanted = self.hidden_dim, self.config.output_size
         layers = [Block(n, H, context) for n in range(self.config.depth)]
-        x = x if self.config.word_size == H else layers[0].linear("from_words", x, H)
+        x = x if context.width_of(x) == H else layers[0].linear("from_words", x, H)
         x = self.blocks(x, layers)
         return x if wanted == H else layers[-1].linear("to_words", x, wanted)

@@ -1,9 +1,10 @@
-"""The blog's LSTM language model, from its equations to its training step.
+"""The LSTM language model of the WildML blog post, from its equations to its training step.
 
 This is the code that runs: change a line, and training, scoring and sampling all follow it. The
-back end's `fuse` only finds the parts of this graph that it can turn into kernels.
+back end's `fuse` only replaces parts of this graph with faster kernels that compute the same.
 
-Shapes: T time steps, B sentences, N words, D numbers a word, H units, G gates and S states.
+Sizes: T time steps, B sentences, N vocabulary words, D embedding dimensions, H hidden units,
+G gates, and S state vectors in a layer (2 for an LSTM). A hidden state is (layers, S, B, H).
 """
 
 from collections.abc import Callable, Sequence
@@ -25,7 +26,7 @@ from rnnlab.graph.cell import Cell, Math, Weights, side_by_side
 from rnnlab.graph.config import ModelConfig
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout, activation_penalties
 from rnnlab.graph.interfaces import OutputLayer
-from rnnlab.graph.layers import CheckedCell, configured, layers_by_width
+from rnnlab.graph.layers import ScanCell, group_layers, resolve_config
 from rnnlab.graph.numeric import NumPyFunction
 from rnnlab.graph.optimizers import Optimizer, adam, muon, sgd
 from rnnlab.graph.parameters import Parameters
@@ -64,55 +65,53 @@ class LSTMCell(Cell):
 
 @dataclass
 class Layer:
-    """One cell along time."""
+    """A recurrent layer, which runs one cell over all the time steps of a batch."""
 
-    cell: CheckedCell
-    U: Tensor  # (G, H, D), for the input
-    W: Tensor | None  # (G, H, H), for the last output
+    cell: ScanCell
+    U: Tensor  # (G, H, D), the input weights
+    W: Tensor | None  # (G, H, H), the recurrent weights
     b: Tensor  # (G, H)
 
     def __call__(
         self, x: Tensor, mask: Tensor, start: Tensor | None = None, dropout: Dropout = NO_DROPOUT
     ) -> tuple[Tensor, Tensor]:
-        """From x (T, B, D) and the states (S, B, H): the outputs (T, B, H) and the last states."""
-        Ux = T.dot(x, side_by_side(self.U)) + self.b.flatten()  # (T, B, G·H), for all times at once
+        """Map x (T, B, D) and a start state (S, B, H) to outputs (T, B, H) and a final state."""
+        Ux = T.dot(x, side_by_side(self.U)) + self.b.flatten()  # (T, B, G·H), all steps at once
         W = [] if self.W is None else [side_by_side(dropout.weights(self.W))]  # (H, G·H)
 
         def step(Ux_t: Tensor, is_word: Tensor, *rest: Tensor) -> list[Tensor]:
-            masks, states, weights = self.cell.arguments(rest)  # an LSTM's: [], [s, cell], [W]
-            following = self.cell.step(Math(masks), Ux_t, *states, *weights)
+            masks, states, weights = self.cell.split_arguments(rest)  # LSTM: [], [s, cell], [W]
+            next_states = self.cell.step(Math(masks), Ux_t, *states, *weights)
             # On padding, the states pass through unchanged.
-            return [T.switch(is_word, *pair) for pair in zip(following, states, strict=True)]
+            return [T.switch(is_word, *pair) for pair in zip(next_states, states, strict=True)]
 
-        traces, _ = theano.scan(
+        history, _ = theano.scan(
             step,
             sequences=[Ux, mask[:, :, None], *dropout.masks_for(self.cell, mask)],
-            outputs_info=self.cell.first_states(start, mask),
-            non_sequences=[*W, *self.cell.own_weights],
+            outputs_info=self.cell.initial_states(start, mask),
+            non_sequences=[*W, *self.cell.extra_weights],
             strict=True,
             return_list=True,
             name=self.cell.name,
         )
-        return traces[0], self.cell.last_states(traces)
+        return history[0], self.cell.final_states(history)
 
 
 class Stack:
-    """All between the embedding and the output layer: layers that each read the one below."""
+    """The recurrent layers between the embedding and the output layer. Each feeds the next."""
 
-    def __init__(
-        self, parameters: Parameters, cell: Cell, D: int, widths: Sequence[int], prefix: str = ""
-    ) -> None:
+    def __init__(self, parameters: Parameters, cell: Cell, D: int, widths: Sequence[int]) -> None:
         self.layers: list[Layer] = []
-        for alike in layers_by_width(parameters, cell, D, widths, prefix):  # usually all at once
-            U, W = alike.uniform("U", alike.H**-0.5), alike.uniform("W", alike.H**-0.5)
-            b = alike.add("b", cell.biases(alike.H))
-            self.layers += [Layer(*each) for each in alike.by_layer(U, W, b)]
+        for group in group_layers(parameters, cell, D, widths):  # a group has layers of one width
+            U, W = group.uniform("U", group.H**-0.5), group.uniform("W", group.H**-0.5)
+            b = group.add("b", cell.biases(group.H))
+            self.layers += [Layer(*weights) for weights in group.per_layer(U, W, b)]
         self.state_shape = (len(widths), *self.layers[0].cell.state_shape)  # (layers, S, H)
 
     def __call__(
         self, x: Tensor, mask: Tensor, start: Tensor | None = None, dropout: Dropout = NO_DROPOUT
     ) -> tuple[Tensor, Tensor]:
-        """From x (T, B, D): the top outputs (T, B, H), and the last states (layers, S, B, H)."""
+        """Map x (T, B, D) to the top layer's outputs (T, B, H) and the final hidden state."""
         finals = []
         for n, layer in enumerate(self.layers):
             x = dropout.between_layers(x) if n else x
@@ -123,7 +122,7 @@ class Stack:
 
 @dataclass
 class Softmax:
-    """The output layer: p = softmax(V·s + c), for the states s (T, B, H) at every position."""
+    """The output layer: p = softmax(V·s + c), where s (T, B, H) is the top layer's output."""
 
     V: Tensor  # (N, H)
     c: Tensor  # (N)
@@ -138,7 +137,7 @@ class Softmax:
         return T.dot(s, self.V.T) + self.c  # (T, B, N)
 
     def losses(self, s: Tensor, y: Tensor, mask: Tensor) -> Tensor:
-        """−log p[y] in nats, (T, B). Softmax and log are one op, whose gradient is stable."""
+        """Return −log p[y] in nats, (T, B). One op does softmax and log, for a stable gradient."""
         logits = self.logits(s).reshape((y.size, -1))
         losses, _ = T.nnet.crossentropy_softmax_1hot(logits, y.flatten())
         return losses.reshape(y.shape) * mask
@@ -153,20 +152,77 @@ OUTPUT_LAYERS: dict[str, Callable[[Parameters, ModelConfig, int], OutputLayer]] 
 }
 
 
-def rmsprop(gradients: Gradients, state: State, rate: Tensor, decay: Tensor) -> Updates:
-    """m ← decay·m + (1 − decay)·g²;  θ ← θ − rate·g / √(m + ε)  (Tieleman and Hinton 2012)"""
+def rmsprop(gradients: Gradients, state: State, learning_rate: Tensor, decay: Tensor) -> Updates:
+    """RMSprop (Tieleman and Hinton 2012). m is a running mean of the squared gradient g."""
     updates = []
     for theta, g in gradients.items():
         m = state("m", like=theta)
         m_next = decay * m + (1 - decay) * g**2
-        updates += [(theta, theta - rate * g / T.sqrt(m_next + 1e-6)), (m, m_next)]
+        updates += [(theta, theta - learning_rate * g / T.sqrt(m_next + 1e-6)), (m, m_next)]
     return updates
 
 
 UPDATE_RULES: dict[str, UpdateRule] = {"rmsprop": rmsprop, "sgd": sgd, "adam": adam, "muon": muon}
 
 
-class LSTM_Theano:
+class RecurrentNetwork:
+    """The weights and the training step, which the language model and the four tasks share."""
+
+    optimizer = Optimizer(rmsprop)  # train.py uses this too, unless its flags choose otherwise
+    inputs = {"x": (IDS, 2), "y": (IDS, 2), "mask": (FLOATS, 2)}  # each batch array's type and ndim
+    carried: Tensor | None = None  # under --stream, the hidden state after the previous batch
+    training_graph: Callable[..., list[Tensor]]  # a subclass computes its costs here
+
+    def __init__(self, cell: Cell, config: ModelConfig, seed: int | None, backend: Backend) -> None:
+        self.cell, self.config, self.hidden_dim = cell, config, config.hidden_dim
+        self.parameters = Parameters(seed)
+        self.dtype, self.backend = self.parameters.dtype, backend
+        self.functions = Functions(self.inputs, self.dtype, backend)
+
+    def differentiate(
+        self, dropout: Dropout, **batch: Tensor
+    ) -> tuple[Tensor, list[Tensor], Updates]:
+        """Return a batch's loss, its gradients, and the update of any carried hidden state."""
+        self.functions.check(1)  # refuses a model that sees future words, before it is compiled
+        loss, minimized, *final = self.backend.fuse(self.training_graph(dropout, **batch))
+        gradients = T.grad(minimized, list(self.parameters.values()), disconnected_inputs="ignore")
+        return loss, gradients, [(self.carried, states) for states in final]
+
+    def compile_update(
+        self, inputs: list[Tensor], outputs: Any, gradients: list[Tensor], count: Tensor, *more: Any
+    ) -> Function:
+        """Compile f(*inputs, learning_rate, decay), which applies the gradients to the weights.
+
+        They are summed over `count` targets. `more` are further (variable, next value) updates.
+        """
+        learning_rate, decay = T.scalars("learning_rate", "decay")
+        updates = self.optimizer.updates(self.parameters, gradients, count, learning_rate, decay)
+        updates = [*self.backend.fuse_updates(updates, gradients), *more]
+        inputs = [*inputs, learning_rate, decay]
+        return theano.function(inputs, outputs, updates=updates, **FUNCTION_OPTIONS)
+
+    def compile_step(self) -> Function:
+        batch, dropout = self.functions.symbols(), Dropout(self.config)
+        loss, gradients, state_update = self.differentiate(dropout, **batch)
+        inputs, output = [*batch.values(), dropout.seed], self.backend.deferred(loss)
+        step = self.compile_update(inputs, output, gradients, batch["mask"].sum(), *state_update)
+        return self.backend.replayed(step)
+
+    def step(
+        self, batch: Batch, learning_rate: float, decay: float, seed: int = 0
+    ) -> SupportsFloat:
+        """Take one training step, and return the batch's loss before it. `seed` seeds dropout."""
+        self.parameters.use_state_of(self.optimizer.rule)
+        arrays = self.functions.feed(batch, bucketed=self.carried is None)
+        values = *arrays, seed, learning_rate, decay
+        return self.functions.call(self.compile_step, *values, key=self.optimizer)
+
+    def __getattr__(self, name: str) -> Tensor:
+        """Each parameter and its optimizer state is an attribute, as in `model.U`, `model.mU`."""
+        return Parameters.attribute_of(self, name)
+
+
+class LSTM_Theano(RecurrentNetwork):
     """Predicts each next word among N = `word_dim`: an embedding, layers of a cell, a softmax.
 
     The other keywords are the fields of `ModelConfig`, and any options of the cell or a subclass.
@@ -174,9 +230,7 @@ class LSTM_Theano:
 
     cell_type: type[Cell] = LSTMCell
     default_layers = 1
-    optimizer = Optimizer(rmsprop)  # train.py's too, but for what its flags change
-    inputs = {"x": (IDS, 2), "y": (IDS, 2), "mask": (FLOATS, 2)}  # a batch's arrays, each (T, B)
-    carried: Tensor | None = None  # on running text, the states after the last batch
+    model_class = property(type)  # the class that --cell chose; a task's network has one too
 
     def __init__(
         self,
@@ -188,15 +242,12 @@ class LSTM_Theano:
         backend: Backend | None = None,
         **keywords: Any,
     ) -> None:
-        config = ModelConfig.of(hidden_dim=hidden_dim, bptt_truncate=bptt_truncate, **keywords)
-        self.cell, self.config = configured(self, config, word_dim)
         self.word_dim = whole_number("word_dim", word_dim, 1)
-        self.hidden_dim = self.config.hidden_dim
-        self.bptt_truncate = self.config.bptt_truncate or -1
-        self.parameters = Parameters(seed)
-        self.dtype, self.backend = self.parameters.dtype, backend or choose_backend()
-        self.functions = Functions(self.inputs, self.dtype, self.backend, CausalityCheck(self))
-        self.add_parameters(self.word_dim, self.config.word_size, self.hidden_dim)
+        config = ModelConfig.of(hidden_dim=hidden_dim, bptt_truncate=bptt_truncate, **keywords)
+        cell, config = resolve_config(self, config, self.word_dim)
+        super().__init__(cell, config, seed, backend or choose_backend())
+        self.bptt_truncate, self.functions.check = config.bptt_truncate or -1, CausalityCheck(self)
+        self.add_parameters(self.word_dim, config.word_size, self.hidden_dim)
 
     def add_parameters(self, N: int, D: int, H: int) -> None:
         make_output = one_of("--softmax", self.config.softmax, OUTPUT_LAYERS)
@@ -210,7 +261,7 @@ class LSTM_Theano:
     def forward(
         self, x: Tensor, mask: Tensor, start: Tensor | None = None, dropout: Dropout = NO_DROPOUT
     ) -> tuple[Tensor, Tensor]:
-        """From ids (T, B): the top outputs (T, B, H), and the last states (layers, S, B, H)."""
+        """Map word ids (T, B) to the top layer's outputs (T, B, H) and the final hidden state."""
         words = dropout.words(self.E.T[x], x)  # the embedding, (T, B, D)
         states, final = self.stack(dropout.inputs(words), mask, start, dropout)
         return dropout.outputs(states), final
@@ -218,83 +269,36 @@ class LSTM_Theano:
     def objective(
         self, states: Tensor, y: Tensor, mask: Tensor, dropout: Dropout
     ) -> tuple[Tensor, Tensor]:
-        """The cost that is reported, and the one that is minimized. Each is a sum over targets."""
+        """Return the cost to report and the cost to minimize, each summed over the targets."""
         cost = self.output.cost(states, y, mask)
         return cost, sum(activation_penalties(states, mask, dropout), start=cost)
 
     def training_graph(self, dropout: Dropout, **batch: Tensor) -> list[Tensor]:
-        """Those two costs for a batch, and on running text the states to carry on."""
+        """Return a batch's reported and minimized costs, and under --stream its final state."""
         if self.bptt_truncate > 0:
             return self.truncated_graph(dropout, **batch)
         states, final = self.forward(batch["x"], batch["mask"], self.carried, dropout)
         costs = self.objective(states, batch["y"], batch["mask"], dropout)
         return [*costs] if self.carried is None else [*costs, final]
 
-    def differentiate(
-        self, dropout: Dropout, **batch: Tensor
-    ) -> tuple[Tensor, list[Tensor], Updates]:
-        """The cost, the gradients, and the update of any carried states."""
-        self.functions.check(1)  # which refuses a model that sees the future, before it is compiled
-        cost, minimized, *final = self.backend.fuse(self.training_graph(dropout, **batch))
-        gradients = T.grad(minimized, list(self.parameters.values()), disconnected_inputs="ignore")
-        return cost, gradients, [(self.carried, states) for states in final]
-
-    def compile_step(self) -> Function:
-        batch, dropout = self.functions.symbols(), Dropout(self.config)
-        rate, decay = T.scalars("rate", "decay")
-        cost, gradients, carried = self.differentiate(dropout, **batch)
-        targets = batch["mask"].sum()
-        updates = self.optimizer.updates(self.parameters, gradients, targets, rate, decay)
-        updates = self.backend.fuse_updates(updates, gradients) + carried
-        inputs, loss = [*batch.values(), dropout.seed, rate, decay], self.backend.deferred(cost)
-        step = theano.function(inputs, loss, updates=updates, **FUNCTION_OPTIONS)
-        return self.backend.replayed(step)
-
-    def step(self, batch: Batch, rate: float, decay: float, seed: int = 0) -> SupportsFloat:
-        """Update the weights, and return the batch's loss from before. The seed is for dropout."""
-        self.parameters.use_state_of(self.optimizer.rule)
-        values = *self.functions.feed(batch, bucketed=self.carried is None), seed, rate, decay
-        return self.functions.call(self.compile_step, *values, key=self.optimizer)
-
-    def sgd_step(self, x: Ids, y: Ids, learning_rate: float, decay: float = 0.9) -> None:
-        """`step` on one sentence, as WildML's programs call it."""
-        self.train_batch([x], [y], learning_rate, decay)
-
-    def train_batch(
-        self, X: Sequence[Ids], Y: Sequence[Ids], learning_rate: float, decay: float = 0.9
-    ) -> float:
-        """One step on the summed loss of several sentences, which it returns."""
-        rate, decay = real_number("learning_rate", learning_rate), real_number("decay", decay, 0, 1)
-        seed = np.random.randint(2**31) if self.config.drops or self.cell.chances else 0
-        return float(self.step(self.batch(X, Y), rate, decay, seed))
-
     def truncated_graph(self, dropout: Dropout, x: Tensor, y: Tensor, mask: Tensor) -> list[Tensor]:
-        """With `bptt_truncate=k`, only a sentence's last k positions give any gradient.
-
-        That holds for V and c too, as in the blog, where the output layer sits inside `scan`.
-        """
-        # Not scan's truncate_gradient, which Theano's own rewrites break. Batches are padded on
-        # the left, so the last k rows hold the end of every sentence.
+        """The training costs when only the last k words give gradients, even to V and c."""
+        # Theano's own rewrites break scan's truncate_gradient, so the batch is run in two parts.
+        # It is padded on the left, so its last k rows hold the end of every sentence.
         k = self.bptt_truncate
-        before = T.set_subtensor(mask[-k:], 0)
-        states, reached = self.forward(x, before, self.carried, dropout)
-        cost_before, _ = self.objective(states, y, before, dropout)
-        start = theano.gradient.disconnected_grad(reached)
+        early_mask = T.set_subtensor(mask[-k:], 0)
+        states, early_final = self.forward(x, early_mask, self.carried, dropout)
+        early_cost, _ = self.objective(states, y, early_mask, dropout)
+        start = theano.gradient.disconnected_grad(early_final)
         dropout = dropout.continued(after=T.maximum(x.shape[0] - k, 0))  # with the same masks
         states, final = self.forward(x[-k:], mask[-k:], start, dropout)
         cost, minimized = self.objective(states, y[-k:], mask[-k:], dropout)
-        costs = [cost_before + cost, minimized]
+        costs = [early_cost + cost, minimized]
         return costs if self.carried is None else [*costs, final]
 
-    def __getattr__(self, name: str) -> Tensor:
-        """Each parameter and its optimizer state is an attribute: `model.U`, `model.mU`."""
-        return Parameters.attribute_of(self, name)
-
     def keywords(self) -> dict[str, Any]:
-        """What makes the same model again."""
+        """Return the constructor's keyword arguments for a model like this one."""
         return {"word_dim": self.word_dim} | self.config.keywords()
-
-    # Evaluating
 
     def batch(self, X: Sequence[Ids], Y: Sequence[Ids]) -> Batch:
         return sentence_batch(X, Y, self.word_dim)
@@ -304,7 +308,7 @@ class LSTM_Theano:
         return np.zeros((layers, S, batch_size, H), self.dtype)
 
     def loss_graph(self, start: Tensor | None = None, **batch: Tensor) -> list[Tensor]:
-        """Each target's cross-entropy (T, B), which is 0 on padding, and the final states."""
+        """Return each target's cross-entropy (T, B), 0 on padding, and the final hidden state."""
         states, final = self.forward(batch["x"], batch["mask"], start)
         return [self.output.losses(states, batch["y"], batch["mask"]), final]
 
@@ -313,18 +317,29 @@ class LSTM_Theano:
         return self.functions.evaluate(self.loss_graph, batch, start=start)
 
     def word_graph(self, words: Tensor, start: Tensor) -> list[Tensor]:
-        """From words (T, B) with no padding: the next logits (T, B, N), and the final states."""
+        """Map unpadded word ids (T, B) to the next words' logits (T, B, N) and the final state."""
         states, final = self.forward(words, T.ones_like(words, self.dtype), start)
         return [self.output.logits(states), final]
 
     def in_numpy(self) -> NumPyFunction:
-        """From words (B) and states to logits (B, N) and states, with no compiler."""
+        """Return a NumPy function from (word ids, hidden state) to (logits, next hidden state)."""
         return self.functions.in_numpy(self.word_graph)
 
-    # The methods of WildML's class
+    # The remaining methods give this class the interface of the one in the WildML blog post.
+
+    def sgd_step(self, x: Ids, y: Ids, learning_rate: float, decay: float = 0.9) -> None:
+        self.train_batch([x], [y], learning_rate, decay)
+
+    def train_batch(
+        self, X: Sequence[Ids], Y: Sequence[Ids], learning_rate: float, decay: float = 0.9
+    ) -> float:
+        """Take one training step on several sentences, and return their summed loss."""
+        rates = real_number("learning_rate", learning_rate), real_number("decay", decay, 0, 1)
+        seed = np.random.randint(2**31) if self.config.has_dropout or self.cell.keep_probs else 0
+        return float(self.step(self.batch(X, Y), *rates, seed))
 
     def predict(self, x: Ids) -> np.ndarray:
-        """(T, N): after each word of x, the probability of every word."""
+        """Return the next word's probabilities after each word of the sentence x, as (T, N)."""
         return self.functions.evaluate(self._probabilities, self.batch([x], [x]))[0][: len(x)]
 
     def _probabilities(self, x: Tensor, y: Tensor, mask: Tensor) -> list[Tensor]:
@@ -334,11 +349,11 @@ class LSTM_Theano:
         return self.predict(x).argmax(axis=1)
 
     def ce_error(self, x: Ids, y: Ids) -> float:
-        """The cross-entropy summed over the sentence, in nats."""
+        """Return the cross-entropy of the targets y given the words x, summed, in nats."""
         return self.calculate_total_loss([x], [y])
 
     def bptt(self, x: Ids, y: Ids) -> list[np.ndarray]:
-        """[dE, dU, dW, db, dV, dc], then any dU_upper and those of the cell's own parameters."""
+        """Return one sentence's gradients: [dE, dU, dW, db, dV, dc], then any other weights'."""
         values = self.functions.evaluate(self.gradients, self.batch([x], [y]))
         gradients = dict(zip(self.parameters, values, strict=True))
         return [gradients[name] for name in self.parameters.in_wildml_order()]
@@ -352,13 +367,10 @@ class LSTM_Theano:
         return float(sum(self.losses(batch)[0].sum(dtype=np.float64) for batch in batches))
 
     def calculate_loss(self, X: Sequence[Ids], Y: Sequence[Ids]) -> float:
-        """The cross-entropy per target token."""
+        """Return the mean cross-entropy per target token, in nats."""
         if not (targets := sum(paired_lengths(X, Y))):
-            raise UserError("There is no loss per token of no tokens.")
+            raise UserError("The mean loss is undefined, because there are no tokens.")
         return self.calculate_total_loss(X, Y) / targets
-
-
-# Variants of the LSTM
 
 
 class PeepholeCell(LSTMCell):
@@ -394,7 +406,7 @@ class LayerNormCell(LSTMCell):
     name = "layer-norm"
 
     def biases(self, H: int) -> np.ndarray:
-        return np.zeros((4, H))  # LN would rescale a forget bias here, so it goes into `shift`
+        return np.zeros((4, H))  # LN would rescale a forget-gate bias, so that goes in `shift`
 
     def parameters(self, H: int, rng: np.random.RandomState) -> Weights:
         return {
@@ -404,16 +416,9 @@ class LayerNormCell(LSTMCell):
         }
 
     def step(
-        self,
-        math: Math,
-        Ux: Tensor,
-        s: Tensor,
-        cell: Tensor,
-        W: Tensor,
-        gain: Tensor,
-        shift: Tensor,
-        cell_norm: Tensor,
-    ) -> list[Tensor]:
+        self, math: Math, Ux: Tensor, s: Tensor, cell: Tensor, W: Tensor,
+        gain: Tensor, shift: Tensor, cell_norm: Tensor,
+    ) -> list[Tensor]:  # fmt: skip
         def LN(z: Tensor) -> Tensor:
             centred = z - math.mean(z)
             return centred / math.sqrt(math.mean(centred**2) + 1e-5)
@@ -427,7 +432,7 @@ class LayerNormCell(LSTMCell):
 class MogrifierCell(LSTMCell):
     """The input and the state gate each other before the LSTM (Melis, Kočiský and Blunsom 2020).
 
-    In turn, for k = 0 … rounds − 1:   x ← 2σ(Q[k]·s)·x,   s ← 2σ(Q[k]·x)·s
+    Alternately, for k = 0 … rounds − 1:   x ← 2σ(Q[k]·s)·x,   s ← 2σ(Q[k]·x)·s
     """
 
     name, reads_input = "mogrifier", True
@@ -438,16 +443,9 @@ class MogrifierCell(LSTMCell):
         return {"Q": rng.uniform(-(H**-0.5), H**-0.5, (rounds, H, H))}
 
     def step(
-        self,
-        math: Math,
-        x: Tensor,
-        s: Tensor,
-        cell: Tensor,
-        W: Tensor,
-        U: Tensor,
-        b: Tensor,
-        Q: Tensor,
-    ) -> list[Tensor]:
+        self, math: Math, x: Tensor, s: Tensor, cell: Tensor, W: Tensor,
+        U: Tensor, b: Tensor, Q: Tensor,
+    ) -> list[Tensor]:  # fmt: skip
         for k in range(self.rounds):
             if k % 2 == 0:
                 x = 2 * self.sigmoid(math, math.dot(s, Q[k])) * x

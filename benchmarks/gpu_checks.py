@@ -80,9 +80,7 @@ class Case:
             sum(examples, []), [], DataSettings()
         )
         config = ModelConfig.of(hidden_dim=H, **self.model)
-        task = kind(
-            NetworkSpec(MODELS.choose(self.cell).cell_type, config, 0, choose_backend()), text
-        )
+        task = kind(NetworkSpec(MODELS.choose(self.cell), config, 0, choose_backend()), text)
         return task.network, [task.batch(list(map(task.encode, group))) for group in examples]
 
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from model_table import MODELS
-from rnnlab.checkpoint.equations import check_cell, load_weights
+from rnnlab.checkpoint.equations import check_model_class, load_weights
 from rnnlab.checkpoint.format import Checkpoint, Json, unpacking
 from rnnlab.compiler.choice import choose_backend
 from rnnlab.compiler.plain_backend import Backend
@@ -21,7 +21,7 @@ from rnnlab.text.batches import Batch, group_by_length
 from rnnlab.text.tokenizers import Tokenizer, tokenizer_from_json
 from rnnlab.text.vocabulary import Vocabulary
 from rnnlab.training.settings import DataSettings
-from rnntasks.network import NetworkSpec, TaskNetwork, require_only_a_cell
+from rnntasks.network import NetworkSpec, TaskNetwork
 
 Example = Any  # as read from a file: lists of tokens, tags or pitches, which JSON can hold
 Answer = TypeVar("Answer")
@@ -62,11 +62,10 @@ class Task(ABC):
         backend: Backend | None = None,
     ) -> Self:
         model = MODELS.choose_saved(checkpoint.cell, cell, path)
-        require_only_a_cell(model)
-        check_cell(MODELS, checkpoint, path, model)
+        check_model_class(MODELS, checkpoint, path, model)
         with unpacking(path):
             config = ModelConfig.of(**checkpoint.model)
-            spec = NetworkSpec(model.cell_type, config, 0, backend or choose_backend())
+            spec = NetworkSpec(model, config, 0, backend or choose_backend())
             task = cls(spec, checkpoint.text or {})
             batches = task.fixed_batches()
         load_weights(checkpoint, path, task.network, batches)

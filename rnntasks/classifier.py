@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from lstm_theano import Softmax, Stack
+from lstm_theano import Softmax
 from rnnlab.backend import T, Tensor
 from rnnlab.checkpoint.format import Json
 from rnnlab.compiler.functions import FLOATS, IDS
@@ -33,18 +33,19 @@ class ClassifierNetwork(Labeller):
 
     def __init__(self, spec: NetworkSpec, words: int, labels: int) -> None:
         super().__init__(spec)
-        D, H = self.config.word_size, self.config.hidden_dim
+        D = self.config.word_size
         self.parameters.uniform("E", (D, words), EMBEDDING_RANGE)
-        self.stack = Stack(self.parameters, self.cell, D, self.config.widths(H))
+        self.stack = self.make_stack(self.parameters, D, self.config.depth)
         self.output = Softmax.create(self.parameters, self.config, labels)
 
     def features(self, dropout: Dropout, **batch: Tensor) -> Tensor:
         x, x_mask = batch["x"], batch["x_mask"]
-        states, final = self.stack(dropout(self.E.T[x]), x_mask, None, dropout)  # (T, B, H)
+        states, _ = self.stack(dropout(self.E.T[x]), x_mask, None, dropout)  # (T, B, H)
         if self.config.pooling == "mean":
-            summary = (states * T.shape_padright(x_mask / x_mask.sum(axis=0))).sum(axis=0)
-        else:
-            summary = final[-1, 0]  # (B, H)
+            weights = x_mask / x_mask.sum(axis=0)
+        else:  # 1 at each text's last word, after which there is only padding
+            weights = x_mask - T.concatenate([x_mask[1:], T.zeros_like(x_mask[:1])])
+        summary = (states * T.shape_padright(weights)).sum(axis=0)  # (B, H)
         summary = T.unbroadcast(T.shape_padleft(summary), 0)  # a single position
         return dropout(summary)
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from lstm_theano import Stack
 from rnnlab.backend import T, Tensor
 from rnnlab.checkpoint.format import Json
 from rnnlab.compiler.functions import FLOATS
@@ -27,8 +26,8 @@ class ComposerNetwork(TaskNetwork):
 
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__(spec)
-        self.stack = Stack(self.parameters, self.cell, KEYS, self.config.widths(self.hidden_dim))
-        self.keys = Dense(self.parameters, self.config.hidden_dim, KEYS)
+        self.stack = self.make_stack(self.parameters, KEYS, self.config.depth)
+        self.keys = Dense(self.parameters, self.config.output_size, KEYS)
         self.keys.c.set_value(np.full(KEYS, -3, self.dtype))  # few keys sound at once
 
     def cost(self, dropout: Dropout, **batch: Tensor) -> Tensor:
@@ -117,7 +116,8 @@ class Composer(Task):
     def compose(self, opening: Piece, steps: int, temperature: float, seed: int) -> Piece:
         """The opening, and `steps` more."""
         advance = self.network.key_by_key()
-        states = self.network.zero_state(1)
+        layers, S, H = self.network.stack.state_shape
+        states = np.zeros((layers, S, 1, H))
         piece, rng = list(opening), np.random.default_rng(seed)
         for position in range(len(opening) + steps):
             (a,), states = advance(self.encode([piece[position - 1] if position else []]), states)

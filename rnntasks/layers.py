@@ -4,9 +4,10 @@ import numpy as np
 
 from lstm_theano import Stack
 from rnnlab.backend import T, Tensor, theano
-from rnnlab.graph.cell import Cell
 from rnnlab.graph.dropout import Dropout
 from rnnlab.graph.parameters import Parameters
+from rnnlab.graph.table import has_own_stack
+from rnntasks.network import TaskNetwork
 
 EMBEDDING_RANGE = 0.1
 
@@ -25,26 +26,41 @@ class Dense:
 
 
 class Bidirectional:
-    """Layers that read both ways (Schuster and Paliwal 1997). Each sees both below it."""
+    """Recurrent layers that read a sequence forwards and backwards (Schuster and Paliwal 1997).
 
-    def __init__(self, parameters: Parameters, cell: Cell, D: int, H: int, layers: int) -> None:
+    With the stock stack, each layer sees both directions of the layer below. A custom stack, such
+    as Hawk, cannot be cut into layers, so a whole copy of it runs in each direction.
+    """
+
+    def __init__(self, network: TaskNetwork, D: int) -> None:
+        parameters, config = network.parameters, network.config
+        self.is_custom = has_own_stack(network.model_class)
+
+        def make_stack(prefix: str, width: int, layers: int) -> Stack:
+            with parameters.prefixed(prefix):
+                return network.make_stack(parameters, width, layers)
+
         self.pairs = [
             [
-                Stack(parameters, cell, 2 * H if n else D, [H], f"{direction}{n}_")
+                make_stack(f"{direction}{n}_", 2 * config.output_size if n else D, layers)
                 for direction in ("forward", "backward")
             ]
-            for n in range(layers)
+            for n, layers in enumerate([config.depth] if self.is_custom else [1] * config.depth)
         ]
 
     def __call__(self, x: Tensor, mask: Tensor, dropout: Dropout) -> tuple[Tensor, Tensor]:
-        """The outputs (T, B, 2H), and both directions' final states added up (layers, S, B, H)."""
+        """Return both directions' outputs side by side (T, B, 2H), and a state for a decoder.
+
+        That state is the sum of the two directions' final states. A custom stack's states may not
+        be addable (they can hold an attention cache), so it gives the backward direction's alone.
+        """
         finals = []
         for forward, backward in self.pairs:
             x = dropout(x)
-            ahead, last = forward(x, mask, None, dropout)
-            behind, first = backward(x[::-1], mask[::-1], None, dropout)
-            x = T.concatenate([ahead, behind[::-1]], axis=2)
-            finals.append(last + first)
+            forward_outputs, forward_final = forward(x, mask, None, dropout)
+            backward_outputs, backward_final = backward(x[::-1], mask[::-1], None, dropout)
+            x = T.concatenate([forward_outputs, backward_outputs[::-1]], axis=2)
+            finals.append(backward_final if self.is_custom else forward_final + backward_final)
         return x, T.concatenate(finals)
 
 

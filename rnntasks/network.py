@@ -1,78 +1,106 @@
-"""What the tasks' networks share: the model file's training step, on inputs of their own."""
+"""The base class of the four tasks' networks.
 
+A task's network is a sibling of the language model: both are a `RecurrentNetwork`, with the same
+training step. From the model class that --cell chooses, it takes the cell and the stack of layers.
+It brings its own inputs, output layer and loss.
+"""
+
+from copy import copy
+from dataclasses import replace
 from inspect import getattr_static
 from typing import Any, NamedTuple
 
-from lstm_theano import LSTM_Theano, Stack
+from lstm_theano import LSTM_Theano, RecurrentNetwork, Softmax, Stack
+from model_table import MODELS
 from rnnlab.backend import Tensor
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
-from rnnlab.graph.cell import Cell
 from rnnlab.graph.config import ModelConfig
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout
+from rnnlab.graph.layers import resolve_config
 from rnnlab.graph.parameters import Parameters
+from rnnlab.graph.table import has_own_stack
 from rnnlab.text.batches import Batch
+
+# A model class may override these. Each task has its own default for --layers.
+MAY_OVERRIDE = ("cell_type", "make_stack", "default_layers")
+CHECK_VOCABULARY = 20  # the size of the language model in which a custom stack is checked
 
 
 class NetworkSpec(NamedTuple):
-    cell_type: type[Cell]
+    """The arguments that every task's network is built from."""
+
+    model_class: type[LSTM_Theano]  # supplies the cell and the stack
     config: ModelConfig
     seed: int | None
     backend: Backend
 
 
-def require_only_a_cell(model_class: type[LSTM_Theano]) -> None:
-    """A task builds its own network around the cell, so any other change would be ignored."""
-    changed = [
+def refuse_ignored_parts(model_class: type[LSTM_Theano]) -> None:
+    """Refuse a model class that overrides a part that a task would ignore, such as `objective`."""
+    overridden = [
         name
-        for name, stock in vars(LSTM_Theano).items()
-        if name not in ("cell_type", "default_layers")  # a task has its own default for --layers
+        for name, stock in (vars(RecurrentNetwork) | vars(LSTM_Theano)).items()
+        if name not in MAY_OVERRIDE
         and (callable(stock) or not name.startswith("__"))
         and getattr_static(model_class, name) is not stock
     ]
-    if changed:
+    if overridden:
         raise UserError(
-            f"task.py runs only a model's cell, and {model_class.__name__} changes "
-            f"{', '.join(changed)} too. Give --cell a subclass of Cell, and an update rule to "
-            "--optimizer. A stack, an output layer or an objective needs train.py."
+            f"task.py runs only a model's cell and stack, but {model_class.__name__} changes "
+            f"{', '.join(overridden)} too. Use train.py for a custom output layer or objective, "
+            "and --optimizer for a custom update rule."
         )
 
 
-def may_see_all(length: int) -> None:
-    """In place of a language model's causality check: a tagger, for one, reads both ways."""
+def require_only_a_cell(model_class: type[LSTM_Theano]) -> None:
+    """Refuse a custom stack too, for a caller that passes on only the class's cell."""
+    refuse_ignored_parts(model_class)
+    if has_own_stack(model_class):
+        raise UserError(f"task.py runs only a cell, but {model_class.__name__} changes make_stack.")
 
 
-class TaskNetwork(LSTM_Theano):
-    """A subclass declares its `inputs`, makes its parameters and defines `cost`.
+class TaskNetwork(RecurrentNetwork):
+    """A task's network. A subclass declares its `inputs`, creates its layers and defines `cost`.
 
-    One of the inputs is "mask", which is 1 at each target.
+    One of the inputs must be "mask", which is 1 at each target and 0 on padding.
     """
 
     def __init__(self, spec: NetworkSpec) -> None:
-        self.cell_type = spec.cell_type
-        super().__init__(1, **spec.config.keywords(), seed=spec.seed, backend=spec.backend)
-        self.functions.check = may_see_all
-        if self.config.cell_output != self.hidden_dim:
-            raise UserError("The tasks need a cell whose output is --hidden-dim wide.")
+        self.model_class = model_class = MODELS.choose(spec.model_class)
+        refuse_ignored_parts(model_class)
+        # The model class's __init__ is skipped, since it would create a language model's weights.
+        self._stack_maker = model_class.__new__(model_class)
+        super().__init__(*resolve_config(self._stack_maker, spec.config), spec.seed, spec.backend)
+        if has_own_stack(model_class):
+            # A stack that sees future inputs would let a decoder or a composer cheat. The language
+            # model's causality check finds that, so it is run on a small model with this stack.
+            small = model_class(CHECK_VOCABULARY, **self.keywords(), seed=0, backend=Backend())
+            self.functions.check = small.functions.check
 
-    def add_parameters(self, N: int, D: int, H: int) -> None:
-        """Not those of a language model."""
+    def make_stack(self, parameters: Parameters, D: int, layers: int) -> Stack:
+        """Return a new stack of the model class's kind, for inputs that are D wide.
+
+        Its weights are added to `parameters`.
+        """
+        maker, config = copy(self._stack_maker), replace(self.config, layers=layers)
+        RecurrentNetwork.__init__(maker, self.cell, config, 0, self.backend)
+        maker.parameters = parameters
+        return maker.make_stack(D, self.hidden_dim)
 
     def keywords(self) -> dict[str, Any]:
+        """Return the sizes and options that a checkpoint needs to build this network again."""
         return self.config.keywords()
 
-    def lone_layer(self, parameters: Parameters) -> Stack:
-        """For the fingerprint."""
-        return Stack(parameters, self.cell, self.hidden_dim, [self.hidden_dim])
-
     def cost(self, dropout: Dropout, **batch: Tensor) -> Tensor:
-        """The loss summed over the batch's targets, in nats."""
+        """Return the loss summed over the batch's targets, in nats."""
         raise NotImplementedError
 
     def training_graph(self, dropout: Dropout, **batch: Tensor) -> list[Tensor]:
+        """Return the cost to report and the cost to minimize, which are the same in a task."""
         return [self.cost(dropout, **batch)] * 2
 
-    def loss_graph(self, start: None = None, **batch: Tensor) -> list[Tensor]:
+    def loss_graph(self, **batch: Tensor) -> list[Tensor]:
         return [self.cost(NO_DROPOUT, **batch)]
 
     def batch_loss(self, batch: Batch) -> float:
@@ -80,7 +108,9 @@ class TaskNetwork(LSTM_Theano):
 
 
 class Labeller(TaskNetwork):
-    """Its `output` chooses a label from each of its `features`."""
+    """A network that predicts labels: a softmax, `output`, reads the vectors from `features`."""
+
+    output: Softmax
 
     def features(self, dropout: Dropout, **batch: Tensor) -> Tensor:
         raise NotImplementedError

@@ -49,10 +49,10 @@ class TaggerNetwork(Labeller):
 
     def __init__(self, spec: NetworkSpec, words: int, pieces: int, tags: int) -> None:
         super().__init__(spec)
-        D, H = self.config.word_size, self.config.hidden_dim
+        D, H = self.config.word_size, self.config.output_size
         self.parameters.uniform("E", (D, words), EMBEDDING_RANGE)
         self.parameters.uniform("E_spelling", (D, pieces), EMBEDDING_RANGE)
-        self.both_ways = Bidirectional(self.parameters, self.cell, 3 * D, H, self.config.depth)
+        self.both_ways = Bidirectional(self, 3 * D)
         dense = Dense(self.parameters, 2 * H, tags)
         self.output = Softmax(dense.V, dense.c)
 

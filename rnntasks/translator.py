@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from lstm_theano import Softmax, Stack
+from lstm_theano import Softmax
 from rnnlab.backend import Function, T, Tensor
 from rnnlab.checkpoint.format import Json
 from rnnlab.compiler.functions import FLOATS, IDS
@@ -37,12 +37,12 @@ class TranslatorNetwork(TaskNetwork):
 
     def __init__(self, spec: NetworkSpec, sources: int, targets: int) -> None:
         super().__init__(spec)
-        D, H, parameters = self.config.word_size, self.config.hidden_dim, self.parameters
+        D, H, parameters = self.config.word_size, self.config.output_size, self.parameters
         parameters.uniform("E_source", (D, sources), EMBEDDING_RANGE)
         parameters.uniform("E", (D, targets), EMBEDDING_RANGE)
         parameters.add("c", np.zeros(targets))
-        self.encoder = Bidirectional(parameters, self.cell, D, H, self.config.depth)
-        self.decoder = Stack(parameters, self.cell, D, self.config.widths(H))
+        self.encoder = Bidirectional(self, D)
+        self.decoder = self.make_stack(parameters, D, self.config.depth)
         self.readout = Dense(parameters, 2 * H if self.config.attention else H, D, "readout_")
         if self.config.attention:
             self.remember = Dense(parameters, 2 * H, H, "memory_")

@@ -1,23 +1,31 @@
-"""Hundreds of tests save and load the same few models, and a third of that is the fingerprint.
+"""Caches work that hundreds of tests would repeat, as they save the same few models.
 
-It depends on a model's code and sizes alone, so each is worked out once in a process. A class
-from an edited file, or from any file that is run again, is another class.
+A model's fingerprint depends only on its code and sizes, so saving computes it once in a process.
+Loading is never cached: it computes the fingerprint from the network that it has just built, so a
+save and a load in one process still compare two independent results.
 """
 
+import inspect
 import pickle
-from copy import copy
+from copy import deepcopy
+
+
+def methods_of(network):
+    """Editing, replacing or monkeypatching any of these makes it a different model."""
+    parts = network, network.cell, vars(network).get("output"), vars(network).get("stack")
+    classes = [base for kind in (network.model_class, *map(type, parts)) for base in kind.__mro__]
+    return *classes, *(f for base in classes for f in vars(base).values() if inspect.isfunction(f))
 
 
 def remembered(function):
     results = {}
 
-    def recall(network, *arguments, **options):
-        code = type(network), type(network.cell).step, network.optimizer
+    def recall(network, *arguments):
         sizes = repr([network.keywords(), network.parameters.shapes, network.dtype])
-        key = code, sizes, pickle.dumps([arguments, options])
+        key = methods_of(network), network.optimizer, sizes, pickle.dumps(arguments)
         if key not in results:
-            results[key] = function(network, *arguments, **options)
-        return copy(results[key])
+            results[key] = function(network, *arguments)
+        return deepcopy(results[key])
 
     return recall
 
@@ -27,8 +35,7 @@ def install(patch):
     from rnnlab.checkpoint import fingerprint
     from rnnlab.training import provenance
 
-    patch.setattr(fingerprint, "losses", remembered(fingerprint.losses))
-    patch.setitem(fingerprint.PROBES, "long_text", remembered(fingerprint.long_text))
+    patch.setattr(fingerprint, "measure", remembered(fingerprint.measure))
     patch.setattr(provenance, "code_digest", remembered(provenance.code_digest))
 
     if on_gpu():  # whose transpose is a subclass, with other C

@@ -130,7 +130,14 @@ def test_hawk_streams_scores_samples_and_exports(kernels, command, tiny, comment
     [
         (lambda _, x, layers: x * layers[0].rng.rand(4).astype("float32"), "from call to call"),
         (lambda _, x, layers: layers[0].scan(lambda u, h: layers[0].dropout(u), x), "only `param"),
-        (lambda _, x, layers: layers[0].scan(lambda u, h: [u, h], x), "2 values, for 1 states"),
+        (
+            lambda _, x, layers: layers[0].scan(lambda u, h: [u, h], x),
+            "2 values, but the scan has 1",
+        ),
+        (lambda _, x, layers: layers[0].scan(lambda u, h: u, x, states=0), "states must be"),
+        (lambda _, x, layers: layers[0].scan(lambda u, h: u, x, states=[4]), "states must be"),
+        (lambda _, x, layers: layers[0].scan(lambda u, h: u, x, states=[(0,)]), "states must be"),
+        (lambda _, x, layers: layers[0].scan(lambda u, h: u[:, None], x), r"x\[:, None, :\]"),
         (lambda self, x, layers: layers[0].run("rnn", self.cell, x), "cell_type"),
         (lambda _, x, layers: None, "not None"),
         (lambda _, x, layers: layers[0].linear("up", x, 9), r"gives \(5, 3, 9\)"),

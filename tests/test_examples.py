@@ -116,3 +116,8 @@ def test_the_widths_follow_the_cell():
         model_of(NAMES[1], tied=True, embedding_dim=4)
     with pytest.raises(UserError, match="sizes above 0"):
         model_of(NAMES[1], H=1)
+
+
+def test_heads_that_do_not_divide_the_units_are_refused_with_the_line():
+    with pytest.raises(UserError, match=r"mlstm.py, line \d+.*5 units do not divide into 2 heads"):
+        utils.MODELS.choose(f"{EXAMPLES}/mlstm.py:MLSTM")(8, 5, heads=2)

@@ -42,6 +42,9 @@ class OnlyCell(LSTM_Theano):
     def describe(self):
         return "smooth"
 
+class CellAndObjective(Doubling, OnlyCell):
+    pass
+
 class Linear(Softmax):
     def logits(self, s):
         return T.dot(s, self.V.T) * self.c[0] + self.c[1]
@@ -80,7 +83,6 @@ def classify():
 @pytest.mark.parametrize(
     ("name", "part"),
     [
-        ("OwnStack", "make_stack"),
         ("OwnObjective", "objective"),
         ("OwnRule", "optimizer"),
         ("NoBias", "add_parameters"),
@@ -95,7 +97,7 @@ def test_a_task_runs_a_class_that_changes_only_the_cell(command, classify):
     command(task, *classify, "--cell", "own.py:OnlyCell")
     evaluate = "classify", "eval", "m.dat", "films.tsv", "--cell"
     assert "accuracy" in command(task, *evaluate, "own.py:OnlyCell").out
-    assert "make_stack" in command.refusal(task, *evaluate, "own.py:OwnStack")
+    assert "objective" in command.refusal(task, *evaluate, "own.py:CellAndObjective")
 
 
 def test_a_run_is_not_resumed_without_its_objective(command, tiny):

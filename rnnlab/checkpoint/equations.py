@@ -1,36 +1,38 @@
-"""A checkpoint's weights go only into a network that has the equations they were trained under."""
+"""Loads a checkpoint's weights, but only into a network with the equations that trained them."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from rnnlab.checkpoint.fingerprint import fixed_sentences, matches
 from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint, unpacking
 from rnnlab.errors import UserError
 from rnnlab.graph.interfaces import Network
-from rnnlab.graph.table import ModelClass, ModelTable
+from rnnlab.graph.table import ModelClass, ModelTable, display_name
 from rnnlab.text.batches import Batch
 
 
-def check_cell(
-    models: ModelTable, checkpoint: Checkpoint, path: str | Path, kind: ModelClass
+def check_model_class(
+    models: ModelTable, checkpoint: Checkpoint, path: str | Path, model_class: ModelClass
 ) -> None:
-    """What can be known before the network is made."""
-    saved, cell = str(checkpoint.cell), kind.cell_type
-    name, fingerprint = models.name_of(cell), checkpoint.fingerprint or {}
+    """Refuse a class that is not the checkpoint's, as far as that shows before loading weights."""
+    saved, cell = str(checkpoint.cell), model_class.cell_type
+    name, fingerprint = models.name_of(model_class), checkpoint.fingerprint or {}
     if name in models or not fingerprint:
-        if saved.rpartition(":")[2] not in (cell.__name__, name, cell.name):
+        spellings = name, display_name(model_class), cell.__name__, cell.name
+        if saved.rpartition(":")[2] not in spellings:
             raise UserError(f"{path} has the cell {saved!r}, which --cell {name} is not.")
     elif fingerprint.get("may_be_a_subclass") and cell.name == saved:
         return
-    if options := fingerprint.get("small_model"):
+    if options := fingerprint.get("small_model"):  # formats 1 and 2 are checked on a small model
         try:
-            small = kind(**options, seed=0)
+            small = model_class(**options, seed=0)
         except UserError as error:
-            raise other_equations(checkpoint, path, kind.cell_type, str(error)) from None
+            raise mismatch_error(checkpoint, path, model_class, str(error)) from None
         with unpacking(path):
             same = matches(small, fixed_sentences(small), fingerprint)
         if not same:
-            raise other_equations(checkpoint, path, cell)
+            raise mismatch_error(checkpoint, path, model_class)
 
 
 def load_weights(
@@ -41,32 +43,38 @@ def load_weights(
     *,
     state: bool = True,
 ) -> None:
-    """`batches` are those of the fingerprint. With `state`, the optimizer's state comes too."""
-    cell, weights, fingerprint = type(network.cell), checkpoint.weights, checkpoint.fingerprint
+    """Copy a checkpoint's weights into the network, and refuse if its equations have changed.
+
+    The equations are compared on `batches`, which must be those that the checkpoint's fingerprint
+    was computed on. With `state`, the optimizer's state is loaded too.
+    """
+    weights, fingerprint = checkpoint.weights, checkpoint.fingerprint
+    mismatch = partial(mismatch_error, checkpoint, path, network.model_class)
     if unknown := [name for name in weights if name not in network.parameters]:
-        raise other_equations(checkpoint, path, cell, f"the model has no use for its {unknown[0]}")
+        raise mismatch(f"the model has no use for its {unknown[0]}")
     try:
         network.parameters.assign(checkpoint.arrays if state else weights)
     except UserError as error:
-        raise other_equations(checkpoint, path, cell, str(error)) from None
+        raise mismatch(str(error)) from None
     network.parameters.state.rule = checkpoint.rule if state else None
     with unpacking(path):
-        is_checked = not fingerprint or "small_model" in fingerprint
-        same = is_checked or matches(network, batches, fingerprint or {})
+        needs_no_check = not fingerprint or "small_model" in fingerprint
+        same = needs_no_check or matches(network, batches, fingerprint or {})
     if not same:
-        raise other_equations(checkpoint, path, cell)
+        raise mismatch()
 
 
-def other_equations(
+def mismatch_error(
     checkpoint: Checkpoint,
     path: str | Path,
-    cell: type,
-    cause: str = "the same weights and words now give other losses",
+    model_class: ModelClass,
+    cause: str = "the same weights and words now give different losses",
 ) -> UserError:
+    """Return the error for a checkpoint whose model has been edited since it was saved."""
     remedy = "Undo the edit to the cell or the model file, or name the original with --cell."
     if checkpoint.kind == LANGUAGE_MODEL:
         remedy += " To train these weights under the new equations, use train.py --init-from."
     return UserError(
-        f"{path} was saved under other equations than those of {cell.__name__} and its model: "
-        f"{cause.rstrip('.')}.\n{remedy}"
+        f"{path} was saved under other equations than those of {display_name(model_class)} and "
+        f"its model: {cause.rstrip('.')}.\n{remedy}"
     )

@@ -32,17 +32,23 @@ Weights = dict[Tensor, np.ndarray]
 
 
 def fingerprint(network: Network, batches: Sequence[Batch]) -> Json:
-    """The tolerance is wider for equations that magnify rounding errors."""
+    """Return the network's fingerprint, as JSON: the values of several probes, with tolerances."""
+    probes = {name: measure(network, batches, probe) for name, probe in PROBES.items()}
+    main = measure(network, batches, losses)
+    return {"losses": main["values"], "tolerance": main["tolerance"], "probes": probes}
 
-    def measured(probe: Callable[..., np.ndarray], name: str = "values") -> Json:
-        exact, nudged = (probe(network, batches, nudge) for nudge in (0, NUDGE))
-        exact[np.isnan(nudged)] = np.nan
-        size, moved = (np.nanmax(abs(a), initial=0) for a in (exact, exact - nudged))
-        values = [None if np.isnan(value) else value for value in exact.tolist()]
-        return {name: values, "tolerance": float(TOLERANCE * size + 30 * moved)}
 
-    probes = {name: measured(probe) for name, probe in PROBES.items()}
-    return measured(losses, "losses") | {"probes": probes}
+def measure(network: Network, batches: Sequence[Batch], probe: Callable[..., np.ndarray]) -> Json:
+    """Return a probe's values, and a tolerance within which to compare them later.
+
+    The probe runs again with slightly perturbed weights. The more that moves its values, the more
+    the equations magnify rounding errors, and the wider the tolerance is.
+    """
+    exact, perturbed = (probe(network, batches, nudge) for nudge in (0, NUDGE))
+    exact[np.isnan(perturbed)] = np.nan
+    size, change = (np.nanmax(abs(a), initial=0) for a in (exact, exact - perturbed))
+    values = [None if np.isnan(value) else value for value in exact.tolist()]
+    return {"values": values, "tolerance": float(TOLERANCE * size + 30 * change)}
 
 
 def matches(network: Network, batches: Sequence[Batch], saved: Json) -> bool:
@@ -112,17 +118,18 @@ def word_step(model: Network, B: int, nudge: float) -> Step:
 def cell_step(network: Any, B: int, nudge: float) -> Step:
     """A task's network has no graph for one word, so its cell is run in a layer by itself."""
 
-    def graph() -> tuple[Parameters, int, list[Tensor], list[Tensor]]:
-        layer = network.lone_layer(parameters := Parameters(0))
+    def graph() -> tuple[Parameters, tuple[int, int, int], list[Tensor], list[Tensor]]:
+        layer = network.make_stack(parameters := Parameters(0), H, layers=1)
         vectors, start = T.matrix(), T.tensor4()
         x = T.unbroadcast(T.shape_padleft(vectors), 0)
         outputs, final = layer(x, T.ones_like(x[:, :, 0]), start)
-        return parameters, layer.state_shape[1], [vectors, start], one_step([outputs[0], final])
+        return parameters, layer.state_shape, [vectors, start], one_step([outputs[0], final])
 
     H = network.hidden_dim
-    parameters, S, inputs, outputs = network.functions.cached(graph, key=cell_step)
+    parameters, (layers, S, width), inputs, outputs = network.functions.cached(graph, key=cell_step)
     advance = NumPyFunction(inputs, outputs, weights_for(parameters, nudge))
-    return advance, fixed_weights("E", (B, H), nudge, network.dtype), np.zeros((1, S, B, H))
+    zero_state = np.zeros((layers, S, B, width))
+    return advance, fixed_weights("E", (B, H), nudge, network.dtype), zero_state
 
 
 def weights_for(parameters: Parameters, nudge: float, trained: bool = False) -> Weights:

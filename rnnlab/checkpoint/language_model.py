@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from rnnlab.checkpoint.equations import check_cell, load_weights
+from rnnlab.checkpoint.equations import check_model_class, load_weights
 from rnnlab.checkpoint.fingerprint import fingerprint, fixed_sentences
 from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint, Json, kind_of, unpacking
 from rnnlab.checkpoint.outputs import Outputs
@@ -23,7 +23,7 @@ def save_network(
     models: ModelTable, network: Network, path: str | Path, text: Json | None, *, state: bool
 ) -> None:
     """With `state`, the optimizer's is saved too."""
-    parameters, cell = network.parameters, models.name_of(type(network.cell))
+    parameters, cell = network.parameters, models.name_of(network.model_class)
     arrays = parameters.arrays() if state else parameters.weights()
     others = [name for name in arrays if name not in parameters]
     equations = fingerprint(network, fixed_sentences(network))
@@ -45,7 +45,7 @@ def restore_network(
     state: bool = True,
 ) -> Network:
     kind = models.choose_saved(checkpoint.cell, cell, path)
-    check_cell(models, checkpoint, path, kind)
+    check_model_class(models, checkpoint, path, kind)
     with unpacking(path):
         keywords = checkpoint.model
         if cell is None and checkpoint.fingerprint:  # which shows if a subclass's options matter

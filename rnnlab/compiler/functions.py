@@ -25,20 +25,19 @@ Graph = Callable[..., list[Tensor]]
 Made = TypeVar("Made")
 
 
+def no_check(length: int) -> None:
+    """Accept batches of any length. This is the default for networks that need no check."""
+
+
 class Functions:
     """`inputs` gives the type and the rank of each array in a batch.
 
     `check(length)` is called before the model runs on sentences of that length, and may refuse.
     """
 
-    def __init__(
-        self,
-        inputs: Mapping[str, tuple[str, int]],
-        dtype: str,
-        backend: Backend,
-        check: Callable[[int], None],
-    ) -> None:
-        self.inputs, self.dtype, self.backend, self.check = inputs, dtype, backend, check
+    def __init__(self, inputs: Mapping[str, tuple[str, int]], dtype: str, backend: Backend) -> None:
+        self.inputs, self.dtype, self.backend = inputs, dtype, backend
+        self.check: Callable[[int], None] = no_check
         self._made: dict[Hashable, Any] = {}
 
     def __getstate__(self) -> dict[str, object]:

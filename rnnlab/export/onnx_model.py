@@ -10,6 +10,7 @@ from rnnlab.errors import UserError
 from rnnlab.export.builder import FLOAT, INT, OPSET, Builder, Value
 from rnnlab.export.translation import translate
 from rnnlab.graph.interfaces import Network
+from rnnlab.graph.table import display_name
 from rnnlab.inference.text_model import TextModel
 
 MAX_BYTES = 2_000_000_000  # a protocol buffer holds 2³¹, and the graph and the words need room
@@ -52,4 +53,6 @@ def onnx_graph(network: Network) -> onnx.GraphProto:
         logits, reached = translate(g, {x: words, start: state}, outputs)
     g.emit("LogSoftmax", [logits], [log_probabilities])
     g.emit("Identity", [reached], [next_state])
-    return g.graph(type(network.cell).__name__, [words, state], [log_probabilities, next_state])
+    return g.graph(
+        display_name(network.model_class), [words, state], [log_probabilities, next_state]
+    )

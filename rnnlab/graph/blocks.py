@@ -3,7 +3,6 @@
 Its first pass runs in NumPy on a small batch. That tells each width, and the line of a mistake.
 """
 
-import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from rnnlab.errors import UserError
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout
 from rnnlab.graph.numeric import Storage
 from rnnlab.graph.parameters import Parameters
-from rnnlab.graph.trial import NOT_THE_USERS, check_broadcasting, frames_of
+from rnnlab.graph.trial import LIBRARY_FOLDERS, check_broadcasting, describe_exception, frames_of
 
 STEPS, SENTENCES = 5, 3  # of that batch
 
@@ -111,9 +110,7 @@ class BlockStack:
         except (UserError, MemoryError):
             raise
         except Exception as error:
-            frames = [frame[:2] for frame in traceback.extract_tb(error.__traceback__)]
-            reason = str(error.args[0] if error.args else error).strip().partition("\n")[0]
-            raise mistake(frames, f"{type(error).__name__}: {reason[:200]}") from error
+            raise mistake(*describe_exception(error)) from error
         self.blocks, self.made, self.state_shape = blocks, first.made, (1, 1, max(1, first.size))
 
     def __call__(
@@ -127,7 +124,7 @@ class BlockStack:
 
 def mistake(frames: Sequence[Any], cause: str) -> UserError:
     """At the last of these (file, line) that is the user's."""
-    ours = (*NOT_THE_USERS, *NOT_THE_USERS[0].parent.glob("*.py"))
+    ours = (*LIBRARY_FOLDERS, *LIBRARY_FOLDERS[0].parent.glob("*.py"))
     own = [f for f in frames if not any(map(Path(f[0]).is_relative_to, ours))]
     place = "{}, line {}, in ".format(*own[-1]) if own else ""
     return UserError(f"{place}blocks: {cause.rstrip('.')}.")

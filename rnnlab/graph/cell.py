@@ -22,14 +22,14 @@ class Math:
 
     def __init__(self, masks: Sequence[Tensor] = ()) -> None:
         self.masks = masks  # in training, all that the step will ask for
-        self.chances: list[float] = []
+        self.keep_probs: list[float] = []
 
     def mask(self, chance: float) -> Tensor:
         """(B, H), of which each is 1 by this chance and else 0. Outside training, their mean."""
-        self.chances.append(real_number("A mask's chance", chance, 0, 1))
+        self.keep_probs.append(real_number("A mask's chance", chance, 0, 1))
         if not self.masks:
             return T.constant(chance, dtype=theano.config.floatX)
-        return self.masks[len(self.chances) - 1]
+        return self.masks[len(self.keep_probs) - 1]
 
     def softmax(self, a: Tensor) -> Tensor:
         """Along each row."""
@@ -69,7 +69,7 @@ class Cell:
     reads_input: ClassVar[bool] = False
     step: Callable[..., Sequence[Tensor]]
 
-    chances: Sequence[float] = ()  # of the masks that `step` asks for, once it has been tried
+    keep_probs: Sequence[float] = ()  # of the masks that `step` asks for, once it has been tried
 
     smooth_sigmoid: bool = False
 

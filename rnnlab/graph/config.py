@@ -80,10 +80,10 @@ class ModelConfig:
         return [H] * (self.depth - 1) + [top]
 
     @property
-    def drops(self) -> bool:
+    def has_dropout(self) -> bool:
         return any(getattr(self, name) for name in DROPOUTS)
 
-    def settled(self, words: int = 0) -> "ModelConfig":
+    def resolved(self, words: int = 0) -> "ModelConfig":
         """Checked, and with no size left to a default."""
         sizes: dict[str, Any] = {
             name: whole_number(name, getattr(self, name), 1)
@@ -102,12 +102,12 @@ class ModelConfig:
         if self.cell_output not in (None, H):
             if config.tied and self.cell_output != D:
                 raise UserError(
-                    f"Tied weights need the embedding ({D}) as wide as this cell's output "
+                    f"--tied needs the embedding ({D}) as wide as this cell's output "
                     f"({self.cell_output})."
                 )
         elif config.tied and (D > H or (D < H and config.depth == 1)):
             raise UserError(
-                f"Tied weights need the embedding ({D}) as wide as the layers ({H}), "
+                f"--tied needs the embedding ({D}) as wide as the layers ({H}), "
                 "or else narrower and two --layers or more."
             )
         return replace(config, layers=config.depth, embedding_dim=D)

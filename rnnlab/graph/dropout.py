@@ -7,7 +7,7 @@ import numpy as np
 
 from rnnlab.backend import Node, T, Tensor, theano
 from rnnlab.graph.config import ModelConfig
-from rnnlab.graph.layers import CheckedCell
+from rnnlab.graph.layers import ScanCell
 
 
 class KeepMask(theano.Op):
@@ -91,12 +91,12 @@ class Dropout:
         keep = KeepWords(rate, next(self._places), ids.ndim)(self.seed, ids)
         return self._scaled(vectors, T.shape_padright(keep), rate)
 
-    def masks_for(self, cell: CheckedCell, like: Tensor) -> list[Tensor]:
+    def masks_for(self, cell: ScanCell, like: Tensor) -> list[Tensor]:
         """In training, the masks (T, B, H) that a cell's step asks for. `like` is (T, B)."""
         if self is NO_DROPOUT:
             return []
         shape = T.join(0, shape_of(like), [cell.H])
-        return [self._mask_along_time(shape, 3, 1 - p).astype(like.dtype) for p in cell.chances]
+        return [self._mask_along_time(shape, 3, 1 - p).astype(like.dtype) for p in cell.keep_probs]
 
     def _mask(self, like: Tensor, rate: float) -> Tensor:
         return KeepMask(rate, next(self._places), like.ndim)(self.seed, shape_of(like))

@@ -1,7 +1,8 @@
-"""What any cell needs to run in a layer: its checks, and weights and states that fit it.
+"""Adapts any cell to a recurrent layer, by creating weights and states of the shapes it needs.
 
-The stock LSTM needs next to none of this. It is for outputs of other widths, states of other
-shapes, a step with no W or one that reads its input, and the narrow top layer of tied weights.
+The stock LSTM needs almost none of this. It exists for cells whose output or states have other
+shapes, cells with no recurrent matrix W, cells that read their raw input, and the narrower top
+layer that tied weights can require.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,140 +19,160 @@ from rnnlab.graph.cell import Cell, Math, side_by_side
 from rnnlab.graph.config import ModelConfig
 from rnnlab.graph.options import options_of, set_options
 from rnnlab.graph.parameters import Parameters
-from rnnlab.graph.states import States
-from rnnlab.graph.trial import Trial
+from rnnlab.graph.state_layout import StateLayout
+from rnnlab.graph.trial import Trial, blame_method
 
 
-def configured(model: Any, config: ModelConfig, words: int) -> tuple[Cell, ModelConfig]:
-    """The model's cell, and `config` with its defaults filled in. Both get their options."""
-    cell, words = model.cell_type(), whole_number("word_dim", words, 1)
+def resolve_config(model: Any, config: ModelConfig, word_dim: int = 0) -> tuple[Cell, ModelConfig]:
+    """Return a new cell for the model, and `config` validated and with its defaults filled in.
+
+    This also sets the options in `config.cell_options` on the cell and on the model. `word_dim`
+    is a language model's vocabulary size, and 0 for a task.
+    """
+    cell = model.cell_type()
     set_options(config.cell_options, cell, model)
     H = whole_number("hidden_dim", config.hidden_dim, 1)
     layers = model.default_layers if config.layers is None else config.layers
-    output = States(cell, H).sizes[0]
+    with blame_method(cell, "shapes"):
+        output = StateLayout(cell, H).sizes[0]
     config = replace(
         config, layers=layers, cell_options=options_of(cell, model), cell_output=output
     )
-    config = config.settled(words)
-    config.require_room(cell.gates, words)
-    is_language_model = words > 1
-    if config.weight_drop and is_language_model and not Trial(cell, H).takes_W:
+    config = config.resolved(word_dim)
+    config.require_room(getattr(cell, "gates", 1), word_dim)
+    if config.weight_drop and word_dim and not uses_W(cell, H):
         raise UserError("--weight-drop has no effect on a cell that takes no W.")
     return cell, config
 
 
-class CheckedCell:
-    """One layer's cell, as `scan` needs it: with flat states, and its own weights in a list."""
+def uses_W(cell: Cell, H: int) -> bool:
+    """Return whether the cell has a step that takes the recurrent weight matrix W."""
+    return hasattr(cell, "step") and Trial(cell, H).takes_W
 
-    def __init__(self, trial: Trial, own: dict[str, Tensor], widest: int) -> None:
-        self.cell, self.H, self.chances = trial.cell, trial.H, trial.chances
-        self.name, self.layout = type(self.cell).__name__, trial.layout
-        self.own_names, self.own_weights = list(own), list(own.values())
-        self.weight_count, self.widest = trial.takes_W + len(own), widest
+
+class ScanCell:
+    """One layer's cell, adapted to `theano.scan`, which passes flat states and no keywords.
+
+    `extra` holds the weights that the cell declares beside U, W and b. `widest` is the number of
+    units in the stack's widest layer, to which this layer's final states are padded.
+    """
+
+    def __init__(self, dry_run: Trial, extra: dict[str, Tensor], widest: int) -> None:
+        self.cell, self.H, self.keep_probs = dry_run.cell, dry_run.H, dry_run.keep_probs
+        self.name, self.layout = type(self.cell).__name__, dry_run.layout
+        self.extra_names, self.extra_weights = list(extra), list(extra.values())
+        self.weight_count, self.widest = dry_run.takes_W + len(extra), widest
         self.state_shape = self.layout.rows[-1], widest  # (S, H)
 
-    def arguments(self, rest: Sequence[Tensor]) -> tuple[Sequence[Tensor], ...]:
-        """What `scan` passes in one row, as the random masks, the states and the weights."""
+    def split_arguments(self, rest: Sequence[Tensor]) -> tuple[Sequence[Tensor], ...]:
+        """Split the flat arguments that `scan` passes into (random masks, states, weights)."""
         end = len(rest) - self.weight_count
         first = end - len(self.cell.states)
         return rest[:first], rest[first:end], rest[end:]
 
     def step(self, math: Math, Ux: Tensor, *rest: Tensor) -> list[Tensor]:
-        _, states, weights = self.arguments(rest)
-        W = weights[: len(weights) - len(self.own_names)]
-        own = dict(zip(self.own_names, weights[len(W) :], strict=True))
-        following = self.cell.next_states(math, Ux, *self.layout.shaped(states), *W, **own)
-        return self.layout.flat(following)
+        _, states, weights = self.split_arguments(rest)
+        W = weights[: len(weights) - len(self.extra_names)]
+        extra = dict(zip(self.extra_names, weights[len(W) :], strict=True))
+        next_states = self.cell.next_states(math, Ux, *self.layout.shaped(states), *W, **extra)
+        return self.layout.flat(next_states)
 
-    def first_states(self, start: Tensor | None, mask: Tensor) -> list[Tensor]:
-        """From (S, B, H), or else zeros for each sentence of the mask (T, B)."""
+    def initial_states(self, start: Tensor | None, mask: Tensor) -> list[Tensor]:
+        """Return the states at time 0: taken from `start` (S, B, H), or zeros if it is None."""
         if start is not None and self.widest > self.H:
             start = start[:, :, : self.H]
         zero = T.unbroadcast(T.zeros((mask.shape[1], self.H), mask.dtype), 1)
         return self.layout.unpack(start, zero)
 
-    def last_states(self, traces: Sequence[Tensor]) -> Tensor:
-        """(S, B, H), where a narrow layer's are padded with zeros."""
-        last = self.layout.pack([trace[-1] for trace in traces])
+    def final_states(self, history: Sequence[Tensor]) -> Tensor:
+        """Return the last time step's states as (S, B, H), zero-padded if the layer is narrow."""
+        last = self.layout.pack([values[-1] for values in history])
         if self.widest == self.H:
             return last
-        padding = T.zeros((len(traces), last.shape[1], self.widest - self.H), last.dtype)
+        padding = T.zeros((len(history), last.shape[1], self.widest - self.H), last.dtype)
         return T.concatenate([last, padding], axis=2)
 
 
-class LayersAlike:
-    """Layers of H units. One parameter holds the U of them all, one their W, and so on.
+class LayerGroup:
+    """Creates the weights of consecutive layers that have the same number of units, H.
 
-    So WildML's two GRU layers have U (6, H, H). If the first layer's input is narrower or wider
-    than the others', theirs are in U_upper.
+    One parameter U holds all these layers' input weights, and likewise W and b, as in the WildML
+    code: its two GRU layers of three gates have a U of shape (6, H, H). If the first layer's input
+    has another width than the other layers' inputs, their input weights go into U_upper.
     """
 
     def __init__(
-        self, parameters: Parameters, trial: Trial, D: int, depth: int, prefix: str, widest: int
+        self, parameters: Parameters, dry_run: Trial, D: int, depth: int, widest: int
     ) -> None:
-        self.parameters, self.trial, self.prefix, self.widest = parameters, trial, prefix, widest
-        self.H, self.depth, self.bounds = trial.H, depth, dict[str, float]()
-        output = below = trial.layout.sizes[0]
-        if trial.cell.reads_input:
+        self.parameters, self.dry_run, self.widest = parameters, dry_run, widest
+        self.H, self.depth, self.bounds = dry_run.H, depth, dict[str, float]()
+        output = upper_input = dry_run.layout.sizes[0]
+        if dry_run.cell.reads_input:
             self.projections = [self.projection(n, output if n else D) for n in range(depth)]
-            D = below = self.H
-        first = depth if below == D else 1
+            D = upper_input = self.H
+        layers_in_U = depth if upper_input == D else 1
         self.widths = {
-            "U": [D] * first,
-            "W": [output] * depth if trial.takes_W else [],
-            "U_upper": [below] * (depth - first),
+            "U": [D] * layers_in_U,
+            "W": [output] * depth if dry_run.takes_W else [],
+            "U_upper": [upper_input] * (depth - layers_in_U),
         }
-        parameters.vectors |= {prefix + name for name in trial.vectors()}
+        parameters.vectors |= {parameters.prefix + name for name in dry_run.vectors()}
 
     def uniform(self, name: str, bound: float) -> list[Tensor]:
-        """Each layer's matrices (G, H, ·), drawn from ±bound."""
+        """Create a parameter that is uniform in ±bound. Return each layer's part, (G, H, ·)."""
         self.bounds[name] = bound
-        shapes = [(self.trial.cell.gates, self.H, width) for width in self.widths[name]]
+        shapes = [(self.dry_run.cell.gates, self.H, width) for width in self.widths[name]]
         layers = [self.parameters.rng.uniform(-bound, bound, shape) for shape in shapes]
-        return self.parameters.stack(self.prefix + name, layers)
+        return self.parameters.stack(name, layers)
 
     def add(self, name: str, value: np.ndarray) -> list[Tensor]:
-        """One for each layer, all of which start as this."""
-        return self.parameters.stack(self.prefix + name, [value] * self.depth)
+        """Create a parameter with a copy of `value` for each layer. Return each layer's part."""
+        return self.parameters.stack(name, [value] * self.depth)
 
-    def by_layer(
+    def per_layer(
         self, U: list[Tensor], W: list[Tensor], b: list[Tensor]
-    ) -> Iterator[tuple[CheckedCell, Tensor, Tensor | None, Tensor]]:
-        cell, parameters = self.trial.cell, self.parameters
+    ) -> Iterator[tuple[ScanCell, Tensor, Tensor | None, Tensor]]:
+        """Create the cell's extra weights, and yield (cell, U, W, b) for each layer."""
+        cell, parameters = self.dry_run.cell, self.parameters
         U = U + self.uniform("U_upper", self.bounds["U"])
-        drawn = [cell.parameters(self.H, parameters.rng) for _ in range(self.depth)]
+        initial = [cell.parameters(self.H, parameters.rng) for _ in range(self.depth)]
         stacked = {
-            name: parameters.stack(self.prefix + name, [layer[name] for layer in drawn])
-            for name in drawn[0]
+            name: parameters.stack(name, [layer[name] for layer in initial]) for name in initial[0]
         }
         for n in range(self.depth):
-            own, matrix, bias = {name: each[n] for name, each in stacked.items()}, U[n], b[n]
-            if cell.reads_input:  # then U and b wait until the step has changed x
-                own |= {"U": side_by_side(matrix), "b": bias.flatten()}
+            extra, matrix, bias = {name: parts[n] for name, parts in stacked.items()}, U[n], b[n]
+            if cell.reads_input:  # such a cell applies U and b itself, after it has changed x
+                extra |= {"U": side_by_side(matrix), "b": bias.flatten()}
                 matrix, bias = self.projections[n]
-            yield CheckedCell(self.trial, own, self.widest), matrix, W[n] if W else None, bias
+            yield ScanCell(self.dry_run, extra, self.widest), matrix, W[n] if W else None, bias
 
     def projection(self, n: int, width: int) -> tuple[Tensor, Tensor]:
-        """In place of U and b: what makes an input H wide. It is learnt if the input is not."""
+        """Return the matrix and bias that bring layer n's input to H units.
+
+        A cell that reads its raw input needs this. The matrix is the identity if the input is
+        already H wide, and a learned parameter otherwise.
+        """
         H, dtype = self.H, self.parameters.dtype
         zeros = theano.shared(np.zeros((1, H), dtype), "zeros")
         if width == H:
             return theano.shared(np.eye(H, dtype=dtype)[None], "identity"), zeros
-        name = f"{self.prefix}U_input{n or ''}"
-        return self.parameters.uniform(name, (1, H, width), width**-0.5), zeros
+        return self.parameters.uniform(f"U_input{n or ''}", (1, H, width), width**-0.5), zeros
 
 
-def layers_by_width(
-    parameters: Parameters, cell: Cell, D: int, widths: Sequence[int], prefix: str
-) -> Iterator[LayersAlike]:
-    """All the layers together, or under tied weights all but a narrow top one, and then that."""
-    for H, layers in groupby(widths):
-        trial = Trial(cell, H)
-        trial.check()
-        if len(set(widths)) > 1 and not trial.layout.are_usual:
-            raise UserError(
-                "With this cell, tied weights need the embedding as wide as the layers."
-            )
-        vars(cell)["chances"] = trial.chances  # even if it is a frozen dataclass
-        yield LayersAlike(parameters, trial, D, len(list(layers)), prefix, max(widths))
-        D, prefix = H, prefix + "top_"
+def group_layers(
+    parameters: Parameters, cell: Cell, D: int, widths: Sequence[int]
+) -> Iterator[LayerGroup]:
+    """Yield a group for each run of equally wide layers.
+
+    There is usually one. Tied weights can add a second, for a narrower top layer, whose
+    parameters' names start with "top_".
+    """
+    for n, (H, layers) in enumerate(groupby(widths)):
+        dry_run = Trial(cell, H)
+        dry_run.check()
+        if len(set(widths)) > 1 and not dry_run.layout.are_all_H_wide:
+            raise UserError("With this cell, --tied needs the embedding as wide as the layers.")
+        vars(cell)["keep_probs"] = dry_run.keep_probs  # works on a frozen dataclass too
+        with parameters.prefixed("top_" * n):
+            yield LayerGroup(parameters, dry_run, D, len(list(layers)), max(widths))
+        D = H

@@ -1,6 +1,7 @@
 """A model's weights, and what training keeps beside them, by name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ class Parameters(dict[str, Tensor]):
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.state = State(self.shapes, self.dtype)  # of the last rule, or as it was loaded
         self.clipping = Clipping(self.dtype)
+        self.prefix = ""  # goes before the name of each new parameter
         self._states: dict[UpdateRule, State] = {}
         self.vectors: set[str] = set()  # the biases and gains, in however many rows
         self._rng = None if seed is None else RandomState(whole_number("seed", seed, 0, 2**32 - 1))
@@ -51,7 +53,17 @@ class Parameters(dict[str, Tensor]):
     def rng(self) -> Any:
         return self._rng or np.random
 
+    @contextmanager
+    def prefixed(self, prefix: str) -> Iterator[None]:
+        """Within this block, put `prefix` before the name of each parameter that is created."""
+        outer, self.prefix = self.prefix, self.prefix + prefix
+        try:
+            yield
+        finally:
+            self.prefix = outer
+
     def add(self, name: str, value: np.ndarray) -> Tensor:
+        name = self.prefix + name
         taken = RESERVED | {prefix + other for other in self for prefix in ("", "m", "v")}
         if taken & {name, "m" + name, "v" + name}:
             raise UserError(f"The name {name!r} is taken. Give the parameter another.")

@@ -16,15 +16,31 @@ ModelClass: TypeAlias = Any  # LSTM_Theano, or a subclass
 CellChoice: TypeAlias = str | type  # as in --cell, or the class of a cell or of a model
 
 
+def has_own_stack(model_class: ModelClass) -> bool:
+    """Return whether a model class overrides `make_stack`, as every `BlocksTheano` does."""
+    return sum("make_stack" in vars(base) for base in model_class.__mro__) > 1
+
+
+def defining_class(model_class: ModelClass) -> type:
+    """Return the class that names a model: its own if it defines a stack, or else its cell's."""
+    return model_class if has_own_stack(model_class) else model_class.cell_type
+
+
+def display_name(model_class: ModelClass) -> str:
+    """Return what messages call a model, such as "LSTMCell" or "Hawk"."""
+    return defining_class(model_class).__name__
+
+
 class ModelTable(dict[str, ModelClass]):
     def __init__(self, models: Mapping[str, ModelClass], rules: Mapping[str, UpdateRule]) -> None:
         super().__init__(models)
         self.update_rules = rules
 
-    def name_of(self, cell_type: type[Cell]) -> str:
-        """As in --cell. A subclass is not the cell whose name it inherits."""
-        listed = (name for name, model in self.items() if model.cell_type is cell_type)
-        return next(listed, f"{cell_type.__module__}.py:{cell_type.__name__}")
+    def name_of(self, model_class: ModelClass) -> str:
+        """Return the value of --cell that a checkpoint records for a model of this class."""
+        named = model_class if issubclass(model_class, Cell) else defining_class(model_class)
+        listed = (name for name, model in self.items() if defining_class(model) is named)
+        return next(listed, f"{named.__module__}.py:{named.__name__}")
 
     def choose(self, choice: CellChoice) -> ModelClass:
         """The language model for a cell, which is like that of the nearest cell in the table."""

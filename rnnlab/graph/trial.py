@@ -15,11 +15,16 @@ from rnnlab.backend import T, Tensor, theano
 from rnnlab.errors import UserError
 from rnnlab.graph.cell import Cell, Math
 from rnnlab.graph.numeric import Storage
-from rnnlab.graph.states import States
+from rnnlab.graph.state_layout import StateLayout
 
 log = logging.getLogger(__name__)
 
-NOT_THE_USERS = (Path(__file__).parents[1], Path(theano.__file__).parent, Path(np.__file__).parent)
+LIBRARY_FOLDERS = (
+    Path(__file__).parents[1],
+    Path(theano.__file__).parent,
+    Path(np.__file__).parent,
+)
+Frames = list[tuple[str, int]]  # the (file, line) of each call, outermost first
 
 
 class Trial:
@@ -29,11 +34,11 @@ class Trial:
         self.cell, self.H, self.B = cell, H, 3 if H > 3 else 7
         self.dtype, width = theano.config.floatX, cell.gates * H
         rng = np.random.RandomState(0)
-        with self.blaming("biases"):
+        with blame_method(cell, "biases"):
             self.b = np.asarray(cell.biases(H))
             if self.b.shape != (cell.gates, H):
                 raise ValueError(f"it must give the shape (gates, H), and not {self.b.shape}")
-        with self.blaming("parameters"):
+        with blame_method(cell, "parameters"):
             own = {name: np.asarray(a, self.dtype) for name, a in cell.parameters(H, rng).items()}
         if taken := own.keys() & {"U", "W", "b"}:
             raise UserError(f"The name {min(taken)!r} is taken. Give the cell's parameter another.")
@@ -41,19 +46,19 @@ class Trial:
         block = rng.uniform(-0.1, 0.1, width + 1).astype(self.dtype)
         if cell.reads_input:
             own |= {"U": np.resize(block, (H, width)), "b": self.b.flatten()}
-        with self.blaming("shapes"):
-            self.layout, self.takes_W = States(cell, H), cell.takes_W(own)
+        with blame_method(cell, "shapes"):
+            self.layout, self.takes_W = StateLayout(cell, H), cell.takes_W(own)
         W = {"W": np.resize(block, (self.layout.sizes[0], width))} if self.takes_W else {}
         self.weights = W | own
         self.symbols = {
             name: T.tensor(self.dtype, [False] * array.ndim) for name, array in self.weights.items()
         }
         self.Ux, *self.states = (T.matrix() for _ in range(1 + len(cell.states)))
-        with self.blaming("step"):
+        with blame_method(cell, "step"):
             math, states = Math(), self.layout.shaped(self.states)
             values = self.Ux, *states, *(self.symbols[name] for name in W)
             following = cell.next_states(math, *values, **{k: self.symbols[k] for k in own})
-            self.chances = math.chances
+            self.keep_probs = math.keep_probs
             self.following = list(map(T.as_tensor_variable, following))
 
     def run(self, biases: np.ndarray, states: Iterable[float]) -> list[np.ndarray]:
@@ -76,24 +81,28 @@ class Trial:
             except (ValueError, IndexError) as error:
                 sizes = " and ".join(str(shape) for shape in shapes if shape)
                 cause = error if isinstance(error, IndexError) else f"{sizes} do not fit"
-                raise self.mistake(frames_of(node.outputs[0]), f"{cause}, {self.sizes}") from None
+                raise cell_error(
+                    self.cell, frames_of(node.outputs[0]), f"{cause}, {self.sizes}"
+                ) from None
         return [storage[state][0] for state in self.following]
 
     def check(self) -> None:
         used = theano.gof.graph.inputs(self.following)
         for name in self.symbols.keys() - {"U", "W", "b"}:
             if self.symbols[name] not in used:
-                log.warning("%s", self.mistake([], f"it makes no use of its parameter {name}"))
+                log.warning(
+                    "%s", cell_error(self.cell, [], f"it makes no use of its parameter {name}")
+                )
         following = self.run(self.b, [0.0] * len(self.states))
         described = zip(self.cell.states, self.layout.shapes, strict=True)
         for (name, shape), state, value in zip(described, self.following, following, strict=True):
             if value.shape != (self.B, *shape):
                 wanted = "(B, H)" if shape == (self.H,) else (self.B, *shape)
                 cause = f"the next {name} is {value.shape} and must be {wanted}, {self.sizes}"
-                raise self.mistake(frames_of(state), cause)
+                raise cell_error(self.cell, frames_of(state), cause)
             if np.promote_types(state.dtype, self.dtype) != self.dtype:
                 cause = f"the next {name} is {state.dtype}. Cast NumPy's arrays to {self.dtype}"
-                raise self.mistake(frames_of(state), cause)
+                raise cell_error(self.cell, frames_of(state), cause)
 
     def vectors(self) -> set[str]:
         """The biases and gains: b, and those of the cell's own weights that no product takes."""
@@ -108,33 +117,44 @@ class Trial:
     def sizes(self) -> str:
         return f"with B = {self.B}, H = {self.H} and {self.cell.gates} gates"
 
-    @contextmanager
-    def blaming(self, method: str) -> Iterator[None]:
-        try:
-            yield
-        except (UserError, MemoryError):
-            raise
-        except Exception as error:
-            frames = [
-                (f.filename, f.lineno or 0) for f in traceback.extract_tb(error.__traceback__)
-            ]
-            reason = str(error.args[0] if error.args else error).strip().partition("\n")[0]
-            raise self.mistake(frames, f"{type(error).__name__}: {reason[:200]}", method) from error
 
-    def mistake(self, frames: list[tuple[str, int]], cause: str, method: str = "step") -> UserError:
-        """At the last of these (file, line) that is in a cell's code, or else the method's own."""
-        code = getattr(inspect.unwrap(getattr(self.cell, method)), "__code__", None)
-        file, line = (code.co_filename, code.co_firstlineno) if code else ("", 0)
-        if any(map(Path(file).is_relative_to, NOT_THE_USERS)):
-            return UserError(f"{type(self.cell).__name__}.{method}: {cause}.")
-        line = next((n for name, n in reversed(frames) if name == file and n >= line), line)
-        return UserError(
-            f"{file}, line {line}, in {type(self.cell).__name__}.{method}: {cause.rstrip('.')}.\n"
-            f"    {linecache.getline(file, line).strip()}"
-        )
+@contextmanager
+def blame_method(cell: Cell, method: str) -> Iterator[None]:
+    """Turn any exception in the block into a UserError that points into this method of the cell."""
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        raise cell_error(cell, *describe_exception(error), method) from error
 
 
-def frames_of(variable: Tensor) -> list[tuple[str, int]]:
+def describe_exception(error: Exception) -> tuple[Frames, str]:
+    """Return the (file, line) of each frame in the traceback, and a one-line summary."""
+    frames = [(f.filename, f.lineno or 0) for f in traceback.extract_tb(error.__traceback__)]
+    reason = str(error.args[0] if error.args else error).strip().partition("\n")[0][:200]
+    if "cannot drop a non-broadcastable dimension" in reason:
+        reason += " To add an axis in Theano, index all the others too, as in x[:, None, :]"
+    return frames, f"{type(error).__name__}: {reason}"
+
+
+def cell_error(cell: Cell, frames: Frames, cause: str, method: str = "step") -> UserError:
+    """Return an error that quotes the line of the cell's method where something went wrong.
+
+    That is the last of `frames` inside the method, or else the method's first line.
+    """
+    code = getattr(inspect.unwrap(getattr(cell, method)), "__code__", None)
+    file, line = (code.co_filename, code.co_firstlineno) if code else ("", 0)
+    if any(map(Path(file).is_relative_to, LIBRARY_FOLDERS)):
+        return UserError(f"{type(cell).__name__}.{method}: {cause}.")
+    line = next((n for name, n in reversed(frames) if name == file and n >= line), line)
+    return UserError(
+        f"{file}, line {line}, in {type(cell).__name__}.{method}: {cause.rstrip('.')}.\n"
+        f"    {linecache.getline(file, line).strip()}"
+    )
+
+
+def frames_of(variable: Tensor) -> Frames:
     """Where in the code it was made."""
     return [frame[:2] for trace in getattr(variable.tag, "trace", ()) for frame in trace]
 
@@ -172,6 +192,9 @@ def forget_gate(cell: Cell, H: int) -> np.ndarray:
 
 def has_effect(cell: Cell, option: str, value: object, H: int) -> bool:
     """Whether this value of an option changes how the weights start, or what a step gives."""
+
+    if not hasattr(cell, "step"):  # a stack such as Hawk, which uses no cell
+        return False
 
     def numbers(trial: Trial) -> list[np.ndarray]:
         biases = np.linspace(-3, 2, trial.b.size).reshape(trial.b.shape)

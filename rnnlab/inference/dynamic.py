@@ -1,65 +1,77 @@
-"""Dynamic evaluation: a model that goes on learning from the text that it has scored."""
+"""Dynamic evaluation: the model keeps training on the test text, after scoring each batch of it."""
 
 import re
 
 import numpy as np
 
 from rnnlab.backend import Function, T, Tensor, theano
-from rnnlab.compiler.functions import FUNCTION_OPTIONS
 from rnnlab.errors import UserError
 from rnnlab.graph.interfaces import Network, another
+from rnnlab.graph.optimizers import Optimizer
 from rnnlab.graph.parameters import Parameters
-from rnnlab.graph.rule_state import Updates
+from rnnlab.graph.rule_state import Gradients, State, UpdateRule, Updates
 from rnnlab.text.batches import Batch
 
-# All chosen on Penn Treebank's validation text.
+# These constants were all tuned on the Penn Treebank's validation text.
 EPSILON, PULL, DECAY = 0.005, 0.05, 0.1
-WORD_SPEEDS, OTHER_SPEED = {"E": 1.0, "V": 1.0, "c": 10.0}, 0.06
+WORD_RATE_FACTORS, OTHER_RATE_FACTOR = {"E": 1.0, "V": 1.0, "c": 10.0}, 0.06
 
 
-def speed(name: str) -> float:
-    """A parameter's rate, as a multiple of --dynamic-rate.
+def rate_factor(name: str) -> float:
+    """Return the named parameter's learning rate, as a multiple of --dynamic-rate.
 
-    What changes with the topic is the words. At a rate that suits their vectors, the cells unlearn.
+    A new topic mostly changes which words occur, so the embedding and the output layer adapt
+    fastest. At their learning rate, the recurrent layers would forget their training.
     """
-    return WORD_SPEEDS.get(re.sub(r"^tail\d+_", "", name), OTHER_SPEED)
+    return WORD_RATE_FACTORS.get(re.sub(r"^tail\d+_", "", name), OTHER_RATE_FACTOR)
 
 
-def dynamic_rule(
-    parameters: Parameters, gradients: list[Tensor], rate: Tensor, tokens: Tensor, seen: Tensor
-) -> Updates:
-    """After Krause, Kahembwe, Murray and Renals (2017), with g the gradient of n tokens' loss:
+def dynamic_rule(parameters: Parameters, tokens: Tensor, seen: Tensor) -> UpdateRule:
+    """Return the update rule of dynamic evaluation, after Krause et al. (2017).
+
+    With g the gradient of the loss on a batch of n `tokens`, and θ₀ the trained weights:
 
         θ ← θ − η·g / (√m + ε) + min(n·(pull·√m + decay·η), 1)·(θ₀ − θ)
 
-    m is g² per token. The paper takes it from the training text. This is the mean over the text
-    that has been `seen`, so the model's file is all that is needed.
+    m is the mean of g² per token. The paper measures it on the training text. Here it is the mean
+    over the tokens `seen` so far, so the training text is not needed.
     """
-    updates: Updates = []
-    for (name, theta), g in zip(parameters.items(), gradients, strict=True):
-        trained = theano.shared(np.array(theta.get_value(borrow=True)), borrow=True)  # θ₀
-        m = parameters.state("m", like=theta)
-        m_next = m + (g**2 - tokens * m) / seen
-        rms, eta = T.sqrt(m_next), rate * speed(name)
-        back = T.minimum(tokens * (PULL * rms + DECAY * eta), 1) * (trained - theta)
-        updates += [(theta, theta - eta * g / (rms + EPSILON) + back), (m, m_next)]
-    return updates
+    trained = {
+        theta: theano.shared(np.array(theta.get_value(borrow=True)), borrow=True)
+        for theta in parameters.values()
+    }
+
+    def rule(gradients: Gradients, state: State, learning_rate: Tensor, decay: Tensor) -> Updates:
+        updates: Updates = []
+        for theta, g in gradients.items():
+            m = state("m", like=theta)
+            m_next = m + (g**2 - tokens * m) / seen
+            rms, eta = T.sqrt(m_next), learning_rate * rate_factor(theta.name)
+            pull = T.minimum(tokens * (PULL * rms + DECAY * eta), 1) * (trained[theta] - theta)
+            updates += [(theta, theta - eta * g / (rms + EPSILON) + pull), (m, m_next)]
+        return updates
+
+    return rule
 
 
 class Learner:
-    """Scores with a copy of the model, which takes a step down each batch's loss afterwards."""
+    """Scores batches with a copy of the model, which takes a training step on each afterwards."""
 
-    def __init__(self, model: Network, rate: float) -> None:
+    def __init__(self, model: Network, learning_rate: float) -> None:
         with theano.change_flags(floatX=model.dtype):
             self.model = another(model)
         self.model.parameters.assign(model.parameters.weights())
-        self.rate, self.seen = rate, 0
+        self.learning_rate, self.seen = learning_rate, 0
 
     def __call__(self, batch: Batch, start: np.ndarray) -> list[np.ndarray]:
-        """From before the step: the losses (T, B), the top outputs (T, B, H), the final states."""
+        """Score a batch from the hidden state `start`, and then train on it.
+
+        Returns the losses (T, B), the top layer's outputs (T, B, H) and the final hidden state, all
+        computed before the weights change.
+        """
         tokens = int(batch["mask"].sum())
         self.seen += tokens
-        values = *self.model.functions.feed(batch), start, self.rate, tokens, self.seen
+        values = *self.model.functions.feed(batch), start, tokens, self.seen, self.learning_rate, 0
         results = self.model.functions.call(self.compile, *values)
         if not np.isfinite(results[0]).all():
             raise UserError(
@@ -71,13 +83,11 @@ class Learner:
     def compile(self) -> Function:
         model, start = self.model, T.tensor4("start")
         x, y, mask = model.functions.symbols().values()
-        rate, tokens, seen = T.scalars("rate", "tokens", "seen")
+        tokens, seen = T.scalars("tokens", "seen")
         s, final = model.forward(x, mask, start)
         cost, *results = model.backend.fuse(
             [model.output.cost(s, y, mask), model.output.losses(s, y, mask), s, final]
         )
         gradients = T.grad(cost, list(model.parameters.values()))
-        updates = dynamic_rule(model.parameters, gradients, rate, tokens, seen)
-        updates = model.backend.fuse_updates(updates, gradients)
-        inputs = [x, y, mask, start, rate, tokens, seen]
-        return theano.function(inputs, results, updates=updates, **FUNCTION_OPTIONS)
+        model.optimizer = Optimizer(dynamic_rule(model.parameters, tokens, seen))
+        return model.compile_update([x, y, mask, start, tokens, seen], results, gradients, tokens)

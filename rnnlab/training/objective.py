@@ -51,7 +51,7 @@ def own_objective(network: Network) -> OwnObjective | None:
 def cost_and_cross_entropy(
     network: Network, states: Tensor, y: Tensor, mask: Tensor
 ) -> tuple[Tensor, Tensor]:
-    cost, _ = network.objective(states, y, mask, NO_DROPOUT)  # type: ignore[attr-defined]
+    cost, _ = network.objective(states, y, mask, NO_DROPOUT)
     return cost, cross_entropy(network.output, states, y, mask)
 
 

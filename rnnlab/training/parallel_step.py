@@ -38,15 +38,10 @@ class ParallelStep:
         cost, gradients, carried = self.model.differentiate(dropout, **batch)
         outputs = [theano.Out(v, borrow=True) for v in (cost, batch["mask"].sum(), *gradients)]
         targets, *sums = (T.tensor(a.dtype.name, [False] * a.ndim) for a in self.parts[1:])
-        rate, decay = T.scalars("rate", "decay")
-        updates = self.model.optimizer.updates(self.model.parameters, sums, targets, rate, decay)
-        updates = self.model.backend.fuse_updates(updates, sums)
         inputs = [*batch.values(), dropout.seed]
         differentiate = theano.function(inputs, outputs, updates=carried, **FUNCTION_OPTIONS)
-        return (
-            self.model.backend.replayed(differentiate),
-            theano.function([targets, *sums, rate, decay], updates=updates, **FUNCTION_OPTIONS),
-        )
+        update = self.model.compile_update([targets, *sums], None, sums, targets)
+        return self.model.backend.replayed(differentiate), update
 
     def __call__(self, batch: Batch, rate: float, decay: float, seed: int) -> float:
         """`batch` is this process's share: empty, if the others have all the sentences."""

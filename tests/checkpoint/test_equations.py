@@ -274,3 +274,12 @@ def test_train_py_takes_the_model_files_update_rule(spawn, comments, ranks):
     before = [launcher, "-n", ranks] if ranks > 1 else []
     _, err = spawn(script, *flags, before=before, env={"PYTHONPATH": str(ROOT)}).communicate()
     assert (np.load("m.dat")["W"] == 1 / 8).all(), err
+
+
+def test_loading_computes_the_fingerprint_anew_in_the_process_that_saved(monkeypatch):
+    """The suite caches fingerprints for saving. This edit is one that the cache cannot notice."""
+    utils.save_model_parameters_theano(LSTM_Theano(9, 4, seed=0), "m.dat")
+    utils.load_model_parameters_theano("m.dat")
+    monkeypatch.setattr("lstm_theano.Math.tanh", theano.tensor.sin)
+    with pytest.raises(UserError, match="other equations"):
+        utils.load_model_parameters_theano("m.dat")

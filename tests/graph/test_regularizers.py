@@ -126,7 +126,7 @@ def test_a_narrow_last_layer_carries_its_state_padded_with_zeros(both_paths):
 
 @pytest.mark.parametrize("sizes", [{"embedding_dim": 4}, {"embedding_dim": 8, "layers": 2}])
 def test_sizes_that_cannot_be_tied_are_refused(sizes):
-    with pytest.raises(UserError, match="Tied weights"):
+    with pytest.raises(UserError, match="--tied needs"):
         LSTM_Theano(9, 6, tied=True, **sizes)
 
 

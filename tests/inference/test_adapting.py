@@ -77,7 +77,7 @@ def test_dynamic_evaluation_follows_its_equations(make_model, both_paths, monkey
 
 def test_an_adaptive_softmaxs_rare_words_learn_as_fast_as_its_common_ones(make_model):
     network = make_model(softmax="adaptive", cutoffs=[5]).network
-    speeds = {name: dynamic.speed(name) for name in network.parameters.in_wildml_order()}
+    speeds = {name: dynamic.rate_factor(name) for name in network.parameters.in_wildml_order()}
     assert speeds["tail1_V"] == speeds["V"] > speeds["tail1_P"] == speeds["W"]
     assert speeds["tail1_c"] == speeds["c"] > speeds["V"]
 

@@ -145,7 +145,7 @@ def test_every_cell_serves_in_two_layers_and_padding_changes_nothing(name):
     text, rng = Checkpoint.load(path, name).text, np.random.default_rng(0)
     for kind in utils.MODELS.values():
         config = ModelConfig.of(hidden_dim=4, layers=2)
-        model = TASKS[name](NetworkSpec(kind.cell_type, config, 0, Backend()), text)
+        model = TASKS[name](NetworkSpec(kind, config, 0, Backend()), text)
         for weight in model.network.parameters.values():
             weight.set_value(rng.normal(0, 0.5, weight.get_value().shape).astype("float32"))
         together, apart = losses_of(model, str(RELEASED / RELEASED_DATA[name]))

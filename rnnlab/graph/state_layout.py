@@ -10,7 +10,7 @@ from rnnlab.errors import UserError
 from rnnlab.graph.cell import Cell
 
 
-class States:
+class StateLayout:
     """Each is made flat, as `scan` carries it, and then fills whole rows of H, with zeros after."""
 
     def __init__(self, cell: Cell, H: int) -> None:
@@ -21,15 +21,15 @@ class States:
             H,
             [tuple(np.ravel(given.get(name, H)).tolist()) for name in cell.states],
         )
-        if len(self.shapes[0]) != 1 or not all(s and all(map(is_size, s)) for s in self.shapes):
+        if len(self.shapes[0]) != 1 or not all(map(is_shape, self.shapes)):
             raise UserError(f"{title} must give sizes above 0, and for the output just one.")
         self.sizes = list(map(math.prod, self.shapes))
         self.rows = np.cumsum([0, *(-(-size // H) for size in self.sizes)]).tolist()
-        self.are_usual = set(self.shapes) == {(H,)}
+        self.are_all_H_wide = set(self.shapes) == {(H,)}
 
     def unpack(self, start: Tensor | None, zero: Tensor) -> list[Tensor]:
         """From one layer's (S, B, H), or from zeros (B, H) where there is none."""
-        if self.are_usual:
+        if self.are_all_H_wide:
             return [zero if start is None else start[k] for k in range(len(self.sizes))]
         B = zero.shape[0]
         if start is None:
@@ -40,7 +40,7 @@ class States:
         return [T.unbroadcast(state, 1) for state in states]
 
     def pack(self, states: Sequence[Tensor]) -> Tensor:
-        if self.are_usual:
+        if self.are_all_H_wide:
             return T.stack(states)
         B, parts = states[0].shape[0], []
         for state, size in zip(states, self.sizes, strict=True):
@@ -61,5 +61,7 @@ class States:
         return len(shape) == 1 and (shape[0] > 1 or self.H == 1)
 
 
-def is_size(number: object) -> bool:
-    return isinstance(number, int) and number > 0
+def is_shape(shape: object) -> bool:
+    """Return whether this is a non-empty tuple or list of positive integers."""
+    sizes = shape if isinstance(shape, tuple | list) else ()
+    return bool(sizes) and all(isinstance(size, int | np.integer) and size > 0 for size in sizes)
