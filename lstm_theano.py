@@ -14,8 +14,8 @@ from typing import Any, SupportsFloat
 
 import numpy as np
 
+from rnnlab import checks
 from rnnlab.backend import Function, T, Tensor, theano
-from rnnlab.checks import one_of, paired_lengths, real_number, whole_number
 from rnnlab.compiler.choice import choose_backend
 from rnnlab.compiler.functions import FLOATS, FUNCTION_OPTIONS, IDS, Functions
 from rnnlab.compiler.plain_backend import Backend
@@ -242,7 +242,7 @@ class LSTM_Theano(RecurrentNetwork):
         backend: Backend | None = None,
         **keywords: Any,
     ) -> None:
-        self.word_dim = whole_number("word_dim", word_dim, 1)
+        self.word_dim = checks.positive_int.check("word_dim", word_dim)
         config = ModelConfig.of(hidden_dim=hidden_dim, bptt_truncate=bptt_truncate, **keywords)
         cell, config = resolve_config(self, config, self.word_dim)
         super().__init__(cell, config, seed, backend or choose_backend())
@@ -250,7 +250,7 @@ class LSTM_Theano(RecurrentNetwork):
         self.add_parameters(self.word_dim, config.word_size, self.hidden_dim)
 
     def add_parameters(self, N: int, D: int, H: int) -> None:
-        make_output = one_of("--softmax", self.config.softmax, OUTPUT_LAYERS)
+        make_output = checks.one_of("--softmax", self.config.softmax, OUTPUT_LAYERS)
         self.E = self.parameters.uniform("E", (D, N), N**-0.5)
         self.stack = self.make_stack(D, H)  # U, W, b
         self.output = make_output(self.parameters, self.config, N)  # V, c
@@ -334,9 +334,10 @@ class LSTM_Theano(RecurrentNetwork):
         self, X: Sequence[Ids], Y: Sequence[Ids], learning_rate: float, decay: float = 0.9
     ) -> float:
         """Take one training step on several sentences, and return their summed loss."""
-        rates = real_number("learning_rate", learning_rate), real_number("decay", decay, 0, 1)
+        learning_rate = checks.non_negative_float.check("learning_rate", learning_rate)
+        decay = checks.probability.check("decay", decay)
         seed = np.random.randint(2**31) if self.config.has_dropout or self.cell.keep_probs else 0
-        return float(self.step(self.batch(X, Y), *rates, seed))
+        return float(self.step(self.batch(X, Y), learning_rate, decay, seed))
 
     def predict(self, x: Ids) -> np.ndarray:
         """Return the next word's probabilities after each word of the sentence x, as (T, N)."""
@@ -362,13 +363,13 @@ class LSTM_Theano(RecurrentNetwork):
         return self.differentiate(NO_DROPOUT, **batch)[1]
 
     def calculate_total_loss(self, X: Sequence[Ids], Y: Sequence[Ids]) -> float:
-        groups = group_by_length(np.array(paired_lengths(X, Y)), batch_size=64)
+        groups = group_by_length(np.array(checks.paired_lengths(X, Y)), batch_size=64)
         batches = (self.batch([X[n] for n in group], [Y[n] for n in group]) for group in groups)
         return float(sum(self.losses(batch)[0].sum(dtype=np.float64) for batch in batches))
 
     def calculate_loss(self, X: Sequence[Ids], Y: Sequence[Ids]) -> float:
         """Return the mean cross-entropy per target token, in nats."""
-        if not (targets := sum(paired_lengths(X, Y))):
+        if not (targets := sum(checks.paired_lengths(X, Y))):
             raise UserError("The mean loss is undefined, because there are no tokens.")
         return self.calculate_total_loss(X, Y) / targets
 
@@ -439,7 +440,7 @@ class MogrifierCell(LSTMCell):
     rounds: int = 5
 
     def parameters(self, H: int, rng: np.random.RandomState) -> Weights:
-        rounds = whole_number("rounds", self.rounds, 1, 20)
+        rounds = checks.NumberRange(int, at_least=1, at_most=20).check("rounds", self.rounds)
         return {"Q": rng.uniform(-(H**-0.5), H**-0.5, (rounds, H, H))}
 
     def step(

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rnnlab.backend import T, Tensor, theano
-from rnnlab.checks import real_number
+from rnnlab.checks import probability
 from rnnlab.graph.options import options_of, set_options
 
 Weights = dict[str, np.ndarray]
@@ -24,11 +24,11 @@ class Math:
         self.masks = masks  # in training, all that the step will ask for
         self.keep_probs: list[float] = []
 
-    def mask(self, chance: float) -> Tensor:
-        """(B, H), of which each is 1 by this chance and else 0. Outside training, their mean."""
-        self.keep_probs.append(real_number("A mask's chance", chance, 0, 1))
+    def mask(self, keep_prob: float) -> Tensor:
+        """(B, H), of which each is 1 by this keep_prob and else 0. Outside training, their mean."""
+        self.keep_probs.append(probability.check("A mask's probability", keep_prob))
         if not self.masks:
-            return T.constant(chance, dtype=theano.config.floatX)
+            return T.constant(keep_prob, dtype=theano.config.floatX)
         return self.masks[len(self.keep_probs) - 1]
 
     def softmax(self, a: Tensor) -> Tensor:

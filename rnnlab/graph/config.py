@@ -1,14 +1,13 @@
 """What shapes a model. Each field is a flag, a keyword of the model, and kept in its checkpoint."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 from typing import Any
 
-from rnnlab.checks import instance, real_number, whole_number
+from rnnlab.checks import NumberRange, fraction, instance, non_negative_float, positive_int
 from rnnlab.errors import UserError
-from rnnlab.flags import amount, assignment, count, flag, fraction
+from rnnlab.flags import assignment, flag
 from rnnlab.system.memory import require_memory
 
 MOST_LAYERS = 100  # each is compiled by itself
@@ -17,11 +16,11 @@ BYTES_PER_WEIGHT = 12  # with its gradient and its cache, in float32
 
 @dataclass(frozen=True)
 class ModelConfig:
-    layers: int | None = flag(None, "recurrent layers; by default 2 for gru, else 1", count)
+    layers: int | None = flag(None, "recurrent layers; by default 2 for gru, else 1", positive_int)
     embedding_dim: int | None = flag(
-        None, "a word vector's size; by default as --hidden-dim", count
+        None, "a word vector's size; by default as --hidden-dim", positive_int
     )
-    hidden_dim: int = flag(128, "units in a layer", count)
+    hidden_dim: int = flag(128, "units in a layer", positive_int)
     dropout: float = flag(0.0, "the chance to drop a value before and after each layer", fraction)
     input_dropout: float | None = flag(None, "in its place, before the first layer", fraction)
     layer_dropout: float | None = flag(None, "in its place, between layers", fraction)
@@ -29,8 +28,10 @@ class ModelConfig:
     locked_dropout: bool = flag(False, "drop the same units at every time step", bool)
     embedding_dropout: float = flag(0.0, "the chance to drop a word from a whole batch", fraction)
     weight_drop: float = flag(0.0, "the chance to drop an entry of W for a batch", fraction)
-    activation_penalty: float = flag(0.0, "on the squares of the top outputs (AR)", amount)
-    temporal_penalty: float = flag(0.0, "on the squares of their changes (TAR)", amount)
+    activation_penalty: float = flag(
+        0.0, "on the squares of the top outputs (AR)", non_negative_float
+    )
+    temporal_penalty: float = flag(0.0, "on the squares of their changes (TAR)", non_negative_float)
     tied: bool = flag(
         False, "use the embedding as the output weights too; the last layer gets its size", bool
     )
@@ -38,9 +39,11 @@ class ModelConfig:
         "full", "the output layer: full, or adaptive, which is faster with many words"
     )
     cutoffs: list[int] | None = flag(
-        None, "how many words the adaptive head has, then with each tail", count, nargs="+"
+        None, "how many words the adaptive head has, then with each tail", positive_int, nargs="+"
     )
-    bptt_truncate: int | None = flag(None, "learn only from a sentence's last N positions", count)
+    bptt_truncate: int | None = flag(
+        None, "learn only from a sentence's last N positions", positive_int
+    )
     attention: bool = flag(False, "let the decoder look back at the source", bool)
     pooling: str = flag("last", "the states that give the label", choices=("last", "mean"))
     cell_options: dict[str, Any] = flag(
@@ -85,19 +88,12 @@ class ModelConfig:
 
     def resolved(self, words: int = 0) -> "ModelConfig":
         """Checked, and with no size left to a default."""
-        sizes: dict[str, Any] = {
-            name: whole_number(name, getattr(self, name), 1)
-            for name in SIZES
-            if getattr(self, name) is not None or name == "hidden_dim"
-        }
-        rates: dict[str, Any] = {
-            name: real_number(name, getattr(self, name), 0, 1 if name in DROPOUTS else math.inf)
-            for name in (*DROPOUTS, *PENALTIES)
+        numbers: dict[str, Any] = {
+            name: allowed.check(name, getattr(self, name))
+            for name, allowed in RANGES.items()
             if getattr(self, name) is not None or getattr(ModelConfig, name) is not None
         }
-        if total := [name for name in DROPOUTS if rates.get(name) == 1]:
-            raise UserError(f"{total[0]} must be below 1.")
-        config = replace(self, **sizes, **rates, cutoffs=self.cutoffs_among(words))
+        config = replace(self, **numbers, cutoffs=self.cutoffs_among(words))
         D, H = config.word_size, config.hidden_dim
         if self.cell_output not in (None, H):
             if config.tied and self.cell_output != D:
@@ -120,7 +116,7 @@ class ModelConfig:
             return None
         given = self.cutoffs or sorted({max(2, words // 20), max(2, words // 4)})
         instance("cutoffs", given, Sequence, "a list")
-        cutoffs = [whole_number("each of --cutoffs", cutoff, 2) for cutoff in given]
+        cutoffs = [NumberRange(int, at_least=2).check("each of --cutoffs", n) for n in given]
         if any(low >= high for low, high in pairwise([*cutoffs, words])):
             raise UserError(f"--cutoffs must rise, and stay below the model's {words:,} words.")
         return cutoffs
@@ -144,3 +140,8 @@ PLACED_DROPOUTS = ("input_dropout", "layer_dropout", "output_dropout")  # each i
 DROPOUTS = ("dropout", *PLACED_DROPOUTS, "embedding_dropout", "weight_drop")
 PENALTIES = ("activation_penalty", "temporal_penalty")
 FOR_TRAINING = (*DROPOUTS, *PENALTIES, "locked_dropout", "bptt_truncate")  # they shape no weight
+RANGES: dict[str, NumberRange[Any]] = {
+    **dict.fromkeys(SIZES, positive_int),
+    **dict.fromkeys(DROPOUTS, fraction),
+    **dict.fromkeys(PENALTIES, non_negative_float),
+}

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from rnnlab.backend import T, Tensor, theano
-from rnnlab.checks import whole_number
+from rnnlab.checks import positive_int
 from rnnlab.errors import UserError
 from rnnlab.graph.cell import Cell, Math, side_by_side
 from rnnlab.graph.config import ModelConfig
@@ -31,7 +31,7 @@ def resolve_config(model: Any, config: ModelConfig, word_dim: int = 0) -> tuple[
     """
     cell = model.cell_type()
     set_options(config.cell_options, cell, model)
-    H = whole_number("hidden_dim", config.hidden_dim, 1)
+    H = positive_int.check("hidden_dim", config.hidden_dim)
     layers = model.default_layers if config.layers is None else config.layers
     with blame_method(cell, "shapes"):
         output = StateLayout(cell, H).sizes[0]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import RandomState
 
 from rnnlab.backend import Tensor, theano
-from rnnlab.checks import whole_number
+from rnnlab.checks import seed_number
 from rnnlab.errors import UserError
 from rnnlab.graph.rule_state import State, UpdateRule, as_array
 from rnnlab.graph.stored import stored
@@ -47,7 +47,7 @@ class Parameters(dict[str, Tensor]):
         self.prefix = ""  # goes before the name of each new parameter
         self._states: dict[UpdateRule, State] = {}
         self.vectors: set[str] = set()  # the biases and gains, in however many rows
-        self._rng = None if seed is None else RandomState(whole_number("seed", seed, 0, 2**32 - 1))
+        self._rng = None if seed is None else RandomState(seed_number.check("seed", seed))
 
     @property
     def rng(self) -> Any:
