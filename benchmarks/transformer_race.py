@@ -58,8 +58,8 @@ def race(size: str, N: int, batches: list[Batch], threads: int, args: Any) -> No
         for mode in args.modes:
             np.savez(path := folder / f"{mode}.npz", **model.parameters.weights())
             worker = [args.torch_python, ROOT / "benchmarks/torch_transformer.py", path]
-            sizes, given = (layers, N, H, "cpu", threads), options | {"compile": mode == "compiled"}
-            pytorch = timer(worker, columns, "transformer", *sizes, **given)
+            given = options | {"compile": mode == "compiled"}
+            pytorch = timer(worker, columns, "transformer", layers, N, H, "cpu", threads, **given)
             sides[mode] = stack.enter_context(pytorch)
         seconds = in_turn(sides, args.rounds)
         for mode in args.modes:

@@ -15,7 +15,8 @@ from tests.runs import as_users_run
 
 ROOT = Path(__file__).parents[2]
 GOLDENS = "tests/graph/test_golden.py", "-k"
-IN_FLOAT32 = "tests/compiler/test_generated.py", "tests/compiler/test_kernels.py", "-k"
+KERNEL_TESTS = "generated", "kernels", "attention_kernels"
+IN_FLOAT32 = *(f"tests/compiler/test_{name}.py" for name in KERNEL_TESTS), "-k"
 
 x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="these widths are x86's")
 

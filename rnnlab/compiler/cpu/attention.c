@@ -9,7 +9,8 @@
  */
 enum {
     QUERIES = 2 * LANES,            /* in a block */
-    ROWS = REGISTERS == 32 ? 8 : 4, /* ROWS x QUERIES sums stay in registers */
+    /* ROWS x QUERIES sums stay in registers. ROWS must divide QUERIES, and so the pitches below. */
+    ROWS = REGISTERS == 32 && QUERIES >= 8 ? 8 : 4,
     KEYS = 64,                      /* at a time in the backward pass, to fit the first cache */
     HALF = KEY_DIM / 2,
     KEY_PITCH = (KEY_DIM + QUERIES - 1) / QUERIES * QUERIES, /* a gathered row ends in zeros */
