@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rnnlab import backend, cli
+from rnnlab.checks import NumberRange
 from rnnlab.errors import UserError
 from rnnlab.flags import add_flags, flag_of, given_flags
 from rnnlab.inference.options import penalty_flag
@@ -26,7 +27,7 @@ from rnnlab.speech.ngram import NGram
 from rnnlab.speech.readers import FORMATS
 from rnnlab.speech.rescorer import Rescorer
 from rnnlab.speech.search import Hypothesis
-from rnnlab.speech.settings import NO_PRUNING, Pruning, Weights, between
+from rnnlab.speech.settings import NO_PRUNING, Pruning, Weights
 from rnnlab.system.threads import use_threads
 from rnnlab.system.workers import usable_cores
 from rnnlab.text.formats.files import check_encoding, files_in
@@ -89,7 +90,12 @@ def make_parser() -> cli.Parser:
     add("--no-pruning", action="store_true", help=f"try every path, if at most {MAX_PATHS:,}")
 
     add = parser.add_argument_group("output").add_argument
-    add("--n-best", type=between(int, 1, 10_000), metavar="K", help="print the K best hypotheses")
+    add(
+        "--n-best",
+        type=NumberRange(int, at_least=1, at_most=10_000),
+        metavar="K",
+        help="print the K best hypotheses",
+    )
     add("--scores", action="store_true", help="print id, acoustic, language and words, with tabs")
     add("--json", action="store_true", help="print one JSON object for each hypothesis")
     add("--references", metavar="FILE", help='lines of "id words"; report the word error rate')
