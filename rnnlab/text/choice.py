@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import regex
 
 from rnnlab.text.scripts import unspaced_characters
-from rnnlab.text.tokenizers.text import BOUNDARY
+from rnnlab.text.tokenizers.markers import ANY_BOUNDARY
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def suitable_tokenizer(documents: Sequence[str]) -> tuple[str, str]:
     """Return the best tokenizer's name for these documents, and a phrase that explains the
     choice."""
     text = "\n".join(documents)
-    if needs_characters(BOUNDARY.sub("\n", text).splitlines()):
+    if needs_characters(ANY_BOUNDARY.sub("\n", text).splitlines()):
         return "char", "text whose words would cover too little of new text"
     if is_tokenized(text):
         return "whitespace", "text that is already tokenized"

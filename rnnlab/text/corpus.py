@@ -1,20 +1,25 @@
-"""A tokenized corpus, which is read from files, split for validation, and encoded as ids."""
+"""A tokenized corpus, which is read from files, split for validation, and encoded as ids.
+
+Every array with an entry for each token is on disk and memory-mapped, unless it is small.
+"""
 
 import hashlib
 import json
 import logging
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rnnlab.errors import UserError
 from rnnlab.system.workers import parallel_map, usable_cores
 from rnnlab.text import subwords, token_cache
+from rnnlab.text.disk_arrays import concatenate_columns_on_disk, concatenate_on_disk, in_blocks
 from rnnlab.text.formats.files import MAX_SENTENCE_TOKENS
 from rnnlab.text.formats.readers import read_records
 from rnnlab.text.held_out import (
@@ -24,38 +29,58 @@ from rnnlab.text.held_out import (
     content_hashes,
     originals,
 )
+from rnnlab.text.progress import with_progress
+from rnnlab.text.prompts import UnknownLabel, encode_pair, find_labels, reserved_tokens
 from rnnlab.text.sentences import Sentences
 from rnnlab.text.spool import Chunk, Spool
+from rnnlab.text.token_cache import Entry
 from rnnlab.text.tokenizers import SentenceTooLong, Tokenizer
-from rnnlab.text.vocabulary import END, START, UNKNOWN, Vocabulary
+from rnnlab.text.vocabulary import END, MARKERS, PROMPT_END, START, UNKNOWN, Vocabulary
 
 log = logging.getLogger(__name__)
 
-BLOCK_SENTENCES = 4_096  # counted or encoded at once, so that no temporary is as large as the ids
-CHUNKS_PER_WORKER = 2  # a worker with less to do is not worth starting
+BLOCK_SENTENCES = 4_096  # Sentences are processed in blocks, to keep temporary arrays small.
+CHUNKS_PER_WORKER = 2  # A worker process is started only if it would get this many chunks.
 
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
     """Tokenized sentences, stored as indices into `types`, the list of distinct tokens.
 
-    The training and validation sets share the same arrays, and differ only in `rows`.
+    The training and validation sets share the same arrays, and differ only in `rows`. In a corpus
+    of prompts and texts, each sentence is a whole pair: the prompt, PROMPT_END and the text.
     """
 
-    types: list[str]  # every distinct token
+    types: list[str]
     tokens: Sentences
-    documents: np.ndarray  # for each sentence of `tokens`, the number of its document
-    rows: np.ndarray  # the sentences of `tokens` that belong to this part
-    linked: int = 0  # the sentences that were left out for their links
-    adds_ends: bool = True  # see `Tokenizer.adds_ends`
-    hashes: np.ndarray = field(default_factory=lambda: np.zeros(0))  # by a document's number
+    documents: np.ndarray  # the document number of each sentence in `tokens`, in ascending order
+    hashes: np.ndarray  # each document's content hash, which decides whether it is held out
+    rows: np.ndarray  # the indices of the sentences in `tokens` that belong to this set
+    adds_ends: bool = True  # whether `encode` appends an end marker to each sentence
+    labels: tuple[str, ...] = ()  # the possible prompts, if those are a few labels
+    reserved_tokens: tuple[str, ...] = ()  # tokens that the vocabulary must have, for prompts
 
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def has_prompts(self) -> bool:
+        """Whether each sentence is a pair of a prompt and a text."""
+        return PROMPT_END in self.reserved_tokens
+
+    @cached_property
+    def prompt_lengths(self) -> np.ndarray:
+        """The number of prompt tokens in each pair, not counting PROMPT_END or the start marker."""
+        separator = self.types.index(PROMPT_END)
+        lengths = (
+            np.flatnonzero(block.ids == separator) - block.offsets[:-1]
+            for block in self._blocks("Measuring prompts")
+        )
+        return concatenate_on_disk(lengths, np.int32)
+
     @cached_property
     def digest(self) -> str:
-        """Changes with the tokens and their boundaries, and not with how the file was saved."""
+        """A hash of the tokens and their boundaries. It does not depend on the file's format."""
         digest = hashlib.sha256(json.dumps(self.types).encode())
         for numbers in (self.tokens.ids, self.tokens.offsets, self.documents, self.rows):
             digest.update(numbers.data)
@@ -64,207 +89,265 @@ class Corpus:
     def split(
         self,
         fraction: float,
-        most_sentences: int,
+        max_sentences: int,
         *,
         by_hash: bool = True,
         copies_together: bool = True,
     ) -> tuple["Corpus", "Corpus | None"]:
-        """(train, held out), the same each time: whole documents, or else the last sentences.
+        """Split the corpus deterministically, and return (training set, validation set or None).
 
-        What is held out counts once, and its copies are in neither part. The two keywords are
-        false only for runs that were saved by earlier releases.
+        Whole documents are held out if possible, and otherwise the last sentences. Duplicates of
+        held-out text are dropped from both sets. `by_hash` and `copies_together` are false only
+        when resuming a run from an earlier release, which must keep its split.
         """
         if fraction <= 0:
             return self, None
-        if not self.adds_ends:  # a file that is taken as it is loses only its end
-            ends = np.cumsum(self.tokens.lengths[::-1])
-            count = min(np.searchsorted(ends, fraction * ends[-1], "right"), most_sentences)
+        if not (self.adds_ends or self.has_prompts):  # Hold out the end of a file of raw bytes.
+            offsets = self.tokens.offsets
+            last_lengths = offsets[-1] - offsets[-2::-1][:max_sentences]
+            count = np.searchsorted(last_lengths, fraction * offsets[-1], "right")
             rest, end = (replace(self, rows=r) for r in np.split(self.rows, [len(self) - count]))
             return rest, end or None
-        numbers, owner, sizes = np.unique(
-            self.documents[self.rows], return_inverse=True, return_counts=True
-        )
+        sizes = np.bincount(self.documents)  # the number of sentences in each document
         original = self._originals(sizes) if copies_together else np.arange(len(sizes))
         if by_hash:
-            held = choose_by_hash(original, sizes, self.hashes[numbers], fraction, most_sentences)
+            held = choose_by_hash(original, sizes, self.hashes, fraction, max_sentences)
             takes_the_end = not len(held)
         else:
-            held = choose_held_out(original, sizes, fraction, most_sentences)
-            wanted = min(fraction * sizes[np.unique(original)].sum(), most_sentences)
+            held = choose_held_out(original, sizes, fraction, max_sentences)
+            wanted = min(fraction * sizes[np.unique(original)].sum(), max_sentences)
             takes_the_end = copies_together and 2 * sizes[held].sum() < wanted
         if takes_the_end:
-            owner, original = np.arange(len(self)), self._originals(np.ones(len(self), int))
-            distinct = np.unique(original)
-            count = min(max(1, int(fraction * len(distinct))), most_sentences, len(distinct) - 1)
+            sizes = np.ones(len(self), int)
+            original = self._originals(sizes)
+            distinct = np.flatnonzero(original == np.arange(len(self)))
+            count = min(max(1, int(fraction * len(distinct))), max_sentences, len(distinct) - 1)
             is_long = self.tokens.lengths[distinct].sum() > MAX_SENTENCE_TOKENS
             held = distinct[::-1][: count * (is_long or len(distinct) >= MIN_TO_SPLIT)]
         if not len(held):
             return self, None
-        train, valid = ~np.isin(original[owner], held), np.isin(owner, held)
-        return replace(self, rows=self.rows[train]), replace(self, rows=self.rows[valid])
+        is_held = np.zeros(len(sizes), bool)
+        is_held[held] = True
+        return self._subset(~is_held[original].repeat(sizes)), self._subset(is_held.repeat(sizes))
 
     @property
     def hash_range(self) -> tuple[float, float]:
-        """The lowest and the highest hash of the documents that have a sentence in this part."""
+        """The lowest and the highest hash of the documents that have a sentence in this set."""
         hashes = self.hashes[self.documents[self.rows]]
         return float(hashes.min()), float(hashes.max())
 
     def distinct(self) -> "Corpus":
-        """With each sentence once."""
-        first = originals(self.tokens[row].tobytes() for row in self.rows)
-        return replace(self, rows=self.rows[np.unique(first)])
+        """Return the corpus with only the first copy of each repeated sentence."""
+        sentences = chain.from_iterable(self._blocks("Finding repeated sentences"))
+        first = originals(ids.tobytes() for ids in sentences)
+        return self._subset(first == np.arange(len(self)))
+
+    def _subset(self, is_kept: np.ndarray) -> "Corpus":
+        return replace(self, rows=concatenate_on_disk(in_blocks(self.rows[is_kept]), np.int64))
 
     def _originals(self, sizes: np.ndarray) -> np.ndarray:
-        """For each run of this many sentences, the first run that has the same tokens."""
-        edges = self.tokens.offsets[np.cumsum([0, *sizes])]
-        return originals(self.tokens.ids[start:end].tobytes() for start, end in pairwise(edges))
+        """Group consecutive sentences by these sizes, and return for each group the index of the
+        first group that has the same tokens."""
+        edges = self.tokens.offsets[np.concatenate([[0], np.cumsum(sizes)])]
+        groups = with_progress(pairwise(edges), "Finding repeated documents", len(sizes))
+        return originals(self.tokens.ids[start:end].tobytes() for start, end in groups)
 
     @cached_property
     def counts(self) -> dict[str, int]:
-        """How often each word of this part alone occurs."""
+        """How often each token occurs in this set."""
         counts = np.zeros(len(self.types), np.int64)
-        for block in self._blocks():
+        for block in self._blocks("Counting tokens"):
             counts += np.bincount(block.ids, minlength=len(counts))
         return {word: n for word, n in zip(self.types, counts.tolist(), strict=True) if n}
 
     def vocabulary(self, size: int) -> Vocabulary:
-        """The commonest words of this part alone."""
-        return Vocabulary.from_counts(self.counts, len(self), size)
+        """Return a vocabulary of this set's most frequent tokens, and of any reserved tokens."""
+        if self.has_prompts and size <= (needed := len(MARKERS) + len(self.reserved_tokens)):
+            raise UserError(
+                f"The markers and the prompts' labels take {needed} places in the vocabulary. "
+                f"Use a --vocabulary-size of more than {needed}."
+            )
+        counts = self.counts | dict.fromkeys(self.reserved_tokens, len(self.tokens.ids) + 1)
+        return Vocabulary.from_counts(counts, len(self), size)
 
     def lacking(self, vocabulary: Vocabulary) -> dict[str, int]:
-        """The words of this part that the vocabulary lacks, with their counts."""
+        """Return the count of each token in this set that is not in the vocabulary."""
         return {w: n for w, n in self.counts.items() if w not in vocabulary and w != UNKNOWN}
 
     def in_pieces(self, model: str) -> "Corpus":
-        """The same sentences, with each word split by this model of bpe."""
+        """Return the same corpus with each word split into subwords by this BPE model."""
         types: dict[str, int] = {}
         ids, lengths = array("i"), []
         for word in self.types:
-            pieces = subwords.split_pieces(model, word)
+            pieces = [word] if word in self.reserved_tokens else subwords.split_pieces(model, word)
             ids.extend([types.setdefault(piece, len(types)) for piece in pieces])
             lengths.append(len(pieces))
         spellings = Sentences.from_lengths(ids, lengths)
 
-        ids, lengths = array("i"), []
-        for block in replace(self, rows=np.arange(len(self.tokens)))._blocks():
-            spelt = spellings.select(block.ids)
-            sizes = np.diff(spelt.offsets[block.offsets])
-            if sizes.max() > MAX_SENTENCE_TOKENS:
-                words = (self.types[n] for n in block[int(sizes.argmax())])
-                raise SentenceTooLong.starting("".join(words).strip())
-            ids.frombytes(spelt.ids.tobytes())
-            lengths += sizes.tolist()
-        return replace(self, types=list(types), tokens=Sentences.from_lengths(ids, lengths))
+        def split_block(block: Sentences) -> Sentences:
+            words = spellings.select(block.ids)
+            sentences = Sentences(words.ids, words.offsets[block.offsets])
+            if sentences.lengths.max() > MAX_SENTENCE_TOKENS:
+                longest = block[int(sentences.lengths.argmax())]
+                raise SentenceTooLong.starting("".join(self.types[n] for n in longest).strip())
+            return sentences
+
+        everything = replace(self, rows=_all_rows(len(self.tokens)))
+        tokens = Sentences.concatenate(map(split_block, everything._blocks("Splitting words")))
+        return replace(self, types=list(types), tokens=tokens)
 
     def encode(self, vocabulary: Vocabulary, first: str = START, last: str = END) -> Sentences:
-        """The sentences as the vocabulary's ids, each between two markers."""
-        pair = [vocabulary.words.index(first), vocabulary.words.index(last)][: 1 + self.adds_ends]
+        """Return the sentences as vocabulary ids, each between the markers `first` and `last`."""
+        markers = [vocabulary.words.index(first)]
+        if self.adds_ends:
+            markers.append(vocabulary.words.index(last))
         id_of_type = np.array(vocabulary.encode(self.types), np.int32)
-        lengths = self.tokens.lengths[self.rows] + len(pair)
-        ids = np.empty(lengths.sum(), np.int32)
-        filled = 0
-        for block in self._blocks():
-            edges = np.stack([block.offsets[:-1], block.offsets[1:]][: len(pair)], axis=1).ravel()
-            markers = np.tile(pair, len(block))
-            wrapped = np.insert(id_of_type[block.ids], edges, markers)
-            ids[filled : filled + len(wrapped)] = wrapped
-            filled += len(wrapped)
-        return Sentences.from_lengths(ids, lengths)
+
+        def encode_block(block: Sentences) -> Sentences:
+            edges = np.stack([block.offsets[:-1], block.offsets[1:]][: len(markers)], axis=1)
+            ids = np.insert(id_of_type[block.ids], edges.ravel(), np.tile(markers, len(block)))
+            return Sentences.from_lengths(ids, block.lengths + len(markers))
+
+        return Sentences.concatenate(map(encode_block, self._blocks("Encoding")))
 
     def as_tokens(self) -> list[list[str]]:
         return [[self.types[n] for n in self.tokens[row]] for row in self.rows]
 
-    def _blocks(self) -> Iterator[Sentences]:
-        for first in range(0, len(self), BLOCK_SENTENCES):
-            yield self.tokens.select(self.rows[first : first + BLOCK_SENTENCES])
+    def _blocks(self, description: str) -> Iterator[Sentences]:
+        """Yield this set's sentences in blocks, under a progress bar with this description."""
+        starts = range(0, len(self), BLOCK_SENTENCES)
+        for start in with_progress(starts, description, len(starts)):
+            yield self.tokens.select(self.rows[start : start + BLOCK_SENTENCES])
 
 
 def read_corpus(
-    paths: Sequence[str | Path], tokenizer: Tokenizer, format: str | None = None
+    paths: Sequence[str | Path],
+    tokenizer: Tokenizer,
+    format: str | None = None,
+    *,
+    prompt_column: str | None = None,
 ) -> Corpus:
-    """The sentences of these files and folders."""
-    with Spool(read_records(paths, format=format, long_lines=tokenizer.running)) as spool:
+    """Read and tokenize these files and folders."""
+    records = read_records(
+        paths, format=format, long_lines=tokenizer.running, prompt_column=prompt_column
+    )
+    with Spool(records) as spool:
         return tokenized(spool, tokenizer, ", ".join(map(str, paths)))
 
 
-def tokenized(spool: Spool, tokenizer: Tokenizer, names: str) -> Corpus:
-    """Tokenize the documents, or fetch the tokens of an earlier run.
+def tokenized(
+    spool: Spool, tokenizer: Tokenizer, names: str, labels: Sequence[str] | None = None
+) -> Corpus:
+    """Tokenize the documents, or load their tokens from the cache.
 
-    Reading is quick and tokenizing is slow. So the files are always read, which gives their
-    errors early and their notices every time, and the text itself is the key to the cache.
+    `names` is the files' names, for messages. If the documents have prompts, `labels` lists the
+    possible ones. An empty list means that prompts are free text, and None that this is detected.
     """
-    in_words = tokenizer.whole_words()
-    key, chunks = hashlib.sha256(token_cache.fingerprint(in_words)), 0
-    for _, texts in spool.chunks(tokenizer):
-        key.update(json.dumps([text for _, text in texts]).encode())
-        chunks += 1
-    if entry := token_cache.load(key.hexdigest()):
-        corpus = _corpus(*entry)
-    else:
-        workers = min(usable_cores(), chunks // CHUNKS_PER_WORKER)
-        parts = parallel_map(partial(_tokenize, in_words), spool.chunks(tokenizer), workers)
-        corpus = _merge(parts)
-        if spool.is_cached:
-            entry = corpus.types, corpus.tokens, corpus.documents, corpus.linked
-            token_cache.save(key.hexdigest(), *entry)
-
-    if not corpus.types:
+    labels = find_labels(spool.prompt_counts) if labels is None else tuple(labels)
+    entry = _tokenize_or_load(spool, tokenizer, labels)
+    if not entry.types:
         remedy = "Check the file" + " and --column" * (not tokenizer.reads_bytes)
-        if corpus.linked:
+        if entry.linked:
             remedy = "Those with a link are left out, and none remained. --keep-links keeps them"
         raise UserError(f"There are no sentences in {names}. {remedy}.")
-    if corpus.linked:
-        unit = ("document" if tokenizer.documents else "sentence") + "s" * (corpus.linked > 1)
+    if entry.linked:
+        unit = ("document" if tokenizer.documents else "sentence") + "s" * (entry.linked > 1)
         cause = '"http"' if tokenizer.blog_rules else "a link"
         log.info(
             "%s: left out %s %s with %s; --keep-links would not.",
-            *(names, f"{corpus.linked:,}", unit, cause),
+            *(names, f"{entry.linked:,}", unit, cause),
         )
-    corpus = replace(corpus, adds_ends=tokenizer.adds_ends, hashes=_document_hashes(corpus))
+    corpus = Corpus(
+        entry.types,
+        Sentences(entry.ids, entry.offsets),
+        entry.documents,
+        entry.hashes,
+        _all_rows(len(entry.documents)),
+        tokenizer.adds_ends,
+        labels,
+        reserved_tokens(tokenizer, labels) if spool.prompt_counts else (),
+    )
     return corpus.in_pieces(tokenizer.pieces) if tokenizer.pieces else corpus
 
 
-def _document_hashes(corpus: Corpus) -> np.ndarray:
-    first_sentences = np.searchsorted(corpus.documents, np.arange(corpus.documents[-1] + 2))
-    edges, ids = corpus.tokens.offsets[first_sentences].tolist(), corpus.tokens.ids
-    return content_hashes(corpus.types, (ids[start:end] for start, end in pairwise(edges)))
+def _all_rows(count: int) -> np.ndarray:
+    return concatenate_on_disk(in_blocks(np.arange(count)), np.int64)
 
 
-def _tokenize(tokenizer: Tokenizer, chunk: Chunk) -> Corpus:
+def _tokenize_or_load(spool: Spool, tokenizer: Tokenizer, labels: Sequence[str]) -> Entry:
+    """Return the documents' tokens, before any splitting into subwords.
+
+    The cache key is a hash of the text itself. Reading is fast compared with tokenizing, and
+    reading the files in every run means that their errors and notices are always shown.
+    """
+    word_tokenizer = tokenizer.whole_words()
+    key = hashlib.sha256(token_cache.fingerprint(word_tokenizer) + json.dumps(labels).encode())
+    chunks = 0
+    for _, texts in with_progress(spool.chunks(tokenizer), "Hashing the text, in chunks"):
+        key.update(json.dumps([text[1:] for text in texts]).encode())
+        chunks += 1
+    if entry := token_cache.load(key.hexdigest()):
+        return entry
+    workers = min(usable_cores(), chunks // CHUNKS_PER_WORKER)
+    tokenize = partial(_tokenize, word_tokenizer, labels)
+    parts = parallel_map(tokenize, spool.chunks(tokenizer), workers)
+    entry = _merge(with_progress(parts, "Tokenizing", chunks))
+    if spool.is_cached:
+        token_cache.save(key.hexdigest(), entry)
+    return entry
+
+
+def _tokenize(tokenizer: Tokenizer, labels: Sequence[str], chunk: Chunk) -> Entry:
+    """Tokenize one chunk of documents, numbering its tokens and its documents from zero."""
     path, texts = chunk
     types: dict[str, int] = {}
     ids, lengths, documents = array("i"), [], []
     number = linked = 0
-    for line, text in texts:
+    for line, text, prompt in texts:
         try:
-            sentences, left_out = tokenizer.sentences_and_links(text)
-        except SentenceTooLong as error:
+            if prompt is None:
+                sentences, left_out = tokenizer.sentences_and_links(text)
+            else:
+                sentences, left_out = [encode_pair(tokenizer, prompt, text, labels)], 0
+        except (SentenceTooLong, UnknownLabel) as error:
             raise UserError(f"{path}, line {line}: {error}") from None
         for position, sentence in enumerate(sentences):
+            # Each part of an overlong line counts as a document, so that it can be held out.
             if position and len(sentences[position - 1]) == MAX_SENTENCE_TOKENS:
-                number += tokenizer.running  # so that a part of one long line can be held out
+                number += tokenizer.running
             ids.extend([types.setdefault(token, len(types)) for token in sentence])
             lengths.append(len(sentence))
             documents.append(number)
         number += any(sentences)
         linked += left_out
-    # A blank line is no document: it goes with the next one, or else with the last.
-    owners = np.minimum(np.array(documents, np.int32), max(number - 1, 0))
-    return _corpus(types, Sentences.from_lengths(ids, lengths), owners, linked)
+    # A blank line belongs to the next document, or to the last one if none follows.
+    numbers = np.minimum(np.array(documents, np.int32), max(number - 1, 0))
+    tokens = Sentences.from_lengths(ids, lengths)
+    edges = tokens.offsets[np.concatenate([[0], np.cumsum(np.bincount(numbers))])]
+    hashes = content_hashes(list(types), Sentences(tokens.ids, edges))
+    return Entry(list(types), linked, tokens.offsets, hashes, tokens.ids, numbers)
 
 
-def _merge(parts: Iterable[Corpus]) -> Corpus:
+def _merge(parts: Iterable[Entry]) -> Entry:
+    """Concatenate tokenized chunks on disk, renumbering their tokens and their documents."""
     types: dict[str, int] = {}
-    ids, lengths, documents = array("i"), array("q"), array("i")  # these grow without a copy
     linked = 0
-    for part in parts:
-        linked += part.linked
-        renumber = np.array([types.setdefault(token, len(types)) for token in part.types], np.int32)
-        ids.frombytes(renumber[part.tokens.ids].tobytes())
-        lengths.frombytes(part.tokens.lengths.tobytes())
-        documents.extend((part.documents + (documents[-1] + 1 if documents else 0)).tolist())
-    return _corpus(types, Sentences.from_lengths(ids, lengths), np.asarray(documents), linked)
 
+    def renumbered() -> Iterator[list[ArrayLike]]:
+        nonlocal linked
+        yield [[0], [], [], []]  # The offsets start with a zero.
+        tokens = documents = 0
+        for part in parts:
+            new_ids = np.array([types.setdefault(token, len(types)) for token in part.types])
+            yield [
+                tokens + part.offsets[1:],
+                part.hashes,
+                new_ids[part.ids],
+                documents + part.documents,
+            ]
+            tokens += len(part.ids)
+            documents += len(part.hashes)
+            linked += part.linked
 
-def _corpus(types: Iterable[str], tokens: Sentences, documents: np.ndarray, linked: int) -> Corpus:
-    return Corpus(list(types), tokens, documents, np.arange(len(tokens)), linked)
+    arrays = concatenate_columns_on_disk(renumbered(), list(token_cache.ARRAYS.values()))
+    return Entry(list(types), linked, *arrays)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rnnlab.text.disk_arrays import count_ids
 from rnnlab.text.vocabulary import MASK, UNKNOWN, Vocabulary
 
 # The fraction of all tokens covered by the head, and by the head and the first tail together.
@@ -30,6 +31,6 @@ def cutoffs_for(vocabulary: Vocabulary, ids: np.ndarray, *, tied: bool = False) 
 
 def target_counts(vocabulary: Vocabulary, ids: np.ndarray) -> np.ndarray:
     """Return how often each id is a prediction target. The start marker never is."""
-    counts = np.bincount(ids, minlength=len(vocabulary))
+    counts = count_ids(ids, len(vocabulary))
     counts[vocabulary.start] = 0
     return counts

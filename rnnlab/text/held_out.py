@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from rnnlab.text.disk_arrays import concatenate_on_disk, in_blocks
+
 MIN_TO_SPLIT = 20
 MOST_HELD_OUT = 2_000  # the largest validation set, in sentences or in a task's examples
 MAX_DOCUMENT_SHARE = 0.2  # A held-out document may be at most this fraction of the text.
@@ -29,9 +31,14 @@ def content_hashes(types: Sequence[str], documents: Iterable[np.ndarray]) -> np.
 
 def originals(contents: Iterable[bytes]) -> np.ndarray:
     """Return, for each byte string, the index of the first string that is equal to it."""
-    digests = np.fromiter((hashlib.sha256(content).digest() for content in contents), "S16")
-    _, first, inverse = np.unique(digests, return_index=True, return_inverse=True)
-    return first[inverse]
+    digests = (hashlib.sha256(content).digest()[:8] for content in contents)
+    keys = np.fromiter((int.from_bytes(digest, "little") for digest in digests), np.uint64)
+    keys = concatenate_on_disk(in_blocks(keys), np.uint64)
+    # `np.unique` would need several times as much memory for each string.
+    order = np.argsort(keys, kind="stable")
+    sorted_keys = concatenate_on_disk((keys[block] for block in in_blocks(order)), np.uint64)
+    firsts = (order[np.searchsorted(sorted_keys, block)] for block in in_blocks(keys))
+    return concatenate_on_disk(firsts, np.int64)
 
 
 def choose_by_hash(

@@ -1,11 +1,13 @@
 """Compact storage for many sentences of token ids."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from rnnlab.text.disk_arrays import concatenate_columns_on_disk, concatenate_on_disk, in_blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +21,28 @@ class Sentences:
     def from_lengths(cls, ids: ArrayLike, lengths: ArrayLike) -> "Sentences":
         offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
         return cls(np.asarray(ids, np.int32), offsets)
+
+    @classmethod
+    def concatenate(cls, blocks: Iterable["Sentences"]) -> "Sentences":
+        """Join blocks of sentences. The result is kept on disk and memory-mapped if it is large."""
+
+        def ids_and_offsets() -> Iterator[tuple[ArrayLike, ArrayLike]]:
+            yield [], [0]
+            total = 0
+            for block in blocks:
+                yield block.ids, total + block.offsets[1:]
+                total += len(block.ids)
+
+        return cls(*concatenate_columns_on_disk(ids_and_offsets(), [np.int32, np.int64]))
+
+    def count(self, token_id: int) -> int:
+        """Return how often an id occurs, without making a temporary array as long as the ids."""
+        return sum(int(np.count_nonzero(block == token_id)) for block in in_blocks(self.ids))
+
+    def ids_without(self, token_id: int) -> np.ndarray:
+        """Return all the ids except this one, as a flat array that is on disk if it is large."""
+        blocks = (block[block != token_id] for block in in_blocks(self.ids))
+        return concatenate_on_disk(blocks, np.int32)
 
     @property
     def lengths(self) -> np.ndarray:

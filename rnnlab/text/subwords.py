@@ -7,7 +7,7 @@ import base64
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -39,18 +39,25 @@ def split_words(text: str) -> Iterator[str]:
     return (word[0] for word in WORD.finditer(" " + text if text else ""))
 
 
-def fit(counts: Mapping[str, int], vocabulary_size: int) -> str:
-    """Train a BPE model on these word counts, and return it in base64. Its tokens and our
-    markers together number at most `vocabulary_size`."""
+def fit(counts: Mapping[str, int], vocabulary_size: int, whole_tokens: Sequence[str] = ()) -> str:
+    """Train a BPE model on these word counts, and return it in base64.
+
+    Its tokens and our markers together number at most `vocabulary_size`. Each of `whole_tokens`, as
+    far as there is room, becomes a single token wherever it occurs.
+    """
     if vocabulary_size < SMALLEST_VOCABULARY:
         raise UserError(
             "--tokenizer bpe has a piece for each of the 256 bytes. "
             f"Use a --vocabulary-size of {SMALLEST_VOCABULARY} or more."
         )
     pieces = vocabulary_size - len(MARKERS)
+    whole_tokens = whole_tokens[: (pieces - 256) // 2]  # Leave room for ordinary subwords.
     model = io.BytesIO()
     _sentencepiece().SentencePieceTrainer.train(
-        sentence_iterator=_training_rows(counts, max_characters=pieces - 256 - 1),
+        sentence_iterator=_training_rows(
+            counts, max_characters=pieces - 256 - 1 - len(whole_tokens)
+        ),
+        user_defined_symbols=list(whole_tokens),
         input_format="tsv",
         model_writer=model,
         model_type="bpe",

@@ -1,25 +1,46 @@
-"""A disk cache of tokenized text. If it is damaged or unusable, the text is tokenized again."""
+"""A disk cache of tokenized text. If it is damaged or unusable, the text is tokenized again.
+
+An entry is one file: the arrays' raw bytes, a description in JSON, that description's length, and
+a checksum of everything before it. Large entries are memory-mapped, not loaded.
+"""
 
 import json
 import logging
 import os
 import tempfile
+import zlib
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from rnnlab.system.archive import Archive, write_archive
 from rnnlab.system.folders import cached
-from rnnlab.text.sentences import Sentences
+from rnnlab.text.disk_arrays import in_blocks, map_file
 from rnnlab.text.tokenizers import Tokenizer
 
 log = logging.getLogger(__name__)
 
-MAX_BYTES = 2**30
-CODE = ("corpus.py", "english.py", "scripts.py", "subwords.py", "tokenizers/*.py", "vocabulary.py")
+MAX_BYTES = 2**30  # The largest entry does not count, so that a text of any size can be cached.
+CODE = (
+    *("corpus.py", "english.py", "held_out.py", "prompts.py", "scripts.py", "subwords.py"),
+    *("token_cache.py", "tokenizers/*.py", "vocabulary.py"),
+)
 
-Entry = tuple[list[str], Sentences, np.ndarray, int]  # types, tokens, documents, linked
+# The arrays of an entry, in their order in the file. Wider types come first, for their alignment.
+ARRAYS = {"offsets": np.int64, "hashes": np.float64, "ids": np.int32, "documents": np.int32}
+
+
+class Entry(NamedTuple):
+    """A tokenized text. The fields mean what they do in `Corpus` and `Sentences`."""
+
+    types: list[str]
+    linked: int
+    offsets: np.ndarray
+    hashes: np.ndarray
+    ids: np.ndarray
+    documents: np.ndarray
 
 
 def fingerprint(tokenizer: Tokenizer) -> bytes:
@@ -31,38 +52,35 @@ def fingerprint(tokenizer: Tokenizer) -> bytes:
 
 
 def load(key: str) -> Entry | None:
+    """Return the cached text with this key, or None if it is missing or damaged."""
     path = _path(key)
     try:
         with path.open("rb") as file:
-            read = Archive(file).read
-            tokens = Sentences(read("ids"), read("offsets"))
-            types = json.loads(read("types").tobytes())
-            entry = types, tokens, read("documents"), int(read("linked"))
-    except Exception:  # The entry is missing or damaged, so the caller tokenizes again.
+            content = memoryview(map_file(file))
+    except OSError:
         return None
+    if len(content) < 12 or zlib.crc32(content[:-4]) != int.from_bytes(content[-4:], "little"):
+        return None
+    description_length = int.from_bytes(content[-12:-4], "little")
+    types, linked, sizes = json.loads(bytes(content[-12 - description_length : -12]))
+    arrays, position = [], 0
+    for dtype, size in zip(ARRAYS.values(), sizes, strict=True):
+        arrays.append(np.frombuffer(content, dtype, size, position))
+        position += arrays[-1].nbytes
     with suppress(OSError):
         path.touch()
-    return entry
+    return Entry(types, linked, *arrays)
 
 
-def save(key: str, types: list[str], tokens: Sentences, documents: np.ndarray, linked: int) -> None:
-    arrays = {
-        "types": np.frombuffer(json.dumps(types).encode(), np.uint8),
-        "ids": tokens.ids,
-        "offsets": tokens.offsets,
-        "documents": documents,
-        "linked": np.array(linked),
-    }
-    if sum(array.nbytes for array in arrays.values()) > MAX_BYTES:
-        log.info("The tokens were not cached: they are over the cache's limit.")
-        return
+def save(key: str, entry: Entry) -> None:
+    """Add a tokenized text to the cache. A failure is only reported."""
     path = _path(key)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         handle, temporary = tempfile.mkstemp(".part", "tokens-", path.parent)
         try:
             with os.fdopen(handle, "wb") as file:
-                write_archive(file, arrays)
+                _write(file, entry)
             Path(temporary).replace(path)
         finally:
             Path(temporary).unlink(missing_ok=True)
@@ -71,19 +89,31 @@ def save(key: str, types: list[str], tokens: Sentences, documents: np.ndarray, l
         log.info("The tokens were not cached (%s). LSTM_THEANO_CACHE names another folder.", error)
 
 
+def _write(file: BinaryIO, entry: Entry) -> None:
+    arrays = [getattr(entry, name) for name in ARRAYS]
+    description = json.dumps([entry.types, entry.linked, list(map(len, arrays))]).encode()
+    blocks = (block.tobytes() for array in arrays for block in in_blocks(array))
+    checksum = 0
+    for part in chain(blocks, [description, len(description).to_bytes(8, "little")]):
+        file.write(part)
+        checksum = zlib.crc32(part, checksum)
+    file.write(checksum.to_bytes(4, "little"))
+
+
 def _path(key: str) -> Path:
-    return cached(f"tokens-{key[:32]}.npz")
+    return cached(f"tokens-{key[:32]}.bin")
 
 
 def _evict(folder: Path) -> None:
     """Delete the least recently used cache files until the rest fit within the size limit."""
     entries = []
-    for path in [*folder.glob(f"tokens-{'[0-9a-f]' * 32}.npz"), *folder.glob("tokens-*.part")]:
+    for path in [*folder.glob(f"tokens-{'[0-9a-f]' * 32}.*"), *folder.glob("tokens-*.part")]:
         with suppress(FileNotFoundError):  # Another run may have just deleted it.
             status = path.stat()
             entries.append((status.st_mtime_ns, status.st_size, path))
-    total = 0
+    total = largest = 0
     for _, size, path in sorted(entries, reverse=True):
-        total += size
-        if total > MAX_BYTES:
-            path.unlink(missing_ok=True)
+        total, largest = total + size, max(largest, size)
+        if total - largest > MAX_BYTES:
+            with suppress(OSError):  # Windows cannot delete a file that another run has mapped.
+                path.unlink()

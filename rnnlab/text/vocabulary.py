@@ -17,6 +17,14 @@ LINE_FEED = "\n"  # Only the byte tokenizer has this token, and uses it as the e
 # The markers that other tools write, and our equivalents.
 STANDARD_MARKERS = {"<unk>": UNKNOWN, "<UNK>": UNKNOWN, "<s>": START, "</s>": END}
 
+PROMPT_END = "<|prompt_end|>"  # separates a prompt from its text, when training on such pairs
+LABEL_PREFIX = "<|label="  # starts the token of a prompt that is a label
+
+
+def is_reserved(token: str) -> bool:
+    """Return whether a token is the separator after a prompt, or a prompt's label."""
+    return token == PROMPT_END or (token.startswith(LABEL_PREFIX) and token.endswith("|>"))
+
 
 class Vocabulary:
     """A mapping between tokens and ids. `words` lists the tokens in id order, markers included.
@@ -91,6 +99,11 @@ class Vocabulary:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Vocabulary":
         return cls(stored["words"], stored.get("unknown_words"))
+
+    def including(self, tokens: Iterable[str]) -> "Vocabulary":
+        """Return the vocabulary with any of these tokens that it lacks added at the end."""
+        missing = [token for token in tokens if token not in self]
+        return Vocabulary([*self.words, *missing], self.unknown_words)
 
     def to_json(self) -> dict[str, Any]:
         counted = {} if self.unknown_words is None else {"unknown_words": self.unknown_words}

@@ -94,10 +94,9 @@ def cached_tokens(folder: Path) -> Sample:
         entry.write_bytes(path.read_bytes())
         if not (found := token_cache.load(entry.stem.removeprefix("tokens-"))):
             raise UserError("The text would be tokenized again.")
-        types, tokens, documents, linked = found
-        return types, list(map(list, tokens)), list(documents), linked
+        return found.types, found.linked, [array.tolist() for array in found[2:]]
 
-    return Sample("tokens.npz", entry.read_bytes(), read, "the token cache")
+    return Sample("tokens.bin", entry.read_bytes(), read, "the token cache")
 
 
 def compressed(folder: Path) -> list[Sample]:

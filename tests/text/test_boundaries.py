@@ -1,5 +1,6 @@
-"""Other tools' markers part sequences, and a layout keeps its trailing spaces."""
+"""Start and end markers separate sequences, and other markers are single tokens."""
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from rnnlab.text.tokenizers import (
     CharTokenizer,
     NltkTokenizer,
     WhitespaceTokenizer,
+    tokenizer_from_json,
 )
 
 LAID_OUT = CharTokenizer(lowercase=False, layout=True, trailing_spaces=True)
@@ -58,6 +60,52 @@ def test_trailing_spaces_are_kept_but_not_by_a_stored_tokenizer(format, kept, st
         assert ["".join(corpus.types[n] for n in ids) for ids in corpus.tokens] == expected
 
 
-@pytest.mark.parametrize("line", ["<|im_start|>It rained.<|im_end|>", "[CLS] It rained. [SEP]"])
-def test_any_special_token_of_a_transformer_is_no_word(line):
-    assert NltkTokenizer().all_sentences(line) == [["it", "rained", "."]]
+CLEAR_MARKERS = ["[SEP]", "<sep>", "[/INST]", "<|user|>", "<|im_end|>", "<|end|>", "<<SYS>>"]
+
+
+def fitted(name, text):
+    """Return a new model's tokenizer, after it has learnt what it needs from this text."""
+    tokenizer = TOKENIZERS[name]()
+    counts = Counter(tokenizer.encode(text))
+    return tokenizer.fit_to_counts(counts, 300)
+
+
+@pytest.mark.parametrize("name", ["nltk", "whitespace", "char", "bpe"])
+@pytest.mark.parametrize("space", [" ", ""])
+@pytest.mark.parametrize("marker", CLEAR_MARKERS)
+def test_any_other_marker_is_one_token_and_keeps_its_line_whole(name, space, marker):
+    line = f"Look. Is it wet?{space}{marker}{space}It rained. A lot."
+    tokenizer = fitted(name, line)
+    (tokens,) = tokenizer.sentences(f"[CLS] {line}<|endoftext|>")
+    assert tokens.count(marker) == 1
+    assert tokens == tokenizer.encode(line) == tokenizer.split_prompt(line)[0]
+    assert "".join(tokenizer.decode(tokens).lower().split()) == "".join(line.lower().split())
+    assert len(typed_words(line, tokens, tokenizer)[1]) == len(tokens)
+    if vocabulary := tokenizer.fixed_vocabulary():
+        assert marker in vocabulary and len(vocabulary) <= 300
+
+
+@pytest.mark.parametrize("marker", ["[REPLY]", "<ctx>"])
+def test_a_marker_of_any_name_is_one_token_between_spaces_except_in_characters(marker):
+    line = f"Why? {marker} Because."
+    assert NltkTokenizer().sentences(line) == [["why", "?", marker, "because", "."]]
+    assert marker in fitted("bpe", line).encode(line)
+    assert CharTokenizer().encode(line) == list(line.replace(" ", "▁"))
+
+
+def test_the_characters_around_a_marker_are_kept():
+    assert CharTokenizer().encode("a  [SEP] b<|x|>") == ["a", "▁", "[SEP]", "▁", "b", "<|x|>"]
+    assert LAID_OUT.encode("a  [SEP]") == ["a", "▁", "▁", "[SEP]"]
+
+
+def test_a_stored_tokenizer_still_splits_at_every_marker():
+    stored = NltkTokenizer().to_json()
+    assert tokenizer_from_json(stored) == NltkTokenizer()
+    del stored["rules"]["marker_tokens"]
+    sentences = tokenizer_from_json(stored).sentences("<|user|>Wet? Or dry [SEP] Wet [MASK]")
+    assert sentences == [["wet", "?"], ["or", "dry"], ["wet", "[", "mask", "]"]]
+
+
+def test_the_blogs_tokenizer_knows_no_markers():
+    sentences = NltkTokenizer(rules=BLOG_RULES).sentences("Wet? [SEP] Yes")
+    assert sentences == [["wet", "?"], ["[", "sep", "]", "yes"]]

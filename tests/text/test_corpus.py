@@ -189,12 +189,13 @@ def test_the_cache_drops_what_was_used_longest_ago(save, cache, monkeypatch):
     (other := cache / "notes.txt").write_text("not the cache's own")
     for age, path in enumerate([other, first, second]):
         os.utime(path, (age, age))
-    monkeypatch.setattr(token_cache, "MAX_BYTES", 2.5 * first.stat().st_size)
+    monkeypatch.setattr(token_cache, "MAX_BYTES", 1.5 * first.stat().st_size)
     assert not entry_of("a b")
     (third,) = entry_of("e f")
     assert set(cache.iterdir()) == {other, first, third}
     monkeypatch.setattr(token_cache, "MAX_BYTES", 10)
-    assert not entry_of("g h") and first.exists()
+    (larger_than_the_limit,) = entry_of("g h")
+    assert set(cache.iterdir()) == {other, larger_than_the_limit}
 
 
 def test_every_run_says_what_links_cost(save, caplog):

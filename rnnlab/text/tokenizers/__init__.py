@@ -50,6 +50,6 @@ def tokenizer_class(name: str) -> type[Tokenizer]:
 def tokenizer_from_json(stored: Mapping[str, Any]) -> Tokenizer:
     """Rebuild a tokenizer from the dictionary that `Tokenizer.to_json` returned."""
     fields = {key: value for key, value in stored.items() if key != "name"}
-    if "rules" in fields:
-        fields["rules"] = TextRules(**fields["rules"])
+    if "rules" in fields:  # Older checkpoints lack `marker_tokens`, and were trained without it.
+        fields["rules"] = TextRules(**{"marker_tokens": False} | fields["rules"])
     return tokenizer_class(stored["name"])(**fields)

@@ -1,14 +1,17 @@
 """The tokenizers that split words into smaller units: characters, or BPE subwords."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from rnnlab.text import subwords
 from rnnlab.text.subwords import SPACE
 from rnnlab.text.tokenizers.base import TokenizerOptions
+from rnnlab.text.tokenizers.markers import CLEAR_MARKER
 from rnnlab.text.tokenizers.text import TextTokenizer, prose_sentences
-from rnnlab.text.vocabulary import MARKERS, Vocabulary
+from rnnlab.text.vocabulary import MARKERS, Vocabulary, is_reserved
 
 # Whitespace characters get visible signs as their tokens, so that a vocabulary file can list them.
 # If the text contains one of those signs, its token is escaped with a backslash.
@@ -42,6 +45,7 @@ class CharTokenizer(SpellingTokenizer):
 
     name = "char"
     by_letter = True
+    marker_pattern = CLEAR_MARKER  # Any other <name> or [NAME] is spelled out, as in source code.
 
     lowercase: bool = False
 
@@ -53,7 +57,13 @@ class CharTokenizer(SpellingTokenizer):
     def _split_tokens(self, sentence: str) -> Iterable[str]:
         if self.layout:
             return (SIGN_OF_CHARACTER.get(character, character) for character in sentence)
-        return SPACE.join(sentence.split())
+        return sentence.replace(" ", SPACE)
+
+    def _split_with_markers(self, sentence: str) -> Iterable[str]:
+        parts = self._split_at_markers(sentence if self.layout else " ".join(sentence.split()))
+        return chain.from_iterable(
+            [part] if index % 2 else self._split_tokens(part) for index, part in enumerate(parts)
+        )
 
     @property
     def _encodes_spaces(self) -> bool:
@@ -97,6 +107,10 @@ class BpeTokenizer(SpellingTokenizer):
         for word in subwords.split_words(sentence if self.layout else " ".join(sentence.split())):
             yield from subwords.split_pieces(self.pieces, word) if self.pieces else [word]
 
+    def _split_with_markers(self, sentence: str) -> Iterable[str]:
+        """Split a sentence as usual, since the BPE model itself keeps its markers whole."""
+        return self._split_tokens(sentence)
+
     @property
     def _encodes_spaces(self) -> bool:
         return True
@@ -113,7 +127,17 @@ class BpeTokenizer(SpellingTokenizer):
         return super().split_prompt(prompt.rstrip(" "))
 
     def fit_to_counts(self, counts: Mapping[str, int], vocabulary_size: int) -> "BpeTokenizer":
-        return replace(self, pieces=subwords.fit(counts, vocabulary_size))
+        words: Counter[str] = Counter()
+        markers: Counter[str] = Counter()
+        for word, count in counts.items():
+            if not is_reserved(word):
+                for index, part in enumerate(self._split_at_markers(word)):
+                    (markers if index % 2 else words)[part] += count
+        # A prompt's reserved tokens are added to the vocabulary afterwards, so leave room for them.
+        reserved = sum(map(is_reserved, counts))
+        size = max(vocabulary_size - reserved, min(vocabulary_size, subwords.SMALLEST_VOCABULARY))
+        commonest = [marker for marker, _ in markers.most_common() if not is_reserved(marker)]
+        return replace(self, pieces=subwords.fit(words, size, commonest))
 
     def fixed_vocabulary(self) -> Vocabulary | None:
         return Vocabulary([*MARKERS, *subwords.all_pieces(self.pieces)]) if self.pieces else None

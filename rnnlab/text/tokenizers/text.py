@@ -3,22 +3,20 @@
 import html
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Any
+from itertools import chain, repeat
+from typing import Any, ClassVar
 from unicodedata import normalize
 
 from rnnlab.text import english, scripts
+from rnnlab.text.formats.files import MAX_SENTENCE_TOKENS
 from rnnlab.text.tokenizers.base import Tokenizer, TokenizerOptions, cut_at_limit, within_limit
+from rnnlab.text.tokenizers.markers import ANY_BOUNDARY, MARKER, SEQUENCE_BOUNDARY
 
 # Require the semicolon, or `html.unescape` would also rewrite "this&nothing".
 ENTITY = re.compile(r"&#?\w{1,32};")
 LINK = re.compile(r"(?:https?|ftp)://\S|(?<![a-z])www\.[\w-]{1,63}\.[a-z]", re.IGNORECASE)
-BOUNDARY = re.compile(  # the markers with which other tools start and end a sequence
-    r"\s?(?:</?s>|(?i:</?(?:bos|sos|eos|eot|eod)>|<\|\w{1,30}\|>)"
-    r"|\[(?:[BSE]OS|CLS|SEP)]|(?im:^<start>|<end>$))\s?"
-)
 
 
 @dataclass(frozen=True)
@@ -35,14 +33,19 @@ class TextRules:
     # Normalize accents, and make separate tokens of emoji and non-English punctuation.
     any_script: bool = True
     single_dotted_i: bool = True  # Lower-case İ to a plain i, with no combining dot.
+    marker_tokens: bool = True  # [SEP], <|user|> and the like are single tokens
 
 
-BLOG_RULES = TextRules(blog=True, boundaries=False, any_script=False, single_dotted_i=False)
+BLOG_RULES = TextRules(
+    blog=True, boundaries=False, any_script=False, single_dotted_i=False, marker_tokens=False
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextTokenizer(Tokenizer):
     """The base class of tokenizers of decoded text. Subclasses split the sentences and tokens."""
+
+    marker_pattern: ClassVar[re.Pattern[str]] = MARKER  # the markers that are single tokens
 
     clean: bool = True  # unescape HTML entities and straighten curly apostrophes
     lowercase: bool = True
@@ -68,24 +71,33 @@ class TextTokenizer(Tokenizer):
 
     def encode(self, text: str) -> list[str]:
         text = self._clean(self.without_markers(text))
+        if not self.documents and self._is_joined_by_markers(text):
+            return within_limit(replace(self, documents=True)._all_tokens(text), text)
         if self.documents or self._encodes_spaces:
             return within_limit(self._all_tokens(text), text)
         sentences = self._split_sentences(text)
         return [token for s in sentences for token in within_limit(self._tokens(s), s)]
 
     def sentences_and_links(self, text: str) -> tuple[list[list[str]], int]:
-        sequences: Iterable[str] = map(self._clean, self._between_boundaries(text))
-        if not self.documents:
-            sequences = chain.from_iterable(map(self._split_sentences, sequences))
         kept, linked = [], 0
-        for sequence in sequences:
+        for sequence, tokenize in self._sequences(text):
             if self.drop_links and self._has_link(sequence):
                 linked += 1
             elif self._is_long_enough(sequence):
-                stream = self._all_tokens(sequence) if self.documents else self._tokens(sequence)
+                stream = tokenize(sequence)
                 parts = cut_at_limit(stream) if self.running else [within_limit(stream, sequence)]
                 kept += [tokens for tokens in parts if tokens or self.blank_lines]
         return kept, linked
+
+    def _sequences(self, text: str) -> Iterator[tuple[str, Callable[[str], Iterable[str]]]]:
+        """Yield the cleaned text of each sequence, with the function that tokenizes it."""
+        for part in map(self._clean, self._between_boundaries(text)):
+            if self.documents:
+                yield part, self._all_tokens
+            elif self._is_joined_by_markers(part):
+                yield part, replace(self, documents=True)._all_tokens
+            else:
+                yield from zip(self._split_sentences(part), repeat(self._tokens))
 
     def split_line(self, line: str) -> list[list[str]]:
         """Return the tokens of each sentence in a line to score. A blank line has no sentences,
@@ -109,7 +121,10 @@ class TextTokenizer(Tokenizer):
         return self.lower(self._clean(text)) if self.lowercase else self._clean(text)
 
     def lower(self, text: str) -> str:
-        return lower_case(text) if self.rules.single_dotted_i else text.lower()
+        lower = lower_case if self.rules.single_dotted_i else str.lower
+        parts = self._split_at_markers(text)
+        parts[::2] = map(lower, parts[::2])  # Markers keep their case.
+        return "".join(parts)
 
     @property
     def blog_rules(self) -> bool:
@@ -144,7 +159,8 @@ class TextTokenizer(Tokenizer):
         return replace(self, drop_links=False)
 
     def verbatim(self) -> "TextTokenizer":
-        return replace(self, lowercase=False, rules=replace(self.rules, boundaries=False))
+        rules = replace(self.rules, boundaries=False, marker_tokens=False)
+        return replace(self, lowercase=False, rules=rules)
 
     def _between_boundaries(self, text: str) -> list[str]:
         """Split a text at sequence separators such as </s>.
@@ -153,8 +169,22 @@ class TextTokenizer(Tokenizer):
         """
         if not (self.rules.boundaries and ("<" in text or "[" in text)):
             return [text]
-        parts = BOUNDARY.split(text)
+        parts = (SEQUENCE_BOUNDARY if self.rules.marker_tokens else ANY_BOUNDARY).split(text)
         return parts if len(parts) == 1 else [part for part in parts if part.strip()] or [""]
+
+    def _split_at_markers(self, text: str) -> list[str]:
+        """Split a text at markers such as [SEP], which are kept as the items at odd indices."""
+        if self.rules.marker_tokens and ("<" in text or "[" in text):
+            return self.marker_pattern.split(text)
+        return [text]
+
+    def _is_joined_by_markers(self, text: str) -> bool:
+        """Return whether a text must stay one sequence because it has a marker such as [SEP].
+
+        Splitting it into sentences would cut a question from its answer. A very long text is split
+        anyway, since it could exceed the limit on a sequence's tokens.
+        """
+        return len(text) <= MAX_SENTENCE_TOKENS and len(self._split_at_markers(text)) > 1
 
     def _clean(self, text: str) -> str:
         if self.clean:
@@ -177,7 +207,17 @@ class TextTokenizer(Tokenizer):
 
     def _tokens(self, sentence: str) -> Iterable[str]:
         is_lowered_now = self.lowercase and not self.rules.blog
-        return self._split_tokens(self.lower(sentence) if is_lowered_now else sentence)
+        return self._split_with_markers(self.lower(sentence) if is_lowered_now else sentence)
+
+    def _split_with_markers(self, sentence: str) -> Iterable[str]:
+        """Split a cleaned sentence into tokens, with each marker such as [SEP] as one token."""
+        parts = self._split_at_markers(sentence)
+        if len(parts) == 1:
+            return self._split_tokens(sentence)
+        return chain.from_iterable(
+            [part] if index % 2 else self._split_tokens(part.strip())
+            for index, part in enumerate(parts)
+        )
 
     def _all_tokens(self, text: str) -> Iterable[str]:
         """Return the tokens of all the text's sentences, as one sequence."""

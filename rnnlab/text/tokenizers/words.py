@@ -83,7 +83,7 @@ class WhitespaceTokenizer(TextTokenizer):
         return join_marked(tokens) if self.markers else " ".join(tokens)
 
     def typed_words(self, text: str) -> list[str] | None:
-        text = self.without_markers(text)
+        text = " ".join(self._split_at_markers(self.without_markers(text)))
         return (SENTENCE_MARKER.sub(" ", text) if self.markers else text).split()
 
     @classmethod
