@@ -1,20 +1,15 @@
-"""examples/deltanet.py in PyTorch, in the chunked form, on our weights. It imports nothing of ours.
+"""examples/deltanet.py in PyTorch, in the chunked form. torch_stream.py says how it is run.
 
-    torch_deltanet.py WEIGHTS.npz BATCHES.npz deltanet LAYERS N H DEVICE THREADS OPTIONS
-
-It writes the first batch's loss and gradients over WEIGHTS.npz, and then serves as torch_speed.py
-does. The states are carried from batch to batch. OPTIONS gives the "chunk" size, and with
-"compile", the parts around the chunks' loop go through torch.compile.
+Its options are "head_dim", the "chunk" size, and "compile" to put all but the loop over the chunks
+through torch.compile.
 """
 
-import json
-import sys
-import time
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch_stream import serve
 
 Weights = dict[str, Tensor]
 
@@ -70,48 +65,27 @@ def loop(S: Tensor, lower: Tensor, right: Tensor, *chunks: Tensor) -> tuple[Tens
     return torch.stack(outputs), S.detach()
 
 
-def main(weights: str, path: str, _: str, depth: str, *rest: str) -> None:
-    torch.set_num_threads(int(rest[3]))
-    torch.set_flush_denormal(True)
-    options = json.loads(rest[4])
-    with np.load(weights) as saved:
-        arrays = {name: a.T if name == "E" else a.squeeze() for name, a in saved.items()}
-    w = {name: torch.tensor(a.copy(), requires_grad=True) for name, a in arrays.items()}
-    layers = [
-        {name.partition("_")[2]: w[name] for name in w if name.startswith(f"layer{n}_")}
-        for n in range(int(depth))
-    ]
-    before, after = before_loop, after_loop
-    if options["compile"]:
-        before, after = torch.compile(before), torch.compile(after)
-    with np.load(path) as archive:
-        count = len(archive) // 2
-        batches = [[torch.tensor(archive[f"{k}{n}"].T).long() for k in "xy"] for n in range(count)]
-    B, (taps, H), K = len(batches[0][0]), layers[0]["taps_q"].shape, len(layers[0]["head_gain"])
-    states = [(torch.zeros(B, taps - 1, 3 * H), torch.zeros(B, H // K, K, K)) for _ in layers]
+class DeltaNet:
+    def __init__(self, w: Weights, depth: int, shape: tuple[int, int], options: Any) -> None:
+        self.w, self.chunk = w, options["chunk"]
+        self.layers = [
+            {name.partition("_")[2]: w[name] for name in w if name.startswith(f"layer{n}_")}
+            for n in range(depth)
+        ]
+        prepare: Any = torch.compile if options["compile"] else lambda function: function
+        self.before, self.after = prepare(before_loop), prepare(after_loop)
+        B, (taps, H), K = shape[0], w["layer0_taps_q"].shape, options["head_dim"]
+        self.states = [(torch.zeros(B, taps - 1, 3 * H), torch.zeros(B, H // K, K, K))] * depth
 
-    def summed_loss(ids: Tensor, y: Tensor) -> Tensor:
-        x = F.embedding(ids, w["E"])
-        for n, (layer, (past, S)) in enumerate(zip(layers, states, strict=True)):
-            *chunks, gate, past = before(x, past, layer, options["chunk"])
+    def summed_loss(self, ids: Tensor, y: Tensor) -> Tensor:
+        x = F.embedding(ids, self.w["E"])
+        for n, (layer, (past, S)) in enumerate(zip(self.layers, self.states, strict=True)):
+            *chunks, gate, past = self.before(x, past, layer, self.chunk)
             outputs, S = loop(S, *chunks)
-            x, states[n] = after(x, outputs, gate, layer), (past.contiguous(), S)
-        logits = F.linear(norm(x, layers[-1]["final_gain"]), w["V"], w["c"])
+            x, self.states[n] = self.after(x, outputs, gate, layer), (past.contiguous(), S)
+        logits = F.linear(norm(x, self.layers[-1]["final_gain"]), self.w["V"], self.w["c"])
         return F.cross_entropy(logits.flatten(0, 1), y.flatten(), reduction="sum")
-
-    (loss := summed_loss(*batches[0])).backward()
-    gradients = {name: (a.grad.T if name == "E" else a.grad) for name, a in w.items()}  # type: ignore[union-attr]
-    np.savez(weights, loss=loss.item(), **gradients)  # type: ignore[arg-type]
-
-    optimizer = torch.optim.RMSprop(w.values(), lr=0.001, alpha=0.9)
-    for _ in sys.stdin:
-        began = time.perf_counter()
-        for batch in batches:
-            optimizer.zero_grad()
-            summed_loss(*batch).backward()
-            optimizer.step()
-        print(time.perf_counter() - began, flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    serve(DeltaNet)

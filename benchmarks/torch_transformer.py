@@ -1,21 +1,14 @@
-"""examples/transformer.py in PyTorch, on our weights. It imports nothing of ours.
+"""examples/transformer.py in PyTorch, on our weights. torch_stream.py says how it is run.
 
-    torch_transformer.py WEIGHTS.npz BATCHES.npz transformer LAYERS N H DEVICE THREADS OPTIONS
-
-The batches follow each other in a running text, and each layer caches its last keys and values.
-It writes the second batch's loss and gradients over WEIGHTS.npz, and then serves as torch_speed.py
-does. OPTIONS has "head_dim", "context", and "compile" to put the layers through torch.compile.
+Its options are "head_dim", "context", and "compile" to put the layers through torch.compile.
 """
 
-import json
-import sys
-import time
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch_stream import serve
 
 Weights = dict[str, Tensor]
 Cache = tuple[Tensor, Tensor]  # keys, before they are rotated, and values: (B, heads, context, K)
@@ -82,36 +75,5 @@ class Transformer:
         return F.cross_entropy(logits.flatten(0, 1), y.flatten(), reduction="sum")
 
 
-def main(weights: str, path: str, _: str, depth: str, *rest: str) -> None:
-    torch.set_num_threads(int(rest[3]))
-    torch.set_flush_denormal(True)
-    with np.load(weights) as saved:
-        arrays = {name: a.T if name == "E" else a.squeeze() for name, a in saved.items()}
-    w: dict[str, Any] = {
-        name: torch.tensor(a.copy(), requires_grad=True) for name, a in arrays.items()
-    }
-    with np.load(path) as archive:
-        batches = [
-            [torch.tensor(archive[f"{k}{n}"].T.copy()).long() for k in "xy"]
-            for n in range(len(archive) // 2)
-        ]
-    B, T = batches[0][0].shape
-    model = Transformer(w, int(depth), (B, T), json.loads(rest[4]))
-
-    model.summed_loss(*batches[0])  # which fills the caches
-    (loss := model.summed_loss(*batches[1])).backward()
-    gradients: Any = {name: (a.grad.T if name == "E" else a.grad).numpy() for name, a in w.items()}
-    np.savez(weights, loss=loss.item(), **gradients)
-
-    optimizer = torch.optim.RMSprop(w.values(), lr=0.001, alpha=0.9, foreach=True)
-    for _ in sys.stdin:
-        began = time.perf_counter()
-        for batch in batches:
-            optimizer.zero_grad()
-            model.summed_loss(*batch).backward()
-            optimizer.step()
-        print(time.perf_counter() - began, flush=True)
-
-
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    serve(Transformer)

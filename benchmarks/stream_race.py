@@ -1,7 +1,6 @@
-"""The Transformer beside its twin in PyTorch, on the characters of a running text.
+"""The Transformer or DeltaNet beside its twin in PyTorch, on the characters of a running text.
 
 Each step is a whole training step as under --stream --window 256, with a batch of 32, in float32.
-Each character attends to the last 256, which reach into the batch before.
 """
 
 import tempfile
@@ -23,7 +22,9 @@ from rnnlab.text.batches import Batch, windows
 from rnnlab.text.corpus import read_corpus
 from rnnlab.text.tokenizers import CharTokenizer
 
-TRANSFORMER = f"{ROOT}/examples/transformer.py:Transformer"
+CLASSES = {"transformer": "Transformer", "deltanet": "DeltaNet"}
+# PyTorch's steps are quicker if glibc keeps their large arrays, and does not map each one afresh.
+KEEP_MEMORY = ["env", "MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={2**40}"]
 WINDOW, BATCH, STEPS = 256, 32, 2
 SIZES = ["2x128x32", "2x128x64", "4x256x32", "4x256x64"]  # layers, H and the width of a head
 MODES = ["eager", "compiled"]
@@ -46,8 +47,15 @@ def train_on(model: Any, batches: list[Batch]) -> float:
 
 def race(size: str, N: int, batches: list[Batch], threads: int, args: Any) -> None:
     layers, H, head_dim = map(int, size.split("x"))
-    options = {"head_dim": head_dim, "context": WINDOW}
-    model = MODELS.choose(TRANSFORMER)(N, H, layers=layers, seed=0, **options)
+    is_chunked = args.model == "deltanet"
+    options = {"head_dim": head_dim} | ({} if is_chunked else {"context": WINDOW})
+    peers = {
+        mode + f", chunks of {chunk}" * is_chunked: {"compile": mode == "compiled", "chunk": chunk}
+        for mode in args.modes
+        for chunk in args.chunks
+    }
+    model_class = MODELS.choose(f"{ROOT}/examples/{args.model}.py:{CLASSES[args.model]}")
+    model = model_class(N, H, layers=layers, seed=0, **options)
     model.carried = model.parameters.buffer("carried", model.zero_state(BATCH).shape)
     loss, gradients = loss_and_gradients(model, batches)
     columns = [list(np.vstack([batch["x"], batch["y"][-1:]]).T) for batch in batches]
@@ -55,14 +63,14 @@ def race(size: str, N: int, batches: list[Batch], threads: int, args: Any) -> No
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         sides: dict[str, Any] = {"ours": partial(train_on, model, batches)}
-        for mode in args.modes:
+        for mode, settings in peers.items():
             np.savez(path := folder / f"{mode}.npz", **model.parameters.weights())
-            worker = [args.torch_python, ROOT / "benchmarks/torch_transformer.py", path]
-            given = options | {"compile": mode == "compiled"}
-            pytorch = timer(worker, columns, "transformer", layers, N, H, "cpu", threads, **given)
+            script = ROOT / f"benchmarks/torch_{args.model}.py"
+            worker, given = [*KEEP_MEMORY, args.torch_python, script, path], options | settings
+            pytorch = timer(worker, columns, args.model, layers, N, H, "cpu", threads, **given)
             sides[mode] = stack.enter_context(pytorch)
         seconds = in_turn(sides, args.rounds)
-        for mode in args.modes:
+        for mode in peers:
             with np.load(folder / f"{mode}.npz") as theirs:
                 pairs = ((g.squeeze(), theirs[name]) for name, g in gradients.items())
                 error = max(abs(a - b).max() / abs(a).max() for a, b in pairs)
@@ -75,6 +83,8 @@ def race(size: str, N: int, batches: list[Batch], threads: int, args: Any) -> No
 @cli.command()
 def main() -> None:
     parser = make_parser(__doc__)
+    parser.add_argument("--model", choices=CLASSES, default="transformer")
+    parser.add_argument("--chunks", nargs="+", type=int, default=[16, 32, 64], help="DeltaNet's")
     parser.add_argument("--sizes", nargs="+", default=SIZES, metavar="LAYERSxHxHEAD")
     parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES, help="PyTorch's")
     parser.set_defaults(rounds=2)
