@@ -1,4 +1,4 @@
-"""A language model whose stack you write: all between the embedding and the output layer."""
+"""The base class for a custom stack: your own layers between the embedding and the softmax."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -21,7 +21,11 @@ Shape = tuple[int, ...]
 
 @dataclass
 class Block:
-    """Layer n of the stack. It makes its weights when first asked, and keeps its states."""
+    """The tools for building layer n of a stack: weights, dropout and operations along time.
+
+    A weight is created the first time that it is asked for. Names are local to a layer, so every
+    layer can use the same ones.
+    """
 
     n: int
     H: int
@@ -32,23 +36,28 @@ class Block:
         return self.context.rng
 
     def parameter(self, name: str, initial: ArrayLike) -> Tensor:
+        """Return a learned weight of this layer, whose initial value is the array `initial`."""
         name, value = f"layer{self.n}_{name}", np.asarray(initial)
         weight = self.context.once(lambda parameters: parameters.stack(name, [value])[0])
         return T.patternbroadcast(weight, [size == 1 for size in value.shape])
 
     def linear(self, name: str, x: Tensor, width: int) -> Tensor:
-        """U·x, from (T, B, D) to (T, B, width)."""
+        """Return x (T, B, D) times a learned matrix, with no bias, as (T, B, width)."""
         name, D = f"layer{self.n}_{name}", self.context.width_of(x)
         U = self.context.once(lambda parameters: parameters.uniform(name, (1, width, D), D**-0.5))
-        y = T.dot(x, T.addbroadcast(U, 0).dimshuffle(1, 2).T)  # U is a stack of one, for Muon
+        y = T.dot(x, T.addbroadcast(U, 0).dimshuffle(1, 2).T)  # U is 3-D so that Muon updates it
         return T.addbroadcast(y, y.ndim - 1) if width == 1 else y
 
     def dropout(self, x: Tensor) -> Tensor:
+        """Return x after dropout, at the rate of --layer-dropout or --dropout."""
         self.context.refuse_in_step()
         return self.context.dropout.between_layers(x)
 
     def run(self, name: str, cell: Cell, x: Tensor, width: int | None = None) -> Tensor:
-        """The outputs of a cell along time, with its own U, W and b. It has H units by default."""
+        """Run a recurrent cell over x, with new weights U, W and b, and return its outputs.
+
+        The cell has `width` units, or H by default.
+        """
         if not (isinstance(cell, Cell) and hasattr(cell, "step")):
             raise TypeError("run takes a cell such as GRUCell(), or self.cell under a cell_type")
         context, D, H = self.context, self.context.width_of(x), width or self.H
@@ -62,15 +71,16 @@ class Block:
         start = context.state(S * H).reshape((B, S, H)).dimshuffle("x", 1, 0, 2)
         outputs, final = layer(x, context.mask, T.unbroadcast(start, 0, 1, 3), context.dropout)
         context.finals.append(final[0].transpose(1, 0, 2).reshape((B, S * H)))
-        return context.on_words(outputs)
+        return context.fill_padding(outputs)
 
     def scan(
         self, step: Callable[..., Any], *sequences: Tensor, states: int | Sequence[Shape] = 1
     ) -> Any:
-        """The values over time of `states ← step(*sequences at t, *states)`.
+        """Run `states = step(*sequences at time t, *states)` over time, starting from zeros.
 
-        `states` is either their number, and then all are as wide as the sequences, or a list of
-        their shapes for one sentence, such as `[(H,), (heads, K, V)]`.
+        Returns each state's values at all time steps: one tensor, or a list if there are several
+        states. `states` is either their number, and then all are as wide as the sequences, or a
+        list of their shapes for one sentence, such as `[(H,), (heads, K, V)]`.
         """
         if isinstance(states, int):
             width = self.context.width_of(sequences[0])
@@ -79,15 +89,18 @@ class Block:
             states = [(width,)] * states
         if not states or not all(map(is_shape, states)):
             raise ValueError("states must be a number above 0, or a list of shapes such as [(H,)]")
-        traces = self._traces(step, sequences, states)
-        pairs = zip(map(self.context.on_words, traces), states, strict=True)
-        shaped = [unflatten(trace, shape) for trace, shape in pairs]
+        history = self._scan_flat(step, sequences, states)
+        pairs = zip(map(self.context.fill_padding, history), states, strict=True)
+        shaped = [unflatten(values, shape) for values, shape in pairs]
         return shaped if len(shaped) > 1 else shaped[0]
 
     def window(self, x: Tensor, size: int) -> list[Tensor]:
-        """[xₜ, xₜ₋₁, …], as a causal convolution needs them. Before the text they are zeros."""
+        """Return [xₜ, xₜ₋₁, …], `size` delayed copies of x, for use in a causal convolution.
+
+        Positions before the start of the text hold zeros.
+        """
         shapes = [(self.context.width_of(x),)] * size
-        return [x, *self._traces(lambda x_t, *last: [x_t, *last[:-1]], [x], shapes)[1:]]
+        return [x, *self._scan_flat(lambda x_t, *last: [x_t, *last[:-1]], [x], shapes)[1:]]
 
     def attention(
         self, q: Tensor, k: Tensor, v: Tensor, *, heads: int, window: int, rotary: bool = False
@@ -105,46 +118,52 @@ class Block:
         context.finals.append(cache)
         return outputs
 
-    def _traces(
+    def _scan_flat(
         self, step: Callable[..., Any], sequences: Sequence[Tensor], shapes: Sequence[Shape]
     ) -> Any:
-        """`theano.scan` carries each state flat, as (B, size)."""
+        """Run `step` under `theano.scan`, skipping padding. Return each state as (T, B, size)."""
         context, count = self.context, len(shapes)
 
         def masked(first: Tensor, is_word: Tensor, *rest: Tensor) -> list[Tensor]:
             others, states = rest[:-count], rest[-count:]
             context.is_in_step = True
-            following = step(first, *others, *map(unflatten, states, shapes))
+            next_states = step(first, *others, *map(unflatten, states, shapes))
             context.is_in_step = False
-            following = following if isinstance(following, list | tuple) else [following]
-            if len(following) != count:
+            next_states = next_states if isinstance(next_states, list | tuple) else [next_states]
+            if len(next_states) != count:
                 raise ValueError(
-                    f"the step returns {len(following)} values, but the scan has {count}"
+                    f"the step returns {len(next_states)} values, but the scan has {count}"
                 )
-            flat = (T.unbroadcast(new.flatten(2), 1) if new.ndim > 2 else new for new in following)
+            flat = (
+                T.unbroadcast(new.flatten(2), 1) if new.ndim > 2 else new for new in next_states
+            )
             pairs = zip(flat, states, strict=True)
             return [T.switch(is_word, T.cast(new, old.dtype), old) for new, old in pairs]
 
         first, *others = map(context.with_known_width, sequences)
-        traces, _ = theano.scan(
+        history, _ = theano.scan(
             masked,
             sequences=[first, context.mask[:, :, None], *others],
             outputs_info=[context.state(math.prod(shape)) for shape in shapes],
             return_list=True,
             name=f"layer {self.n}'s scan",
         )
-        context.finals += [trace[-1] for trace in traces]
-        return traces
+        context.finals += [values[-1] for values in history]
+        return history
 
 
 def unflatten(x: Tensor, shape: Shape) -> Tensor:
-    """Give the last axis of x this shape."""
+    """Return x with its last axis reshaped to `shape`."""
     leading = (x.shape[axis] for axis in range(x.ndim - 1))
     return x.reshape((*leading, *shape)) if len(shape) > 1 else x
 
 
 class BlocksTheano(LSTM_Theano):
-    """A subclass writes `blocks`. If it sets a `cell_type`, `self.cell` has the flags' options."""
+    """A language model with a custom stack, which a subclass defines in the method `blocks`.
+
+    If the subclass sets `cell_type`, then `self.cell` is such a cell, with the options that the
+    flags give.
+    """
 
     cell_type: type[Cell] = Cell  # the base class has no equations, so by default there is no cell
 
@@ -154,14 +173,14 @@ class BlocksTheano(LSTM_Theano):
         cls.cell_type = type(cls.__name__, (cls.cell_type,), place)
 
     def blocks(self, x: Tensor, layers: list[Block]) -> Tensor:
-        """From the words' vectors (T, B, H) to what the output layer reads, (T, B, H)."""
-        raise NotImplementedError("a subclass of BlocksTheano must write it")
+        """Map the word embeddings (T, B, H) to the output layer's inputs (T, B, H)."""
+        raise NotImplementedError("a subclass of BlocksTheano must define the method blocks")
 
     def make_stack(self, D: int, H: int) -> Any:
         return BlockStack(self.parameters, self.around_blocks, D, self.config.output_size)
 
     def around_blocks(self, x: Tensor, context: Pass) -> Tensor:
-        """An embedding of another width is projected."""
+        """Call `blocks`, with a linear projection before or after it if a width is not H."""
         H, wanted = self.hidden_dim, self.config.output_size
         layers = [Block(n, H, context) for n in range(self.config.depth)]
         x = x if context.width_of(x) == H else layers[0].linear("from_words", x, H)

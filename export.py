@@ -1,4 +1,4 @@
-"""Write a trained language model for other programs. This needs no compiler and no GPU.
+"""Export a trained language model for use in other programs. This needs no compiler and no GPU.
 
 export.py M.dat M.onnx    the whole model, for onnxruntime
 export.py M.dat M.vec     its word vectors, for gensim

@@ -1,4 +1,4 @@
-"""WildML's two-layer GRU language model, and the GRU with one gate."""
+"""The two-layer GRU language model of the WildML blog, and a simpler GRU with one gate."""
 
 from lstm_theano import LSTM_Theano
 from rnnlab.backend import Tensor
@@ -26,7 +26,7 @@ class GRUCell(Cell):
 
 
 class SimpleGRUCell(Cell):
-    """The GRU with no reset gate. Some texts call our 1 − z the update gate."""
+    """A GRU with no reset gate: s′ = (1 − z)·h + z·s. Some texts call 1 − z the update gate."""
 
     name, gates = "simple-gru", 2
 

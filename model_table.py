@@ -1,4 +1,4 @@
-"""The stock models, by their names in --cell and in checkpoints. A new row is a new choice."""
+"""The stock models, by the names that --cell and checkpoints use. Add a row to add a choice."""
 
 from gru_theano import GRUTheano, SimpleGRUTheano
 from lstm_theano import (

@@ -1,4 +1,4 @@
-"""The plain recurrent language model."""
+"""The plain (Elman) recurrent language model, which has no gates."""
 
 from lstm_theano import LSTM_Theano
 from rnnlab.backend import Tensor
@@ -6,7 +6,7 @@ from rnnlab.graph.cell import Cell, Math
 
 
 class RNNCell(Cell):
-    """s′ = tanh(U·x + W·s + b) (Elman 1990), or ReLU in place of tanh."""
+    """Elman's (1990) cell: s′ = tanh(U·x + W·s + b). The option `relu` replaces tanh by ReLU."""
 
     name, gates = "rnn", 1
     relu: bool = False

@@ -1,6 +1,24 @@
-"""Hawk (De et al. 2024): python train.py --cell examples/hawk.py:Hawk --preset fast
+"""Hawk (De et al. 2024): a stack of gated linear recurrences (RG-LRU) and gated MLPs.
 
-Its two gates have full matrices here, where the paper's are block-diagonal.
+    python train.py --cell examples/hawk.py:Hawk --preset fast
+
+It differs from the reference code, google-deepmind/recurrentgemma, in these ways:
+
+- The RG-LRU's two gates have full matrices. The reference's are block-diagonal.
+- The RG-LRU scales its input by √(1 − a²) at every position. The reference leaves the input
+  unscaled at position 0, and also resets the state there, between documents in one sequence.
+- 1e-6 is added under that root. The reference instead clips the root's derivative at 1,000.
+- The initial σ(Λ)⁸ is uniform from 0.9 to 0.999. In the reference it is σ(Λ) itself that lies in
+  that range, with its square uniform, so the reference starts with a shorter memory.
+- The convolution has no bias, and its weights start with variance 1 / taps. The reference has a
+  bias, and a variance of 0.01 / taps.
+- The linear layers have no biases, except in the two gates. In the reference they all have one.
+- Matrices start uniform in ±1 / √inputs. The reference's are normal with variance 1 / inputs,
+  which is scaled by 2 / layers in the last matrix of each block.
+- RMSNorm learns a gain that starts at 1. The reference learns the gain minus 1.
+- Dropout can be applied to each block's output. The reference has none.
+- The embedding and the output layer are this project's. The reference ties them, has no output
+  bias, and can scale the embedding by √H and soft-cap the logits.
 """
 
 import numpy as np
@@ -19,9 +37,9 @@ def gelu(a: Tensor) -> Tensor:
 
 
 def rg_lru(layer: Block, x: Tensor, R: int) -> Tensor:
-    """hₜ = aₜ·hₜ₋₁ + √(1 − aₜ²)·iₜ·xₜ,  with aₜ = σ(Λ)^(8·rₜ)"""
-    kept = layer.rng.uniform(0.9, 0.999, R) ** (1 / 8)  # σ(Λ) at the start
-    log_a = -8 * T.nnet.softplus(-layer.parameter("Lambda", np.log(kept / (1 - kept))))
+    """The gated linear recurrence hₜ = aₜ·hₜ₋₁ + √(1 − aₜ²)·iₜ·xₜ, where aₜ = σ(Λ)^(8·rₜ)."""
+    decay = layer.rng.uniform(0.9, 0.999, R) ** (1 / 8)  # the initial value of σ(Λ)
+    log_a = -8 * T.nnet.softplus(-layer.parameter("Lambda", np.log(decay / (1 - decay))))
     r = T.nnet.sigmoid(layer.linear("W_r", x, R) + layer.parameter("b_r", np.zeros(R)))
     i = T.nnet.sigmoid(layer.linear("W_i", x, R) + layer.parameter("b_i", np.zeros(R)))
     a = T.exp(r * log_a)
@@ -30,9 +48,9 @@ def rg_lru(layer: Block, x: Tensor, R: int) -> Tensor:
 
 class Hawk(BlocksTheano):
     default_layers = 4
-    recurrent_factor: float = 4 / 3
-    mlp_factor: float = 3.0
-    taps: int = 4
+    recurrent_factor: float = 4 / 3  # the recurrence's width, as a multiple of H
+    mlp_factor: float = 3.0  # the MLP's width, as a multiple of H
+    taps: int = 4  # the length of the causal convolution
 
     def recurrent(self, layer: Block, x: Tensor) -> Tensor:
         R = round(self.recurrent_factor * layer.H)

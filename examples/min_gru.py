@@ -1,4 +1,4 @@
-"""minGRU (Feng et al. 2024, "Were RNNs all we needed?"): its gates see only the input.
+"""minGRU (Feng et al. 2024, "Were RNNs all we needed?"): a GRU whose gate sees only the input.
 
 python train.py --cell examples/min_gru.py:MinGRU --layers 2
 """
@@ -10,7 +10,7 @@ from rnnlab.graph.cell import Cell, Math
 class MinGRU(Cell):
     gates = 2
 
-    def step(self, math: Math, Ux: Tensor, s: Tensor) -> list[Tensor]:  # and so it has no W
+    def step(self, math: Math, Ux: Tensor, s: Tensor) -> list[Tensor]:  # it needs no recurrent W
         a, candidate = math.split(Ux, 2)  # each (B, H)
         z = self.sigmoid(math, a)
         return [(1 - z) * s + z * candidate]

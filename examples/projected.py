@@ -14,7 +14,7 @@ class Projected(LSTMCell):
     narrowing: int = 2
 
     def shapes(self, H: int) -> dict[str, tuple[int, ...]]:
-        return {"s": (H // self.narrowing,)}  # and so W has that many rows
+        return {"s": (H // self.narrowing,)}  # W then has this many rows too
 
     def parameters(self, H: int, rng: np.random.RandomState) -> dict[str, np.ndarray]:
         return {"P": rng.uniform(-(H**-0.5), H**-0.5, (H, H // self.narrowing))}

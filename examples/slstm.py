@@ -1,7 +1,7 @@
 """xLSTM's sLSTM (Beck et al. 2024), with one head: exponential gates, and a normalizer n.
 
 The forget gate is exp(a). The authors' code (NX-AI/xlstm) has σ(a) there: for that, put
-`log_f = -math.softplus(-log_f)` after the split. Its output gate is that of --smooth-sigmoid.
+`log_f = -math.softplus(-log_f)` after the split. For their output gate, give --smooth-sigmoid.
 
 python train.py --cell examples/slstm.py:SLSTM
 """
@@ -17,7 +17,7 @@ class SLSTM(Cell):
         self, math: Math, Ux: Tensor, s: Tensor, n: Tensor, m: Tensor, cell: Tensor, W: Tensor
     ) -> list[Tensor]:
         log_i, log_f, o, z = math.split(Ux + math.dot(s, W), 4)  # each (B, H)
-        m_next = math.maximum(log_f + m, log_i)  # keeps both gates below 1, and cancels out
+        m_next = math.maximum(log_f + m, log_i)  # a stabilizer: it keeps i and f at most 1
         i, f = math.exp(log_i - m_next), math.exp(log_f + m - m_next)
         cell_next = f * cell + i * math.tanh(z)
         n_next = f * n + i

@@ -1,4 +1,4 @@
-"""Zoneout (Krueger et al. 2017): in training, each unit may keep its last value.
+"""Zoneout (Krueger et al. 2017): in training, each unit keeps its previous value at random.
 
 python train.py --cell examples/zoneout.py:Zoneout --cell-options zone_cell=0.5
 """

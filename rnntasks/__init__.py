@@ -1,1 +1,1 @@
-"""The other four shapes of recurrent network: tagger, classifier, translator and composer."""
+"""Four recurrent networks beside the language model: tagger, classifier, translator, composer."""

@@ -1,4 +1,4 @@
-"""What a task is: a network, with the way from its files to its batches and back to text."""
+"""The base class of the four tasks. A task reads examples, batches them and runs its network."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -23,31 +23,37 @@ from rnnlab.text.vocabulary import Vocabulary
 from rnnlab.training.settings import DataSettings
 from rnntasks.network import NetworkSpec, TaskNetwork
 
-Example = Any  # as read from a file: lists of tokens, tags or pitches, which JSON can hold
+Example = Any  # one example as read from a file: JSON-compatible lists of tokens, tags or pitches
 Answer = TypeVar("Answer")
 Self = TypeVar("Self", bound="Task")
 
-BATCH_TO_APPLY = 64
+EVAL_BATCH_SIZE = 64
 
 
 @dataclass(frozen=True)
 class Reading:
-    """How to read a task's file."""
+    """The options for reading a task's data file."""
 
     tokenizer: Tokenizer
     encoding: str = "utf-8"
     column: str | None = None
-    split: str = "test"  # of a file that has several
-    target: str | None = None  # a file whose lines answer those of the one that is read
+    split: str = "test"  # which split to read, if the file has several
+    target: str | None = None  # a second file with the target for each line of the first
 
 
 class Task(ABC):
-    """`text` holds the tokenizer and whatever `describe` drew from the training data."""
+    """A network, with the code that turns one task's files into batches and its outputs into text.
+
+    `text` is the JSON that a checkpoint stores: the tokenizer, and the vocabularies and labels that
+    were built from the training data.
+    """
 
     kind: ClassVar[str]
-    verbatim: ClassVar[bool] = False  # its words keep their case, and none is a marker
-    stops_on: str | None = None  # a figure of `evaluate` to raise; else the loss counts
-    guessing_loss: ClassVar[float | None] = None  # where a target is not one softmax's answer
+    verbatim: ClassVar[bool] = False  # keep the words' case, and treat none as a special token
+    # the metric of `evaluate` that selects the best model; None for the loss
+    stops_on: str | None = None
+    # the loss of random guessing, if it is not log(classes)
+    guessing_loss: ClassVar[float | None] = None
     network: TaskNetwork
 
     def __init__(self, spec: NetworkSpec, text: Json) -> None:
@@ -61,6 +67,7 @@ class Task(ABC):
         cell: CellChoice | None = None,
         backend: Backend | None = None,
     ) -> Self:
+        """Return the task that a checkpoint holds, with its network's weights loaded."""
         model = MODELS.choose_saved(checkpoint.cell, cell, path)
         check_model_class(MODELS, checkpoint, path, model)
         with unpacking(path):
@@ -74,22 +81,24 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def read(cls, path: str, reading: Reading) -> list[Example]: ...
+    def read(cls, path: str, reading: Reading) -> list[Example]:
+        """Return the examples in a file."""
 
     @classmethod
     def read_some(cls, path: str, reading: Reading) -> list[Example]:
+        """Return the examples in a file, and raise a UserError if there are none."""
         if not (examples := cls.read(path, reading)):
             raise UserError(f"{path} holds no examples.")
         return examples
 
     @classmethod
     def texts(cls, example: Example) -> list[list[str]]:
-        """The parts of an example that the tokenizer has made."""
+        """Return the parts of an example that are tokenized text, each as a list of tokens."""
         return []
 
     @classmethod
     def own_validation(cls, path: str, reading: Reading) -> list[Example]:
-        """The examples that a training file itself sets aside for validation."""
+        """Return the validation split that a training file itself contains, or [] if none."""
         return []
 
     @classmethod
@@ -97,64 +106,65 @@ class Task(ABC):
     def describe(
         cls, train: Sequence[Example], valid: Sequence[Example], settings: DataSettings
     ) -> Json:
-        """The vocabularies and labels of a new model."""
+        """Return a new model's vocabularies and labels, built from its examples, as JSON."""
 
     @abstractmethod
     def encode(self, example: Example) -> Any:
-        """An example as numbers."""
+        """Return an example converted to ids or arrays, ready for `batch`."""
 
     @abstractmethod
     def size(self, encoded: Any) -> tuple[int, int]:
-        """Its time steps and its targets."""
+        """Return an encoded example's number of time steps and its number of targets."""
 
     @abstractmethod
-    def batch(self, encoded: Sequence[Any]) -> Batch: ...
+    def batch(self, encoded: Sequence[Any]) -> Batch:
+        """Return encoded examples as a padded batch, with an array for each network input."""
 
     @abstractmethod
-    def made_up(self, length: int) -> Example:
-        """Always the same one, as checkpoints hold its loss."""
+    def dummy_example(self, length: int) -> Example:
+        """Return a fixed example of this length. Saved fingerprints depend on it never changing."""
 
     def fixed_batches(self) -> list[Batch]:
-        """For a fingerprint."""
-        return [self.batch([self.encode(self.made_up(length))]) for length in range(2, 7)]
+        """Return the batches on which a checkpoint's fingerprint of the equations is computed."""
+        return [self.batch([self.encode(self.dummy_example(length))]) for length in range(2, 7)]
 
     def vary(self, batch: Batch, settings: DataSettings, rng: np.random.Generator) -> Batch:
-        """A batch as training sees it: with some words unknown, so that it learns to do without."""
-        hidden = rng.random(batch["x"].shape) < settings.word_dropout
-        return batch | {"x": np.where(hidden, np.int32(UNKNOWN_ID), batch["x"])}
+        """Return a training batch with some words replaced by the unknown word (word dropout)."""
+        is_dropped = rng.random(batch["x"].shape) < settings.word_dropout
+        return batch | {"x": np.where(is_dropped, np.int32(UNKNOWN_ID), batch["x"])}
 
     @abstractmethod
     def evaluate(self, examples: Sequence[Example]) -> Json:
-        """The figures that `task.py ... eval` prints."""
+        """Return the metrics on these examples, which `task.py ... eval` prints."""
 
-    def worth_reading(self, figures: Json) -> Json:
-        """Those that it prints without --json."""
-        return figures
+    def worth_reading(self, metrics: Json) -> Json:
+        """Return the subset of the metrics that `task.py ... eval` prints without --json."""
+        return metrics
 
     def apply(
-        self, encoded: Sequence[Any], work: Callable[[Batch], Iterable[Answer]]
+        self, encoded: Sequence[Any], predict: Callable[[Batch], Iterable[Answer]]
     ) -> list[Answer]:
-        """In batches of like length, `work`'s result for each example, put back in order."""
+        """Run `predict` on batches of similar length. Return each example's result, in order."""
         results: dict[int, Answer] = {}
         for group in self._groups(encoded):
             batch = self.batch([encoded[n] for n in group])
-            results.update(zip(group, work(batch), strict=True))
+            results.update(zip(group, predict(batch), strict=True))
         return [results[n] for n in range(len(encoded))]
 
     def loss(self, encoded: Sequence[Any]) -> float:
-        """In nats per target."""
+        """Return the mean loss per target of these encoded examples, in nats."""
         batches = (self.batch([encoded[n] for n in group]) for group in self._groups(encoded))
         return sum(map(self.network.batch_loss, batches)) / sum(self.size(e)[1] for e in encoded)
 
     def _groups(self, encoded: Sequence[Any]) -> list[np.ndarray]:
-        return group_by_length(np.array([self.size(e)[0] for e in encoded]), BATCH_TO_APPLY)
+        return group_by_length(np.array([self.size(e)[0] for e in encoded]), EVAL_BATCH_SIZE)
 
 
-UNKNOWN_ID = 1  # in every vocabulary that `commonest` makes, where 0 pads
+UNKNOWN_ID = 1  # the unknown word's id in every task's vocabulary; id 0 is padding
 
 
-def commonest(sentences: Iterable[Iterable[str]], size: int, fewest: int = 1) -> Json:
-    """A vocabulary, as JSON, of the words that are seen at least `fewest` times."""
+def build_vocabulary(sentences: Iterable[Iterable[str]], size: int, min_count: int = 1) -> Json:
+    """Return a JSON vocabulary of the most frequent words seen at least `min_count` times."""
     counts = Counter(word for sentence in sentences for word in sentence)
-    kept = {word: count for word, count in counts.items() if count >= fewest}
+    kept = {word: count for word, count in counts.items() if count >= min_count}
     return Vocabulary.from_counts(kept, counts.total(), size).to_json()

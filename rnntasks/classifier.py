@@ -1,4 +1,4 @@
-"""Many to one: a label for a whole text."""
+"""Text classification: predicts one label for a whole text (many to one)."""
 
 import logging
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from rnnlab.text.batches import Batch, pad, pad_mask
 from rnnlab.text.formats.readers import plain_label, read_labelled
 from rnnlab.text.vocabulary import Vocabulary
 from rnnlab.training.settings import DataSettings
-from rnntasks.base import Example, Reading, Task, commonest
+from rnntasks.base import Example, Reading, Task, build_vocabulary
 from rnntasks.layers import EMBEDDING_RANGE
 from rnntasks.network import Labeller, NetworkSpec
 
@@ -27,7 +27,7 @@ Encoded = tuple[list[int], int]
 
 
 class ClassifierNetwork(Labeller):
-    """The label is read from the last state, or from the mean of all the states."""
+    """Predicts a label from the recurrent stack's last output, or from its mean output."""
 
     inputs = {"x": (IDS, 2), "x_mask": (FLOATS, 2), "y": (IDS, 2), "mask": (FLOATS, 2)}
 
@@ -46,11 +46,12 @@ class ClassifierNetwork(Labeller):
         else:  # 1 at each text's last word, after which there is only padding
             weights = x_mask - T.concatenate([x_mask[1:], T.zeros_like(x_mask[:1])])
         summary = (states * T.shape_padright(weights)).sum(axis=0)  # (B, H)
-        summary = T.unbroadcast(T.shape_padleft(summary), 0)  # a single position
+        summary = T.unbroadcast(T.shape_padleft(summary), 0)  # (1, B, H): one target per text
         return dropout(summary)
 
 
 def refuse_respellings(labels: Sequence[str], known: Sequence[str]) -> None:
+    """Raise a UserError if a label differs from a known one only in case or a final full stop."""
     spellings = {plain_label(label): label for label in known}
     for label in labels:
         if (other := spellings.get(plain_label(label), label)) != label:
@@ -60,7 +61,7 @@ def refuse_respellings(labels: Sequence[str], known: Sequence[str]) -> None:
 
 
 class Classifier(Task):
-    """An example is (words, label)."""
+    """The classification task. An example is a pair (list of words, label)."""
 
     kind, stops_on = "classify", "accuracy"
     network: ClassifierNetwork
@@ -86,14 +87,14 @@ class Classifier(Task):
         refuse_respellings(labels, labels)
         if len(labels) < 2:
             raise UserError(f"Every text has the label {labels[0]!r}. There must be two or more.")
-        words = commonest((words for words, _ in train), settings.vocabulary_size)
+        words = build_vocabulary((words for words, _ in train), settings.vocabulary_size)
         return {"words": words, "labels": labels}
 
     @classmethod
     def texts(cls, example: Example) -> list[list[str]]:
         return example[:1]
 
-    def made_up(self, length: int) -> Example:
+    def dummy_example(self, length: int) -> Example:
         return self.words.words[-length:], self.labels[length % 2]
 
     def encode(self, example: Example) -> Encoded:
@@ -111,7 +112,7 @@ class Classifier(Task):
         }  # fmt: skip
 
     def classify(self, texts: Sequence[Sequence[str]]) -> list[tuple[str, float]]:
-        """The likeliest label of each, and its probability."""
+        """Return the most likely label of each tokenized text, with its probability."""
         encoded = [self.encode((words, self.labels[0])) for words in texts]
         logits = partial(self.network.functions.evaluate, self.network.logits_graph)
         rows = self.apply(encoded, lambda batch: np.exp(log_softmax(logits(batch)[0][0])))
@@ -127,4 +128,5 @@ class Classifier(Task):
         return {"accuracy": right / len(labels), "texts": len(labels)}
 
     def answer(self, texts: Sequence[list[str]]) -> list[str]:
+        """Return an output line for each tokenized text: its label, a tab and the probability."""
         return [f"{label}\t{probability:.3f}" for label, probability in self.classify(texts)]

@@ -1,4 +1,4 @@
-"""One to many: music, in which each step that is played is the next input."""
+"""Music generation: each time step's notes are sampled and fed back as the next input."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +20,7 @@ from rnntasks.network import NetworkSpec, TaskNetwork
 
 
 class ComposerNetwork(TaskNetwork):
-    """Each of the 88 keys sounds with probability σ(V·s + c), apart from the others."""
+    """Predicts which of the 88 piano keys sound next, each with its own probability σ(V·s + c)."""
 
     inputs = {"x": (FLOATS, 3), "y": (FLOATS, 3), "mask": (FLOATS, 2)}
 
@@ -28,7 +28,7 @@ class ComposerNetwork(TaskNetwork):
         super().__init__(spec)
         self.stack = self.make_stack(self.parameters, KEYS, self.config.depth)
         self.keys = Dense(self.parameters, self.config.output_size, KEYS)
-        self.keys.c.set_value(np.full(KEYS, -3, self.dtype))  # few keys sound at once
+        self.keys.c.set_value(np.full(KEYS, -3, self.dtype))  # most keys are silent
 
     def cost(self, dropout: Dropout, **batch: Tensor) -> Tensor:
         x, y, mask = batch["x"], batch["y"], batch["mask"]
@@ -37,8 +37,8 @@ class ComposerNetwork(TaskNetwork):
         losses = T.nnet.softplus(a) - y * a  # −y·log σ(a) − (1 − y)·log(1 − σ(a))
         return (losses * T.shape_padright(mask)).sum()
 
-    def key_by_key(self) -> NumPyFunction:
-        """From the keys that sound (B, 88) and the states: the next logits, and the next states."""
+    def step_function(self) -> NumPyFunction:
+        """Return a NumPy function from (keys (B, 88), hidden state) to (logits, next state)."""
         keys, start = T.matrix("keys", self.dtype), T.tensor4("start", self.dtype)
         x = T.unbroadcast(T.shape_padleft(keys), 0)
         states, final = self.stack(x, T.ones_like(x[:, :, 0]), start)
@@ -46,7 +46,7 @@ class ComposerNetwork(TaskNetwork):
 
 
 class Composer(Task):
-    """An example is a piece: for each step, the pitches that sound."""
+    """The music task. An example is a piece: a list of time steps, each a list of MIDI pitches."""
 
     kind = "compose"
     guessing_loss = KEYS * float(np.log(2))
@@ -65,7 +65,7 @@ class Composer(Task):
 
     @staticmethod
     def has_splits(path: str, encoding: str) -> bool | None:
-        """None for a pipe, which cannot be read twice."""
+        """Return whether a file has named splits, or None for a pipe, which can be read once."""
         return isinstance(read_json(path, encoding), dict) if Path(path).is_file() else None
 
     @classmethod
@@ -79,11 +79,11 @@ class Composer(Task):
     ) -> Json:
         return {}
 
-    def made_up(self, length: int) -> Piece:
+    def dummy_example(self, length: int) -> Piece:
         return [list(range(48 + step, 84, 5)) for step in range(length)]
 
     def encode(self, example: Piece) -> np.ndarray:
-        """The piano roll, (T, 88)."""
+        """Return a piece as a piano roll (T, 88), which is 1 wherever a key sounds."""
         roll = np.zeros((len(example), KEYS), np.int8)
         for keys, pitches in zip(roll, example, strict=True):
             keys[[pitch - LOWEST for pitch in pitches]] = 1
@@ -98,7 +98,9 @@ class Composer(Task):
         return {"x": x, "y": y, "mask": pad_mask([len(roll) for roll in encoded])}
 
     def vary(self, batch: Batch, settings: DataSettings, rng: np.random.Generator) -> Batch:
-        """Move each piece to another key, as far as the piano allows, and hide some notes."""
+        """Return a training batch with each piece randomly transposed, and some input notes
+        dropped.
+        """
         x, y = batch["x"], batch["y"]
         for n in range(y.shape[1]):
             if len(used := np.flatnonzero(y[:, n].any(axis=0))):
@@ -114,14 +116,15 @@ class Composer(Task):
         return {"nll": self.loss(rolls), "pieces": len(rolls), "steps": sum(map(len, rolls))}
 
     def compose(self, opening: Piece, steps: int, temperature: float, seed: int) -> Piece:
-        """The opening, and `steps` more."""
-        advance = self.network.key_by_key()
+        """Return the piece `opening` followed by `steps` newly sampled time steps."""
+        advance = self.network.step_function()
         layers, S, H = self.network.stack.state_shape
         states = np.zeros((layers, S, 1, H))
         piece, rng = list(opening), np.random.default_rng(seed)
         for position in range(len(opening) + steps):
             (a,), states = advance(self.encode([piece[position - 1] if position else []]), states)
             if position == len(piece):
-                sounding = a > temperature * rng.logistic(size=KEYS)  # with chance σ(a / that)
+                # Each key sounds with probability σ(a / temperature).
+                sounding = a > temperature * rng.logistic(size=KEYS)
                 piece.append((LOWEST + np.flatnonzero(sounding)).tolist())
         return piece

@@ -1,4 +1,4 @@
-"""The parts from which the tasks' networks are put together."""
+"""Layers that the tasks' networks use: linear, bidirectional and attention."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ EMBEDDING_RANGE = 0.1
 
 
 class Dense:
-    """V·x + c, along the last axis of x (T, B, D)."""
+    """A linear layer with a bias, V·x + c, which maps x (T, B, D) to (T, B, N)."""
 
     def __init__(self, parameters: Parameters, D: int, N: int, prefix: str = "") -> None:
         self.V = parameters.uniform(prefix + "V", (N, D), D**-0.5)
@@ -65,15 +65,16 @@ class Bidirectional:
 
 
 def attend(queries: Tensor, memory: Tensor, mask: Tensor) -> Tensor:
-    """Σⱼ softmaxⱼ(query·memoryⱼ / √H) memoryⱼ over the real positions j (Luong et al. 2015).
+    """Return dot-product attention (Luong et al. 2015) over an encoder's outputs, as (T, B, H).
 
-    From queries (T, B, H), memory (J, B, H) and its mask (J, B), this gives (T, B, H).
+    For each of the queries (T, B, H), this is Σⱼ softmaxⱼ(query·memoryⱼ / √H)·memoryⱼ, where j runs
+    over the positions of memory (J, B, H) at which mask (J, B) is 1.
     """
     queries, memory = queries.dimshuffle(1, 0, 2), memory.dimshuffle(1, 0, 2)
     scores = T.batched_dot(queries, memory.dimshuffle(0, 2, 1))  # (B, T, J)
     scores = scores / T.sqrt(memory.shape[2].astype(scores.dtype))
     scores += (mask.dimshuffle(1, "x", 0) - 1) * np.float32(1e6)
-    # Written out, since the gradient of Theano's softmax leaves a GPU that has no cuDNN.
+    # This is a softmax over the last axis. Theano's own takes only matrices.
     weights = T.exp(scores - theano.gradient.disconnected_grad(scores.max(axis=2, keepdims=True)))
     weights /= weights.sum(axis=2, keepdims=True)
     return T.batched_dot(weights, memory).dimshuffle(1, 0, 2)

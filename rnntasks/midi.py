@@ -1,4 +1,4 @@
-"""A piece as a MIDI file and as a picture of its piano roll."""
+"""Writes a piece of music as a MIDI file, or as a picture of its piano roll."""
 
 from collections.abc import Iterator
 from itertools import groupby, pairwise
@@ -10,13 +10,13 @@ from rnnlab.system.atomic import replacing
 from rnnlab.system.figures import new_figure
 from rnnlab.text.music import Piece, name_pitch
 
-TICKS = 480  # in a step, which is a quarter note
-BEATS_A_MINUTE = 80
+TICKS = 480  # MIDI ticks in one time step, which is a quarter note
+BEATS_PER_MINUTE = 80
 
 
 def write_midi(piece: Piece, path: Path) -> None:
-    """A pitch that sounds in neighbouring steps is held."""
-    track = mido.MidiTrack([mido.MetaMessage("set_tempo", tempo=mido.bpm2tempo(BEATS_A_MINUTE))])
+    """Write a piece as a MIDI file. A pitch that sounds in consecutive steps is one held note."""
+    track = mido.MidiTrack([mido.MetaMessage("set_tempo", tempo=mido.bpm2tempo(BEATS_PER_MINUTE))])
     wait = 0
     for before, now in pairwise(map(set, [[], *piece, []])):
         for kind, pitches in (("note_off", before - now), ("note_on", now - before)):
@@ -29,7 +29,7 @@ def write_midi(piece: Piece, path: Path) -> None:
 
 
 def held_notes(piece: Piece) -> Iterator[tuple[int, int, int]]:
-    """(pitch, first step, steps)"""
+    """Yield each note of a piece as (pitch, first time step, length in steps)."""
     for pitch in sorted({pitch for step in piece for pitch in step}):
         first = 0
         for sounds, run in groupby(pitch in step for step in piece):

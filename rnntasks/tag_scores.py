@@ -1,4 +1,4 @@
-"""How well tags agree: by whole entity as conlleval counts them, and by word."""
+"""Scores predicted tags: per word, and per whole entity as the conlleval script counts them."""
 
 import re
 from collections import defaultdict
@@ -6,21 +6,26 @@ from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 OUTSIDE = "O"
-UNTYPED = "_"  # the one type of bare B and I, as seqeval names it
+UNTYPED = "_"  # the entity type of bare B and I tags, named as in seqeval
 
-# The ways to write a tag's place in its entity, each tried on the whole tag set.
+# A tag gives a word's place in its entity (Begin, Inside, End, ...) before or after the entity's
+# type, as in B-PER or PER-B. The first spelling that fits the whole tag set is used.
 PLACE = "(?P<place>[BIMELSU])"
 SPELLINGS = [re.compile(f"{PLACE}(?:[-_](?P<kind>.+))?"), re.compile(f"(?P<kind>.+)[-_]{PLACE}")]
-PREFIXED = re.compile("(?P<place>[BIELSU])-(?P<kind>.+)")  # for a set that mixes in plain tags
-GOES_ON, LEAVES_OPEN = "IMEL", "BIM"
+# the fallback, for a tag set that also has plain tags
+PREFIXED = re.compile("(?P<place>[BIELSU])-(?P<kind>.+)")
+CONTINUES_ENTITY, LEAVES_OPEN = "IMEL", "BIM"
 
-Tags = Sequence[Sequence[str]]  # for each sentence
-Scheme = Mapping[str, tuple[str, str]]  # for each tag, its place and its type
-Span = tuple[str, int, int, int]  # an entity: its type, its start and end, and its sentence
+Tags = Sequence[Sequence[str]]  # a list of tags for each sentence
+Scheme = Mapping[str, tuple[str, str]]  # maps a tag to its place in an entity and the entity's type
+Span = tuple[str, int, int, int]  # an entity: (type, start, end, sentence number)
 
 
 def scheme_of(tags: Collection[str]) -> Scheme:
-    """("B", "PER") for "B-PER". A plain tag goes on with any like it before it."""
+    """Return each tag's place and entity type, such as ("B", "PER") for "B-PER".
+
+    A plain tag such as "PER" gets the place "I", so a run of equal tags is one entity.
+    """
     inside = set(tags) - {OUTSIDE}
     spelling = next((s for s in SPELLINGS if _spells_all(s, inside)), PREFIXED)
     matches = {tag: spelling.fullmatch(tag) for tag in (*inside, OUTSIDE)}
@@ -36,7 +41,11 @@ def _spells_all(spelling: re.Pattern[str], tags: Set[str]) -> bool:
 
 
 def headline(true: Tags, known: Collection[str] = ()) -> str:
-    """The figure that suits these tags. Some parts of speech have an O too, but a rare one."""
+    """Return the main metric for these tags: "entity_f1" if they mark entities, else "accuracy".
+
+    Plain tags count as entities if at least a quarter are "O". Some part-of-speech tag sets have an
+    "O" too, but it is rare there.
+    """
     tags = [tag for sentence in true for tag in sentence]
     scheme = scheme_of({*known, *tags})
     marks_spans = any(kind != tag for tag, (_, kind) in scheme.items())
@@ -44,12 +53,12 @@ def headline(true: Tags, known: Collection[str] = ()) -> str:
 
 
 def entities(tags: Sequence[str], scheme: Scheme | None = None) -> list[tuple[str, int, int]]:
-    """(type, first, past the last) for each entity of a sentence."""
+    """Return each entity in a sentence's tags as (type, start, end), with the end exclusive."""
     scheme = scheme or scheme_of(tags)
     found: list[tuple[str, int, int]] = []
     open_type = None
     for position, (place, kind) in enumerate(scheme[tag] for tag in tags):
-        if kind == open_type and place in GOES_ON:
+        if kind == open_type and place in CONTINUES_ENTITY:
             found[-1] = kind, found[-1][1], position + 1
         elif kind != OUTSIDE:
             found.append((kind, position, position + 1))
@@ -57,32 +66,38 @@ def entities(tags: Sequence[str], scheme: Scheme | None = None) -> list[tuple[st
     return found
 
 
-def agreement(true: Set[object], guessed: Set[object]) -> dict[str, float]:
-    right = len(true & guessed)
+def precision_recall_f1(true: Set[object], predicted: Set[object]) -> dict[str, float]:
+    right = len(true & predicted)
     return {
-        "f1": 2 * right / max(1, len(true) + len(guessed)),
-        "precision": right / max(1, len(guessed)),
+        "f1": 2 * right / max(1, len(true) + len(predicted)),
+        "precision": right / max(1, len(predicted)),
         "recall": right / max(1, len(true)),
     }
 
 
 def tag_scores(
-    true: Tags, guessed: Tags, known: Collection[str], lead: str | None = None
+    true: Tags, predicted: Tags, known: Collection[str], main_metric: str | None = None
 ) -> dict[str, Any]:
-    """All the figures, starting with `lead`, which is by default the `headline` of these tags."""
-    scheme = scheme_of({*known, *(tag for tags in (*true, *guessed) for tag in tags)})
-    wanted, found = _spans(true, scheme), _spans(guessed, scheme)
-    figures: dict[str, Any] = {}
-    if (lead or headline(true, known)) == "entity_f1":
-        figures = {f"entity_{name}": value for name, value in agreement(wanted, found).items()}
-        figures["entity_count"] = len(wanted)
-    words = set(_placed(true))
-    figures["accuracy"] = len(words & set(_placed(guessed))) / max(1, len(words))
-    figures["words"] = len(words)
-    return figures | {"entities": _by_type(wanted, found)}
+    """Return the accuracy and the entity metrics of predicted tags.
+
+    The overall entity metrics come first, and are included only if `main_metric` is "entity_f1". By
+    default the main metric is chosen from the true tags. `known` lists the model's tags.
+    """
+    scheme = scheme_of({*known, *(tag for tags in (*true, *predicted) for tag in tags)})
+    wanted, found = _spans(true, scheme), _spans(predicted, scheme)
+    metrics: dict[str, Any] = {}
+    if (main_metric or headline(true, known)) == "entity_f1":
+        metrics = {
+            f"entity_{name}": value for name, value in precision_recall_f1(wanted, found).items()
+        }
+        metrics["entity_count"] = len(wanted)
+    words = set(_tags_with_positions(true))
+    metrics["accuracy"] = len(words & set(_tags_with_positions(predicted))) / max(1, len(words))
+    metrics["words"] = len(words)
+    return metrics | {"entities": _by_type(wanted, found)}
 
 
-def _placed(sentences: Tags) -> Iterator[tuple[int, int, str]]:
+def _tags_with_positions(sentences: Tags) -> Iterator[tuple[int, int, str]]:
     return ((n, t, tag) for n, tags in enumerate(sentences) for t, tag in enumerate(tags))
 
 
@@ -96,5 +111,6 @@ def _by_type(wanted: Set[Span], found: Set[Span]) -> dict[str, dict[str, float]]
         for span in spans:
             sides[span[0]][side].add(span)
     return {
-        kind: agreement(*sides[kind]) | {"count": len(sides[kind][0])} for kind in sorted(sides)
+        kind: precision_recall_f1(*sides[kind]) | {"count": len(sides[kind][0])}
+        for kind in sorted(sides)
     }

@@ -1,4 +1,4 @@
-"""Many to many: a tag for each word, from the words on both sides of it."""
+"""Sequence tagging: predicts a tag for each word from the words on both sides (many to many)."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -17,16 +17,16 @@ from rnnlab.text.tokenizers import TextRules, TokenizerOptions, tokenizer_class
 from rnnlab.text.tokenizers.text import lower_case
 from rnnlab.text.vocabulary import Vocabulary
 from rnnlab.training.settings import DataSettings
-from rnntasks.base import Example, Reading, Task, commonest
+from rnntasks.base import Example, Reading, Task, build_vocabulary
 from rnntasks.layers import EMBEDDING_RANGE, Bidirectional, Dense
 from rnntasks.network import Labeller, NetworkSpec
 from rnntasks.tag_scores import OUTSIDE, headline, tag_scores
 
-PIECES = 16  # the most for one word
+PIECES = 16  # the maximum number of spelling features (prefixes, suffixes, trigrams) for a word
 
 
-def spelling(word: str, lower: Callable[[str], str] = lower_case) -> list[str]:
-    """What can be seen of a word that is not known: its letter case, its ends and its trigrams."""
+def spelling_features(word: str, lower: Callable[[str], str] = lower_case) -> list[str]:
+    """Return features that describe even an unknown word: case pattern, affixes and trigrams."""
     kinds = (
         "X" if c.isupper() else "x" if c.isalpha() else "9" if c.isdigit() else c for c in word
     )
@@ -37,14 +37,19 @@ def spelling(word: str, lower: Callable[[str], str] = lower_case) -> list[str]:
     return [f"case {outline}", *dict.fromkeys([*ends, marked[-4:], *trigrams])]
 
 
-def shares(pieces: np.ndarray) -> np.ndarray:
-    """1/√k for each of a word's k pieces, so that their sum is as large for any k."""
+def piece_weights(pieces: np.ndarray) -> np.ndarray:
+    """Return weights (T, B, K) for summing the embeddings of each word's spelling features.
+
+    A word with k features gets 1/√k for each, so that the sum's scale does not depend on k.
+    """
     real = (pieces > 0).astype(np.float32)
     return real / np.sqrt(real.sum(axis=2, keepdims=True).clip(1))
 
 
 class TaggerNetwork(Labeller):
-    inputs = {"x": (IDS, 2), "case": (IDS, 2), "pieces": (IDS, 3), "shares": (FLOATS, 3),
+    """A bidirectional network over the embeddings of each word, its case and its spelling."""
+
+    inputs = {"x": (IDS, 2), "case": (IDS, 2), "pieces": (IDS, 3), "piece_weights": (FLOATS, 3),
               "y": (IDS, 2), "mask": (FLOATS, 2)}  # fmt: skip
 
     def __init__(self, spec: NetworkSpec, words: int, pieces: int, tags: int) -> None:
@@ -52,26 +57,28 @@ class TaggerNetwork(Labeller):
         D, H = self.config.word_size, self.config.output_size
         self.parameters.uniform("E", (D, words), EMBEDDING_RANGE)
         self.parameters.uniform("E_spelling", (D, pieces), EMBEDDING_RANGE)
-        self.both_ways = Bidirectional(self, 3 * D)
+        self.encoder = Bidirectional(self, 3 * D)
         dense = Dense(self.parameters, 2 * H, tags)
         self.output = Softmax(dense.V, dense.c)
 
     def features(self, dropout: Dropout, **inputs: Tensor) -> Tensor:
-        x, case, pieces, shares, _, mask = (inputs[name] for name in self.inputs)
+        x, case, pieces, piece_weights, _, mask = (inputs[name] for name in self.inputs)
         steps, batch, count = pieces.shape
         vectors = self.E_spelling.T[pieces.reshape((steps * batch, count))]  # (T·B, K, D)
-        spelt = (vectors.reshape((steps, batch, count, -1)) * T.shape_padright(shares)).sum(axis=2)
-        words = T.concatenate([self.E.T[x], self.E_spelling.T[case], spelt], axis=2)
-        states, _ = self.both_ways(words, mask, dropout)  # (T, B, 2H)
+        spelling_vectors = (
+            vectors.reshape((steps, batch, count, -1)) * T.shape_padright(piece_weights)
+        ).sum(axis=2)
+        words = T.concatenate([self.E.T[x], self.E_spelling.T[case], spelling_vectors], axis=2)
+        states, _ = self.encoder(words, mask, dropout)  # (T, B, 2H)
         return dropout(states)
 
 
 class Tagger(Task):
-    """An example is (words, tags)."""
+    """The tagging task. An example is a pair (list of words, list of tags)."""
 
     kind, verbatim = "tag", True
     network: TaggerNetwork
-    conll = False  # whether `answer` writes columns
+    conll = False  # whether the output has CoNLL columns instead of word/tag pairs
 
     def __init__(self, spec: NetworkSpec, text: Json) -> None:
         super().__init__(spec, text)
@@ -93,31 +100,35 @@ class Tagger(Task):
     ) -> Json:
         words = [word for sentence, _ in train for word in sentence]
         return {
-            "words": commonest([map(lower_case, words)], settings.vocabulary_size, fewest=2),
-            "spelling": commonest(map(spelling, words), settings.vocabulary_size, fewest=2),
+            "words": build_vocabulary(
+                [map(lower_case, words)], settings.vocabulary_size, min_count=2
+            ),
+            "spelling": build_vocabulary(
+                map(spelling_features, words), settings.vocabulary_size, min_count=2
+            ),
             "tags": sorted({tag for _, tags in (*train, *valid) for tag in tags}),
             "headline": headline([tags for _, tags in (*train, *valid)]),
         }
 
     def _features(self, word: str) -> list[int]:
-        """The ids of the word, its case and its known pieces, padded with zeros."""
+        """Return the ids of a word, its case pattern and its spelling features, zero-padded."""
         lower = self.tokenizer.lower
-        case, *pieces = spelling(word, lower)
+        case, *pieces = spelling_features(word, lower)
         known = self.pieces.encode([case, *(piece for piece in pieces if piece in self.pieces)])
         return (self.words.encode([lower(word)]) + known + [0] * PIECES)[: 2 + PIECES]
 
     def use_tokenizer(self, name: str) -> None:
-        """Split the text to tag with another tokenizer, under the rules that this model has."""
+        """Switch to the named tokenizer for the text to tag, keeping this model's text rules."""
         rules = TextRules(**self.text["tokenizer"]["rules"])
         tokenizer = tokenizer_class(name).create(TokenizerOptions())
         self.tokenizer = tokenizer.with_options(rules=rules).verbatim()
 
-    def made_up(self, length: int) -> Example:
+    def dummy_example(self, length: int) -> Example:
         words = self.words.words[-length:]
         return words, self.tags[-1:] * len(words)
 
     def encode(self, example: Example) -> np.ndarray:
-        """(T, 1 + features): the tag comes first."""
+        """Return an array with a row for each word: its tag's id, followed by its features' ids."""
         rows = [[self.tag_ids[tag], *self.features(w)] for w, tag in zip(*example, strict=True)]
         return np.array(rows, np.int32).reshape(-1, 3 + PIECES)
 
@@ -128,16 +139,19 @@ class Tagger(Task):
         table = pad(encoded)
         return {
             "y": table[:, :, 0], "x": table[:, :, 1], "case": table[:, :, 2],
-            "pieces": table[:, :, 3:], "shares": shares(table[:, :, 3:]),
+            "pieces": table[:, :, 3:], "piece_weights": piece_weights(table[:, :, 3:]),
             "mask": pad_mask([len(rows) for rows in encoded]),
         }  # fmt: skip
 
     def vary(self, batch: Batch, settings: DataSettings, rng: np.random.Generator) -> Batch:
-        """Pieces are hidden too, or they would spell out the very words that are."""
-        shown = rng.random(batch["shares"].shape) >= settings.word_dropout
-        return super().vary(batch, settings, rng) | {"shares": shares(batch["pieces"] * shown)}
+        """Apply word dropout to a batch. Spelling features reveal a word, so drop some too."""
+        is_kept = rng.random(batch["piece_weights"].shape) >= settings.word_dropout
+        return super().vary(batch, settings, rng) | {
+            "piece_weights": piece_weights(batch["pieces"] * is_kept)
+        }
 
     def tag(self, sentences: Sequence[Sequence[str]]) -> list[list[str]]:
+        """Return the most likely tag for each word of each sentence."""
         encoded = [self.encode((words, self.tags[:1] * len(words))) for words in sentences]
         logits = partial(self.network.functions.evaluate, self.network.logits_graph)
         best = self.apply(encoded, lambda batch: logits(batch)[0].argmax(axis=2).T)
@@ -150,12 +164,12 @@ class Tagger(Task):
         sentences, true = zip(*examples, strict=True)
         return tag_scores(true, self.tag(sentences), self.tags, self.stops_on)
 
-    def worth_reading(self, figures: Json) -> Json:
-        """Parts of speech make no entities."""
-        return {k: v for k, v in figures.items() if k != "entities" or "entity_f1" in figures}
+    def worth_reading(self, metrics: Json) -> Json:
+        """Leave out the per-entity metrics if the tags, like parts of speech, mark no entities."""
+        return {k: v for k, v in metrics.items() if k != "entities" or "entity_f1" in metrics}
 
     def answer(self, sentences: Sequence[list[str]]) -> list[str]:
-        """Each as "Ada/B-PER wrote it", or as CoNLL's columns with a blank line to follow."""
+        """Return each sentence with its tags, as "Ada/B-PER wrote it" or as CoNLL columns."""
         quotes = self.tokenizer.quotes
         sentences = [[quotes.get(word, word) for word in words] for words in sentences]
         tagged = (

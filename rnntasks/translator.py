@@ -1,4 +1,4 @@
-"""Encoder and decoder: one sequence read whole, then another written (Sutskever et al. 2014)."""
+"""Translation: an encoder reads a sequence and a decoder writes another (Sutskever et al. 2014)."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -17,22 +17,23 @@ from rnnlab.text.annotated import read_aligned, read_pairs
 from rnnlab.text.batches import Batch, pad, pad_mask
 from rnnlab.text.vocabulary import Vocabulary
 from rnnlab.training.settings import DataSettings
-from rnntasks.base import Example, Reading, Task, commonest
+from rnntasks.base import Example, Reading, Task, build_vocabulary
 from rnntasks.layers import EMBEDDING_RANGE, Bidirectional, Dense, attend
 from rnntasks.network import NetworkSpec, TaskNetwork
 
-MAX_TOKENS = 1_000  # on either side: attention weighs every pair of positions
+MAX_TOKENS = 1_000  # in a source or a target, because attention's memory use is quadratic
 
 Encoded = tuple[list[int], list[int]]
 
 
 class TranslatorNetwork(TaskNetwork):
-    """The decoder starts from the encoder's final states. Its embedding is its output layer too.
+    """A bidirectional encoder, and a decoder that starts from the encoder's final states.
 
-    Attention feeds the output alone, and not the next step, so it stays outside the loop.
+    The decoder's embedding is tied to its output layer. Attention feeds only the output layer and
+    not the next time step, so it is computed outside the recurrent loop.
     """
 
-    inputs = {"x": (IDS, 2), "x_mask": (FLOATS, 2), "before": (IDS, 2), "y": (IDS, 2),
+    inputs = {"x": (IDS, 2), "x_mask": (FLOATS, 2), "previous": (IDS, 2), "y": (IDS, 2),
               "mask": (FLOATS, 2)}  # fmt: skip
 
     def __init__(self, spec: NetworkSpec, sources: int, targets: int) -> None:
@@ -45,31 +46,31 @@ class TranslatorNetwork(TaskNetwork):
         self.decoder = self.make_stack(parameters, D, self.config.depth)
         self.readout = Dense(parameters, 2 * H if self.config.attention else H, D, "readout_")
         if self.config.attention:
-            self.remember = Dense(parameters, 2 * H, H, "memory_")
+            self.memory_projection = Dense(parameters, 2 * H, H, "memory_")
 
     def encode(self, dropout: Dropout, x: Tensor, x_mask: Tensor, **_: Tensor) -> list[Tensor]:
-        """The memory (J, B, ·) of a source of J words, and the decoder's first states."""
+        """Return the attention memory (J, B, ·) of J words, and the decoder's first state."""
         states, final = self.encoder(self.E_source.T[x], x_mask, dropout)
-        return [self.remember(dropout(states)) if self.config.attention else states, final]
+        return [self.memory_projection(dropout(states)) if self.config.attention else states, final]
 
     def decode(
-        self, dropout: Dropout, before: Tensor, mask: Tensor, memory: Tensor, start: Tensor,
+        self, dropout: Dropout, previous: Tensor, mask: Tensor, memory: Tensor, start: Tensor,
         x_mask: Tensor,
     ) -> tuple[Tensor, Tensor]:  # fmt: skip
-        """From the words before (T, B): vectors (T, B, D) for the next, and the final states."""
-        s, final = self.decoder(dropout(self.E.T[before]), mask, start, dropout)
+        """Map the previous target words (T, B) to output vectors (T, B, D) and the final state."""
+        s, final = self.decoder(dropout(self.E.T[previous]), mask, start, dropout)
         if self.config.attention:
             s = T.concatenate([s, attend(s, memory, x_mask)], axis=2)
-        return self.readout(dropout(s)), final  # a tanh here saturates, and learning stops
+        return self.readout(dropout(s)), final  # no tanh: it saturates and stops learning
 
     def cost(self, dropout: Dropout, **batch: Tensor) -> Tensor:
         memory, start = self.encode(dropout, **batch)
         mask = batch["mask"]
-        outputs, _ = self.decode(dropout, batch["before"], mask, memory, start, batch["x_mask"])
+        outputs, _ = self.decode(dropout, batch["previous"], mask, memory, start, batch["x_mask"])
         return Softmax(self.E.T, self.c).cost(outputs, batch["y"], mask)
 
     def read(self, batch: Batch) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each source, its memory (J, 1, ·) and the decoder's states (layers, S, 1, H)."""
+        """Encode a batch. Yield each source's attention memory and first decoder state."""
         memory, start = self.functions.evaluate(self._encode, batch)
         for n, length in enumerate(batch["x_mask"].sum(axis=0).astype(int)):
             yield memory[:length, [n]], start[:, :, [n]]
@@ -80,21 +81,21 @@ class TranslatorNetwork(TaskNetwork):
     def advance(
         self, memory: np.ndarray, words: np.ndarray, states: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """One step for B guesses at one source: logits (B, N) and the next states."""
+        """Decode one word for B hypotheses of a source. Return logits (B, N) and next states."""
         return self.functions.call(
             self._compile_advance, words[None], memory.repeat(len(words), 1), states
         )
 
     def _compile_advance(self) -> Function:
-        before, memory, start = T.imatrix(), T.tensor3(), T.tensor4()
-        mask, x_mask = T.ones(before.shape), T.ones((memory.shape[0], memory.shape[1]))
-        outputs, final = self.decode(NO_DROPOUT, before, mask, memory, start, x_mask)
+        previous, memory, start = T.imatrix(), T.tensor3(), T.tensor4()
+        mask, x_mask = T.ones(previous.shape), T.ones((memory.shape[0], memory.shape[1]))
+        outputs, final = self.decode(NO_DROPOUT, previous, mask, memory, start, x_mask)
         logits = T.dot(outputs[0], self.E) + self.c
-        return self.functions.compile([before, memory, start], [logits, final])
+        return self.functions.compile([previous, memory, start], [logits, final])
 
 
 class Translator(Task):
-    """An example is (source words, target words)."""
+    """The translation task. An example is a pair (source words, target words)."""
 
     kind = "translate"
     network: TranslatorNetwork
@@ -127,8 +128,8 @@ class Translator(Task):
     ) -> Json:
         sources, targets = zip(*train, strict=True)
         return {
-            "source": commonest(sources, settings.vocabulary_size),
-            "target": commonest(targets, settings.vocabulary_size),
+            "source": build_vocabulary(sources, settings.vocabulary_size),
+            "target": build_vocabulary(targets, settings.vocabulary_size),
             "longest": max(map(len, targets)),
         }
 
@@ -136,7 +137,7 @@ class Translator(Task):
     def texts(cls, example: Example) -> list[list[str]]:
         return example
 
-    def made_up(self, length: int) -> Example:
+    def dummy_example(self, length: int) -> Example:
         return [self.source.words[-length:], self.target.words[-length:]]
 
     def encode(self, example: Example) -> Encoded:
@@ -155,19 +156,22 @@ class Translator(Task):
         both = pad(targets)
         return {
             "x": pad(sources), "x_mask": pad_mask([len(ids) for ids in sources]),
-            "before": both[:-1], "y": both[1:], "mask": pad_mask([len(ids) - 1 for ids in targets]),
+            "previous": both[:-1], "y": both[1:],
+            "mask": pad_mask([len(ids) - 1 for ids in targets]),
         }  # fmt: skip
 
     def translate(self, sources: Sequence[Sequence[str]]) -> list[list[str]]:
+        """Return each source's best translation from beam search, as a list of words."""
         words = self.target
-        never = [n for n in (words.mask, words.start, words.unknown) if n is not None]
-        rules = Rules(words.end, never, max_length=2 * self.text["longest"])
+        banned = [n for n in (words.mask, words.start, words.unknown) if n is not None]
+        rules = Rules(words.end, banned, max_length=2 * self.text["longest"])
 
         def search(batch: Batch) -> Iterator[list[str]]:
             for memory, states in self.network.read(batch):
                 advance = partial(self.network.advance, memory)
                 found = beam_search(advance, words.start, states, rules, self.beam)
-                _, ids = max(found, key=lambda one: one[0] / (len(one[1]) + 1))  # or short ones win
+                # Rank by log-probability per word, or short translations would always win.
+                _, ids = max(found, key=lambda one: one[0] / (len(one[1]) + 1))
                 yield words.decode(ids)
 
         return self.apply([self.encode((source, [])) for source in sources], search)

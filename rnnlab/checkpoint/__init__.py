@@ -1,1 +1,1 @@
-"""Models on disk: one writer, one reader, and one migration of older versions."""
+"""Saves and loads models and training runs, and upgrades checkpoints of older format versions."""

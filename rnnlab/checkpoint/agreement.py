@@ -1,4 +1,7 @@
-"""Whether two fingerprints are of the same equations. This needs no Theano."""
+"""Compares two saved fingerprints, to tell whether their models have the same equations.
+
+This module does not import Theano, so compare.py can use it.
+"""
 
 from collections.abc import Sequence
 
@@ -8,17 +11,23 @@ from rnnlab.checkpoint.format import Json
 
 Values = Sequence[float | None] | np.ndarray
 
-LEAST_TOLERANCE = 2e-6  # a loss near 0 is the log of a number near 1, and has that one's rounding
+# A loss near 0 is the log of a probability near 1, so it has that probability's rounding error.
+MIN_TOLERANCE = 2e-6
 
 
 def agrees(found: Values, saved: Values, tolerance: float) -> bool:
-    """None or NaN is a value that overflowed, as it may in one float type alone."""
+    """Return whether two lists of numbers have the same length and match within the tolerance.
+
+    None or NaN marks a value that overflowed. It matches anything, since a value can overflow in
+    float32 and not in float64.
+    """
     ours, theirs = np.array(found, float), np.array(saved, float)
-    tolerance = max(tolerance, LEAST_TOLERANCE)
+    tolerance = max(tolerance, MIN_TOLERANCE)
     return ours.shape == theirs.shape and not (abs(ours - theirs) > tolerance).any()
 
 
 def same_equations(a: Json, b: Json) -> bool:
+    """Return whether two fingerprints agree on their losses and on every probe that both have."""
     probes = [
         (p, b["probes"][n]) for n, p in a.get("probes", {}).items() if n in b.get("probes", {})
     ]

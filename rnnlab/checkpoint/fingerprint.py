@@ -1,7 +1,7 @@
-"""What a network computes, as a few numbers: its results on fixed inputs, under fixed weights.
+"""Computes a model's fingerprint: its outputs on fixed inputs, with fixed pseudo-random weights.
 
-Comments, names and the float type leave them as they are, and so does training. A change to the
-equations does not.
+A checkpoint stores the fingerprint, so that loading can detect an edit to the model's equations.
+Training, renaming variables, editing comments and changing the float type all leave it unchanged.
 """
 
 import zlib
@@ -18,15 +18,17 @@ from rnnlab.graph.numeric import NumPyFunction, one_step
 from rnnlab.graph.parameters import Parameters
 from rnnlab.text.batches import Batch
 
-# Checkpoints hold what these lead to, so none may ever change.
-PERIOD = 4093  # a prime, so that no two rows of a matrix are alike
-EMBEDDING_SCALE, MATRIX_SCALE = 2.0, 3.0  # large enough to reach a hard sigmoid's flat ends
-TRAINED_BIAS = 20.0  # of an output layer: its logits then lie as far apart as a trained model's
-GROWTH = 2.0 ** (np.arange(12) // 2)  # of each sentence's output, and squared, of its other states
-LEAST_LOGPROB = -60.0  # well before float32 takes a probability for 0
+# Saved fingerprints depend on these constants, so they must never change.
+PERIOD = 4093  # the fixed weights repeat with this period; a prime, so that a matrix's rows differ
+EMBEDDING_SCALE, MATRIX_SCALE = 2.0, 3.0  # large enough to saturate a hard sigmoid
+TRAINED_BIAS = 20.0  # an output bias this large spreads the logits as widely as training does
+# For each of 12 sentences, `long_text` scales the output state by this and the others by its
+# square.
+GROWTH = 2.0 ** (np.arange(12) // 2)
+MIN_LOGPROB = -60.0  # well above the point at which a float32 probability becomes 0
 
-TOLERANCE = 2e-5  # of the largest value
-NUDGE = 1e-6  # of each weight: ten times float32's rounding
+TOLERANCE = 2e-5  # relative to a probe's largest value
+NUDGE = 1e-6  # a relative change to each weight, ten times float32's rounding error
 
 Weights = dict[Tensor, np.ndarray]
 
@@ -52,7 +54,10 @@ def measure(network: Network, batches: Sequence[Batch], probe: Callable[..., np.
 
 
 def matches(network: Network, batches: Sequence[Batch], saved: Json) -> bool:
-    """Formats 1 to 3 have only the losses."""
+    """Return whether the network reproduces a saved fingerprint.
+
+    Fingerprints of checkpoint formats 1 to 3 have only the losses, and no other probes.
+    """
     return agrees(losses(network, batches), saved["losses"], saved["tolerance"]) and all(
         agrees(PROBES[name](network, batches), probe["values"], probe["tolerance"])
         for name, probe in saved.get("probes", {}).items()
@@ -60,7 +65,7 @@ def matches(network: Network, batches: Sequence[Batch], saved: Json) -> bool:
 
 
 def fixed_sentences(model: Network) -> list[Batch]:
-    """A language model's batches: two sentences, with words from all over the vocabulary."""
+    """Return the batch for a language model's fingerprint: two fixed sentences of varied words."""
     ids = np.linspace(0, model.word_dim - 1, 9).astype(int)[[8, 1, 7, 3, 8, 0, 5, 2, 6]]
     return [model.batch([ids[:6], ids[6:8]], [ids[1:7], ids[7:]])]
 
@@ -68,6 +73,7 @@ def fixed_sentences(model: Network) -> list[Batch]:
 def losses(
     network: Network, batches: Sequence[Batch], nudge: float = 0, *, trained: bool = False
 ) -> np.ndarray:
+    """Return the network's losses on these batches, with fixed weights in place of its own."""
     inputs, outputs = network.functions.symbolic(network.loss_graph)
     with np.errstate(all="ignore"):
         run = NumPyFunction(inputs, outputs[:1], weights_for(network.parameters, nudge, trained))
@@ -77,14 +83,16 @@ def losses(
 
 
 def confident_losses(network: Network, batches: Sequence[Batch], nudge: float = 0) -> np.ndarray:
+    """Return the first batch's losses, with logits spread as widely as a trained model's."""
     return losses(network, batches[:1], nudge, trained=True)
 
 
 def long_text(network: Network, batches: Sequence[Batch], nudge: float = 0) -> np.ndarray:
-    """One step of sampling, from states as large as a long text leaves them.
+    """Return a summary of one sampling step from very large states, as a long text can produce.
 
-    They are scaled up from those of a first step. To read such a text would take longer, and
-    would let a chaotic cell drown all in rounding errors. Each sentence gives two numbers.
+    The states are those after one step, scaled up. Really reading a long text would be slower, and
+    in a chaotic cell rounding errors would swamp the result. Each sentence gives two numbers: one
+    for its log-probabilities and one for its next states.
     """
     B, summaries = len(GROWTH), []
     with np.errstate(all="ignore"):
@@ -97,18 +105,22 @@ def long_text(network: Network, batches: Sequence[Batch], nudge: float = 0) -> n
         logits -= logits.max(axis=1, keepdims=True)
         logprobs = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
         sizes = np.arcsinh(states.transpose(2, 0, 1, 3).reshape(B, -1))
-        for rows in (np.maximum(logprobs, LEAST_LOGPROB), sizes):
+        for rows in (np.maximum(logprobs, MIN_LOGPROB), sizes):
             summaries.append(rows @ fixed_weights("summary", rows.shape[1:], 0, "float64"))
     return np.nan_to_num(np.concatenate(summaries), nan=np.nan, posinf=np.nan, neginf=np.nan)
 
 
 PROBES = {"confident_losses": confident_losses, "long_text": long_text}
 
-Step = tuple[NumPyFunction, np.ndarray, np.ndarray]  # the function, its B inputs and zero states
+Step = tuple[NumPyFunction, np.ndarray, np.ndarray]  # a step function, B inputs, zero states
 
 
 def word_step(model: Network, B: int, nudge: float) -> Step:
-    """Not `in_numpy`, whose stabilizations would change what older checkpoints hold."""
+    """Return a language model's one-word function under fixed weights, with inputs for it.
+
+    This avoids `in_numpy`, whose numerical stabilizations would change the fingerprints of older
+    checkpoints.
+    """
     inputs, outputs = model.functions.word_step(model.word_graph)
     weights = weights_for(model.parameters, nudge, trained=True)
     words = np.linspace(0, model.word_dim - 1, B).astype(int)
@@ -116,7 +128,10 @@ def word_step(model: Network, B: int, nudge: float) -> Step:
 
 
 def cell_step(network: Any, B: int, nudge: float) -> Step:
-    """A task's network has no graph for one word, so its cell is run in a layer by itself."""
+    """Return a function for one step of a task's stack under fixed weights, with inputs for it.
+
+    A task's network cannot be run one word at a time, so a separate one-layer stack is built.
+    """
 
     def graph() -> tuple[Parameters, tuple[int, int, int], list[Tensor], list[Tensor]]:
         layer = network.make_stack(parameters := Parameters(0), H, layers=1)
@@ -142,6 +157,10 @@ def weights_for(parameters: Parameters, nudge: float, trained: bool = False) -> 
 def fixed_weights(
     name: str, shape: tuple[int, ...], nudge: float, dtype: str, trained: bool = False
 ) -> np.ndarray:
+    """Return pseudo-random weights that depend only on the parameter's name and shape.
+
+    `nudge` perturbs each by up to that fraction. `trained` makes an output bias large.
+    """
     values, noise = np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, (2, PERIOD))
     is_embedding = name == "E" or name.startswith("E_")
     scale = EMBEDDING_SCALE if is_embedding else MATRIX_SCALE / max(shape[-1], 1) ** 0.5

@@ -1,4 +1,4 @@
-"""Language models to and from files: our checkpoints, and WildML's own weights."""
+"""Saves and loads language models. It loads both our checkpoints and WildML's weight files."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -22,7 +22,7 @@ from rnnlab.text.vocabulary import Vocabulary
 def save_network(
     models: ModelTable, network: Network, path: str | Path, text: Json | None, *, state: bool
 ) -> None:
-    """With `state`, the optimizer's is saved too."""
+    """Write a model to a checkpoint that cannot be resumed. `state` adds the optimizer's state."""
     parameters, cell = network.parameters, models.name_of(network.model_class)
     arrays = parameters.arrays() if state else parameters.weights()
     others = [name for name in arrays if name not in parameters]
@@ -44,13 +44,18 @@ def restore_network(
     *,
     state: bool = True,
 ) -> Network:
-    kind = models.choose_saved(checkpoint.cell, cell, path)
-    check_model_class(models, checkpoint, path, kind)
+    """Return the checkpoint's model with its weights loaded, and with `state` its optimizer's.
+
+    `cell` supplies the class of a custom cell or model, which a checkpoint only names.
+    """
+    model_class = models.choose_saved(checkpoint.cell, cell, path)
+    check_model_class(models, checkpoint, path, model_class)
     with unpacking(path):
         keywords = checkpoint.model
-        if cell is None and checkpoint.fingerprint:  # which shows if a subclass's options matter
-            keywords = {name: keywords[name] for name in keywords.keys() & keywords_of(kind)}
-        network = kind(**keywords, seed=0, backend=backend)
+        # Drop a subclass's options. If they mattered, the fingerprint will not match.
+        if cell is None and checkpoint.fingerprint:
+            keywords = {name: keywords[name] for name in keywords.keys() & keywords_of(model_class)}
+        network = model_class(**keywords, seed=0, backend=backend)
     load_weights(checkpoint, path, network, fixed_sentences(network), state=state)
     return network
 
@@ -63,7 +68,10 @@ def load(
     cell: CellChoice | None = None,
     backend: Backend | None = None,
 ) -> TextModel:
-    """`vocabulary` names the words of a file that holds only weights."""
+    """Load a checkpoint as a TextModel, which has the network, its vocabulary and its tokenizer.
+
+    For a file that holds only weights, `vocabulary` is the path of a list of its words.
+    """
     checkpoint, words = read_checkpoint(path), None
     network = restore_network(models, checkpoint, path, cell, backend, state=False)
     if vocabulary is not None:
@@ -84,10 +92,12 @@ def load(
 
 
 def default_model(folder: Path = Path("models")) -> Path:
-    """The user's newest language model, or else the one that comes with the project."""
-    ours = shipped("models/reddit-lstm.dat")
+    """Return the path of the newest language model in `folder`, or else of the shipped model."""
+    shipped_model = shipped("models/reddit-lstm.dat")
     files = (
-        path for path in folder.glob("*.dat") if path.is_file() and path.resolve() != ours.resolve()
+        path
+        for path in folder.glob("*.dat")
+        if path.is_file() and path.resolve() != shipped_model.resolve()
     )
     for path in sorted(files, key=lambda path: path.stat().st_mtime, reverse=True):
         best = Outputs.beside(path).best
@@ -95,6 +105,6 @@ def default_model(folder: Path = Path("models")) -> Path:
             with suppress(UserError):
                 if kind_of(path) == LANGUAGE_MODEL:
                     return path
-    if not ours.exists():
+    if not shipped_model.exists():
         raise UserError(f"There is no model in {folder}/. Name one, or run train.py first.")
-    return ours
+    return shipped_model

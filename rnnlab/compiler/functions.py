@@ -1,4 +1,4 @@
-"""A model's graphs as functions of NumPy arrays, each compiled on first use."""
+"""Turns a model's graphs into functions of NumPy arrays, compiling each on its first use."""
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
@@ -22,7 +22,7 @@ FUNCTION_OPTIONS = {
 }
 
 Graph = Callable[..., list[Tensor]]
-Made = TypeVar("Made")
+Result = TypeVar("Result")
 
 
 def no_check(length: int) -> None:
@@ -30,41 +30,49 @@ def no_check(length: int) -> None:
 
 
 class Functions:
-    """`inputs` gives the type and the rank of each array in a batch.
+    """Builds, compiles and caches one model's functions.
 
-    `check(length)` is called before the model runs on sentences of that length, and may refuse.
+    `inputs` gives the type and the number of dimensions of each array in a batch. The attribute
+    `check(length)` is called before the model runs on sentences of that length, and may raise a
+    UserError.
     """
 
     def __init__(self, inputs: Mapping[str, tuple[str, int]], dtype: str, backend: Backend) -> None:
         self.inputs, self.dtype, self.backend = inputs, dtype, backend
         self.check: Callable[[int], None] = no_check
-        self._made: dict[Hashable, Any] = {}
+        self._cache: dict[Hashable, Any] = {}
 
     def __getstate__(self) -> dict[str, object]:
-        """A copy, as `multiprocessing` sends to a worker, compiles its own."""
-        return vars(self) | {"_made": {}}
+        """Leave the compiled functions out of a pickle. A worker process compiles its own."""
+        return vars(self) | {"_cache": {}}
 
     def symbols(self) -> dict[str, Tensor]:
+        """Return a new symbolic input for each array of a batch, by name."""
         return {
             name: T.tensor(self.dtype if kind == FLOATS else kind, [False] * rank, name=name)
             for name, (kind, rank) in self.inputs.items()
         }
 
     def feed(self, batch: Batch, *, bucketed: bool = False) -> list[np.ndarray]:
-        """Theano's compiled transpose reads past the end of an array with a stride of 0."""
+        """Return a batch's arrays in the order in which the compiled functions take them.
+
+        With `bucketed`, a GPU may pad the batch to a common length. The arrays are made contiguous,
+        because Theano's compiled transpose reads past the end of an array with a stride of 0.
+        """
         self.check(len(batch["mask"]))
         batch = self.backend.bucketed(batch) if bucketed else batch
         return [np.ascontiguousarray(batch[name]) for name in self.inputs]
 
-    def cached(self, make: Callable[[], Made], key: Hashable = None) -> Made:
-        """What `make()` gave the first time."""
+    def cached(self, make: Callable[[], Result], key: Hashable = None) -> Result:
+        """Return `make()`, calling it only once for each key. The default key is `make`."""
         with LOCK:
-            if (key := key or make) not in self._made:
+            if (key := key or make) not in self._cache:
                 with theano.change_flags(floatX=self.dtype):
-                    self._made[key] = make()
-            return self._made[key]
+                    self._cache[key] = make()
+            return self._cache[key]
 
     def call(self, compile: Callable[[], Function], *values: object, key: Hashable = None) -> Any:
+        """Call the function that `compile()` returns on these values. It is compiled only once."""
         with LOCK:
             return self.cached(compile, key)(*values)
 
@@ -72,7 +80,11 @@ class Functions:
         return theano.function(inputs, self.backend.fuse(outputs), **FUNCTION_OPTIONS)
 
     def evaluate(self, graph: Graph, batch: Batch, **others: np.ndarray) -> list[np.ndarray]:
-        """The values of `graph(**symbols)`, on a batch and any other arrays of floats."""
+        """Compile `graph` if necessary, and return its outputs for a batch.
+
+        `graph` takes the batch's arrays as keyword arguments, and also any float arrays in
+        `others`.
+        """
 
         def compile() -> Function:
             more = {name: T.tensor(self.dtype, [False] * a.ndim) for name, a in others.items()}
@@ -83,7 +95,7 @@ class Functions:
         return list(map(np.asarray, values))
 
     def symbolic(self, graph: Graph) -> tuple[list[Tensor], list[Tensor]]:
-        """The symbols of a batch, and `graph(**symbols)` as it is written."""
+        """Return a batch's symbolic inputs and `graph`'s outputs, with no kernels fused."""
 
         def build() -> tuple[list[Tensor], list[Tensor]]:
             symbols = self.symbols()
@@ -92,7 +104,11 @@ class Functions:
         return self.cached(build, key=("symbolic", graph))
 
     def word_step(self, word_graph: Graph) -> tuple[list[Tensor], list[Tensor]]:
-        """From words (B) and states to logits (B, N) and states, as it is written."""
+        """Return the inputs and outputs of the graph for one time step, with no `scan` in it.
+
+        The inputs are word ids (B) and the hidden state. The outputs are logits (B, N) and the next
+        hidden state.
+        """
 
         def unrolled() -> tuple[list[Tensor], list[Tensor]]:
             inputs, (logits, final) = on_one_word(word_graph)
@@ -101,14 +117,17 @@ class Functions:
         return self.cached(unrolled, key=("one word", word_graph))
 
     def in_numpy(self, word_graph: Graph) -> NumPyFunction:
-        """A word at a time, with the weights as they are now."""
+        """Return a NumPy function from (word ids, hidden state) to (logits, next hidden state).
+
+        Call this again after the weights change.
+        """
         self.check(1)
         inputs, outputs = self.word_step(word_graph)
         stable = self.cached(lambda: stabilized(outputs), key=("NumPy", word_graph))
         return NumPyFunction(inputs, stable)
 
     def on_kernels(self, word_graph: Graph) -> Callable[[ArrayLike, np.ndarray], list[np.ndarray]]:
-        """The same, compiled."""
+        """Return a compiled function from (word ids, hidden state) to (logits, next state)."""
         self.check(1)
 
         def compile() -> Function:
@@ -119,6 +138,7 @@ class Functions:
 
 
 def on_one_word(word_graph: Graph) -> tuple[list[Tensor], list[Tensor]]:
+    """Apply `word_graph` to a single time step, and return the graph's inputs and outputs."""
     words, start = T.ivector("words"), T.tensor4("start")
-    x = words.reshape((-1, words.shape[0]))  # (1, B), with a 1 that Theano will not broadcast
+    x = words.reshape((-1, words.shape[0]))  # (1, B), and not marked as broadcastable
     return [words, start], word_graph(x, start)

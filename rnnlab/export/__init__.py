@@ -1,1 +1,1 @@
-"""A trained model in formats that other programs read: ONNX, and word2vec's text."""
+"""Exports a trained model in formats that other programs read: ONNX, and word2vec's text format."""

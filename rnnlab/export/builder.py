@@ -1,4 +1,4 @@
-"""Writes an ONNX graph a node at a time, and keeps track of each value's type. No Theano."""
+"""Builds an ONNX graph one node at a time, tracking each value's type and shape."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,17 +14,21 @@ from onnx import helper, numpy_helper, shape_inference
 
 OPSET = 18
 FLOAT, INT, BOOL = np.dtype("float32"), np.dtype("int64"), np.dtype("bool")
-SMALL = 16  # numbers: a constant that may be a shape, axes or bounds
+SMALL = 16  # a constant with at most this many elements may be a shape, so shape inference sees it
 
-Sizes = Sequence[int | str | None]  # each is fixed, named or unknown
+Sizes = Sequence[int | str | None]  # a shape, in which each size is a number, a name or unknown
 
 
 class Untranslatable(Exception):
-    """Of an op. If only this use of it has no translation, the message says what the use is."""
+    """Raised for a Theano op that has no ONNX translation.
+
+    If only some uses of the op are unsupported, the message describes this use, such as "of
+    integers".
+    """
 
 
 def exported(dtype: DTypeLike) -> np.dtype:
-    """Runtimes implement few ops for any type but these three."""
+    """Return the type to export `dtype` as: float32, int64 or bool, which runtimes support best."""
     kinds: dict[str, np.dtype] = {"f": FLOAT, "i": INT, "u": INT, "b": BOOL}
     if np.dtype(dtype).kind not in kinds:
         raise Untranslatable(f"of {dtype}")
@@ -33,11 +37,13 @@ def exported(dtype: DTypeLike) -> np.dtype:
 
 @dataclass(eq=False)
 class Value:
+    """A tensor in the ONNX graph that is being built."""
+
     name: str
     dtype: np.dtype
     sizes: Sizes
-    depth: int = 0  # how many loops it varies in
-    array: np.ndarray | None = None  # if it depends on no input
+    depth: int = 0  # the number of nested loops in which its value changes
+    array: np.ndarray | None = None  # its value, if it is a constant
 
     @property
     def ndim(self) -> int:
@@ -53,9 +59,10 @@ class Value:
 
 
 class Builder:
-    """`g.Add(a, b)` adds that node. Inputs are values, arrays or numbers; attributes are keywords.
+    """Collects ONNX nodes. Any op is a method: `g.Add(a, b)` adds a node and returns its output.
 
-    A node goes outside every loop that it does not vary in.
+    Positional arguments are the inputs (values, arrays or numbers), and keywords are ONNX
+    attributes. A node is placed outside any loop in which its inputs do not change.
     """
 
     def __init__(self) -> None:
@@ -67,7 +74,7 @@ class Builder:
         return partial(self.node, op)
 
     def new(self, stem: str, dtype: DTypeLike, sizes: Sizes) -> Value:
-        """A value of the innermost loop, which no node gives yet."""
+        """Return a fresh value in the innermost loop, for use as an input or a node's output."""
         return Value(f"{stem}_{next(self.numbers)}", exported(dtype), sizes, len(self.scopes) - 1)
 
     def constant(self, array: ArrayLike, stem: str = "constant") -> Value:
@@ -86,7 +93,7 @@ class Builder:
         return Value(name, *inferred(node, values), depth)
 
     def emit(self, op: str, inputs: list[Value], outputs: list[Value], **attributes: Any) -> None:
-        """A node of the innermost loop, with outputs that have been made for it."""
+        """Add a node to the innermost loop, with output values that the caller has created."""
         names = [[value.name for value in side] for side in (inputs, outputs)]
         self.scopes[-1].append(helper.make_node(op, names[0], names[1], **attributes))
 
@@ -113,7 +120,7 @@ class Builder:
             self.scopes.pop()
 
     def graph(self, name: str, inputs: list[Value], outputs: list[Value]) -> onnx.GraphProto:
-        """Of the innermost scope, with only what the outputs need."""
+        """Return the innermost scope as an ONNX graph, leaving out any unused nodes."""
         needed, nodes = {value.name for value in outputs}, []
         for node in reversed(self.scopes[-1]):
             if not needed.isdisjoint(node.output):
@@ -137,7 +144,7 @@ def names_read(node: onnx.NodeProto) -> Iterator[str]:
 
 
 def inferred(node: onnx.NodeProto, inputs: list[Value]) -> tuple[np.dtype, Sizes]:
-    """The output's type, by ONNX's own rule for the op."""
+    """Return the dtype and shape of a node's output, using ONNX's shape inference."""
     types = {x.name: x.info.type for x in inputs}
     data = {x.name: x.tensor() for x in inputs if x.array is not None and x.array.size <= SMALL}
     schema = onnx.defs.get_schema(node.op_type, OPSET)
@@ -147,7 +154,7 @@ def inferred(node: onnx.NodeProto, inputs: list[Value]) -> tuple[np.dtype, Sizes
         raise Untranslatable(f"of {inputs[0].dtype}") from None
     tensor = found.tensor_type
     sizes = [d.dim_value if d.HasField("dim_value") else None for d in tensor.shape.dim]
-    if not tensor.HasField("shape"):  # an op whose bounds are worked out as it runs
+    if not tensor.HasField("shape"):  # the shape is known only at run time
         rank = inputs[1].sizes[0] if node.op_type in ("Reshape", "Expand") else None
         sizes = [None] * (rank if isinstance(rank, int) else inputs[0].ndim)
     return np.dtype(helper.tensor_dtype_to_np_dtype(tensor.elem_type)), sizes

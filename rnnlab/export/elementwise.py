@@ -1,4 +1,4 @@
-"""Theano's element-wise ops in ONNX, by the name of their scalar op's class."""
+"""Translates Theano's element-wise ops to ONNX. The tables' keys are scalar op class names."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -42,7 +42,7 @@ LOGICAL = {"AND": "And", "OR": "Or", "XOR": "Xor", "Invert": "Not"}
 
 
 def floor_divide(g: Builder, a: Value, b: Value) -> Value:
-    """ONNX's Div of integers rounds towards zero, but its Mod is Python's."""
+    """Return a // b as Python rounds it. ONNX's integer Div rounds towards zero instead."""
     return g.Div(g.Sub(a, g.Mod(a, b)), b) if a.dtype == INT else g.Floor(g.Div(a, b))
 
 
@@ -66,7 +66,11 @@ FORMULAS: dict[str, Callable[..., Value]] = {
 
 
 def elementwise(g: Builder, node: Node, *inputs: Value) -> Value:
-    """Theano mixes types and ONNX does not, so each input is first cast to the widest."""
+    """Add the ONNX nodes for one element-wise Theano node, and return the result.
+
+    Theano allows inputs of mixed types and ONNX does not, so inputs are first cast to a common
+    type.
+    """
     name, dtype = type(node.op.scalar_op).__name__, exported(node.out.dtype)
     widest = FLOAT if FLOAT in (dtype, *(x.dtype for x in inputs)) else INT
     if name == "Switch":
@@ -86,7 +90,7 @@ def elementwise(g: Builder, node: Node, *inputs: Value) -> Value:
 
 
 def apply(g: Builder, op: str, inputs: list[Value]) -> Value:
-    """Theano's sums and products take any number of terms."""
+    """Apply an ONNX op to the inputs, chaining it if a sum or product has more than two terms."""
     if len(inputs) == 1 and op not in ("Add", "Mul"):
         return getattr(g, op)(*inputs)
     return reduce(getattr(g, op), inputs)

@@ -1,4 +1,4 @@
-"""Writes a model in the format that the file's name asks for."""
+"""Exports a model in the format that the output file's extension selects."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -11,11 +11,13 @@ from rnnlab.system.atomic import replacing
 if TYPE_CHECKING:
     from rnnlab.inference.text_model import TextModel
 
-# What ends a word or a line for some reader, or has no UTF-8; and a "<" that looks like our escape.
+# Characters to escape in a .vec file: those that some reader takes for the end of a word or line,
+# those that UTF-8 cannot encode, and a "<" that would look like the start of an escape.
 UNSAFE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]|<(?=U\+[0-9A-F]{4}>)")
 
 
 def format_of(path: Path) -> str:
+    """Return ".onnx" or ".vec" from the path, or raise a UserError if that cannot be written."""
     suffix = path.suffix.lower()
     if suffix not in (".onnx", ".vec"):
         raise UserError(
@@ -27,7 +29,10 @@ def format_of(path: Path) -> str:
 
 
 def export_model(model: "TextModel", path: str | Path, like: Iterable[Path] = ()) -> None:
-    """The whole model to FILE.onnx, or its word vectors to FILE.vec, as private as `like`."""
+    """Write the whole model to FILE.onnx, or its word vectors to FILE.vec.
+
+    The new file's permissions allow no more readers than those of the files in `like`.
+    """
     suffix = format_of(path := Path(path))
     with replacing(path, like) as file:
         if suffix == ".onnx":
@@ -39,11 +44,11 @@ def export_model(model: "TextModel", path: str | Path, like: Iterable[Path] = ()
 
 
 def vector_lines(model: "TextModel") -> Iterator[bytes]:
-    """word2vec's text format, which gensim, fastText and --embeddings read."""
+    """Yield the embedding as lines of word2vec's text format, which gensim and fastText read."""
     vectors = model.network.E.get_value().T
     N, D = vectors.shape
     yield f"{N} {D}\n".encode()
-    line = "%s" + " %.9g" * D + "\n"  # nine digits give back any float32 exactly
+    line = "%s" + " %.9g" * D + "\n"  # nine digits represent any float32 exactly
     commonest_first = zip(model.vocabulary.words[::-1], vectors[::-1], strict=True)
     for word, vector in commonest_first:
         spelling = UNSAFE.sub(lambda match: f"<U+{ord(match[0]):04X}>", word)  # new<U+0020>york

@@ -1,4 +1,4 @@
-"""A language model as ONNX: the graph that `forward` gives, with the vocabulary beside it."""
+"""Converts a language model to ONNX, with its vocabulary and tokenizer in the metadata."""
 
 import json
 
@@ -13,27 +13,27 @@ from rnnlab.graph.interfaces import Network
 from rnnlab.graph.table import display_name
 from rnnlab.inference.text_model import TextModel
 
-MAX_BYTES = 2_000_000_000  # a protocol buffer holds 2³¹, and the graph and the words need room
+MAX_BYTES = 2_000_000_000  # ONNX files are limited to 2³¹ bytes, including graph and vocabulary
 
 
 def onnx_model(model: TextModel) -> onnx.ModelProto:
     weights = model.network.parameters.weights().values()
     size = FLOAT.itemsize * sum(array.size for array in weights)
     if size > MAX_BYTES:
-        raise UserError(f"This model's weights take {size / 1e9:.2f} GB, and an ONNX file holds 2.")
+        raise UserError(f"This model's weights take {size / 1e9:.2f} GB, and ONNX allows 2 GB.")
     opsets = [helper.make_opsetid("", OPSET)]
     result = helper.make_model(
         onnx_graph(model.network),
         opset_imports=opsets,
-        ir_version=helper.find_min_ir_version_for(opsets),  # or only the newest runtimes read it
+        ir_version=helper.find_min_ir_version_for(opsets),  # so that older runtimes can read it
         producer_name="lstm-theano",
     )
-    facts = {
+    metadata = {
         "words": model.vocabulary.words,
         "stream": model.stream,
         "tokenizer": model.tokenizer.to_json(),
     }
-    helper.set_model_props(result, {key: json.dumps(value) for key, value in facts.items()})
+    helper.set_model_props(result, {key: json.dumps(value) for key, value in metadata.items()})
     onnx.checker.check_model(result, full_check=True)
     return result
 
@@ -50,9 +50,9 @@ def onnx_graph(network: Network) -> onnx.GraphProto:
         x, start = T.imatrix("words"), T.tensor4("state")
         outputs = network.word_graph(x, start)
         g = Builder()
-        logits, reached = translate(g, {x: words, start: state}, outputs)
+        logits, final = translate(g, {x: words, start: state}, outputs)
     g.emit("LogSoftmax", [logits], [log_probabilities])
-    g.emit("Identity", [reached], [next_state])
+    g.emit("Identity", [final], [next_state])
     return g.graph(
         display_name(network.model_class), [words, state], [log_probabilities, next_state]
     )

@@ -1,4 +1,8 @@
-"""Theano's ops in ONNX, by the name of their class. Each takes the builder, node and inputs."""
+"""Translates Theano's ops to ONNX. `OPERATIONS` maps each op's class name to a function.
+
+Each function takes the builder, the Theano node and the node's inputs as ONNX values, and returns
+the node's output or outputs.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -19,7 +23,8 @@ REDUCTIONS = {
 }
 
 
-def fixed(value: Value, what: str) -> int:
+def constant_int(value: Value, what: str) -> int:
+    """Return a constant value as an int. Raise Untranslatable if it is not constant."""
     if value.array is None:
         raise Untranslatable(f"with {what} that varies")
     return int(value.array)
@@ -43,12 +48,16 @@ def dimshuffle(g: Builder, node: Node, x: Value) -> Value:
 def subtensor(g: Builder, node: Node, x: Value, *bounds: Value) -> Value:
     indices = T.subtensor.get_idx_list([x, *bounds], node.op.idx_list)
     for axis, index in reversed(list(enumerate(indices))):
-        x = cut(g, x, axis, index) if isinstance(index, slice) else g.Gather(x, index, axis=axis)
+        x = (
+            slice_axis(g, x, axis, index)
+            if isinstance(index, slice)
+            else g.Gather(x, index, axis=axis)
+        )
     return x
 
 
-def cut(g: Builder, x: Value, axis: int, part: slice) -> Value:
-    step = 1 if part.step is None else fixed(part.step, "a step")
+def slice_axis(g: Builder, x: Value, axis: int, part: slice) -> Value:
+    step = 1 if part.step is None else constant_int(part.step, "a step")
     start, stop = (0, LAST) if step > 0 else (LAST, FIRST)
     start = start if part.start is None else part.start
     stop = stop if part.stop is None else part.stop
@@ -56,29 +65,33 @@ def cut(g: Builder, x: Value, axis: int, part: slice) -> Value:
     if (starts.array, stops.array, step) == (0, LAST, 1):
         return x
     result = g.Slice(x, starts, stops, [axis], [step])
-    result.sizes = [*x.sizes[:axis], result.sizes[axis], *x.sizes[axis + 1 :]]  # ONNX forgets them
+    # ONNX's shape inference loses the sizes of the other axes here.
+    result.sizes = [*x.sizes[:axis], result.sizes[axis], *x.sizes[axis + 1 :]]
     return result
 
 
 def inc_subtensor(g: Builder, node: Node, x: Value, new: Value, *bounds: Value) -> Value:
-    """Number the elements, take that part of the numbers, and write at those places."""
+    """Translate `x[index] = new` or `x[index] += new` as a scatter into the flattened x.
+
+    The positions to write are found by applying the same index to an array of element numbers.
+    """
     shape = g.Shape(x)
-    places = subtensor(g, node, g.Reshape(g.Range(0, g.Size(x), 1), shape), *bounds)
-    new = g.Expand(g.cast(new, x.dtype), g.Shape(places))
-    flat = [g.Reshape(value, [-1]) for value in (x, places, new)]
+    positions = subtensor(g, node, g.Reshape(g.Range(0, g.Size(x), 1), shape), *bounds)
+    new = g.Expand(g.cast(new, x.dtype), g.Shape(positions))
+    flat = [g.Reshape(value, [-1]) for value in (x, positions, new)]
     reduction = "none" if node.op.set_instead_of_inc else "add"
     return g.Reshape(g.ScatterElements(*flat, reduction=reduction), shape)
 
 
 def join(g: Builder, node: Node, axis: Value, *parts: Value) -> Value:
-    return g.Concat(*(g.cast(x, node.out.dtype) for x in parts), axis=fixed(axis, "an axis"))
+    return g.Concat(*(g.cast(x, node.out.dtype) for x in parts), axis=constant_int(axis, "an axis"))
 
 
 def split(g: Builder, node: Node, x: Value, axis: Value, widths: Value) -> list[Value]:
     ends = g.CumSum(widths, 0)
     starts = g.Sub(ends, widths)
     return [
-        g.Slice(x, g.Gather(starts, [k]), g.Gather(ends, [k]), [fixed(axis, "an axis")])
+        g.Slice(x, g.Gather(starts, [k]), g.Gather(ends, [k]), [constant_int(axis, "an axis")])
         for k in range(len(node.outputs))
     ]
 
@@ -93,7 +106,7 @@ def dot(g: Builder, node: Node, *factors: Value) -> Value:
 
 
 def batched_dot(g: Builder, node: Node, a: Value, b: Value) -> Value:
-    """A batch of vectors is taken for one of rows on the left, and of columns on the right."""
+    """Translate a batched matrix product, in which either operand may be a batch of vectors."""
     rows = a if a.ndim == 3 else g.Unsqueeze(a, [1])
     columns = b if b.ndim == 3 else g.Unsqueeze(b, [2])
     product = dot(g, node, rows, columns)
@@ -138,7 +151,8 @@ OPERATIONS: dict[str, Callable[..., Value | list[Value]]] = {
     "CumOp": running_sum,
     "DimShuffle": dimshuffle,
     "Reshape": lambda g, node, x, shape: g.Reshape(x, shape, allowzero=1),
-    "Flatten": lambda g, node, x: g.Reshape(x, [0] * (node.out.ndim - 1) + [-1]),  # 0 keeps a size
+    # a 0 in the shape keeps that axis's size
+    "Flatten": lambda g, node, x: g.Reshape(x, [0] * (node.out.ndim - 1) + [-1]),
     "Subtensor": subtensor,
     "IncSubtensor": inc_subtensor,
     "AdvancedSubtensor1": lambda g, node, rows, ids: g.Gather(rows, ids),
@@ -154,5 +168,5 @@ OPERATIONS: dict[str, Callable[..., Value | list[Value]]] = {
     "TensorFromScalar": unchanged,
     "SpecifyShape": unchanged,
     "Assert": unchanged,
-    "ViewOp": unchanged,  # and so the ops that change only a gradient
+    "ViewOp": unchanged,  # its subclasses, such as zero_grad, change only the gradient
 }

@@ -1,4 +1,4 @@
-"""Goes through a Theano graph, loops included, and writes the same one in ONNX."""
+"""Translates a whole Theano graph, including its `scan` loops, into an ONNX graph."""
 
 import numpy as np
 
@@ -14,6 +14,10 @@ VIEWS = (T.DimShuffle, T.Subtensor, T.Reshape, T.Rebroadcast)
 
 
 def translate(g: Builder, inputs: dict[Tensor, Value], outputs: list[Tensor]) -> list[Value]:
+    """Add the graph's nodes to the builder, and return the ONNX values of `outputs`.
+
+    Raises a UserError that lists every op that has no translation.
+    """
     translator = Translator(g)
     values = translator.walk(inputs, outputs)
     if translator.unsupported:
@@ -36,7 +40,7 @@ class Translator:
         for node in theano.gof.graph.io_toposort(list(inputs), outputs):
             try:
                 results = self.node(node)
-            except Untranslatable as how:  # go on, so as to name them all
+            except Untranslatable as how:  # continue, so that the error lists every unsupported op
                 self.unsupported[f"{op_name(node.op)} {how}".strip()] = None
                 results = [self.placeholder(variable) for variable in node.outputs]
             self.values |= zip(node.outputs, results, strict=True)
@@ -51,7 +55,7 @@ class Translator:
         if variable not in self.values:
             is_shared = isinstance(variable, theano.compile.SharedVariable)
             array = variable.get_value(borrow=True) if is_shared else variable.data
-            if np.asarray(array).dtype == object:  # a slice, or the state of a random stream
+            if np.asarray(array).dtype == object:  # a slice object or a random generator
                 raise Untranslatable
             self.values[variable] = self.g.constant(array, variable.name or "constant")
         return self.values[variable]
@@ -77,16 +81,22 @@ class Translator:
         return result if isinstance(result, list) else [result]
 
     def fold_constants(self, node: Node, inputs: list[Value]) -> list[Value]:
-        """A node that depends on the weights alone is run now, and so may be any op."""
+        """Evaluate a node whose inputs are all constants or weights, and return its outputs.
+
+        Such a node needs no ONNX translation, so it may be any op.
+        """
         arrays = run(node, inputs)
         if not isinstance(node.op, VIEWS) or arrays[0].size <= SMALL:
             return [self.g.constant(array) for array in arrays]
-        (view,) = self.operation(node, inputs)  # so that the file holds tied weights once
+        (view,) = self.operation(node, inputs)  # kept as an op, so tied weights are stored once
         view.array = arrays[0]
         return [view]
 
     def shortcut(self, variable: Tensor) -> Value | None:
-        """What Theano spells out through shapes, after which no size would be known as fixed."""
+        """Return a direct translation of a 3-D product, a table lookup or a known size, else None.
+
+        Theano expands these into reshapes, after which ONNX would no longer know any fixed sizes.
+        """
         if found := match(variable, T.dot, "f3 f2"):
             return self.g.MatMul(*(self.g.cast(self.value(x), variable.dtype) for x in found))
         if found := match(variable, rows_at, "f2 i2"):
@@ -94,7 +104,7 @@ class Translator:
         return self.fixed_size(variable.owner)
 
     def fixed_size(self, node: Node) -> Value | None:
-        """x.shape[axis], where that is the same for any T and B."""
+        """Return `x.shape[axis]` as a constant if it depends on neither T nor B, else None."""
         if not isinstance(node.op, T.Subtensor) or node.out.ndim:
             return None
         shape, axis = node.inputs[0].owner, self.value(node.inputs[1]).array
@@ -104,7 +114,11 @@ class Translator:
         return self.g.constant(size) if isinstance(size, int) else None
 
     def scan(self, node: Node) -> list[Value]:
-        """Each state's output is a buffer whose first row is its start, and then its trace."""
+        """Translate a `scan` node to ONNX's Scan, and return its outputs in Theano's layout.
+
+        In that layout, each state's output has the initial state in row 0, followed by all time
+        steps.
+        """
         g, op = self.g, node.op
         if op.n_sit_sot + op.n_nit_sot != len(op.outputs) or not op.n_seqs:
             raise Untranslatable("with taps, updates, a condition or no sequence")
@@ -139,7 +153,7 @@ def rows_at(matrix: Tensor, ids: Tensor) -> Tensor:
 
 
 def run(node: Node, inputs: list[Value]) -> list[np.ndarray]:
-    """By the op's Python code, which needs no compiler."""
+    """Return a node's outputs for constant inputs, using the op's Python code and no compiler."""
     storage: dict[Tensor, list[object]] = {variable: [None] for variable in node.outputs}
     for variable, x in zip(node.inputs, inputs, strict=True):
         storage[variable] = [variable.type.filter(x.array, allow_downcast=True)]

@@ -1,1 +1,1 @@
-"""Plain Theano that the model file uses."""
+"""Building blocks for the model in lstm_theano.py: parameters, dropout, update rules and checks."""

@@ -1,12 +1,13 @@
 """The adaptive softmax (Grave, Joulin, Cissé, Grangier and Jégou 2017).
 
-A head chooses among the common words and the tails. Each tail chooses among its rarer words:
+It saves time on a large vocabulary by splitting the softmax in two levels. A "head" softmax
+chooses a frequent word or a cluster of rare words, called a "tail". Each tail has its own softmax:
 
     p(word) = p_head(word)                          for a common word
     p(word) = p_head(tail k)·p_tail k(word)         for a word of tail k
 
-Ids are in the blog's order: two markers, and then the words from the rarest up. So the tails lie
-side by side from id 2 on, and the head has the ids at both ends.
+Word ids start with two special tokens, followed by the words from the rarest to the most frequent.
+So the tails take consecutive ids from 2 on, and the head has the ids at both ends.
 """
 
 from collections.abc import Callable
@@ -19,16 +20,16 @@ from rnnlab.graph.config import ModelConfig
 from rnnlab.graph.interfaces import OutputLayer
 from rnnlab.graph.parameters import Parameters
 
-MARKERS = 2  # the mask and the unknown word
-NARROWING = 4  # each tail has this many times fewer units than the one before
-FEWEST_UNITS = 8
+SPECIAL_TOKENS = 2  # padding and the unknown word
+TAIL_SHRINK_FACTOR = 4  # each tail has this many times fewer units than the previous one
+MIN_TAIL_UNITS = 8
 
 
 class AdaptiveSoftmax:
-    """Made of plain softmaxes, so that a tail's kernel sees only its own targets.
+    """An output layer made of one ordinary softmax for the head and one for each tail.
 
-    The head chooses among the markers, the tails and the common words, in that order. Tied tails
-    are E's columns, at their full width.
+    The head's classes are the special tokens, the tails and the frequent words, in that order. With
+    tied weights, a tail uses the embedding's vectors at their full width, with no projection.
     """
 
     def __init__(
@@ -39,34 +40,38 @@ class AdaptiveSoftmax:
         N: int,
     ) -> None:
         cutoffs, H = config.cutoffs or [], config.output_size
-        words = parameters["E"].T  # (N, D): cut by rows, its gradient lies as the CPU keeps E
-        edges = [MARKERS + N - cutoff for cutoff in (N, *reversed(cutoffs))]
-        self.ids = [range(*pair) for pair in pairwise(edges)]  # of each tail, from the rarest up
+        # (N, D). Slicing by rows gives a gradient with the memory layout that E has on a CPU.
+        words = parameters["E"].T
+        edges = [SPECIAL_TOKENS + N - cutoff for cutoff in (N, *reversed(cutoffs))]
+        self.ids = [range(*pair) for pair in pairwise(edges)]  # each tail's word ids, rarest first
 
-        choices = cutoffs[0] + len(cutoffs)
-        V = parameters.uniform("V", (len(cutoffs) if config.tied else choices, H), H**-0.5)
+        head_size = cutoffs[0] + len(cutoffs)
+        V = parameters.uniform("V", (len(cutoffs) if config.tied else head_size, H), H**-0.5)
         if config.tied:
-            V = T.concatenate([words[:MARKERS], V, words[edges[-1] :]])
-        self.head = softmax(V, parameters.add("c", np.zeros(choices)))
-        self.tails: list[tuple[Tensor | None, OutputLayer]] = []  # each with its projection
+            V = T.concatenate([words[:SPECIAL_TOKENS], V, words[edges[-1] :]])
+        self.head = softmax(V, parameters.add("c", np.zeros(head_size)))
+        self.tails: list[tuple[Tensor | None, OutputLayer]] = []  # (projection, softmax) pairs
         units = H
         for k, ids in enumerate(reversed(self.ids), 1):
             if config.tied:
                 P, V = None, words[ids.start : ids.stop]
             else:
-                units = max(units // NARROWING, min(H, FEWEST_UNITS))
+                units = max(units // TAIL_SHRINK_FACTOR, min(H, MIN_TAIL_UNITS))
                 P = parameters.uniform(f"tail{k}_P", (units, H), H**-0.5)
                 V = parameters.uniform(f"tail{k}_V", (len(ids), units), units**-0.5)
             self.tails.insert(0, (P, softmax(V, parameters.add(f"tail{k}_c", np.zeros(len(ids))))))
 
     def logits(self, s: Tensor) -> Tensor:
-        """These are log-probabilities already."""
+        """Return every word's log-probability (T, B, N), which also serves as its logit."""
         head, K = log_softmax(self.head.logits(s)), len(self.tails)
         tails = [
-            T.shape_padright(head[:, MARKERS + k]) + log_softmax(tail.logits(projected(s, P)))
+            T.shape_padright(head[:, SPECIAL_TOKENS + k])
+            + log_softmax(tail.logits(projected(s, P)))
             for k, (P, tail) in enumerate(self.tails)
         ]
-        rows = T.concatenate([head[:, :MARKERS], *tails, head[:, MARKERS + K :]], axis=1)
+        rows = T.concatenate(
+            [head[:, :SPECIAL_TOKENS], *tails, head[:, SPECIAL_TOKENS + K :]], axis=1
+        )
         return rows.reshape((s.shape[0], s.shape[1], rows.shape[1]))
 
     def losses(self, s: Tensor, y: Tensor, mask: Tensor) -> Tensor:
@@ -78,13 +83,17 @@ class AdaptiveSoftmax:
     def choices(
         self, s: Tensor, y: Tensor, mask: Tensor
     ) -> list[tuple[OutputLayer, Tensor, Tensor, Tensor]]:
-        """Each softmax, with its states, its targets and their mask."""
+        """Return (softmax, inputs, targets, mask) for the head and for each tail.
+
+        A word's loss is the sum of these softmaxes' losses. A tail's mask is 0 wherever the target
+        is not one of its words.
+        """
         in_tails = sum(map(len, self.ids))
-        in_head = T.switch(y < MARKERS, y, y - in_tails + len(self.tails))
+        in_head = T.switch(y < SPECIAL_TOKENS, y, y - in_tails + len(self.tails))
         choices = []
         for k, ((P, tail), ids) in enumerate(zip(self.tails, self.ids, strict=True)):
             inside = (y >= ids.start) & (y < ids.stop)
-            in_head = T.switch(inside, MARKERS + k, in_head)
+            in_head = T.switch(inside, SPECIAL_TOKENS + k, in_head)
             choices.append((tail, projected(s, P), (y - ids.start) * inside, mask * inside))
         return [(self.head, s, in_head, mask), *choices]
 
@@ -94,5 +103,5 @@ def projected(s: Tensor, P: Tensor | None) -> Tensor:
 
 
 def log_softmax(logits: Tensor) -> Tensor:
-    """(T·B, words)"""
+    """Return log-probabilities (T·B, classes) from logits (T, B, classes)."""
     return T.nnet.logsoftmax(logits.reshape((-1, logits.shape[2])))

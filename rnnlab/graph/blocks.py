@@ -1,6 +1,8 @@
-"""What a user's stack needs: weights that are made once, and its states in one array.
+"""Runs a user's `blocks` method as a stack: creates its weights once, and packs its states.
 
-Its first pass runs in NumPy on a small batch. That tells each width, and the line of a mistake.
+`blocks` is called again for every graph that is built. The first call creates the weights and also
+runs in NumPy on a small batch, to learn each tensor's width and to report a mistake at its line.
+Later calls get the same weights back, in the same order.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,42 +18,53 @@ from rnnlab.graph.numeric import Storage
 from rnnlab.graph.parameters import Parameters
 from rnnlab.graph.trial import LIBRARY_FOLDERS, check_broadcasting, describe_exception, frames_of
 
-STEPS, SENTENCES = 5, 3  # of that batch
+STEPS, SENTENCES = 5, 3  # the size of the batch for the first call
 
 
 class Pass:
-    """One graph of the stack, from the states `start` (B, all their widths), or from zeros."""
+    """The context of one call of `blocks`, which hands out weights and states in order.
 
-    def __init__(self, made: list[Any], mask: Tensor, start: Tensor, dropout: Dropout) -> None:
-        self.made, self.mask, self.start, self.dropout = made, mask, start, dropout
-        self.rng = np.random.RandomState(0)  # whose draws go unused, as the weights exist
-        self.remaining, self.size, self.is_in_step = iter(made), 0, False
-        self.finals: list[Tensor] = []  # each (B, width), in the order of `state`
+    `start` holds all the initial states side by side, as (B, total width). If it is None, the
+    states start at zero.
+    """
+
+    def __init__(self, recorded: list[Any], mask: Tensor, start: Tensor, dropout: Dropout) -> None:
+        self.recorded, self.mask, self.start, self.dropout = recorded, mask, start, dropout
+        # its draws are discarded, since the weights already exist
+        self.rng = np.random.RandomState(0)
+        self.remaining, self.size, self.is_in_step = iter(recorded), 0, False
+        # the final states (B, width), in the order of the `state` calls
+        self.finals: list[Tensor] = []
 
     def once(self, make: Callable[[Parameters], Any]) -> Any:
-        """What `make` gave at this point of the first pass."""
+        """Return what `make` returned at the same point of the first call of `blocks`."""
         return next(self.remaining)
 
     def width_of(self, x: Tensor) -> int:
+        """Return the size of x's last axis, as it was measured in the first call of `blocks`."""
         self.refuse_in_step()
         return self.once(lambda _: self.value_of(x).shape[-1])
 
     def refuse_in_step(self) -> None:
         if self.is_in_step:
-            raise ValueError("of a layer's methods, the step of a scan may call only `parameter`")
+            raise ValueError("the step of a scan may call only `parameter` among a layer's methods")
 
-    def on_words(self, trace: Tensor) -> Tensor:
-        """A state is zero on padding, and what follows may divide by it or take its log."""
+    def fill_padding(self, trace: Tensor) -> Tensor:
+        """Return states (T, B, ·) with 0.5 at padded positions, where they may be zero.
+
+        Later code may divide by a state or take its log, and a NaN would spread to the gradients.
+        """
         return T.switch(self.mask[:, :, None], trace, 0.5)
 
     def value_of(self, x: Tensor) -> np.ndarray:
         raise NotImplementedError
 
     def with_known_width(self, x: Tensor) -> Tensor:
-        """The same values, in a graph from which the compiler can read their width."""
+        """Return x reshaped to its own width, as a constant that the kernel compiler can read."""
         return T.unbroadcast(x.reshape((*self.mask.shape, self.width_of(x))), 2)
 
     def state(self, width: int) -> Tensor:
+        """Reserve the next `width` columns of the hidden state, and return their initial value."""
         B, self.size = self.mask.shape[1], self.size + width
         if self.start is None:
             state = T.zeros((B, width), self.mask.dtype)
@@ -61,6 +74,8 @@ class Pass:
 
 
 class FirstPass(Pass):
+    """The first call of `blocks`, which creates the weights and evaluates tensors in NumPy."""
+
     def __init__(self, parameters: Parameters, D: int) -> None:
         super().__init__([], T.matrix(), None, NO_DROPOUT)
         self.parameters, self.rng, self.x = parameters, parameters.rng, T.tensor3()
@@ -68,10 +83,11 @@ class FirstPass(Pass):
         self.values = Storage({self.x: [x], self.mask: [np.ones_like(x[:, :, 0])]})
 
     def once(self, make: Callable[[Parameters], Any]) -> Any:
-        self.made.append(make(self.parameters))
-        return self.made[-1]
+        self.recorded.append(make(self.parameters))
+        return self.recorded[-1]
 
     def value_of(self, x: Tensor) -> np.ndarray:
+        """Return x's value on the small batch, or raise a UserError where shapes do not fit."""
         if not isinstance(x, theano.Variable):
             raise TypeError(f"a tensor (T, B, ·) is needed, and not {x!r}")
         for node in theano.gof.graph.io_toposort(list(self.values), [x]):
@@ -83,20 +99,26 @@ class FirstPass(Pass):
                     self.values.thunk(node)()
             except (ValueError, IndexError):
                 sizes = " and ".join(str(shape) for shape in shapes if shape)
-                cause = f"{sizes} do not fit, with T = {STEPS} and B = {SENTENCES}"
-                raise mistake(frames_of(node.outputs[0]), cause) from None
+                cause = f"the shapes {sizes} do not fit, with T = {STEPS} and B = {SENTENCES}"
+                raise blocks_error(frames_of(node.outputs[0]), cause) from None
         return self.values[x][0]
 
     def check(self, outputs: Tensor, H: int) -> None:
+        """Raise a UserError unless `blocks` has returned (T, B, H) in the model's float type."""
         if (shape := self.value_of(outputs).shape) != (STEPS, SENTENCES, H):
             cause = f"it gives {shape}, where (T, B, H) is {STEPS, SENTENCES, H}"
-            raise mistake(frames_of(outputs), cause)
+            raise blocks_error(frames_of(outputs), cause)
         if outputs.dtype != self.x.dtype:
-            raise mistake([], f"it gives {outputs.dtype}. Cast NumPy's arrays to {self.x.dtype}")
+            raise blocks_error(
+                [], f"it gives {outputs.dtype}. Cast NumPy's arrays to {self.x.dtype}"
+            )
 
 
 class BlockStack:
-    """Runs `blocks(x, context)` as a stack. Its states are (1, 1, B, all their widths)."""
+    """Gives a function `blocks(x, context)` the interface of `Stack`.
+
+    Its hidden state has the shape (1, 1, B, total width), with all the blocks' states side by side.
+    """
 
     def __init__(
         self, parameters: Parameters, blocks: Callable[[Tensor, Pass], Tensor], D: int, H: int
@@ -104,26 +126,32 @@ class BlockStack:
         first = FirstPass(parameters, D)
         try:
             first.check(outputs := blocks(first.x, first), H)
-            again = blocks(first.x, Pass(first.made, first.mask, None, NO_DROPOUT))
+            again = blocks(first.x, Pass(first.recorded, first.mask, None, NO_DROPOUT))
             if not np.array_equal(first.value_of(outputs), first.value_of(again), equal_nan=True):
-                raise ValueError("it differs from call to call. Only a parameter may be drawn")
+                raise ValueError(
+                    "its result differs from call to call. Only initial weights may be random"
+                )
         except (UserError, MemoryError):
             raise
         except Exception as error:
-            raise mistake(*describe_exception(error)) from error
-        self.blocks, self.made, self.state_shape = blocks, first.made, (1, 1, max(1, first.size))
+            raise blocks_error(*describe_exception(error)) from error
+        self.blocks, self.recorded, self.state_shape = (
+            blocks,
+            first.recorded,
+            (1, 1, max(1, first.size)),
+        )
 
     def __call__(
         self, x: Tensor, mask: Tensor, start: Tensor | None = None, dropout: Dropout = NO_DROPOUT
     ) -> tuple[Tensor, Tensor]:
-        context = Pass(self.made, mask, None if start is None else start[0, 0], dropout)
+        context = Pass(self.recorded, mask, None if start is None else start[0, 0], dropout)
         outputs = self.blocks(x, context)
         final = T.concatenate(context.finals or [context.state(1)], axis=1)
         return outputs, T.unbroadcast(T.shape_padleft(final, 2), 0, 1, 3)
 
 
-def mistake(frames: Sequence[Any], cause: str) -> UserError:
-    """At the last of these (file, line) that is the user's."""
+def blocks_error(frames: Sequence[Any], cause: str) -> UserError:
+    """Return a UserError located at the last of the (file, line) frames that is in user code."""
     ours = (*LIBRARY_FOLDERS, *LIBRARY_FOLDERS[0].parent.glob("*.py"))
     own = [f for f in frames if not any(map(Path(f[0]).is_relative_to, ours))]
     place = "{}, line {}, in ".format(*own[-1]) if own else ""

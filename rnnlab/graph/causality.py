@@ -1,4 +1,4 @@
-"""A language model must predict the same from a whole batch as it does one word at a time.
+"""Checks that a language model predicts the same from a whole batch as one word at a time.
 
 Training and scoring run whole batches, while sampling and export feed one word and the states.
 If the two differ, the model either sees the words that it is to predict, or is not the model that
@@ -13,31 +13,30 @@ from rnnlab.backend import T, Tensor, theano
 from rnnlab.errors import UserError
 from rnnlab.graph.interfaces import Network
 from rnnlab.graph.numeric import NumPyFunction
-from rnnlab.graph.reach import reaches_only_through_states
+from rnnlab.graph.time_dependence import reaches_only_through_states
 
-SHORT, LONG = 4, 128  # words in a sentence of the test
+SHORT_LENGTH, LONG_LENGTH = 4, 128  # the numbers of words in the test sentences
 SENTENCES = 3
 TOLERANCE = 1e-4  # in nats
-NUDGE = 1e-6  # of each weight: ten times float32's rounding
-LARGE = 2**20  # weights in one array
+NUDGE = 1e-6  # a relative change to each weight, ten times float32's rounding error
+MAX_PERTURBED_SIZE = 2**20  # larger weight arrays are tested as they are, to save time
 
-WHAT_TO_USE = (
-    "Reach along time only through a cell's states, or through layer.attention, layer.window, "
-    "layer.scan and layer.run in a subclass of BlocksTheano. docs/extending.md shows an LSTM with "
-    "layer.attention."
+ADVICE = (
+    "Pass information between time steps only through a cell's states, or through layer.attention, "
+    "layer.window, layer.scan and layer.run in a subclass of BlocksTheano. docs/extending.md shows "
+    "an LSTM with layer.attention."
 )
-SEES_THE_FUTURE = f"sees the future: its predictions change with later words. {WHAT_TO_USE}"
+SEES_THE_FUTURE = f"sees the future: its predictions change with later words. {ADVICE}"
 MIXES_SENTENCES = (
     "reaches across sentences: its predictions change with the rest of the batch. "
     "Take sums, means and norms along the last axis only."
 )
-FORGETS = (
+DIFFERS_STEPWISE = (
     "gives other predictions a word at a time than over a whole sentence, so sampling and export "
-    f"would run another model. {WHAT_TO_USE}"
+    f"would run another model. {ADVICE}"
 )
 OTHER_LOSSES = (
-    "gives other losses a word at a time, from zero_state, than over a whole sentence. "
-    f"{WHAT_TO_USE}"
+    f"gives other losses a word at a time, from zero_state, than over a whole sentence. {ADVICE}"
 )
 READS_PADDING = (
     "gives a sentence other losses when it is padded. Pass the mask on to whatever runs along time."
@@ -45,7 +44,11 @@ READS_PADDING = (
 
 
 class CausalityCheck:
-    """Call it with the length of the sentences that the model is about to be given."""
+    """Refuses a model that sees future words, mixes sentences, or depends on padding.
+
+    Call it with the length of the sentences that the model is about to get. It raises a UserError
+    if the model fails at that length, and remembers the lengths that have passed.
+    """
 
     def __init__(self, model: Network) -> None:
         self.model = model
@@ -53,24 +56,29 @@ class CausalityCheck:
 
     def __call__(self, length: int = 1) -> None:
         if not self.checked:
-            self.test(SHORT)
+            self.test(SHORT_LENGTH)
             if self.reaches_only_through_states():
                 self.checked = np.inf
         if length > self.checked:
-            longer = max(LONG, length + length // 2)  # so that few batches need a test
+            # with a margin, so that few batches need a test
+            longer = max(LONG_LENGTH, length + length // 2)
             self.test(longer)
             self.checked = longer
 
     def reaches_only_through_states(self) -> bool:
+        """Return whether the graphs' structure shows that no test on long sentences is needed."""
         (words, start), (logits, _) = whole_graph(self.model)
         batch, (losses, *_) = self.model.functions.symbolic(self.model.loss_graph)
         is_local = reaches_only_through_states
         return is_local(logits, [words], start) and is_local(losses, batch)
 
     def test(self, length: int) -> None:
-        """Rounding can tip a hard threshold once. A real fault shows under a second seed too."""
+        """Test the model on random sentences of this length, and raise a UserError if it fails.
+
+        A failure must repeat under a second seed, since rounding can flip a hard threshold once.
+        """
         model, name = self.model, type(self.model).__name__
-        whole_graph(model)  # so that a mistake in building it keeps its traceback
+        whole_graph(model)  # built outside the `try`, so that an error there keeps its traceback
         try:
             with np.errstate(all="ignore"):
                 fault = find_fault(model, length, seed=0) and find_fault(model, length, seed=1)
@@ -78,23 +86,26 @@ class CausalityCheck:
             cause = str(error).partition("\n")[0]
             raise UserError(
                 f"{name} must run on {length} words as it does a word at a time, from states "
-                f"to states of the same shape, but: {cause}. {WHAT_TO_USE}"
+                f"to states of the same shape, but: {cause}. {ADVICE}"
             ) from error
         if fault:
             raise UserError(f"{name} {fault}")
 
 
 class Results(NamedTuple):
+    """What a model computes on the test sentences, either all at once or word by word."""
+
     logprobs: np.ndarray  # (T, 2, N), for two sentences
     final: np.ndarray  # (1, layers, S, 2, H)
-    losses: np.ndarray  # (T), for the first
-    padded_losses: np.ndarray  # (T - 2), for the second, which is cut short
+    losses: np.ndarray  # (T), for the first sentence
+    padded_losses: np.ndarray  # (T - 2), for the second sentence, which is shorter and so padded
 
 
 def find_fault(model: Network, length: int, seed: int) -> str | None:
+    """Return a description of how the model fails on random sentences, or None if it passes."""
     rng = np.random.RandomState(seed)
     x, y = rng.randint(model.word_dim, size=(2, length, SENTENCES))
-    weights = moved_weights(model, rng)
+    weights = perturbed_weights(model, rng)
     whole, stepped = all_at_once(model, weights, x, y), word_by_word(model, weights, x, y)
     if not any(map(differ, whole, stepped)):
         return None
@@ -103,7 +114,7 @@ def find_fault(model: Network, length: int, seed: int) -> str | None:
     losses = losses_word_by_word(model, weights, x, y)
     stepped = stepped._replace(losses=losses[:, 0], padded_losses=losses[:-2, 1])
 
-    # A chaotic cell magnifies rounding errors. A nudge to the weights shows by how much.
+    # A chaotic cell magnifies rounding errors. Perturbing the weights slightly shows by how much.
     nudged = {
         variable: value * (1 + NUDGE * noise_like(value, rng))
         for variable, value in weights.items()
@@ -119,13 +130,17 @@ def find_fault(model: Network, length: int, seed: int) -> str | None:
         return (
             MIXES_SENTENCES
             if differ(fewer.logprobs, whole.logprobs, rounding.logprobs)
-            else FORGETS
+            else DIFFERS_STEPWISE
         )
     return OTHER_LOSSES if in_losses else READS_PADDING if under_padding else None
 
 
 def differ(a: np.ndarray, b: np.ndarray, rounding: np.ndarray | None = None) -> bool:
-    """Along axis 0, a rounding error that has once appeared is allowed for from then on."""
+    """Return whether two results differ by more than the tolerance.
+
+    `rounding` estimates the rounding error at each time step (axis 0). The largest error so far
+    widens the tolerance for all later steps.
+    """
     allowed = TOLERANCE * (1 + 0.1 * abs(a))
     if rounding is not None:
         errors = np.nan_to_num(abs(rounding)).reshape(len(a), -1).max(axis=1)
@@ -145,7 +160,11 @@ def whole_graph(model: Network) -> tuple[list[Tensor], list[Tensor]]:
 
 
 def all_at_once(model: Network, weights: Weights, x: np.ndarray, y: np.ndarray) -> Results:
-    """The sentences go in backwards, so that each has another place than it has word by word."""
+    """Return the model's results when it gets whole sentences, as in training.
+
+    The batch is fed in reverse order, so that a model that depends on a sentence's position in the
+    batch differs from the word-by-word run.
+    """
     run = NumPyFunction(*whole_graph(model), weights)
     logits, final = run(x[:, ::-1], model.zero_state(x.shape[1]))
     logits, final = logits[:, ::-1], final[:, :, ::-1]
@@ -157,6 +176,7 @@ def all_at_once(model: Network, weights: Weights, x: np.ndarray, y: np.ndarray) 
 
 
 def word_by_word(model: Network, weights: Weights, x: np.ndarray, y: np.ndarray) -> Results:
+    """Return the model's results when it gets one word at a time, as in sampling."""
     advance = NumPyFunction(*model.functions.word_step(model.word_graph), weights)
     states, steps = model.zero_state(2), []
     for words in x[:, :2]:
@@ -170,6 +190,7 @@ def word_by_word(model: Network, weights: Weights, x: np.ndarray, y: np.ndarray)
 def losses_word_by_word(
     model: Network, weights: Weights, x: np.ndarray, y: np.ndarray
 ) -> np.ndarray:
+    """Return the output layer's own losses (T, 2), computed one word at a time."""
     with theano.change_flags(floatX=model.dtype):
         symbols, start = model.functions.symbols(), T.tensor4("start")
         outputs = model.loss_graph(start=start, **symbols)
@@ -187,26 +208,26 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
 
 
-def moved_weights(model: Network, rng: np.random.RandomState) -> Weights:
-    """Weights under which no path is shut, as it is by a gain of 0 or a gate's bias of -20.
+def perturbed_weights(model: Network, rng: np.random.RandomState) -> Weights:
+    """Return perturbed weights, under which no zero gain or closed gate can hide a fault.
 
-    Each keeps its sign and stays below 1, so that a log or a root of it stays finite. A large array
-    is left as it is, unless it starts at zero. So are all the weights of a model that has its own
-    `zero_state`, which may read them.
+    Each weight keeps its sign and stays below 1, so that its log or root stays finite. A large
+    array is left unchanged unless it starts at zero. A model that overrides `zero_state` keeps all
+    its weights, since that method may read them.
     """
     if sum("zero_state" in vars(kind) for kind in type(model).__mro__) > 1:
         return {model.E: np.asarray(model.E.get_value(borrow=True))}
-    moved = {}
+    perturbed = {}
     for name, value in model.parameters.weights().items():
-        if value.size <= LARGE or not value[0].any():
+        if value.size <= MAX_PERTURBED_SIZE or not value[0].any():
             is_matrix = name != "E" and name not in model.parameters.vectors
             least = 0.3 / value.shape[-1] ** 0.5 if is_matrix else 0.3
             noise = noise_like(value, rng)
             sizes = abs(value).clip(least, 0.8) * (0.8 + 0.4 * abs(noise))
-            moved[model.parameters[name]] = np.copysign(sizes, np.where(value, value, noise))
-    return moved
+            perturbed[model.parameters[name]] = np.copysign(sizes, np.where(value, value, noise))
+    return perturbed
 
 
 def noise_like(value: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
-    """Uniform in ±1. A short draw is repeated, which is much faster."""
+    """Return uniform noise in ±1 with the shape of `value`. A short draw is tiled, for speed."""
     return np.resize(rng.uniform(-1, 1, 4093).astype(value.dtype), value.shape)

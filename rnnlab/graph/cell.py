@@ -1,4 +1,4 @@
-"""A cell is one step's equations, with the parameters and options that they need."""
+"""The base class of recurrent cells. A cell defines the equations of one time step."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from inspect import signature
@@ -14,25 +14,28 @@ Weights = dict[str, np.ndarray]
 
 
 class Math:
-    """The functions that cells usually need. Any other of Theano's serves too."""
+    """The functions that a cell's step usually needs. A step may call any Theano function too."""
 
     dot, clip, maximum, minimum = map(staticmethod, (T.dot, T.clip, T.maximum, T.minimum))
     tanh, logistic, softplus = T.tanh, T.nnet.sigmoid, T.nnet.softplus
     exp, log, sqrt = T.exp, T.log, T.sqrt
 
     def __init__(self, masks: Sequence[Tensor] = ()) -> None:
-        self.masks = masks  # in training, all that the step will ask for
+        self.masks = masks  # in training, one for each call that the step makes to `mask`
         self.keep_probs: list[float] = []
 
     def mask(self, keep_prob: float) -> Tensor:
-        """(B, H), of which each is 1 by this keep_prob and else 0. Outside training, their mean."""
+        """Return a random mask (B, H) whose entries are 1 with probability `keep_prob`, else 0.
+
+        Outside training it returns the mask's mean, which is the constant `keep_prob`.
+        """
         self.keep_probs.append(probability.check("A mask's probability", keep_prob))
         if not self.masks:
             return T.constant(keep_prob, dtype=theano.config.floatX)
         return self.masks[len(self.keep_probs) - 1]
 
     def softmax(self, a: Tensor) -> Tensor:
-        """Along each row."""
+        """Return the softmax of each row of a matrix."""
         return T.nnet.softmax(a)
 
     def cumsum(self, a: Tensor) -> Tensor:
@@ -42,12 +45,13 @@ class Math:
         return T.switch(a > 0, a, 0)
 
     def split(self, a: Tensor, count: int) -> list[Tensor]:
-        """The columns, cut into `count` equal parts."""
-        width = a.shape[-1] // count  # T.split's gradient would leave a GPU under scan
+        """Split a tensor along its last axis into `count` equal parts, like `torch.chunk`."""
+        # Slices are used because, inside scan, T.split's gradient does not run on a GPU.
+        width = a.shape[-1] // count
         return [a[..., k * width : (k + 1) * width] for k in range(count)]
 
     def sum(self, a: Tensor) -> Tensor:
-        """Of each row, as (B, 1)."""
+        """Return the sum along the last axis, keeping that axis with size 1."""
         return a.sum(axis=-1, keepdims=True)
 
     def mean(self, a: Tensor) -> Tensor:
@@ -55,12 +59,18 @@ class Math:
 
 
 class Cell:
-    """`step(math, Ux, *states, W)` returns the next states, of which the first is the output.
+    """A recurrent cell. A subclass sets `gates` and `states`, and defines the method `step`.
 
-    Ux (B, G·H) is U·x + b for all G gates side by side, and W (H, G·H) is laid out to match.
-    A step that takes no W gets none.
-    The cell's own `parameters` follow by name. An attribute with an annotation is an option.
-    A cell that `reads_input` gets x (B, H) in place of Ux, and U (H, G·H) and b (G·H) by name.
+    `step(math, Ux, *states, W)` returns the list of next states. The first state is the output.
+
+    - Ux (B, G·H) is the input's contribution U·x + b, concatenated over the G gates.
+    - W (H, G·H) holds the recurrent weights in the same order. A step may leave it out.
+    - Any extra weights that `parameters` declares follow as keyword arguments.
+    - If `reads_input` is set, the step gets the input x (B, H) in place of Ux, and gets
+      U (H, G·H) and b (G·H) as keyword arguments.
+
+    A class attribute with a type annotation, such as `smooth_sigmoid`, is an option that users can
+    set.
     """
 
     name: ClassVar[str] = ""
@@ -69,7 +79,7 @@ class Cell:
     reads_input: ClassVar[bool] = False
     step: Callable[..., Sequence[Tensor]]
 
-    keep_probs: Sequence[float] = ()  # of the masks that `step` asks for, once it has been tried
+    keep_probs: Sequence[float] = ()  # one for each random mask in `step`; set by a dry run
 
     smooth_sigmoid: bool = False
 
@@ -83,30 +93,31 @@ class Cell:
     def configure(self, options: Mapping[str, object]) -> None:
         set_options(options, self)
 
-    def next_states(self, math: Math, *values: Tensor, **own: Tensor) -> Sequence[Tensor]:
-        following = self.step(math, *values, **own)
-        if not isinstance(following, list | tuple) or len(following) != len(self.states):
+    def next_states(self, math: Math, *values: Tensor, **extra: Tensor) -> Sequence[Tensor]:
+        """Call `step` and return its result, after checking that it has one value per state."""
+        result = self.step(math, *values, **extra)
+        if not isinstance(result, list | tuple) or len(result) != len(self.states):
             wanted = ", ".join(self.states)
             raise TypeError(f"it must return a list of the next {wanted}")
-        return following
+        return result
 
     def parameters(self, H: int, rng: np.random.RandomState) -> Weights:
-        """How one layer's own weights start, by name."""
+        """Return the initial values of one layer's extra weights, by name. The default has none."""
         return {}
 
     def shapes(self, H: int) -> dict[str, tuple[int, ...]]:
-        """For one sentence, by name: those of the states that are not (H,)."""
+        """Return the shape for one sentence of each state that is not a vector of H, by name."""
         return {}
 
-    def takes_W(self, own: Collection[str]) -> bool:
-        """Whether `step` has an argument left for it."""
+    def takes_W(self, extra: Collection[str]) -> bool:
+        """Return whether `step` takes the recurrent weights W, given its extra weights' names."""
         arguments = signature(self.step).parameters.values()
-        places = [a for a in arguments if a.name not in own and a.kind < a.KEYWORD_ONLY]
-        is_named = any(a.name == "W" or a.kind == a.VAR_POSITIONAL for a in places)
-        return is_named or len(places) > 2 + len(self.states)
+        positional = [a for a in arguments if a.name not in extra and a.kind < a.KEYWORD_ONLY]
+        is_named = any(a.name == "W" or a.kind == a.VAR_POSITIONAL for a in positional)
+        return is_named or len(positional) > 2 + len(self.states)
 
     def biases(self, H: int) -> np.ndarray:
-        """How b starts."""
+        """Return the initial value of the bias b, with shape (gates, H)."""
         return np.zeros((self.gates, H))
 
     def sigmoid(self, math: Math, a: Tensor) -> Tensor:
@@ -114,5 +125,5 @@ class Cell:
 
 
 def side_by_side(M: Tensor) -> Tensor:
-    """The gates' matrices (G, H, ·) as one, (·, G·H)."""
+    """Rearrange the gates' matrices (G, H, D) into one (D, G·H), for a single product."""
     return M.reshape((-1, M.shape[2])).T

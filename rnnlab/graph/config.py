@@ -1,4 +1,4 @@
-"""What shapes a model. Each field is a flag, a keyword of the model, and kept in its checkpoint."""
+"""A model's sizes and regularization. Each field is a flag, a keyword and a checkpoint entry."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -10,28 +10,38 @@ from rnnlab.errors import UserError
 from rnnlab.flags import assignment, flag
 from rnnlab.system.memory import require_memory
 
-MOST_LAYERS = 100  # each is compiled by itself
-BYTES_PER_WEIGHT = 12  # with its gradient and its cache, in float32
+MAX_LAYERS = 100  # each layer is compiled separately, so more would take too long
+BYTES_PER_WEIGHT = 12  # a float32 weight, its gradient and its optimizer state
 
 
 @dataclass(frozen=True)
 class ModelConfig:
-    layers: int | None = flag(None, "recurrent layers; by default 2 for gru, else 1", positive_int)
+    layers: int | None = flag(
+        None, "the number of recurrent layers; by default 2 for gru, else 1", positive_int
+    )
     embedding_dim: int | None = flag(
-        None, "a word vector's size; by default as --hidden-dim", positive_int
+        None, "the size of a word embedding; by default the same as --hidden-dim", positive_int
     )
-    hidden_dim: int = flag(128, "units in a layer", positive_int)
-    dropout: float = flag(0.0, "the chance to drop a value before and after each layer", fraction)
-    input_dropout: float | None = flag(None, "in its place, before the first layer", fraction)
-    layer_dropout: float | None = flag(None, "in its place, between layers", fraction)
-    output_dropout: float | None = flag(None, "in its place, after the last layer", fraction)
+    hidden_dim: int = flag(128, "the number of hidden units in a layer", positive_int)
+    dropout: float = flag(0.0, "the dropout probability before and after each layer", fraction)
+    input_dropout: float | None = flag(None, "replaces --dropout before the first layer", fraction)
+    layer_dropout: float | None = flag(None, "replaces --dropout between layers", fraction)
+    output_dropout: float | None = flag(None, "replaces --dropout after the last layer", fraction)
     locked_dropout: bool = flag(False, "drop the same units at every time step", bool)
-    embedding_dropout: float = flag(0.0, "the chance to drop a word from a whole batch", fraction)
-    weight_drop: float = flag(0.0, "the chance to drop an entry of W for a batch", fraction)
-    activation_penalty: float = flag(
-        0.0, "on the squares of the top outputs (AR)", non_negative_float
+    embedding_dropout: float = flag(
+        0.0, "the probability of dropping a word from a whole batch", fraction
     )
-    temporal_penalty: float = flag(0.0, "on the squares of their changes (TAR)", non_negative_float)
+    weight_drop: float = flag(
+        0.0, "the probability of dropping a recurrent weight for a batch", fraction
+    )
+    activation_penalty: float = flag(
+        0.0, "the weight of an L2 penalty on the top layer's outputs (AR)", non_negative_float
+    )
+    temporal_penalty: float = flag(
+        0.0,
+        "the weight of an L2 penalty on the outputs' changes over time (TAR)",
+        non_negative_float,
+    )
     tied: bool = flag(
         False, "use the embedding as the output weights too; the last layer gets its size", bool
     )
@@ -39,30 +49,39 @@ class ModelConfig:
         "full", "the output layer: full, or adaptive, which is faster with many words"
     )
     cutoffs: list[int] | None = flag(
-        None, "how many words the adaptive head has, then with each tail", positive_int, nargs="+"
+        None,
+        "the adaptive softmax's number of words in the head, then in total after each tail",
+        positive_int,
+        nargs="+",
     )
     bptt_truncate: int | None = flag(
-        None, "learn only from a sentence's last N positions", positive_int
+        None, "backpropagate only through a sentence's last N positions", positive_int
     )
-    attention: bool = flag(False, "let the decoder look back at the source", bool)
-    pooling: str = flag("last", "the states that give the label", choices=("last", "mean"))
+    attention: bool = flag(False, "let the decoder attend to the source sentence", bool)
+    pooling: str = flag(
+        "last",
+        "predict the label from the last output, or from the mean output",
+        choices=("last", "mean"),
+    )
     cell_options: dict[str, Any] = flag(
         {}, "options that your own cell declares", assignment, nargs="+", metavar="NAME=VALUE"
     )
-    cell_output: int | None = None  # its width, which the cell tells; no flag and no keyword
+    cell_output: int | None = None  # the width of the cell's output; derived, so not a flag
 
     @classmethod
     def of(cls, **keywords: Any) -> "ModelConfig":
-        """A keyword that names no field is an option of the cell."""
-        own = {field.name: keywords.pop(field.name) for field in FIELDS if field.name in keywords}
-        if own.get("bptt_truncate") == -1:  # WildML's word for none
-            del own["bptt_truncate"]
-        return ModelConfig(**own | {"cell_options": own.get("cell_options", {}) | keywords})
+        """Return a config from keyword arguments. Unknown keywords become the cell's options."""
+        values = {
+            field.name: keywords.pop(field.name) for field in FIELDS if field.name in keywords
+        }
+        if values.get("bptt_truncate") == -1:  # WildML's code uses -1 for no truncation
+            del values["bptt_truncate"]
+        return ModelConfig(**values | {"cell_options": values.get("cell_options", {}) | keywords})
 
     def keywords(self) -> dict[str, Any]:
-        """The opposite of `of`."""
-        own = {field.name: getattr(self, field.name) for field in FIELDS}
-        return {name: own[name] for name in own if name != "cell_options"} | self.cell_options
+        """Return this config as flat keyword arguments, from which `of` builds it again."""
+        values = {field.name: getattr(self, field.name) for field in FIELDS}
+        return {name: values[name] for name in values if name != "cell_options"} | self.cell_options
 
     @property
     def depth(self) -> int:
@@ -70,15 +89,18 @@ class ModelConfig:
 
     @property
     def word_size(self) -> int:
+        """The size of a word embedding, with its default applied."""
         return self.embedding_dim or (self.tied and self.cell_output) or self.hidden_dim
 
     @property
     def output_size(self) -> int:
-        """The units of the last layer."""
+        """The width of the top layer's output, which the output layer reads."""
         return self.word_size if self.tied else self.cell_output or self.hidden_dim
 
     def widths(self, H: int) -> list[int]:
-        """Each layer's units. Under tied weights, the top one's output is as wide as a word."""
+        """Return each layer's number of units. With tied weights, the top one matches the
+        embedding.
+        """
         top = H if self.output_size == (self.cell_output or H) else self.output_size
         return [H] * (self.depth - 1) + [top]
 
@@ -86,14 +108,14 @@ class ModelConfig:
     def has_dropout(self) -> bool:
         return any(getattr(self, name) for name in DROPOUTS)
 
-    def resolved(self, words: int = 0) -> "ModelConfig":
-        """Checked, and with no size left to a default."""
+    def resolved(self, word_dim: int = 0) -> "ModelConfig":
+        """Return a validated copy with all sizes filled in. `word_dim` is the vocabulary size."""
         numbers: dict[str, Any] = {
             name: allowed.check(name, getattr(self, name))
             for name, allowed in RANGES.items()
             if getattr(self, name) is not None or getattr(ModelConfig, name) is not None
         }
-        config = replace(self, **numbers, cutoffs=self.cutoffs_among(words))
+        config = replace(self, **numbers, cutoffs=self.resolve_cutoffs(word_dim))
         D, H = config.word_size, config.hidden_dim
         if self.cell_output not in (None, H):
             if config.tied and self.cell_output != D:
@@ -108,25 +130,35 @@ class ModelConfig:
             )
         return replace(config, layers=config.depth, embedding_dim=D)
 
-    def cutoffs_among(self, words: int) -> list[int] | None:
-        """train.py chooses them by the words' counts. With none to go by, these suit most text."""
+    def resolve_cutoffs(self, word_dim: int) -> list[int] | None:
+        """Return the adaptive softmax's validated cutoffs, or None for any other output layer.
+
+        train.py chooses cutoffs from the word frequencies. If none are given, the defaults here
+        suit most text.
+        """
         if self.softmax != "adaptive":
             if self.cutoffs:
                 raise UserError("--cutoffs are for --softmax adaptive. Give that too.")
             return None
-        given = self.cutoffs or sorted({max(2, words // 20), max(2, words // 4)})
+        given = self.cutoffs or sorted({max(2, word_dim // 20), max(2, word_dim // 4)})
         instance("cutoffs", given, Sequence, "a list")
         cutoffs = [NumberRange(int, at_least=2).check("each of --cutoffs", n) for n in given]
-        if any(low >= high for low, high in pairwise([*cutoffs, words])):
-            raise UserError(f"--cutoffs must rise, and stay below the model's {words:,} words.")
+        if any(low >= high for low, high in pairwise([*cutoffs, word_dim])):
+            raise UserError(f"--cutoffs must rise, and stay below the model's {word_dim:,} words.")
         return cutoffs
 
-    def require_room(self, gates: int = 1, words: int = 0) -> None:
-        """Refuse a model that cannot fit. The defaults are the least that any model has."""
-        if self.depth > MOST_LAYERS:
-            raise UserError(f"{self.depth:,} --layers are over the limit of {MOST_LAYERS}.")
+    def require_room(self, gates: int = 1, word_dim: int = 0) -> None:
+        """Raise a UserError if the model has too many layers, or would not fit in memory.
+
+        The default arguments give a lower bound, for use before the cell and the vocabulary are
+        known.
+        """
+        if self.depth > MAX_LAYERS:
+            raise UserError(f"{self.depth:,} --layers are over the limit of {MAX_LAYERS}.")
         D, H = self.word_size, self.hidden_dim
-        weights = gates * H * (D + (2 * self.depth - 1) * H) + words * (D if self.tied else D + H)
+        weights = gates * H * (D + (2 * self.depth - 1) * H) + word_dim * (
+            D if self.tied else D + H
+        )
         require_memory(
             BYTES_PER_WEIGHT * weights,
             "This model",
@@ -136,10 +168,11 @@ class ModelConfig:
 
 FIELDS = [field for field in fields(ModelConfig) if field.metadata]
 SIZES = ("layers", "embedding_dim", "hidden_dim", "bptt_truncate")
-PLACED_DROPOUTS = ("input_dropout", "layer_dropout", "output_dropout")  # each in place of `dropout`
+PLACED_DROPOUTS = ("input_dropout", "layer_dropout", "output_dropout")  # these override `dropout`
 DROPOUTS = ("dropout", *PLACED_DROPOUTS, "embedding_dropout", "weight_drop")
 PENALTIES = ("activation_penalty", "temporal_penalty")
-FOR_TRAINING = (*DROPOUTS, *PENALTIES, "locked_dropout", "bptt_truncate")  # they shape no weight
+# These settings affect only training, so fine-tuning may change them.
+FOR_TRAINING = (*DROPOUTS, *PENALTIES, "locked_dropout", "bptt_truncate")
 RANGES: dict[str, NumberRange[Any]] = {
     **dict.fromkeys(SIZES, positive_int),
     **dict.fromkeys(DROPOUTS, fraction),

@@ -1,4 +1,4 @@
-"""The regularizers. Dropout's masks come from NumPy: Theano's own generator is twice as slow."""
+"""Dropout and activation penalties. Masks are drawn by NumPy, which is twice as fast as Theano."""
 
 from copy import copy
 from itertools import count
@@ -11,7 +11,11 @@ from rnnlab.graph.layers import ScanCell
 
 
 class KeepMask(theano.Op):
-    """Ones and zeros that depend only on the step's seed and the place in the graph."""
+    """A Theano op that draws a dropout mask, with 0 at probability `rate` and 1 elsewhere.
+
+    The mask depends only on the training step's seed and on `place`, which numbers the masks in a
+    graph. So a resumed run draws the same masks.
+    """
 
     __props__ = ("rate", "place", "ndim")
 
@@ -31,7 +35,7 @@ class KeepMask(theano.Op):
 
 
 class KeepWords(KeepMask):
-    """Takes ids in place of a shape, and gives a word the same draw wherever it stands."""
+    """Draws a dropout mask for word ids, in which all occurrences of a word get the same value."""
 
     def perform(self, node: Node, inputs: list[np.ndarray], outputs: list[list[object]]) -> None:
         seed, ids = inputs
@@ -39,9 +43,10 @@ class KeepWords(KeepMask):
 
 
 class Dropout:
-    """Zeroes an entry with some probability and scales up the rest (Srivastava et al. 2014).
+    """Zeroes entries at random and scales up the rest (Srivastava et al. 2014).
 
-    One serves one graph. `undropped` gives, for each of its results, what went in.
+    Use a new instance for each graph, because it numbers the masks as it creates them. `undropped`
+    maps each of its results back to the tensor before dropout.
     """
 
     def __init__(self, config: ModelConfig) -> None:
@@ -52,9 +57,10 @@ class Dropout:
         self._steps_before: Tensor | None = None
 
     def continued(self, after: Tensor) -> "Dropout":
-        """For a second pass over the same model, on the rest of the same sentences.
+        """Return a Dropout for running the same model again, from time step `after` on.
 
-        It draws the masks that this one drew, without their first `after` time steps.
+        It draws the same masks as this one, without their first `after` time steps. Truncated
+        backpropagation needs this, since it runs a batch in two parts.
         """
         if self is NO_DROPOUT:
             return self
@@ -63,7 +69,10 @@ class Dropout:
         return rest
 
     def __call__(self, x: Tensor, rate: float | None = None) -> Tensor:
-        """x is (T, B, ·). A locked mask is the same at all times (Gal and Ghahramani 2016)."""
+        """Return x (T, B, ·) after dropout at `rate`, which defaults to --dropout.
+
+        With --locked-dropout, every time step gets the same mask (Gal and Ghahramani 2016).
+        """
         if not (rate := self.config.dropout if rate is None else rate):
             return x
         if self.config.locked_dropout:
@@ -80,19 +89,23 @@ class Dropout:
         return self(x, self.config.output_dropout)
 
     def weights(self, W: Tensor) -> Tensor:
-        """One mask for the whole batch: DropConnect, as in Merity, Keskar and Socher (2017)."""
+        """Return W after DropConnect (Merity, Keskar and Socher 2017), with one mask per batch."""
         rate = self.config.weight_drop
         return self._scaled(W, self._mask(W, rate), rate) if rate else W
 
     def words(self, vectors: Tensor, ids: Tensor) -> Tensor:
-        """The vectors (T, B, D) of ids (T, B), with some words gone from the whole batch."""
+        """Return the embeddings (T, B, D) of `ids`, with some words zeroed throughout the batch."""
         if not (rate := self.config.embedding_dropout):
             return vectors
         keep = KeepWords(rate, next(self._places), ids.ndim)(self.seed, ids)
         return self._scaled(vectors, T.shape_padright(keep), rate)
 
     def masks_for(self, cell: ScanCell, like: Tensor) -> list[Tensor]:
-        """In training, the masks (T, B, H) that a cell's step asks for. `like` is (T, B)."""
+        """Return a mask (T, B, H) for each `math.mask` call in a cell's step, or [] if not
+        training.
+
+        `like` is a tensor (T, B) that gives the masks their size and float type.
+        """
         if self is NO_DROPOUT:
             return []
         shape = T.join(0, shape_of(like), [cell.H])
@@ -122,9 +135,10 @@ def shape_of(x: Tensor) -> Tensor:
 
 
 def activation_penalties(dropped: Tensor, mask: Tensor, dropout: Dropout) -> list[Tensor]:
-    """AR = α·mean(dropout(sₜ)²) and TAR = β·mean((sₜ − sₜ₋₁)²), summed over the targets.
+    """Return the penalties on the top layer's outputs s, each summed over the batch's targets.
 
-    These penalties on the top layer's outputs are from Merity, McCann and Socher (2017).
+    They are AR = α·mean(dropout(sₜ)²) and TAR = β·mean((sₜ − sₜ₋₁)²), from Merity, McCann and
+    Socher (2017). A penalty whose weight is 0 is left out.
     """
     alpha, beta = dropout.config.activation_penalty, dropout.config.temporal_penalty
     s: Tensor = dropout.undropped.get(dropped, dropped)  # (T, B, H)

@@ -1,4 +1,4 @@
-"""What the package asks of the model file's classes, which it does not import."""
+"""Type protocols for the model's classes, so that rnnlab need not import lstm_theano.py."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, SupportsFloat
@@ -19,20 +19,20 @@ if TYPE_CHECKING:
 
 
 class OutputLayer(Protocol):
-    """From the top layer's outputs s (T, B, H) to the next word."""
+    """Predicts the next word from the top recurrent layer's outputs s (T, B, H)."""
 
     def logits(self, s: Tensor) -> Tensor:
-        """(T, B, N), which sampling draws from."""
+        """Return the logits (T, B, N) over the vocabulary, which sampling draws from."""
 
     def losses(self, s: Tensor, y: Tensor, mask: Tensor) -> Tensor:
-        """Each target's cross-entropy (T, B), which is 0 where the mask is."""
+        """Return the cross-entropy (T, B) of each target in y. It is 0 wherever the mask is 0."""
 
     def cost(self, s: Tensor, y: Tensor, mask: Tensor) -> Tensor:
-        """Their sum."""
+        """Return the cross-entropy summed over all the targets in y."""
 
 
 class Network(Protocol):
-    """`LSTM_Theano` or a subclass. lstm_theano.py says what each of these is."""
+    """The interface of `LSTM_Theano` and its subclasses. lstm_theano.py documents the members."""
 
     word_dim: int
     hidden_dim: int
@@ -73,6 +73,6 @@ class Network(Protocol):
 
 
 def another(network: Network, **changes: object) -> Network:
-    """A network like this one but for these keywords, with fresh weights."""
-    kind: Any = type(network)
-    return kind(**network.keywords() | {"seed": 0, "backend": network.backend} | changes)
+    """Return a model of the same class and config, except for `changes`, with fresh weights."""
+    model_class: Any = type(network)
+    return model_class(**network.keywords() | {"seed": 0, "backend": network.backend} | changes)

@@ -1,4 +1,4 @@
-"""A graph run by NumPy alone, so that sampling follows the model's graph with no compiler."""
+"""Runs a Theano graph in NumPy, so that sampling follows the model's equations with no compiler."""
 
 from collections.abc import Callable, Mapping
 from functools import cache, partial
@@ -12,7 +12,7 @@ from rnnlab.graph.rewriting import is_scan, match, read_loop, rewrite, scan_behi
 
 
 def logistic(a: np.ndarray) -> np.ndarray:
-    """½ + ½·tanh(a/2), which cannot overflow."""
+    """Return the logistic sigmoid of a, computed as ½ + ½·tanh(a/2) so that it cannot overflow."""
     result = np.tanh(0.5 * a)
     result *= 0.5
     result += 0.5
@@ -21,7 +21,7 @@ def logistic(a: np.ndarray) -> np.ndarray:
 
 ADD_IN_PLACE = T.Elemwise(theano.scalar.add, inplace_pattern={0: 0})
 
-# Theano would run these a number at a time, or copy far more than they need.
+# NumPy replacements for ops whose Python code in Theano loops over elements or copies too much.
 UFUNCS: dict[theano.Op, Callable[..., np.ndarray]] = {
     T.clip: np.clip,
     T.nnet.sigmoid: logistic,
@@ -34,7 +34,7 @@ UFUNCS: dict[theano.Op, Callable[..., np.ndarray]] = {
 
 
 class Storage(dict[Tensor, list[Any]]):
-    """A cell for each variable's value, as Theano's ops want it."""
+    """Maps each graph variable to a one-element list with its value, as Theano's ops expect."""
 
     def __missing__(self, variable: Tensor) -> list[Any]:
         is_shared = isinstance(variable, theano.compile.SharedVariable)
@@ -42,7 +42,7 @@ class Storage(dict[Tensor, list[Any]]):
         return self[variable]
 
     def thunk(self, node: Node) -> Callable[[], None]:
-        """A function that works out the node's outputs from its inputs."""
+        """Return a function of no arguments that computes a node's outputs into this storage."""
         inputs, outputs = ([self[v] for v in side] for side in (node.inputs, node.outputs))
         if is_scan(node.op) and read_loop(node):
             return partial(run_loop, node.op, inputs, outputs)
@@ -61,9 +61,10 @@ class Storage(dict[Tensor, list[Any]]):
 def run_loop(
     op: theano.Op, inputs: list[list[np.ndarray]], outputs: list[list[np.ndarray]]
 ) -> None:
-    """Theano's own loop would compile the step."""
+    """Run a `scan` op as a Python loop. Theano's own loop would need to compile the step."""
     values, step = [cell[0] for cell in inputs], NumPyFunction(op.inputs, op.outputs)
-    traces = [buffer.copy() for buffer in op.outer_sitsot(values)]  # (1 + T, B, H), from the start
+    # (1 + T, B, H); row 0 is the start
+    traces = [buffer.copy() for buffer in op.outer_sitsot(values)]
     for t in range(values[0]):
         now = (sequence[t] for sequence in (*op.outer_seqs(values), *traces))
         for trace, state in zip(traces, step(*now, *op.outer_non_seqs(values)), strict=True):
@@ -73,9 +74,10 @@ def run_loop(
 
 
 class NumPyFunction:
-    """Whatever depends on the weights alone is worked out once, as this is made.
+    """Like `theano.function`, but evaluated by NumPy with nothing compiled.
 
-    `weights` stand in for the values of those shared variables.
+    Parts of the graph that depend only on the weights are computed once, when the function is
+    created. `weights` optionally gives values to use in place of some shared variables' own.
     """
 
     def __init__(
@@ -103,7 +105,7 @@ class NumPyFunction:
 
 
 def one_step(outputs: list[Tensor]) -> list[Tensor]:
-    """The same graph without its loops, for sentences of one word with no padding."""
+    """Return the graph with each `scan` replaced by one step, for a single unpadded time step."""
 
     @cache
     def next_states(node: Node) -> list[Tensor] | None:
@@ -112,7 +114,7 @@ def one_step(outputs: list[Tensor]) -> list[Tensor]:
         values = [sequence[0] for sequence in loop.sequences] + loop.starts + loop.weights
         unmasked = [without_mask(state, is_word=loop.op.inputs[1]) for state in loop.op.outputs]
         given = dict(zip(loop.op.inputs, values, strict=True))
-        # Not theano.clone, which would copy the layers below, and so run them again.
+        # theano.clone would also copy the layers below, which would then run twice.
         new = theano.gof.graph.clone_get_equiv([], unmasked, copy_orphans=False, memo=given)
         return [new[state] for state in unmasked]
 
@@ -130,6 +132,7 @@ def one_step(outputs: list[Tensor]) -> list[Tensor]:
 
 
 def without_mask(state: Tensor, is_word: Tensor) -> Tensor:
+    """Return a step's next state without the switch that keeps the old state on padding."""
     node = state.owner
     return node.inputs[1] if node and node.op == T.switch and node.inputs[0] is is_word else state
 

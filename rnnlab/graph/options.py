@@ -1,4 +1,4 @@
-"""The options that a cell or a model class declares: its annotated numbers and strings."""
+"""Reads and sets the options of a cell or model: its annotated bool, number or str attributes."""
 
 from collections.abc import Mapping
 from inspect import get_annotations
@@ -10,44 +10,50 @@ from rnnlab.errors import UserError
 from rnnlab.graph.config import FIELDS
 
 NOT_OPTIONS = {"name", "gates", "reads_input", "default_layers"}
-MODELS_KEYWORDS = {"word_dim", "seed", "backend", *(field.name for field in FIELDS)}
+MODEL_KEYWORDS = {"word_dim", "seed", "backend", *(field.name for field in FIELDS)}
 
 
 def options_of(*owners: object) -> dict[str, Any]:
-    """With their present values. A class gives its defaults."""
+    """Return the current value of each option that these objects declare, by name.
+
+    An owner may also be a class, which gives its default values.
+    """
     values = {
         name: getattr(owner, name, None)
         for owner in owners
-        for kind in (owner if isinstance(owner, type) else type(owner)).__mro__
-        for name in get_annotations(kind)
+        for base in (owner if isinstance(owner, type) else type(owner)).__mro__
+        for name in get_annotations(base)
         if name not in NOT_OPTIONS
     }
     return {name: v for name, v in values.items() if isinstance(v, int | float | str)}
 
 
 def set_options(options: Mapping[str, object], *owners: object) -> None:
-    """Each goes to whichever of them declare it."""
-    known, title = options_of(*owners), type(owners[0]).__name__
-    if taken := known.keys() & MODELS_KEYWORDS:
-        raise UserError(f"The model has an option {min(taken)}. Give {title}'s another name.")
+    """Set each option on the owners that declare it. Refuse unknown names and wrong types."""
+    known, class_name = options_of(*owners), type(owners[0]).__name__
+    if taken := known.keys() & MODEL_KEYWORDS:
+        raise UserError(f"The model has an option {min(taken)}. Give {class_name}'s another name.")
     for name, value in options.items():
         if value is None:
             continue
         if name not in known:
-            raise UserError(f"{title} has no option {name}. It has {', '.join(known)}.")
-        if not is_like(value, known[name]):
-            raise UserError(f"{title}'s {name} is like {known[name]!r}, and not {value!r}.")
+            raise UserError(f"{class_name} has no option {name}. It has {', '.join(known)}.")
+        if not fits_type_of(value, known[name]):
+            raise UserError(
+                f"{class_name}'s {name} must be a value like {known[name]!r}, not {value!r}."
+            )
         for owner in owners:
             if name in options_of(owner):
                 vars(owner)[name] = type(known[name])(value)
 
 
 def keywords_of(model_class: Any) -> set[str]:
-    """All that its constructor takes."""
-    return MODELS_KEYWORDS | options_of(model_class.cell_type(), model_class).keys()
+    """Return the names of all the keyword arguments that a model class's constructor accepts."""
+    return MODEL_KEYWORDS | options_of(model_class.cell_type(), model_class).keys()
 
 
-def is_like(value: object, default: Any) -> bool:
+def fits_type_of(value: object, default: Any) -> bool:
+    """Return whether `value` converts to the type of `default` without changing."""
     if isinstance(value, str) or isinstance(default, str):
         return isinstance(value, str) and isinstance(default, str)
     is_number = isinstance(value, int | float | np.number | np.bool_) and np.isfinite(value)

@@ -1,4 +1,4 @@
-"""A model's weights, and what training keeps beside them, by name."""
+"""Holds a model's weights, its optimizer state and its other training buffers, by name."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,42 +11,50 @@ from rnnlab.backend import Tensor, theano
 from rnnlab.checks import seed_number
 from rnnlab.errors import UserError
 from rnnlab.graph.rule_state import State, UpdateRule, as_array
-from rnnlab.graph.stored import stored
+from rnnlab.graph.stored import make_shared
 
-LIVE = "live_"  # before the name of a weight, under --average
-RESERVED = {"json", "file", "carried", "adam_steps"}  # by checkpoints and by training
+LIVE = "live_"  # under --average, the name prefix of the second copy of each weight
+RESERVED = {"json", "file", "carried", "adam_steps"}  # names that checkpoints and training use
 
 
 class Clipping:
-    """Sums over the steps, kept on the device: of ones, of the gradients' norms, of the clipped."""
+    """Running totals for reports: steps taken, the gradients' norms, and steps that were clipped.
+
+    They are kept in a shared variable, so that a GPU need not send them back at every step.
+    """
 
     def __init__(self, dtype: str) -> None:
         self.sums = theano.shared(np.zeros(3, dtype), "clipping")
 
-    def counting(self, norm: Tensor, is_clipped: Tensor) -> tuple[Tensor, Tensor]:
+    def record(self, norm: Tensor, is_clipped: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the Theano update that adds one step's gradient norm to the totals."""
         steps, norms, clipped = np.eye(3, dtype=self.sums.dtype)
-        following = self.sums + steps + norms * norm + clipped * is_clipped
-        return self.sums, following.astype(self.sums.dtype)
+        totals = self.sums + steps + norms * norm + clipped * is_clipped
+        return self.sums, totals.astype(self.sums.dtype)
 
     def take(self) -> np.ndarray:
+        """Return the totals [steps, sum of norms, clipped steps], and reset them to zero."""
         sums = np.array(self.sums.get_value())
         self.sums.set_value(np.zeros_like(sums))
         return sums
 
 
 class Parameters(dict[str, Tensor]):
-    """Shared variables in the order of their making. With no seed, NumPy's global one serves."""
+    """A model's weights: a dict from name to Theano shared variable, in order of creation.
+
+    Initial values are drawn from `rng`, which is NumPy's global generator if `seed` is None.
+    """
 
     def __init__(self, seed: int | None) -> None:
         super().__init__()
         self.dtype: str = theano.config.floatX
-        self.buffers: dict[str, Tensor] = {}  # the carried states, and the twins of --average
+        self.buffers: dict[str, Tensor] = {}  # --stream's hidden state and --average's weights
         self.shapes: dict[str, tuple[int, ...]] = {}
-        self.state = State(self.shapes, self.dtype)  # of the last rule, or as it was loaded
+        self.state = State(self.shapes, self.dtype)  # the current update rule's state
         self.clipping = Clipping(self.dtype)
         self.prefix = ""  # goes before the name of each new parameter
         self._states: dict[UpdateRule, State] = {}
-        self.vectors: set[str] = set()  # the biases and gains, in however many rows
+        self.vectors: set[str] = set()  # the names of biases and gains, which skip weight decay
         self._rng = None if seed is None else RandomState(seed_number.check("seed", seed))
 
     @property
@@ -66,8 +74,8 @@ class Parameters(dict[str, Tensor]):
         name = self.prefix + name
         taken = RESERVED | {prefix + other for other in self for prefix in ("", "m", "v")}
         if taken & {name, "m" + name, "v" + name}:
-            raise UserError(f"The name {name!r} is taken. Give the parameter another.")
-        self[name] = stored(value.astype(self.dtype, order="C"), name)
+            raise UserError(f"The name {name!r} is taken. Give the parameter another one.")
+        self[name] = make_shared(value.astype(self.dtype, order="C"), name)
         self.shapes[name] = value.shape
         if value.ndim < 2:
             self.vectors.add(name)
@@ -77,7 +85,7 @@ class Parameters(dict[str, Tensor]):
         return self.add(name, self.rng.uniform(-bound, bound, shape))
 
     def stack(self, name: str, layers: Sequence[np.ndarray]) -> list[Tensor]:
-        """One parameter holds the layers' weights along its first axis. Returns each one's part."""
+        """Create one parameter by concatenating the layers' arrays. Return each layer's slice."""
         if not layers:
             return []
         whole = self.add(name, np.concatenate([np.atleast_1d(layer) for layer in layers]))
@@ -87,16 +95,20 @@ class Parameters(dict[str, Tensor]):
         return [whole[n * rows : (n + 1) * rows] for n in range(count)] if count > 1 else [whole]
 
     def buffer(self, name: str, shape: tuple[int, ...]) -> Tensor:
-        """State that training carries from step to step. It starts at zero."""
+        """Return the named buffer, which persists between steps. It is created as zeros if new."""
         if name not in self.buffers:
-            self.buffers[name] = stored(np.zeros(shape, self.dtype), name)
+            self.buffers[name] = make_shared(np.zeros(shape, self.dtype), name)
         return self.buffers[name]
 
     def use_state_of(self, rule: UpdateRule) -> State:
-        """A rule that is new to this model starts from zeros, unless its own were loaded."""
+        """Make this update rule's optimizer state the current one, and return it.
+
+        A rule that this model has not used yet starts from zeros, unless the state loaded from a
+        checkpoint belongs to it.
+        """
         if rule not in self._states:
-            is_taken = self.state in self._states.values()
-            if is_taken or (self.state.variables and not self.state.suits(rule, self.values())):
+            is_in_use = self.state in self._states.values()
+            if is_in_use or (self.state.variables and not self.state.suits(rule, self.values())):
                 self.state = State(self.shapes, self.dtype)
             self.state.rule = self.state.signature(rule, self.values())
             self._states[rule] = self.state
@@ -104,12 +116,18 @@ class Parameters(dict[str, Tensor]):
         return self.state
 
     def in_wildml_order(self) -> list[str]:
+        """Return the parameters' names with E, U, W, b, V and c first, as `bptt` orders them."""
         return sorted(self, key=lambda name: name not in list("EUWbVc"))
 
     @staticmethod
     def attribute_of(model: object, name: str) -> Tensor:
-        """WildML's programs may read RMSprop's mE, mU, ... before a step has made them."""
-        if (self := vars(model).get("parameters")) is not None:  # which a copy has only later
+        """Return the model's parameter, optimizer state or buffer that has this name.
+
+        Programs written for WildML's class may read RMSprop's caches (mE, mU, ...) before the first
+        step, so those are created on demand.
+        """
+        # absent while the model is being copied
+        if (self := vars(model).get("parameters")) is not None:
             if name[:1] == "m" and name[1:] in self and not self.state.variables:
                 for theta in self.values():
                     self.state("m", like=theta)
@@ -121,15 +139,18 @@ class Parameters(dict[str, Tensor]):
         return {**self, **self.state.variables, **self.buffers}
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """The present values. On the CPU they are views, which the next step changes."""
+        """Return the values of the weights, optimizer state and buffers, by name.
+
+        On the CPU these are views, which the next training step overwrites.
+        """
         return {name: as_array(variable) for name, variable in self.variables().items()}
 
     def weights(self) -> dict[str, np.ndarray]:
-        """The same, without what only training needs."""
+        """Return the values of the weights alone, by name. On the CPU these are views."""
         return {name: as_array(variable) for name, variable in self.items()}
 
     def assign(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Take every weight from `arrays`. Whatever else they hold is training's."""
+        """Load every weight from `arrays`. Other entries load as buffers or optimizer state."""
         for name in self:
             if name not in arrays:
                 raise UserError(f"the array {name} is missing")

@@ -1,4 +1,4 @@
-"""Finding parts of a graph by example, and building the graph again with others in their place."""
+"""Pattern matching and rewriting for Theano graphs. A pattern is written as a Python function."""
 
 from collections.abc import Callable, Collection, Sequence
 from functools import cache, reduce
@@ -16,7 +16,11 @@ def is_scan(op: theano.Op) -> bool:
 def rewrite(
     outputs: Sequence[Tensor], *rules: Rule, inputs: Collection[Tensor] = ()
 ) -> list[Tensor]:
-    """From the inputs on, each variable is replaced by the first thing that a rule offers."""
+    """Return the outputs of a copy of the graph in which the rules have replaced variables.
+
+    Variables are visited from the inputs to the outputs. A rule returns a replacement or None, and
+    the first replacement wins.
+    """
     new: dict[Tensor, Tensor] = {}
     for node in theano.gof.graph.io_toposort(list(inputs), outputs):
         given = [new.get(variable, variable) for variable in node.inputs]
@@ -30,24 +34,24 @@ def rewrite(
 
 
 @cache
-def example(graph: Callable[..., Tensor], kinds: str) -> tuple[Tensor, list[Tensor]]:
+def build_pattern(graph: Callable[..., Tensor], kinds: str) -> tuple[Tensor, list[Tensor]]:
+    """Call `graph` on placeholders of the given types. Return its result and the placeholders."""
     dtypes = {"f": "float32", "i": "int32", "l": "int64"}
     symbols = [T.tensor(dtypes[kind[0]], [False] * int(kind[1])) for kind in kinds.split()]
     return graph(*symbols), symbols
 
 
 def match(variable: Tensor, graph: Callable[..., Tensor], kinds: str) -> list[Tensor] | None:
-    """The arguments from which `graph` builds this very variable, if there are any.
+    """Return the arguments for which the function `graph` would build `variable`, or None.
 
-    `kinds` gives their types and ranks: "f2 i1" is a matrix of floats and a vector of ints.
-    The two sides of a sum or a product may come in either order.
+    `kinds` gives each argument's type and number of dimensions: "f2 i1" is a float matrix and an
+    int vector. The two operands of a sum or a product match in either order.
     """
-    pattern, symbols = example(graph, kinds)
+    pattern, symbols = build_pattern(graph, kinds)
     found: dict[Tensor, Tensor] = {}
 
     def same(part: Tensor, actual: Tensor) -> bool:
         if part in symbols:
-            actual = before_transfer(actual)
             return part.ndim == actual.ndim and found.setdefault(part, actual) is actual
         if part.owner is None:
             return isinstance(actual, theano.Constant) and str(part.data) == str(actual.data)
@@ -72,21 +76,22 @@ def before_transfer(variable: Tensor) -> Tensor:
 
 
 class Loop(NamedTuple):
-    """A call of `theano.scan` as it was written: over sequences, with nothing but states."""
+    """The arguments of a `theano.scan` call that runs over sequences and outputs only states."""
 
-    op: theano.Op  # whose `inputs` and `outputs` are the graph of one step
+    op: theano.Op  # its `inputs` and `outputs` are the graph of one time step
     sequences: list[Tensor]
     starts: list[Tensor]
     weights: list[Tensor]
 
 
 def scan_behind(variable: Tensor) -> Node | None:
-    """The `scan` node, if this is one of the traces that it returned."""
+    """Return the `scan` node of which this variable is a result, or None if it is not one."""
     node = variable.owner and variable.owner.inputs and variable.owner.inputs[0].owner
     return node if node and is_scan(node.op) and match(variable, after_first, "f3") else None
 
 
 def read_loop(node: Node) -> Loop | None:
+    """Recover the arguments that `theano.scan` was called with, or None for an unusual scan."""
     op = node.op
     if op.n_sit_sot != len(op.outputs) or op.n_seqs < 2 or op.truncate_gradient != -1:
         return None

@@ -1,4 +1,4 @@
-"""What an update rule carries from step to step. No rule ever reads another's."""
+"""Optimizer state, such as Adam's moments, and checks that no rule gets another rule's state."""
 
 import zlib
 from collections.abc import Callable, Iterable, Mapping
@@ -9,36 +9,49 @@ import numpy as np
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.errors import UserError
 from rnnlab.graph.numeric import NumPyFunction
-from rnnlab.graph.stored import stored
+from rnnlab.graph.stored import make_shared
 from rnnlab.system.user_code import blaming
 
 Updates = list[tuple[Tensor, Tensor]]
-Gradients = Mapping[Tensor, Tensor]  # of each parameter
+Gradients = Mapping[Tensor, Tensor]  # maps each parameter to its gradient
 UpdateRule = Callable[[Gradients, "State", Tensor, Tensor], Iterable[tuple[Tensor, Tensor]]]
 
 
 class State:
-    """`rule` is the `signature` of the rule that made it, where that is known."""
+    """The variables that one update rule keeps between steps. A rule calls this to get them.
+
+    The attribute `rule` is the `signature` of the update rule that they belong to, or None if that
+    is unknown.
+    """
 
     def __init__(self, shapes: Mapping[str, tuple[int, ...]], dtype: str) -> None:
-        self.shapes, self.dtype = shapes, dtype  # of the parameters
+        self.shapes, self.dtype = shapes, dtype  # the parameters' shapes and float type
         self.rule: str | None = None
         self.variables: dict[str, Tensor] = {}
 
     def __call__(self, name: str, like: Tensor | None = None) -> Tensor:
-        """Zeros in the shape of a parameter, or else (1,). mE is the one called m for E."""
+        """Return a state variable, created as zeros with the shape of parameter `like`, else (1,).
+
+        Its full name joins `name` and the parameter's name, so "m" for E is stored as "mE".
+        """
         name, shape = (name, (1,)) if like is None else (name + like.name, self.shapes[like.name])
         if name in self.shapes:
-            raise UserError(f"The name {name!r} is taken. Give the update rule's state another.")
+            raise UserError(
+                f"The name {name!r} is taken. Give the update rule's state another one."
+            )
         if name not in self.variables:
-            self.variables[name] = stored(np.zeros(shape, self.dtype), name)
+            self.variables[name] = make_shared(np.zeros(shape, self.dtype), name)
         return self.variables[name]
 
-    def adopt(self, following: Mapping[Tensor, Tensor], weights: Iterable[Tensor]) -> None:
-        """Keep the shared variables and generators that a rule has made for itself."""
+    def adopt(self, next_values: Mapping[Tensor, Tensor], weights: Iterable[Tensor]) -> None:
+        """Register any shared variables and random generators that a rule created by itself.
+
+        Checkpoints then save them, as state0, state1, ... and random0, random1, .... Values that
+        were loaded under those names are copied into them.
+        """
         named = [v for name, v in self.variables.items() if not is_adopted(name)]
-        own = [variable for variable in following if variable not in {*weights, *named}]
-        read = theano.gof.graph.inputs(list(following.values()))
+        own = [variable for variable in next_values if variable not in {*weights, *named}]
+        read = theano.gof.graph.inputs(list(next_values.values()))
         generators = [variable for variable in read if hasattr(variable, "default_update")]
         for prefix, variables in (("state", own), ("random", generators)):
             for n, variable in enumerate(variables):
@@ -51,45 +64,55 @@ class State:
         if name in self.variables:
             restore(self.variables[name], value)
         else:
-            self.variables[name] = stored(value, name)
+            self.variables[name] = make_shared(value, name)
 
     def tried(self, rule: UpdateRule, weights: Iterable[Tensor]) -> list[Tensor]:
-        """Call the rule, so that a mistake is told with its line. Returns what it reads."""
-        following = self.call(rule, {theta: T.zeros_like(theta) for theta in weights})
-        return theano.gof.graph.inputs(list(following.values()))
+        """Call the rule on dummy gradients, and return the graph inputs that its updates read.
+
+        An exception in the rule becomes a UserError that names the line.
+        """
+        next_values = self.call(rule, {theta: T.zeros_like(theta) for theta in weights})
+        return theano.gof.graph.inputs(list(next_values.values()))
 
     def call(self, rule: UpdateRule, gradients: Gradients) -> dict[Tensor, Tensor]:
+        """Call the rule, check the types of its updates, and return them as a dict."""
         code = getattr(rule, "__code__", None)
         with blaming(code.co_filename if code else "The update rule"):
-            following = dict(rule(gradients, self, *T.scalars("rate", "decay")))
-            for variable, value in following.items():
+            next_values = dict(rule(gradients, self, *T.scalars("rate", "decay")))
+            for variable, value in next_values.items():
                 kinds = {
                     (getattr(v, "dtype", ""), getattr(v, "ndim", 0)) for v in (variable, value)
                 }
                 if len(kinds) > 1:
                     raise TypeError(f"{variable} is {variable.type}, and its update {value.type}")
-        self.adopt(following, gradients)
-        return following
+        self.adopt(next_values, gradients)
+        return next_values
 
     def signature(self, rule: UpdateRule, weights: Iterable[Tensor]) -> str:
-        """The rule's name, and a number that changes with the equations of its state.
+        """Return a string that identifies an update rule: its name and a checksum of its equations.
 
-        That number sums up the next state, computed from small, fixed arrays. So it stays the same
-        when the rule is only rewritten, or makes another use of the same state.
+        The checksum summarizes the next optimizer state, computed from small fixed arrays. It
+        therefore stays the same if the rule is only refactored, or uses the same state in another
+        way.
         """
         fresh = State(self.shapes, self.dtype)
         gradients = {theta: T.zeros_like(theta) for theta in weights}
-        following = fresh.call(rule, gradients)
+        next_values = fresh.call(rule, gradients)
         names = {g: f"gradient of {theta.name}" for theta, g in gradients.items()}
         names |= {variable: name for name, variable in fresh.variables.items()}
-        states = {names[v]: value for v, value in following.items() if v not in gradients}
+        states = {names[v]: value for v, value in next_values.items() if v not in gradients}
         try:
-            return f"{name_of_rule(rule)} {summary(states, names):.7f}"
-        except (ValueError, IndexError, TypeError, AssertionError):  # it needs the real shapes
+            return f"{name_of_rule(rule)} {checksum(states, names):.7f}"
+        # the rule fails on small arrays
+        except (ValueError, IndexError, TypeError, AssertionError):
             return name_of_rule(rule)
 
     def suits(self, rule: UpdateRule, weights: Iterable[Tensor]) -> bool:
-        """Whether this rule can have made it. Before format 4, even SGD's files had an m."""
+        """Return whether this saved optimizer state can have been made by the given update rule.
+
+        A rule with no state, such as SGD, accepts extra variables, because checkpoints before
+        format 4 always held RMSprop's caches.
+        """
         (fresh := State(self.shapes, self.dtype)).tried(rule, weights)
         needed, saved = (
             {name for name in state.variables if not name.removeprefix("random").isdecimal()}
@@ -100,7 +123,7 @@ class State:
 
 
 def same_rule(saved: str, present: str) -> bool:
-    """Of two signatures. Those of older checkpoints have only the name."""
+    """Return whether two signatures are of the same update rule. Old ones have no checksum."""
     (name, _, number), (other_name, _, other) = saved.partition(" "), present.partition(" ")
     try:
         return name == other_name and not abs(float(number) - float(other)) > 2e-6
@@ -108,8 +131,11 @@ def same_rule(saved: str, present: str) -> bool:
         return name == other_name
 
 
-def summary(values: Mapping[str, Tensor], names: Mapping[Tensor, str]) -> float:
-    """A weighted mean of those values that draw no random numbers, where all inputs are fixed."""
+def checksum(values: Mapping[str, Tensor], names: Mapping[Tensor, str]) -> float:
+    """Return one number that summarizes these graphs' values on fixed pseudo-random inputs.
+
+    Graphs that draw random numbers are skipped.
+    """
     means = []
     for name, value in values.items():
         read = theano.gof.graph.ancestors([value], blockers=list(names))
@@ -124,7 +150,10 @@ def summary(values: Mapping[str, Tensor], names: Mapping[Tensor, str]) -> float:
 
 
 def fixed_array(name: str, ndim: int) -> np.ndarray:
-    """Two entries along each axis. Only a gradient has negative ones."""
+    """Return a pseudo-random array of size 2 on each axis, which depends only on `name`.
+
+    Entries are positive, so that roots of them are defined, except in a gradient.
+    """
     values = np.random.RandomState(zlib.crc32(name.encode())).uniform(0.2, 0.9, [2] * ndim)
     return np.asarray(4 * values - 2 if name.startswith("gradient of") else values)
 
@@ -134,11 +163,15 @@ def name_of_rule(rule: UpdateRule) -> str:
 
 
 def is_adopted(name: str) -> bool:
+    """Return whether this name is one that `State.adopt` gives, such as state0 or random1."""
     return name.removeprefix("state").removeprefix("random").isdecimal()
 
 
 def as_array(variable: Tensor) -> np.ndarray:
-    """In floats, as a checkpoint has them. float64 holds a generator's integers exactly."""
+    """Return a shared variable's value as a float array, the only kind that checkpoints hold.
+
+    A random generator's state becomes float64, which holds its 32-bit integers exactly.
+    """
     value = variable.get_value(borrow=True)
     if isinstance(value, np.random.RandomState):
         numbers: Any = value.get_state(legacy=True)
@@ -148,6 +181,7 @@ def as_array(variable: Tensor) -> np.ndarray:
 
 
 def restore(variable: Tensor, array: np.ndarray) -> None:
+    """Set a shared variable or random generator from an array that `as_array` made."""
     if isinstance(generator := variable.get_value(borrow=True), np.random.RandomState):
         *key, place, has_spare = map(int, array[:-1])
         generator.set_state(("MT19937", np.array(key, np.uint32), place, has_spare, array[-1]))

@@ -13,9 +13,10 @@ from rnnlab.backend import Node, T, Tensor, theano
 from rnnlab.graph.rewriting import rewrite
 
 scalar = theano.scalar
-# Every stabilization starts from one of these functions, or from a product with a guarding switch.
+# An expression can need stabilizing only if it has one of these functions, or multiplies a switch
+# that has a branch of 0.
 MAY_BE_UNSTABLE = scalar.exp, scalar.log, scalar.log1p, T.erf.scalar_op, T.erfc.scalar_op
-# Theano's rewrites see only these ops. They would drop others that matter, such as `zero_grad`.
+# Only these ops are shown to Theano's rewrites, which would remove others such as `zero_grad`.
 ARITHMETIC = T.Elemwise, T.DimShuffle, T.elemwise.Sum, T.nnet.Softmax
 SELECTIONS = (
     T.Subtensor,
@@ -27,7 +28,7 @@ NEED_SHAPES = "local_fill_to_alloc", "local_useless_fill"
 
 
 class RowMaximum(T.elemwise.CAReduce):
-    """What log-sum-exp subtracts before the exp, and adds again. So it needs no gradient."""
+    """The maximum that log-sum-exp subtracts and adds back. It cancels, so its gradient is 0."""
 
     def __init__(self, axis: Sequence[int] | None) -> None:
         super().__init__(scalar.maximum, axis)
@@ -37,14 +38,15 @@ class RowMaximum(T.elemwise.CAReduce):
 
 
 def stabilized(outputs: Sequence[Tensor], inputs: Collection[Tensor] = ()) -> list[Tensor]:
-    """The same values. Only the expressions that Theano would stabilize are changed.
+    """Return equivalent outputs in which numerically unstable expressions are rewritten.
 
-    Whatever `inputs` are computed from is left alone.
+    Only expressions that Theano itself would stabilize change. The graph behind `inputs` is left as
+    it is.
     """
     if not any(map(may_be_unstable, theano.gof.graph.io_toposort(list(inputs), outputs))):
         return list(outputs)
     written = rewrite(outputs, cross_entropy, log_of_selection, inputs=inputs)
-    outputs = rewrite(written, function_of_selection, inputs=inputs)
+    outputs = rewrite(written, select_before_activation, inputs=inputs)
     nodes = theano.gof.graph.io_toposort(list(inputs), outputs)
     arithmetic = Arithmetic(nodes)
     used_elsewhere = [v for node in nodes if not is_arithmetic(node) for v in node.inputs]
@@ -52,7 +54,7 @@ def stabilized(outputs: Sequence[Tensor], inputs: Collection[Tensor] = ()) -> li
         return written
 
     new: dict[Tensor, Tensor] = {}
-    copies: dict[Tensor, Tensor] = {}  # from the rewritten arithmetic, back into the whole graph
+    copies: dict[Tensor, Tensor] = {}  # maps the rewritten arithmetic back into the whole graph
     for node in nodes:
         given = [new.get(variable, variable) for variable in node.inputs]
         rebuilt = node if given == node.inputs else node.clone_with_new_inputs(given)
@@ -65,7 +67,7 @@ def stabilized(outputs: Sequence[Tensor], inputs: Collection[Tensor] = ()) -> li
 
 
 class Arithmetic:
-    """A copy of a graph's element-wise work and sums, with a symbol for each value it reads."""
+    """A copy of a graph's element-wise ops and sums, with placeholders for all their inputs."""
 
     def __init__(self, nodes: list[Node]) -> None:
         self.symbols: dict[Tensor, Tensor] = {}
@@ -83,7 +85,7 @@ class Arithmetic:
         return self.copies[variable]
 
     def stable_forms(self, results: list[Tensor]) -> dict[Tensor, Tensor]:
-        """For those of the results in which Theano's rewrites replace an unstable function."""
+        """Return {result: stable version} for those `results` that Theano would stabilize."""
         computed = (v for v in results if v in self.copies and v not in self.symbols)
         before = {v: found for v in computed if (found := risky_ops(self.copies[v]))}
         copies = [self.copies[v] for v in before]
@@ -99,11 +101,11 @@ class Arithmetic:
 
 @cache
 def theanos_rewrites() -> list[theano.gof.Optimizer]:
-    """In the order in which FAST_RUN has them."""
+    """Return Theano's graph optimizers that stabilize, in the order that FAST_RUN applies them."""
     query = theano.gof.Query(include=["fast_run"], exclude=NEED_SHAPES)
     stages = [theano.compile.optdb[name].query(query) for name in ("canonicalize", "stabilize")]
     last = T.opt.in2out(T.opt.local_log_sum_exp, T.nnet.nnet.local_logsoftmax, ignore_newtrees=True)
-    as_columns = T.opt.in2out(T.opt.local_dimshuffle_lift)  # a row's sum stays (B, 1), for kernels
+    as_columns = T.opt.in2out(T.opt.local_dimshuffle_lift)  # kernels need row sums to stay (B, 1)
     return [theano.gof.MergeOptimizer(), *stages, last, as_columns]
 
 
@@ -116,11 +118,11 @@ def may_be_unstable(node: Node) -> bool:
         return True
     op = node.op.scalar_op if isinstance(node.op, T.Elemwise) else None
     is_product = op in (scalar.mul, scalar.true_div)
-    return op in MAY_BE_UNSTABLE or (is_product and any(map(is_zero_or_else, node.inputs)))
+    return op in MAY_BE_UNSTABLE or (is_product and any(map(is_switch_with_zero, node.inputs)))
 
 
-def is_zero_or_else(variable: Tensor) -> bool:
-    """Whether it is a switch of which one branch is 0, which must stay 0 when it meets a NaN."""
+def is_switch_with_zero(variable: Tensor) -> bool:
+    """Return whether this is a switch with a branch of 0, which must stay 0 when it meets NaN."""
     node = variable.owner
     if not node or node.op != T.switch:
         return False
@@ -140,7 +142,7 @@ def row_maximum(variable: Tensor) -> Tensor | None:
 
 
 def cross_entropy(variable: Tensor) -> Tensor | None:
-    """`categorical_crossentropy` of a softmax becomes the one op that does both."""
+    """Rewrite categorical_crossentropy(softmax(x)) as one stable op, or return None."""
     node = variable.owner
     if isinstance(node.op, T.nnet.CrossentropyCategorical1Hot):
         p, y = node.inputs
@@ -149,8 +151,11 @@ def cross_entropy(variable: Tensor) -> Tensor | None:
     return None
 
 
-def function_of_selection(variable: Tensor) -> Tensor | None:
-    """sigmoid(x)[index] becomes sigmoid(x[index]), so that what reads it can see the sigmoid."""
+def select_before_activation(variable: Tensor) -> Tensor | None:
+    """Rewrite sigmoid(x)[index] as sigmoid(x[index]), and likewise exp, or return None.
+
+    Theano's rewrites can then see the sigmoid in, for example, log(sigmoid(x)[index]).
+    """
     node = variable.owner
     inner = node.inputs[0].owner if isinstance(node.op, SELECTIONS) else None
     if inner and inner.op in (T.nnet.sigmoid, T.exp):
@@ -159,7 +164,7 @@ def function_of_selection(variable: Tensor) -> Tensor | None:
 
 
 def log_of_selection(variable: Tensor) -> Tensor | None:
-    """log(softmax(x)[index]) becomes logsoftmax(x)[index]."""
+    """Rewrite log(softmax(x)[index]) as logsoftmax(x)[index], or return None."""
 
     def of_logs(p: Tensor) -> Tensor | None:
         if p.owner and isinstance(p.owner.op, T.nnet.Softmax):

@@ -1,4 +1,4 @@
-"""A cell's states, of any shape, in the one array (layers, S, B, H) that holds them outside."""
+"""Packs a cell's states, whatever their shapes, into a layer's hidden state array (S, B, H)."""
 
 import math
 from collections.abc import Sequence
@@ -11,16 +11,18 @@ from rnnlab.graph.cell import Cell
 
 
 class StateLayout:
-    """Each is made flat, as `scan` carries it, and then fills whole rows of H, with zeros after."""
+    """Describes where each of a cell's states lies in a layer's hidden state array (S, B, H).
+
+    Each state is flattened, and padded with zeros to fill a whole number of rows of H values. An
+    LSTM's two states take one row each.
+    """
 
     def __init__(self, cell: Cell, H: int) -> None:
         given, title = cell.shapes(H), f"{type(cell).__name__}.shapes"
         if not given.keys() <= set(cell.states):
             raise UserError(f"{title} may name only the states: {', '.join(cell.states)}.")
-        self.H, self.shapes = (
-            H,
-            [tuple(np.ravel(given.get(name, H)).tolist()) for name in cell.states],
-        )
+        self.H = H
+        self.shapes = [tuple(np.ravel(given.get(name, H)).tolist()) for name in cell.states]
         if len(self.shapes[0]) != 1 or not all(map(is_shape, self.shapes)):
             raise UserError(f"{title} must give sizes above 0, and for the output just one.")
         self.sizes = list(map(math.prod, self.shapes))
@@ -28,7 +30,10 @@ class StateLayout:
         self.are_all_H_wide = set(self.shapes) == {(H,)}
 
     def unpack(self, start: Tensor | None, zero: Tensor) -> list[Tensor]:
-        """From one layer's (S, B, H), or from zeros (B, H) where there is none."""
+        """Return each state as (B, size), from the array `start` (S, B, H), or zeros if it is None.
+
+        `zero` is a tensor of zeros (B, H), which gives the batch size and the float type.
+        """
         if self.are_all_H_wide:
             return [zero if start is None else start[k] for k in range(len(self.sizes))]
         B = zero.shape[0]
@@ -40,6 +45,7 @@ class StateLayout:
         return [T.unbroadcast(state, 1) for state in states]
 
     def pack(self, states: Sequence[Tensor]) -> Tensor:
+        """Return the flat states, each (B, size), packed into one array (S, B, H)."""
         if self.are_all_H_wide:
             return T.stack(states)
         B, parts = states[0].shape[0], []
@@ -48,16 +54,20 @@ class StateLayout:
         return T.concatenate(parts, axis=1).reshape((B, self.rows[-1], self.H)).transpose(1, 0, 2)
 
     def shaped(self, states: Sequence[Tensor]) -> list[Tensor]:
-        """As `step` takes them."""
+        """Reshape flat states (B, size) into the shapes that the cell's `step` expects."""
         pairs = zip(states, self.shapes, strict=True)
         return [s if self.is_row(shape) else s.reshape((-1, *shape)) for s, shape in pairs]
 
     def flat(self, states: Sequence[Tensor]) -> list[Tensor]:
+        """Flatten the states from the cell's `step` to (B, size), as `scan` carries them."""
         pairs = zip(states, self.shapes, strict=True)
         return [s if self.is_row(shape) else T.unbroadcast(s.flatten(2), 1) for s, shape in pairs]
 
     def is_row(self, shape: tuple[int, ...]) -> bool:
-        """A lone number is not, since it must stretch along a row."""
+        """Return whether a state of this shape is a plain vector, which needs no reshaping.
+
+        A state of size 1 does need it, so that Theano lets it broadcast across the units.
+        """
         return len(shape) == 1 and (shape[0] > 1 or self.H == 1)
 
 

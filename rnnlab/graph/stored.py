@@ -1,4 +1,8 @@
-"""A shared variable that a back end may lay out, and let fall behind, unseen by its readers."""
+"""A Theano shared variable whose updates a back end may defer until somebody reads it.
+
+The CPU back end uses this for the embedding's optimizer state: it decays a word's entries only when
+that word occurs, or when the whole array is read.
+"""
 
 from typing import Any, Literal, Protocol
 
@@ -6,24 +10,28 @@ import numpy as np
 
 from rnnlab.backend import T, Tensor, theano
 
-InMemory: Any = T.sharedvar.TensorSharedVariable
+HostSharedVariable: Any = T.sharedvar.TensorSharedVariable
 
 
 class Backlog(Protocol):
-    """Updates to a variable that have been put off."""
+    """Decay steps that are owed to a shared variable, but have not been applied yet."""
 
-    def catch_up(self) -> None: ...
+    def catch_up(self) -> None:
+        """Apply all the deferred updates now."""
 
     def end(self) -> None:
-        """Catch up, and put off nothing more."""
+        """Apply all the deferred updates now, and never defer another."""
 
 
-class Stored(InMemory):
+class Stored(HostSharedVariable):
+    """A shared variable in host memory that applies deferred updates before any read or write."""
+
     order: Literal["C", "F"] = "C"
     backlog: Backlog | None = None
     may_fall_behind = True
 
     def keep_by_columns(self) -> None:
+        """Store the array in column-major order from now on."""
         self.order = "F"
         self.set_value(self.get_value(borrow=True), borrow=True)
 
@@ -43,24 +51,28 @@ class Stored(InMemory):
         )
 
     def clone(self) -> Tensor:
-        """Theano clones what it compiles, and compiled code reads the memory without asking."""
+        """Stop deferring updates, and return a copy of this graph variable.
+
+        Theano clones the variables of each function that it compiles, and such a function reads the
+        memory directly, so it would see stale values.
+        """
         self.may_fall_behind = False
         if self.backlog:
             self.backlog.end()
         return super().clone()
 
     def as_it_lies(self) -> Tensor:
-        """The same memory, for the one graph that knows how far behind it is."""
-        return InMemory(self.name, self.type, None, None, container=self.container)
+        """Return a plain shared variable on the same memory, which applies no deferred updates."""
+        return HostSharedVariable(self.name, self.type, None, None, container=self.container)
 
     def __getstate__(self) -> dict[str, object]:
         self.catch_up()
         return super().__getstate__() | {"backlog": None, "may_fall_behind": True}
 
 
-def stored(value: np.ndarray, name: str) -> Tensor:
-    """On a GPU, this is Theano's own variable."""
+def make_shared(value: np.ndarray, name: str) -> Tensor:
+    """Return a shared variable for this array: lazy on the CPU, or an ordinary one on a GPU."""
     shared = theano.shared(value, name, borrow=True)
-    if type(shared) is not InMemory:
+    if type(shared) is not HostSharedVariable:
         return shared
     return Stored(name, shared.type, None, None, container=shared.container)

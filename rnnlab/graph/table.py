@@ -1,6 +1,7 @@
-"""From a name in a flag or a checkpoint to a model's class or an update rule.
+"""Looks up model classes and update rules by the names that flags and checkpoints use.
 
-This package imports no model file. What needs a model by its name is handed model_table.py's table.
+rnnlab imports no model file, so code that needs a model by name is given the table in
+model_table.py as an argument.
 """
 
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ from rnnlab.graph.rule_state import UpdateRule
 from rnnlab.system.user_code import named_in_file
 
 ModelClass: TypeAlias = Any  # LSTM_Theano, or a subclass
-CellChoice: TypeAlias = str | type  # as in --cell, or the class of a cell or of a model
+CellChoice: TypeAlias = str | type  # a value of --cell, a cell class or a model class
 
 
 def has_own_stack(model_class: ModelClass) -> bool:
@@ -32,6 +33,8 @@ def display_name(model_class: ModelClass) -> str:
 
 
 class ModelTable(dict[str, ModelClass]):
+    """Maps each stock name of --cell to its model class. It also holds the stock update rules."""
+
     def __init__(self, models: Mapping[str, ModelClass], rules: Mapping[str, UpdateRule]) -> None:
         super().__init__(models)
         self.update_rules = rules
@@ -43,7 +46,11 @@ class ModelTable(dict[str, ModelClass]):
         return next(listed, f"{named.__module__}.py:{named.__name__}")
 
     def choose(self, choice: CellChoice) -> ModelClass:
-        """The language model for a cell, which is like that of the nearest cell in the table."""
+        """Return the model class for a stock name, "FILE.py:CLASS", a cell class or a model class.
+
+        A custom cell gets a subclass of the stock model whose cell it inherits from, or else of the
+        LSTM.
+        """
         found: object = choice
         if isinstance(choice, str):
             if choice not in self and ".py:" not in choice:
@@ -66,7 +73,11 @@ class ModelTable(dict[str, ModelClass]):
         return type(f"{found.__name__}Model", (model,), {"cell_type": found})
 
     def choose_saved(self, saved: str, given: CellChoice | None, path: str | Path) -> ModelClass:
-        """A checkpoint's cell that is not in the table must be given."""
+        """Return the model class for a checkpoint whose cell is named `saved`.
+
+        The user's choice `given` takes precedence. It is required for a custom cell, because
+        loading a checkpoint never runs code that the checkpoint names.
+        """
         if given is None and str(saved) not in self:
             raise UserError(
                 f"{path} has the cell {saved!r}, and a checkpoint never runs code. Name its file "
@@ -75,6 +86,7 @@ class ModelTable(dict[str, ModelClass]):
         return self.choose(saved if given is None else given)
 
     def update_rule(self, choice: str) -> UpdateRule:
+        """Return the update rule for a value of --optimizer: a stock name, or "FILE.py:NAME"."""
         if choice in self.update_rules:
             return self.update_rules[choice]
         if ".py:" not in choice:

@@ -1,4 +1,7 @@
-"""One step of a cell, tried in NumPy. A mistake then shows at its own line, not inside `scan`."""
+"""Runs one step of a cell in NumPy, so that a mistake is reported at its line in the cell.
+
+Inside `theano.scan`, the same mistake would give a long traceback that is hard to read.
+"""
 
 import inspect
 import linecache
@@ -28,7 +31,7 @@ Frames = list[tuple[str, int]]  # the (file, line) of each call, outermost first
 
 
 class Trial:
-    """The graph of one step, with the weights as they would start."""
+    """Builds the graph of one step of a cell, with its initial weights, to check or inspect it."""
 
     def __init__(self, cell: Cell, H: int) -> None:
         self.cell, self.H, self.B = cell, H, 3 if H > 3 else 7
@@ -39,17 +42,19 @@ class Trial:
             if self.b.shape != (cell.gates, H):
                 raise ValueError(f"it must give the shape (gates, H), and not {self.b.shape}")
         with blame_method(cell, "parameters"):
-            own = {name: np.asarray(a, self.dtype) for name, a in cell.parameters(H, rng).items()}
-        if taken := own.keys() & {"U", "W", "b"}:
-            raise UserError(f"The name {min(taken)!r} is taken. Give the cell's parameter another.")
+            extra = {name: np.asarray(a, self.dtype) for name, a in cell.parameters(H, rng).items()}
+        if taken := extra.keys() & {"U", "W", "b"}:
+            raise UserError(
+                f"The name {min(taken)!r} is taken. Give the cell's parameter another one."
+            )
 
         block = rng.uniform(-0.1, 0.1, width + 1).astype(self.dtype)
         if cell.reads_input:
-            own |= {"U": np.resize(block, (H, width)), "b": self.b.flatten()}
+            extra |= {"U": np.resize(block, (H, width)), "b": self.b.flatten()}
         with blame_method(cell, "shapes"):
-            self.layout, self.takes_W = StateLayout(cell, H), cell.takes_W(own)
+            self.layout, self.takes_W = StateLayout(cell, H), cell.takes_W(extra)
         W = {"W": np.resize(block, (self.layout.sizes[0], width))} if self.takes_W else {}
-        self.weights = W | own
+        self.weights = W | extra
         self.symbols = {
             name: T.tensor(self.dtype, [False] * array.ndim) for name, array in self.weights.items()
         }
@@ -57,12 +62,12 @@ class Trial:
         with blame_method(cell, "step"):
             math, states = Math(), self.layout.shaped(self.states)
             values = self.Ux, *states, *(self.symbols[name] for name in W)
-            following = cell.next_states(math, *values, **{k: self.symbols[k] for k in own})
+            next_states = cell.next_states(math, *values, **{k: self.symbols[k] for k in extra})
             self.keep_probs = math.keep_probs
-            self.following = list(map(T.as_tensor_variable, following))
+            self.next_states = list(map(T.as_tensor_variable, next_states))
 
     def run(self, biases: np.ndarray, states: Iterable[float]) -> list[np.ndarray]:
-        """The next states, where U·x + b is `biases` (G, H), and each state has a single value."""
+        """Return the next states, given U·x + b as `biases` (G, H) and a number per state."""
         values = {self.symbols[name]: array for name, array in self.weights.items()}
         values[self.Ux] = np.tile(biases.flatten(), (self.B, 1))
         if self.cell.reads_input:
@@ -71,7 +76,7 @@ class Trial:
         for state, value, size in zip(self.states, states, self.layout.sizes, strict=False):
             values[state] = np.full((self.B, size), value)
         storage = Storage({v: [np.asarray(array, self.dtype)] for v, array in values.items()})
-        for node in theano.gof.graph.io_toposort(list(values), self.following):
+        for node in theano.gof.graph.io_toposort(list(values), self.next_states):
             shapes = [np.shape(storage[variable][0]) for variable in node.inputs]
             try:
                 if isinstance(node.op, T.Elemwise):
@@ -80,22 +85,25 @@ class Trial:
                     storage.thunk(node)()
             except (ValueError, IndexError) as error:
                 sizes = " and ".join(str(shape) for shape in shapes if shape)
-                cause = error if isinstance(error, IndexError) else f"{sizes} do not fit"
+                cause = error if isinstance(error, IndexError) else f"the shapes {sizes} do not fit"
                 raise cell_error(
                     self.cell, frames_of(node.outputs[0]), f"{cause}, {self.sizes}"
                 ) from None
-        return [storage[state][0] for state in self.following]
+        return [storage[state][0] for state in self.next_states]
 
     def check(self) -> None:
-        used = theano.gof.graph.inputs(self.following)
+        """Run the step once, and raise a UserError if a next state has the wrong shape or type."""
+        used = theano.gof.graph.inputs(self.next_states)
         for name in self.symbols.keys() - {"U", "W", "b"}:
             if self.symbols[name] not in used:
                 log.warning(
                     "%s", cell_error(self.cell, [], f"it makes no use of its parameter {name}")
                 )
-        following = self.run(self.b, [0.0] * len(self.states))
+        next_states = self.run(self.b, [0.0] * len(self.states))
         described = zip(self.cell.states, self.layout.shapes, strict=True)
-        for (name, shape), state, value in zip(described, self.following, following, strict=True):
+        for (name, shape), state, value in zip(
+            described, self.next_states, next_states, strict=True
+        ):
             if value.shape != (self.B, *shape):
                 wanted = "(B, H)" if shape == (self.H,) else (self.B, *shape)
                 cause = f"the next {name} is {value.shape} and must be {wanted}, {self.sizes}"
@@ -105,13 +113,13 @@ class Trial:
                 raise cell_error(self.cell, frames_of(state), cause)
 
     def vectors(self) -> set[str]:
-        """The biases and gains: b, and those of the cell's own weights that no product takes."""
-        nodes = theano.gof.graph.io_toposort([], self.following)
+        """Return the names of the biases and gains: b, and extra weights in no matrix product."""
+        nodes = theano.gof.graph.io_toposort([], self.next_states)
         factors = (factor for n in nodes if isinstance(n.op, T.basic.Dot) for factor in n.inputs)
         sources = [set(theano.gof.graph.inputs([factor])) for factor in factors]
         matrices = set().union(*(s for s in sources if s.isdisjoint([self.Ux, *self.states])))
-        own = {name for name, symbol in self.symbols.items() if symbol not in matrices}
-        return own - {"U", "W"} | {"b"}
+        extra = {name for name, symbol in self.symbols.items() if symbol not in matrices}
+        return extra - {"U", "W"} | {"b"}
 
     @property
     def sizes(self) -> str:
@@ -155,12 +163,15 @@ def cell_error(cell: Cell, frames: Frames, cause: str, method: str = "step") -> 
 
 
 def frames_of(variable: Tensor) -> Frames:
-    """Where in the code it was made."""
+    """Return the (file, line) of each call that led to the creation of this graph variable."""
     return [frame[:2] for trace in getattr(variable.tag, "trace", ()) for frame in trace]
 
 
 def check_broadcasting(variables: list[Tensor], shapes: list[tuple[int, ...]]) -> None:
-    """NumPy stretches any axis of length 1, and Theano only one that is declared so."""
+    """Raise ValueError if these shapes broadcast in NumPy but would not in Theano.
+
+    NumPy broadcasts any axis of length 1, and Theano only an axis that is declared broadcastable.
+    """
     flags = (variable.broadcastable for variable in variables)
     for lengths, stretches in zip(zip(*shapes, strict=True), zip(*flags, strict=True), strict=True):
         if len({n for n, stretch in zip(lengths, stretches, strict=True) if not stretch}) > 1:
@@ -174,31 +185,39 @@ def with_options(cell: Cell, **options: object) -> Cell:
 
 
 def forget_gate(cell: Cell, H: int) -> np.ndarray:
-    """(G, 1): 1 for the gate whose opening keeps the last state, wherever the step has put it.
+    """Find a cell's forget gate by experiment, so that a forget bias follows edits to the step.
 
-    It is −1 for a gate whose closing does, and 0 for all if no gate has a say.
+    Returns an array (G, 1) that is 1 for the gate that keeps the old cell state when it opens, or
+    −1 if it keeps it when it closes. It is 0 for the other gates, and for all if none has an
+    effect.
     """
-    trial = Trial(with_options(cell, forget_bias=0), H)
+    dry_run = Trial(with_options(cell, forget_bias=0), H)
 
-    def kept(opened: np.ndarray) -> float:
+    def retention(opened: np.ndarray) -> float:
         biases, others = opened[:, None].repeat(H, axis=1), [0.0] * (len(cell.states) - 1)
-        high, low = (trial.run(biases, [*others, last])[-1] for last in (0.1, -0.1))
+        high, low = (dry_run.run(biases, [*others, last])[-1] for last in (0.1, -0.1))
         return float((high - low).mean())
 
-    gains = np.array([kept(row) for row in np.eye(cell.gates)]) - kept(np.zeros(cell.gates))
+    gains = np.array([retention(row) for row in np.eye(cell.gates)]) - retention(
+        np.zeros(cell.gates)
+    )
     is_decisive = (abs(gains) == abs(gains).max()) & (abs(gains) > 1e-3)
     return (np.sign(gains) * is_decisive)[:, None]
 
 
 def has_effect(cell: Cell, option: str, value: object, H: int) -> bool:
-    """Whether this value of an option changes how the weights start, or what a step gives."""
+    """Return whether giving an option this value changes the cell's initial weights or its step."""
 
     if not hasattr(cell, "step"):  # a stack such as Hawk, which uses no cell
         return False
 
-    def numbers(trial: Trial) -> list[np.ndarray]:
-        biases = np.linspace(-3, 2, trial.b.size).reshape(trial.b.shape)
-        return [trial.b, *trial.weights.values(), *trial.run(biases, [0.5] * len(cell.states))]
+    def numbers(dry_run: Trial) -> list[np.ndarray]:
+        biases = np.linspace(-3, 2, dry_run.b.size).reshape(dry_run.b.shape)
+        return [
+            dry_run.b,
+            *dry_run.weights.values(),
+            *dry_run.run(biases, [0.5] * len(cell.states)),
+        ]
 
     before, after = (numbers(Trial(c, H)) for c in (cell, with_options(cell, **{option: value})))
     return not all(map(np.array_equal, before, after))

@@ -1,4 +1,4 @@
-"""The model of --init-from: its weights, under today's equations and with the new text's words."""
+"""Builds the model for --init-from: loads saved weights, and adds the new text's words."""
 
 import logging
 from dataclasses import replace
@@ -19,11 +19,16 @@ from rnnlab.training.plan import Plan
 
 log = logging.getLogger(__name__)
 
-FIRST_TOKENS = 500  # of the new text: they show how often the model expects an unknown word
+# this many tokens of new text are used to measure the unknown word's probability
+SAMPLE_TOKENS = 500
 
 
 def network_to_tune(kind: ModelClass, plan: Plan, backend: Backend) -> Network:
-    """No fingerprint is checked, since this is the way to try old weights under new equations."""
+    """Return a model of this class with the checkpoint's weights, wherever the names match.
+
+    The fingerprint is not checked, because --init-from is the way to use old weights with edited
+    equations.
+    """
     checkpoint, path, settings = plan.checkpoint, plan.source, plan.draft
     assert checkpoint
     known = keywords_of(kind)
@@ -44,14 +49,16 @@ def network_to_tune(kind: ModelClass, plan: Plan, backend: Backend) -> Network:
 def with_new_words(
     network: Network, old: Vocabulary, vocabulary: Vocabulary, text: Corpus, stream: bool
 ) -> Network:
-    """Each new word starts as the unknown word was.
+    """Return a larger copy of the network, with the words that `vocabulary` adds to `old`.
 
-    If the output layer has a bias, that gives each its part of the unknown word's probability.
+    Each new word starts with the unknown word's weights. If the output layer has a bias, it is
+    adjusted to divide the unknown word's probability among the new words by their counts.
     """
-    new, lacking = vocabulary.words[len(old) :], text.lacking(old)
+    new, oov_counts = vocabulary.words[len(old) :], text.lacking(old)
     if not new:
         return network
-    cutoffs = [cutoff + len(new) for cutoff in network.config.cutoffs or ()]  # they join the head
+    # the new words go into an adaptive softmax's head
+    cutoffs = [cutoff + len(new) for cutoff in network.config.cutoffs or ()]
     larger = another(network, word_dim=len(vocabulary), cutoffs=cutoffs or None)
     weights = network.parameters.weights()
     for name, shape in larger.parameters.shapes.items():
@@ -69,9 +76,9 @@ def with_new_words(
         name for name, shape in network.parameters.shapes.items() if weights[name].shape != shape
     ]
     if bias := next((name for name in grown if is_output_bias(larger, name)), None):
-        counts = np.array([sum(lacking.values()), *(lacking[word] for word in new)], float)
-        share = counts[0] / (sum(text.counts.values()) + len(text))
-        shift = logit(share) - logit(expected_unknown(network, old, text, stream))
+        counts = np.array([sum(oov_counts.values()), *(oov_counts[word] for word in new)], float)
+        oov_rate = counts[0] / (sum(text.counts.values()) + len(text))
+        shift = logit(oov_rate) - logit(mean_unknown_probability(network, old, text, stream))
         total, counts[0] = counts[0], max(1, counts[0] - counts[1:].sum())
         ids = [old.unknown, *range(-len(new), 0)]
         weights[bias].flat[ids] += np.log(counts / total) + max(shift, 0)
@@ -80,7 +87,11 @@ def with_new_words(
 
 
 def is_output_bias(network: Network, name: str) -> bool:
-    """Whether adding 1 to its last entry raises the last word's logit by 1, against the first's."""
+    """Return whether the named parameter acts as the output layer's bias.
+
+    It does if adding 1 to its last entry raises the last word's logit by 1, relative to the first
+    word's.
+    """
 
     def last_logit() -> float:
         logits, _ = network.in_numpy()([0], network.zero_state(1))
@@ -98,12 +109,14 @@ def is_output_bias(network: Network, name: str) -> bool:
     return abs(after - before - 1) < 1e-3
 
 
-def expected_unknown(network: Network, vocabulary: Vocabulary, text: Corpus, stream: bool) -> float:
-    """The mean probability that the model gives to the unknown word."""
-    ids = replace(text, rows=text.rows[:FIRST_TOKENS]).encode(vocabulary).ids[:FIRST_TOKENS]
-    advance, states, chances = network.in_numpy(), network.zero_state(1), []
+def mean_unknown_probability(
+    network: Network, vocabulary: Vocabulary, text: Corpus, stream: bool
+) -> float:
+    """Return the model's mean probability for the unknown word, over the text's first tokens."""
+    ids = replace(text, rows=text.rows[:SAMPLE_TOKENS]).encode(vocabulary).ids[:SAMPLE_TOKENS]
+    advance, states, probabilities = network.in_numpy(), network.zero_state(1), []
     for word in ids[ids != (vocabulary.start if stream else vocabulary.end)]:
         states = network.zero_state(1) if word == vocabulary.start else states
         logits, states = advance([word], states)
-        chances.append(softmax(logits[0].astype(float))[vocabulary.unknown])
-    return float(np.clip(np.mean(chances), 1e-12, 1 - 1e-6))
+        probabilities.append(softmax(logits[0].astype(float))[vocabulary.unknown])
+    return float(np.clip(np.mean(probabilities), 1e-12, 1 - 1e-6))

@@ -1,4 +1,4 @@
-"""Theano's gradients against finite differences of the NumPy model, taken in float64."""
+"""Checks the model's gradients against finite differences, computed with NumPy in float64."""
 
 from collections.abc import Iterator
 
@@ -10,22 +10,25 @@ from rnnlab.text.batches import Ids
 
 
 def gradient_errors(model: Network, x: Ids, y: Ids, h: float) -> Iterator[tuple[str, np.ndarray]]:
-    """For each parameter, |a − b| / (|a| + |b|) at every entry.
+    """Yield each parameter's name and the relative error of its gradient at every entry.
 
-    A truncated gradient is not the loss's own, so such a model is checked without its truncation.
+    The error is |a − b| / (|a| + |b|), for the gradient a and its finite-difference estimate b with
+    step h. A model with truncated backpropagation is checked without the truncation, since a
+    truncated gradient is not the loss's true gradient.
     """
     with theano.change_flags(floatX="float64"):
-        twin = another(model, bptt_truncate=-1, backend=None)
-    twin.parameters.assign(model.parameters.weights())
-    gradients = (twin if model.config.bptt_truncate else model).bptt(x, y)
-    weights = twin.parameters.weights()
-    noise = 1e-4 if model.dtype == "float32" else 1e-6  # below this, a gradient is mostly rounding
+        reference = another(model, bptt_truncate=-1, backend=None)
+    reference.parameters.assign(model.parameters.weights())
+    gradients = (reference if model.config.bptt_truncate else model).bptt(x, y)
+    weights = reference.parameters.weights()
+    # a smaller gradient is mostly rounding error
+    noise = 1e-4 if model.dtype == "float32" else 1e-6
 
     def loss(name: str, index: tuple[int, ...], change: float) -> float:
-        moved = weights[name].copy()
-        moved[index] += change
-        twin.parameters[name].set_value(moved, borrow=True)
-        advance, states, total = twin.in_numpy(), twin.zero_state(1), 0.0
+        perturbed = weights[name].copy()
+        perturbed[index] += change
+        reference.parameters[name].set_value(perturbed, borrow=True)
+        advance, states, total = reference.in_numpy(), reference.zero_state(1), 0.0
         for word, target in zip(x, y, strict=True):
             logits, states = advance([word], states)
             total += np.logaddexp.reduce(logits[0]) - logits[0, target]
@@ -35,5 +38,5 @@ def gradient_errors(model: Network, x: Ids, y: Ids, h: float) -> Iterator[tuple[
         estimate = np.zeros(gradient.shape)
         for index in np.ndindex(gradient.shape):
             estimate[index] = (loss(name, index, h) - loss(name, index, -h)) / (2 * h)
-        twin.parameters[name].set_value(weights[name])
+        reference.parameters[name].set_value(weights[name])
         yield name, abs(gradient - estimate) / np.maximum(abs(gradient) + abs(estimate), noise)

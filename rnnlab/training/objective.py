@@ -1,7 +1,7 @@
-"""The loss in a report is the cost that the model's own `objective` returns.
+"""Measures the loss for reports when a custom model's `objective` is not the cross-entropy.
 
-A stock model's cost is the cross-entropy of all targets, which scoring computes already. So only a
-model whose cost has another graph compiles a function here.
+A stock model's cost is the cross-entropy of all targets, which scoring already computes, so nothing
+extra is compiled for it.
 """
 
 import math
@@ -14,17 +14,17 @@ from rnnlab.graph.dropout import NO_DROPOUT
 from rnnlab.graph.interfaces import Network, OutputLayer
 from rnnlab.text.batches import Batch
 
-ROUNDING = 1e-5  # the relative difference between two ways to sum the same cross-entropy
+ROUNDING = 1e-5  # costs within this relative difference count as equal
 
 
 @dataclass(frozen=True)
 class OwnObjective:
-    """Measures a model whose cost may differ from the cross-entropy."""
+    """Evaluates the cost of a model whose objective may differ from the cross-entropy."""
 
     network: Network
 
     def cost(self, batches: Iterable[Batch], carries_state: bool) -> float | None:
-        """The cost per target, or None if on these batches it equals the cross-entropy."""
+        """Return the mean cost per target, or None if it equals the cross-entropy here."""
         cost = entropy = targets = 0.0
         states = None
         for batch in batches:
@@ -41,7 +41,7 @@ class OwnObjective:
 
 
 def own_objective(network: Network) -> OwnObjective | None:
-    """None if the objective's first cost is the very graph of the cross-entropy."""
+    """Return an evaluator for the model's cost, or None if its graph is the cross-entropy's."""
     batch, states = network.functions.symbols(), T.tensor3(dtype=network.dtype)
     cost, entropy = cost_and_cross_entropy(network, states, batch["y"], batch["mask"])
     is_stock = theano.scan_module.scan_utils.equal_computations([cost], [entropy])
@@ -56,7 +56,10 @@ def cost_and_cross_entropy(
 
 
 def cross_entropy(output: OutputLayer, states: Tensor, y: Tensor, mask: Tensor) -> Tensor:
-    """Summed over all targets. It comes from the logits, since a user may have changed `losses`."""
+    """Return the cross-entropy summed over all targets.
+
+    It is computed from the logits, because a custom output layer may redefine `losses`.
+    """
     if type(output) is AdaptiveSoftmax:
         return sum(cross_entropy(*choice) for choice in output.choices(states, y, mask))
     logits = output.logits(states).reshape((y.size, -1))

@@ -1,7 +1,8 @@
-"""Telling from a graph alone that nothing in it can reach far along time but a scan's states.
+"""Checks from a graph's structure that only recurrent states carry information across time.
 
-This spares most models a long numerical test. It is no proof by itself: an op that mixes
-positions at any length, such as a wrong reshape, is left for a test on a few words to find.
+A model that passes can skip the numerical causality test on long sentences. This is not a proof on
+its own: an op that mixes positions at every length, such as a wrong reshape, is left for the
+numerical test on short sentences to find.
 """
 
 from collections.abc import Sequence
@@ -27,31 +28,31 @@ SHAPE_ARITHMETIC = T.Subtensor, T.Join, T.opt.MakeVector, T.ScalarFromTensor, T.
 def reaches_only_through_states(
     output: Tensor, sequences: Sequence[Tensor], start: Tensor | None = None
 ) -> bool:
-    """Whether every op between the sequences (T, B) and the output leaves the time axis alone.
+    """Return whether every op from `sequences` (T, B) to `output` treats time steps separately.
 
-    A scan may run along it, forwards, if its states come from `start`.
+    The one exception allowed is a forward scan whose initial states come from `start`.
     """
     nodes = theano.gof.graph.io_toposort([], [output])
-    sized, timed, carried = set(sequences), set(sequences), {start}
+    uses_shape, uses_values, uses_start = set(sequences), set(sequences), {start}
     for node in nodes:
         for found, inputs in (
-            (sized, node.inputs),  # these depend on the sequences, if only on their shape
-            (timed, values_read(node)),  # and these on what the sequences hold
-            (carried, values_read(node)),
+            (uses_shape, node.inputs),  # variables that depend on the sequences at all
+            (uses_values, values_read(node)),  # those that depend on the sequences' values
+            (uses_start, values_read(node)),
         ):
             if not found.isdisjoint(inputs):
                 found.update(node.outputs)
 
     needed = {output}
     for node in reversed(nodes):
-        if needed.isdisjoint(node.outputs) or sized.isdisjoint(node.outputs):
+        if needed.isdisjoint(node.outputs) or uses_shape.isdisjoint(node.outputs):
             continue
         if (scan := scan_behind(node.outputs[0])) and (loop := read_loop(scan)):
-            is_carried = start is None or carried.issuperset(loop.starts)
-            if not is_carried or not timed.isdisjoint([*loop.starts, *loop.weights]):
+            is_carried = start is None or uses_start.issuperset(loop.starts)
+            if not is_carried or not uses_values.isdisjoint([*loop.starts, *loop.weights]):
                 return False
             needed.update(loop.sequences, loop.weights)
-        elif leaves_time_alone(node, timed):
+        elif keeps_steps_separate(node, uses_values):
             needed.update(values_read(node))
         else:
             return False
@@ -59,28 +60,36 @@ def reaches_only_through_states(
 
 
 def values_read(node: Node) -> list[Tensor]:
-    """The inputs of which the op takes more than the shape."""
+    """Return a node's inputs, leaving out any of which it uses only the shape."""
     if isinstance(node.op, T.Shape):
         return []
     is_fill = isinstance(node.op, T.Elemwise) and node.op.scalar_op == theano.scalar.second
     return node.inputs[1:] if is_fill else node.inputs
 
 
-def leaves_time_alone(node: Node, timed: set[Tensor]) -> bool:
-    """Time is the first axis, alone or flattened with the sentences."""
+def keeps_steps_separate(node: Node, uses_values: set[Tensor]) -> bool:
+    """Return whether this node cannot move information from one time step to another.
+
+    Time is the first axis, either alone or flattened together with the batch axis. `uses_values`
+    holds the variables that depend on the input sequences' values.
+    """
     op, first = node.op, node.inputs[0]
     if isinstance(op, (T.Shape, *WITHIN_POSITIONS)):
         return True
-    if isinstance(op, SHAPE_ARITHMETIC) and timed.isdisjoint(node.inputs) and is_size(node.out):
+    if (
+        isinstance(op, SHAPE_ARITHMETIC)
+        and uses_values.isdisjoint(node.inputs)
+        and is_size(node.out)
+    ):
         return True
     if isinstance(op, Attention):  # which reaches back as its cache does, like a scan
-        return node.inputs[-1] not in timed
+        return node.inputs[-1] not in uses_values
     if isinstance(op, T.DimShuffle):
-        return first not in timed or op.new_order[:1] == (0,)
+        return first not in uses_values or op.new_order[:1] == (0,)
     if isinstance(op, T.basic.Dot):
-        return node.inputs[1] not in timed
+        return node.inputs[1] not in uses_values
     if isinstance(op, T.subtensor.AdvancedSubtensor1):  # rows of a table, looked up by ids
-        return first not in timed
+        return first not in uses_values
     if isinstance(op, T.Subtensor):
         return op.idx_list[0] == slice(None)
     if isinstance(op, T.Join):
@@ -91,6 +100,6 @@ def leaves_time_alone(node: Node, timed: set[Tensor]) -> bool:
 
 
 def is_size(variable: Tensor) -> bool:
-    """Whether it is one number, or a vector of integers as a shape is."""
+    """Return whether a variable could be a size or a shape: a scalar, or a vector of integers."""
     ndim = getattr(variable, "ndim", 0)
     return ndim == 0 or (ndim == 1 and variable.dtype in T.integer_dtypes)
