@@ -39,7 +39,9 @@ def accuracies(model: LSTM_Theano, steps: int, rng: np.random.Generator) -> Iter
     for longest in GAPS:
         for gap in rng.integers(1, longest + 1, steps).tolist():
             ids = sentences(BATCH, gap, rng)
-            model.step(model.batch(list(ids[:, :-1]), list(ids[:, 1:])), rate=0.005, decay=0.0)
+            model.step(
+                model.batch(list(ids[:, :-1]), list(ids[:, 1:])), learning_rate=0.005, decay=0.0
+            )
         yield accuracy(model, longest, rng)
 
 

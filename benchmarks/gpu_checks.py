@@ -21,7 +21,7 @@ from rnnlab.text.batches import Batch
 from rnnlab.training.settings import DataSettings
 
 if TYPE_CHECKING:
-    from lstm_theano import LSTM_Theano
+    from lstm_theano import RecurrentNetwork
 
 N, H, STEPS, TOLERANCE = 50, 12, 20, 1e-4
 RATE, DECAY = 0.002, 0.9
@@ -39,7 +39,7 @@ class Case:
     task: str | None = None
     more_examples: int = 0
 
-    def make(self) -> tuple["LSTM_Theano", list[Batch]]:
+    def make(self) -> tuple["RecurrentNetwork", list[Batch]]:
         from lstm_theano import UPDATE_RULES, Optimizer
 
         rng = np.random.default_rng(0)
@@ -60,13 +60,13 @@ class Case:
         network.optimizer = Optimizer(UPDATE_RULES[options.pop("rule", "rmsprop")], **options)
         return network, batches
 
-    def language_model(self, groups: list[Sentences]) -> tuple["LSTM_Theano", list[Batch]]:
+    def language_model(self, groups: list[Sentences]) -> tuple["RecurrentNetwork", list[Batch]]:
         from model_table import MODELS
 
         model = MODELS.choose(self.cell)(N, H, **self.model)
         return model, [model.batch([s[:-1] for s in g], [s[1:] for s in g]) for g in groups]
 
-    def task_network(self, groups: list[Sentences]) -> tuple["LSTM_Theano", list[Batch]]:
+    def task_network(self, groups: list[Sentences]) -> tuple["RecurrentNetwork", list[Batch]]:
         from model_table import MODELS
         from rnnlab.compiler.choice import choose_backend
         from rnnlab.graph.config import ModelConfig
@@ -133,7 +133,7 @@ CASES = CELLS | {
 }
 
 
-def results(model: "LSTM_Theano", batches: list[Batch]) -> Results:
+def results(model: "RecurrentNetwork", batches: list[Batch]) -> Results:
     """The first gradients, each step's loss and the last weights."""
     gradients = zip(
         model.parameters, model.functions.evaluate(model.gradients, batches[0]), strict=True
@@ -168,11 +168,11 @@ def differences(ours: Results, theirs: Results) -> dict[str, float]:
     return {kind: float(np.max(values)) for kind, values in errors.items()}  # NaN stays NaN
 
 
-def compiled_step(model: "LSTM_Theano") -> Function:
+def compiled_step(model: "RecurrentNetwork") -> Function:
     return model.functions.cached(model.compile_step, key=model.optimizer)
 
 
-def host_ops(model: "LSTM_Theano") -> list[str]:
+def host_ops(model: "RecurrentNetwork") -> list[str]:
     """The ops of the model's training step that work on its data on the host."""
     return compiled_step(model).fn.program.host_ops
 

@@ -98,7 +98,7 @@ def test_the_causality_check_needs_no_long_sentence(monkeypatch):
     lengths = []
     monkeypatch.setattr(causality, "find_fault", lambda _, length, seed: lengths.append(length))
     transformer().functions.check(1000)
-    assert lengths == [causality.SHORT]
+    assert lengths == [causality.SHORT_LENGTH]
 
 
 def test_attention_over_later_words_is_refused():

@@ -53,7 +53,7 @@ def train_briefly(backend: Backend, case: Case) -> list[list[float]]:
     for _ in range(STEPS):
         sentences = [rng.integers(N, size=LENGTH + 1 - n % LENGTH) for n in range(B)]
         batch = model.batch([s[:-1] for s in sentences], [s[1:] for s in sentences])
-        losses.append(float(model.step(batch, rate=0.002, decay=0.9)))
+        losses.append(float(model.step(batch, learning_rate=0.002, decay=0.9)))
     changes = (a - before[name] for name, a in model.parameters.weights().items())
     rows = (change.reshape(-1, change.shape[-1]) for change in changes)
     return [losses, *((rng.normal(size=len(M)) @ M).tolist() for M in rows)]

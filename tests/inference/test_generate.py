@@ -157,10 +157,10 @@ def test_bulk_samples_come_from_the_kernels_and_are_the_same(
 ):
     model = make_model(**keywords)
     expected = model.generate(300, "i", seed=0, min_length=4, max_length=9)
-    assert model.network.word_graph not in model.network.functions._made
+    assert model.network.word_graph not in model.network.functions._cache
     monkeypatch.setattr(sampling, "MIN_SAMPLES_FOR_KERNELS", 300)
     assert model.generate(300, "i", seed=0, min_length=4, max_length=9) == expected
-    ops = str(model.network.functions._made[model.network.word_graph].maker.fgraph.toposort())
+    ops = str(model.network.functions._cache[model.network.word_graph].maker.fgraph.toposort())
     assert "layer_forward" in ops and ("all_logits" in ops) == ("softmax" not in keywords)
 
 
