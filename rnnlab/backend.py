@@ -35,8 +35,10 @@ log = logging.getLogger(__name__)
 DEVICES = r"cpu|(cuda|gpu)\d*"
 FLAGS_THAT_WE_SET = [
     *("floatX", "device", "mode", "cxx", "base_compiledir", "compiledir_format", "compile.wait"),
-    *("blas.ldflags", "gcc.cxxflags"),
+    *("blas.ldflags", "gcc.cxxflags", "optimizer_including"),
 ]
+# With no compiler, we skip Theano's slow rewrites except those that prevent overflow.
+PYTHON_MODE = {"mode": "FAST_COMPILE", "optimizer_including": "stabilize:local_log_sum_exp"}
 LEFT_TO_THEANO = "<as in .theanorc>"
 
 
@@ -71,7 +73,7 @@ def start(
     if flags["device"] != "cpu":
         flags |= {"device": start_gpu(flags["device"], rank), "cxx": ""}  # NVRTC is its compiler
     elif not (compiler and toolchain.find_compiler(flags, missed)):
-        flags = {"mode": "FAST_COMPILE"} | flags | {"cxx": ""}
+        flags = PYTHON_MODE | flags | {"cxx": ""}
     toolchain.link_blas(flags)
 
     # A thread that waits at a barrier soon sleeps, in case another program needs its core.

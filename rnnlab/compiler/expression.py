@@ -45,6 +45,8 @@ CHEAP = {
     scalar.switch: "{0} != 0 ? {1} : {2}",
 }
 C = CHEAP | COSTLY | {op: f"{{0}} {rel} {{1}} ? (real)1 : (real)0" for op, rel in COMPARE.items()}
+CASTS = scalar.identity, scalar.convert_to_float32, scalar.convert_to_float64
+REWRITTEN = scalar.second, scalar.inv, scalar.clip, *CASTS  # `apply` expresses these by others
 MAY_OVERFLOW = scalar.exp, scalar.expm1, scalar.log1p, scalar.pow
 PASS_GRADIENTS_ON = scalar.add, scalar.sub, scalar.neg, scalar.switch  # with no factor
 
@@ -112,7 +114,7 @@ def add(*terms: Expr) -> Expr:
 
 def apply(op: theano.Op, *args: Expr) -> Expr:
     """One of Theano's scalar ops, simplified where that is plain."""
-    if op in (scalar.second, scalar.identity, scalar.convert_to_float32, scalar.convert_to_float64):
+    if op in (scalar.second, *CASTS):
         return args[-1]
     if op == scalar.inv:
         return apply(scalar.true_div, ONE, *args)
@@ -134,10 +136,24 @@ def apply(op: theano.Op, *args: Expr) -> Expr:
     return reduce(lambda left, right: node(op, (left, right)), args or [neutral])
 
 
+def has_kernel(node: Node) -> bool:
+    """Return whether this Theano node is an element-wise op that `from_elemwise` can convert."""
+    if not isinstance(node.op, T.Elemwise):
+        return False
+    # Kernels hold booleans as 0.0 and 1.0, but Theano's sum of two booleans, say, is their "or".
+    supported = (*COMPARE, scalar.and_) if node.outputs[0].dtype == "bool" else (*C, *REWRITTEN)
+    return node.op.scalar_op in supported
+
+
 def from_elemwise(node: Node, argument: Callable[[Tensor], Expr]) -> Expr:
+    """Return the expression for one of Theano's element-wise nodes. Every tracer uses this.
+
+    `argument` gives the expression for each of the node's inputs.
+    """
     op = node.op.scalar_op
-    if node.out.dtype == "bool" and op not in (*COMPARE, scalar.and_):
-        raise Untraceable(f"it uses {op} on truth values, which has no kernel")
+    if not has_kernel(node):
+        kind = " on booleans" if node.outputs[0].dtype == "bool" else ""
+        raise Untraceable(f"it uses {op}{kind}, which has no kernel")
     return apply(op, *map(argument, node.inputs[op == scalar.second :]))
 
 

@@ -2,8 +2,7 @@
 
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.compiler import calls
-from rnnlab.compiler.expression import CHEAP
-from rnnlab.compiler.row_tracer import PASSING
+from rnnlab.compiler.expression import CHEAP, REWRITTEN
 from rnnlab.graph.rewriting import is_scan, match
 
 ARITHMETIC = T.Elemwise, T.elemwise.CAReduce, T.basic.Dot
@@ -45,15 +44,17 @@ def ops_left(costs: list[Tensor]) -> list[str]:
         if isinstance(op, SLOW) and is_large:
             names.add(type(op).__name__)
         elif isinstance(op, T.Elemwise) and is_large and node.out.dtype.startswith("float"):
-            is_cheap = op.scalar_op in (*CHEAP, *PASSING, theano.scalar.second)
+            is_cheap = op.scalar_op in (*CHEAP, *REWRITTEN)
             names.update([] if is_cheap else [str(op.scalar_op)])
     return sorted(names)
 
 
 def rule_left(gradients: list[Tensor], values: list[Tensor]) -> list[str]:
     """If any arithmetic outside the kernels reads a gradient, or an array made from one."""
-    arrays = set(gradients)
-    for node in theano.gof.graph.io_toposort(gradients, values):
+    arrays, nodes = set(gradients), theano.gof.graph.io_toposort(gradients, values)
+    if any(isinstance(getattr(node.op, "call", None), calls.Products) for node in nodes):
+        return []
+    for node in nodes:
         if not (arrays.isdisjoint(node.inputs) or isinstance(node.op, T.Shape)):
             if isinstance(node.op, ARITHMETIC):
                 return ["the update rule"]

@@ -14,8 +14,6 @@ from rnnlab.graph.stabilizing import RowMaximum
 
 SOFTMAXES = T.nnet.Softmax, T.nnet.LogSoftmax
 CROSS_ENTROPY = T.nnet.CrossentropySoftmaxArgmax1HotWithBias
-CASTS = e.scalar.convert_to_float32, e.scalar.convert_to_float64
-PASSING = e.scalar.clip, e.scalar.inv, e.scalar.identity, *CASTS
 
 
 def fuse_rows(outputs: Tensors, kernel: MakeOp, parts: int) -> Tensors:
@@ -46,10 +44,9 @@ def is_row_sum(node: Node) -> bool:
 
 def is_elementwise(node: Node) -> bool:
     """And each input has all the rows, or is the same for all."""
-    if not isinstance(node.op, T.Elemwise) or node.op.scalar_op not in (*e.C, *PASSING):
+    if not e.has_kernel(node) or node.op.scalar_op == e.scalar.second or "int" in node.out.dtype:
         return False
-    is_float = node.out.dtype.startswith("float") or node.op.scalar_op in e.COMPARE
-    return is_float and all(len(set(v.broadcastable[:-1])) <= 1 for v in node.inputs)
+    return all(len(set(v.broadcastable[:-1])) <= 1 for v in node.inputs)
 
 
 def roots_of(nodes: list[Node], outputs: Tensors) -> dict[Tensor, Tensor]:
@@ -123,10 +120,10 @@ class Part:
         return self.found[v]
 
     def compute(self, node: Node) -> Expr:
+        if isinstance(node.op, T.Elemwise):
+            return e.from_elemwise(node, self.convert)
         is_loss, s = isinstance(node.op, CROSS_ENTROPY), e.scalar
         args = list(map(self.convert, node.inputs[:: 1 + is_loss]))  # a loss's bias comes below
-        if isinstance(node.op, T.Elemwise):
-            return e.apply(node.op.scalar_op, *args)
         if isinstance(node.op, T.DimShuffle):
             return args[0]
         if isinstance(node.op, T.elemwise.Sum):

@@ -18,11 +18,10 @@ from rnnlab.compiler.expression import Expr, Matrix, Place, Untraceable
 from rnnlab.graph.cell import side_by_side
 from rnnlab.graph.dropout import KeepMask
 from rnnlab.graph.numeric import NumPyFunction, Storage
-from rnnlab.graph.rewriting import Loop, before_transfer, match
+from rnnlab.graph.rewriting import Loop, match
 from rnnlab.graph.stabilizing import RowMaximum, stabilized
 
 REARRANGING = (T.Subtensor, T.DimShuffle, T.Reshape, T.Rebroadcast, T.Split)
-LOGIC = {*e.COMPARE, e.scalar.and_}  # other ops mean something else on truth values
 MOST_BLOCKS = 8  # to a gate, since the kernel's source grows with them
 SPAN = 2**40  # the addresses that each block, or each array of weights, has to itself
 
@@ -110,9 +109,9 @@ def width_of(v: Tensor) -> int | None:
 
 def is_random_mask(sequence: Tensor) -> bool:
     """As `Dropout.masks_for` casts them, and may have cut them."""
-    drawn = sequence.owner and before_transfer(sequence.owner.inputs[0]).owner
+    drawn = sequence.owner and sequence.owner.inputs[0].owner
     if drawn and isinstance(drawn.op, T.Subtensor):
-        drawn = before_transfer(drawn.inputs[0]).owner
+        drawn = drawn.inputs[0].owner
     return bool(drawn) and isinstance(drawn.op, KeepMask)
 
 
@@ -176,10 +175,11 @@ class Tracer:
 
     def compute(self, node: Node) -> np.ndarray:
         op, values = node.op, [self.storage[variable][0] for variable in node.inputs]
-        if isinstance(op, T.Elemwise) and (node.out.dtype != "bool" or op.scalar_op in LOGIC):
+        if isinstance(op, T.Elemwise):
             shape = np.broadcast_shapes(*map(np.shape, values))
             args = zip(*(self.blocks(variable, shape) for variable in node.inputs), strict=True)
-            return self.addresses([e.apply(op.scalar_op, *blocks) for blocks in args], shape)
+            by_input = (dict(zip(node.inputs, blocks, strict=True)) for blocks in args)
+            return self.addresses([e.from_elemwise(node, a.__getitem__) for a in by_input], shape)
         if isinstance(op, T.Join) and self.traced.issuperset(node.inputs[1:]):
             return np.concatenate(values[1:], values[0])
         has_blocks = np.ndim(values[0]) == 2 and values[0].shape[1] >= self.H

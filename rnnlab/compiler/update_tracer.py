@@ -7,7 +7,6 @@ from typing import NamedTuple
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.compiler import expression as e
 from rnnlab.compiler.calls import Tensors, Update
-from rnnlab.graph.rewriting import before_transfer
 
 KEEP_ZERO = e.scalar.true_div, e.scalar.sqr, e.scalar.sqrt, e.scalar.abs_, e.scalar.sgn
 
@@ -46,9 +45,7 @@ def convert(variable: Tensor, arrays: Tensors, gradients: Tensors) -> e.Expr:
         if isinstance(op, T.DimShuffle) and args[0].ndim == 0:
             return convert(args[0], arrays, gradients)
         if isinstance(op, T.Elemwise) and (variable.ndim or not any(arg.owner for arg in args)):
-            return e.apply(op.scalar_op, *(convert(arg, arrays, gradients) for arg in args))
-        if before_transfer(variable) is not variable:
-            return convert(args[0], arrays, gradients)
+            return e.from_elemwise(variable.owner, lambda arg: convert(arg, arrays, gradients))
         if op and variable.ndim:
             raise e.Untraceable(str(op))
     if variable not in arrays:

@@ -17,7 +17,6 @@ from pathlib import Path
 
 import numpy as np
 
-from rnnlab.errors import UserError
 from rnnlab.system import compatibility
 from rnnlab.system.folders import is_writable, scratch_folder
 
@@ -109,8 +108,6 @@ def find_compiler(flags: dict[str, str], missed: bool = True) -> bool:
                     ours += [f'-L"{sys.base_prefix}"', "-w"]
                 flags["gcc.cxxflags"] = " ".join([*ours, users]).strip()
                 return True
-    if flags["device"] != "cpu":
-        raise UserError(f"{cause}, and a GPU needs one. {COMPILER_ADVICE}")
     if missed:
         log.warning("%s, so Theano runs in Python, many times slower. %s", cause, COMPILER_ADVICE)
     return False

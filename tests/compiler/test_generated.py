@@ -106,7 +106,7 @@ def with_candidate(change):
         (lambda s, W: T.dot(s[:, :2], W[:2, :5]), "uses dot"),
         (lambda s, W: T.dot(s, W[::-1, :5]), "other than a block of its weights"),
         (lambda s, W: s + (9 * s).astype("int32").astype(s.dtype), "uses Cast{int32}"),
-        (lambda s, W: s * ((s > 0) + (s > -9)), "uses Elemwise{add"),
+        (lambda s, W: s * ((s > 0) + (s > -9)), "uses add on booleans"),
         (lambda s, W: theano.gradient.grad_clip(s, -0.01, 0.01), "uses GradClip"),
     ],
 )

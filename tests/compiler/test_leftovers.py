@@ -32,7 +32,7 @@ def naming(parts):
     return f"{FUSED} Plain Theano, which is slower, runs all or part of {parts}."
 
 
-@pytest.mark.parametrize("rule", ["rmsprop", "sgd", "adam"])
+@pytest.mark.parametrize("rule", ["rmsprop", "sgd", "adam", "muon"])
 @pytest.mark.parametrize(
     "keywords",
     [{}, {"tied": True, "dropout": 0.1}, {"softmax": "adaptive", "cutoffs": [8, 20]}],
@@ -139,3 +139,10 @@ def test_attention_and_its_gradients_agree_with_plain_theano(compare):
 
     rng = np.random.default_rng(0)
     compare([queries, keys], graph)(rng.normal(size=(3, 4, 5)), rng.normal(size=(3, 7, 5)))
+
+
+def test_an_update_rule_that_adds_booleans_is_not_run_as_a_sum_of_numbers():
+    def rule(gradients, state, rate, decay):
+        return [(theta, theta - rate * ((g > 0) + (g > -1))) for theta, g in gradients.items()]
+
+    assert line_of(optimizer=Optimizer(rule)) == naming("the update rule")

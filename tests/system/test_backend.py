@@ -256,3 +256,15 @@ def test_compiled_ops_still_know_the_axis_that_means_all():
     compiled = backend.theano.function([x], [T.cumsum(x), T.argmax(x)], mode="FAST_RUN")
     sums, place = compiled(v)
     assert list(sums) == list(v.cumsum()) and place == 5
+
+
+def test_expressions_are_stabilized_with_no_compiler(spawn, tmp_path):
+    script = tmp_path / "overflow.py"
+    script.write_text(
+        "from rnnlab.backend import T, theano\n"
+        "x = T.fvector()\n"
+        "outputs = [T.log(1 + T.exp(x))[0], T.log(T.exp(x).sum())]\n"
+        "print(*theano.function([x], outputs)([200]))\n"
+    )
+    child = spawn(script, env={"THEANO_FLAGS": "cxx="})
+    assert child.communicate()[0].split() == ["200.0", "200.0"]
