@@ -1,6 +1,7 @@
-"""Puts the released Theano 1.0.5, unedited and with its licence, into the wheel as it is built.
+"""A build hook that bundles Theano 1.0.5, unmodified and with its licence, into our wheel.
 
-It cannot be an ordinary dependency: it has no wheel, and its setup.py fails from Python 3.12 on.
+Theano cannot be an ordinary dependency: it has no wheel, and its setup.py fails on Python 3.12 and
+later.
 """
 
 import argparse
@@ -18,19 +19,22 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 RELEASE = "1.0.5"
 SHA256 = "6e9439dd53ba995fcae27bf20626074bfc2fff446899dc5c53cb28c1f9202e89"
-PIP = "pip", "pip3", "__pip-runner__"  # as its command line names it
+PIP = "pip", "pip3", "__pip-runner__"  # the names that pip can have on a command line
 
-# Even to download it, pip runs that setup.py.
-NAMES_THAT_IT_NEEDS = """
+# pip runs Theano's setup.py even just to download it, so we restore the names that it uses.
+CONFIGPARSER_PATCH = """
 import configparser
 configparser.SafeConfigParser = configparser.ConfigParser
 configparser.ConfigParser.readfp = configparser.ConfigParser.read_file
 """
 
 
-def installers_sources() -> tuple[list[str], str | None]:
-    """The flags that tell the pip above us where to look, which it hands to no build, and its
-    folder, from which any paths among them start."""
+def parent_pip_options() -> tuple[list[str], str | None]:
+    """Return the package-index flags and the working folder of the pip that started this build.
+
+    pip does not pass flags such as --find-links on to builds, so we read its command line. Relative
+    paths in those flags start from its working folder.
+    """
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--no-index", action="store_true")
     for names in ("--find-links -f", "--index-url -i", "--extra-index-url", "--trusted-host"):
@@ -46,12 +50,12 @@ def installers_sources() -> tuple[list[str], str | None]:
 
 
 def download(folder: Path) -> Path:
-    """From wherever the user's pip looks."""
-    (folder / "sitecustomize.py").write_text(NAMES_THAT_IT_NEEDS)
+    """Download Theano's source archive from the user's package index, and return its path."""
+    (folder / "sitecustomize.py").write_text(CONFIGPARSER_PATCH)
     (folder / "wanted.txt").write_text(f"theano=={RELEASE} --hash=sha256:{SHA256}")
     options = ["--quiet", "--no-deps", "--no-build-isolation", "--no-binary=theano"]
     options += [f"--requirement={folder / 'wanted.txt'}", f"--dest={folder}"]
-    sources, cwd = installers_sources()
+    sources, cwd = parent_pip_options()
     if subprocess.run(
         [sys.executable, "-m", "pip", "download", *options, *sources],
         cwd=cwd or folder,

@@ -33,7 +33,7 @@ RUNS = {
 # This runs a command, and exits after the first call of a function that updates the parameters.
 UNTIL_FIRST_STEP = """
 import json, os, runpy, sys
-from rnnlab.system import compatibility
+from rnnlab import backend
 
 compiler_calls = []
 sys.addaudithook(
@@ -41,8 +41,8 @@ sys.addaudithook(
     and compiler_calls.append(args[1])
 )
 
-def watch_functions(theano, patch=compatibility.mend):
-    patch(theano)
+def import_and_watch(flags, import_with=backend.import_with):
+    theano = import_with(flags)
     call = theano.compile.Function.__call__
 
     def call_and_exit(function, *args, **options):
@@ -53,8 +53,9 @@ def watch_functions(theano, patch=compatibility.mend):
         return result
 
     theano.compile.Function.__call__ = call_and_exit
+    return theano
 
-compatibility.mend = watch_functions
+backend.import_with = import_and_watch
 sys.argv.pop(0)
 runpy.run_path(sys.argv[0], run_name="__main__")
 """

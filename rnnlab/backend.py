@@ -1,7 +1,7 @@
-"""Starts Theano 1.0.5 on today's Python and NumPy, on the device that was asked for.
+"""Imports Theano 1.0.5 so that it works with today's Python and NumPy, on the chosen device.
 
-`from rnnlab.backend import T, theano` starts it with the defaults. A command that has a
-`--device` flag, or that needs no compiler, calls `start` first.
+`from rnnlab.backend import T, theano` starts Theano with the default settings. A command that has a
+`--device` flag, or that needs no C++ compiler, calls `start` first.
 """
 
 import configparser
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from rnnlab.cuda.driver import Gpu
 
 Tensor: TypeAlias = Any  # a symbolic or shared variable; Theano has no type annotations
-Function: TypeAlias = Any  # what `theano.function` gives
-Node: TypeAlias = Any  # one use of an op in a graph
+Function: TypeAlias = Any  # a compiled function, as `theano.function` returns
+Node: TypeAlias = Any  # one application of an op to its inputs, in a Theano graph
 theano: Any
 T: Any
 
@@ -43,6 +43,7 @@ LEFT_TO_THEANO = "<as in .theanorc>"
 
 
 def __getattr__(name: str) -> Any:
+    """Start Theano the first time that `theano` or `T` is imported from this module."""
     if name not in ("theano", "T"):
         raise AttributeError(name)
     start()
@@ -56,10 +57,11 @@ def start(
     missed: bool = True,
     rank: int | None = None,
 ) -> None:
-    """Import Theano, once. `device` beats the user's own flags, which beat our defaults.
+    """Configure and import Theano. Calls after the first one do nothing.
 
-    `missed` says that the lack of a compiler is worth a warning.
-    `rank` is this process's place among the MPI ranks of its machine, which picks its GPU.
+    `device` overrides the user's Theano flags, which override our defaults. With `compiler=False`,
+    Theano runs its ops in Python. `missed=False` suppresses the warning that no C++ compiler was
+    found. `rank` is this process's index among the MPI processes on its machine, and picks its GPU.
     """
     global theano, T
     if "theano" in globals():
@@ -71,24 +73,24 @@ def start(
     flags |= chosen
     flags["device"] = checked_device(device or flags.get("device", "cpu"))
     if flags["device"] != "cpu":
-        flags |= {"device": start_gpu(flags["device"], rank), "cxx": ""}  # NVRTC is its compiler
+        flags |= {"device": start_gpu(flags["device"], rank), "cxx": ""}  # a GPU needs no g++
     elif not (compiler and toolchain.find_compiler(flags, missed)):
         flags = PYTHON_MODE | flags | {"cxx": ""}
     toolchain.link_blas(flags)
 
-    # A thread that waits at a barrier soon sleeps, in case another program needs its core.
+    # Make waiting OpenMP threads sleep sooner, in case another program needs their cores.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     compatibility.restore_numpy()
-    if "blas.ldflags" not in chosen:  # then its notice of NumPy's BLAS asks for nothing
+    if "blas.ldflags" not in chosen:  # Hide a warning about BLAS that needs no action.
         logging.getLogger("theano.tensor.blas").setLevel(logging.ERROR)
 
     hook = sys.excepthook
     theano = import_with(flags)
     T = theano.tensor
-    if sys.excepthook is theano.gof.link.thunk_hook:  # which fails on today's tracebacks
+    if sys.excepthook is theano.gof.link.thunk_hook:  # It crashes on newer Pythons' tracebacks.
         sys.excepthook = hook
-    compatibility.mend(theano)
+    compatibility.patch_theano(theano)
     batch_compile.install(theano)
     fast_rewriting.install(theano)
     if on_gpu():
@@ -96,16 +98,17 @@ def start(
 
 
 def checked_device(name: str) -> str:
+    """Validate a device name and return it, with the old name "gpu" changed to "cuda"."""
     if not re.fullmatch(DEVICES, name):
         raise UserError(f"There is no device {name!r}. Use cpu, cuda, or cuda with a number.")
-    today = name.replace("gpu", "cuda")
-    if today != name:
-        log.warning("The device %s is now called %s, so that is used.", name, today)
-    return today
+    current_name = name.replace("gpu", "cuda")
+    if current_name != name:
+        log.warning("The device %s is now called %s, so that is used.", name, current_name)
+    return current_name
 
 
 def users_flags() -> dict[str, str]:
-    """What .theanorc and THEANO_FLAGS say, by Theano's own rules."""
+    """Return the Theano settings from the user's .theanorc and THEANO_FLAGS, which overrides it."""
     flags = {}
     rc = configparser.RawConfigParser()
     usual = "~/.theanorc" + f"{os.pathsep}~/.theanorc.txt" * (sys.platform == "win32")
@@ -119,7 +122,7 @@ def users_flags() -> dict[str, str]:
         if rc.has_option(section or "global", option):
             flags[name] = rc.get(section or "global", option)
     for name in {"base_compiledir", "compiledir_format"} & set(flags):
-        flags[name] = LEFT_TO_THEANO  # it may hold %(USER)s and the like, which Theano fills in
+        flags[name] = LEFT_TO_THEANO  # Theano expands placeholders such as %(USER)s in these.
 
     pairs = shlex.shlex(os.getenv("THEANO_FLAGS", ""), posix=True)
     pairs.whitespace, pairs.whitespace_split = ",", True
@@ -130,15 +133,19 @@ def users_flags() -> dict[str, str]:
 
 
 def import_with(flags: dict[str, str]) -> ModuleType:
-    """Theano reads its flags from the environment, which child processes get back unchanged."""
+    """Import Theano with these settings and return the module.
+
+    Theano reads its settings from THEANO_FLAGS. That variable is restored afterwards, so that child
+    processes see the user's own value.
+    """
     inherited = os.environ.pop("THEANO_FLAGS", None)
     os.environ["THEANO_FLAGS"] = ",".join(
         shlex.quote(f"{name}={value}") for name, value in flags.items() if value != LEFT_TO_THEANO
     )
     try:
         with warnings.catch_warnings(), redirect_stdout(sys.stderr), mpi_hidden():
-            warnings.simplefilter("ignore")  # deprecations that only Theano could mend
-            with compatibility.stand_ins():
+            warnings.simplefilter("ignore")  # Theano's own code uses deprecated features.
+            with compatibility.stub_modules():
                 hide_theanos_gpu_backend()
                 importlib.import_module("theano.ifelse")
                 return sys.modules["theano"]
@@ -151,15 +158,15 @@ def import_with(flags: dict[str, str]) -> ModuleType:
 
 
 def hide_theanos_gpu_backend() -> None:
-    """Put a switched-off stand-in in the place of `theano.gpuarray`, which needs pygpu.
+    """Replace `theano.gpuarray` with an inactive stub, because the real one needs pygpu.
 
     Theano imports that package when its device is a GPU, and `scan` imports it on any device.
     """
-    stand_in, unused_class = ModuleType("theano.gpuarray"), type("Unused", (), {})
-    vars(stand_in).update(__path__=[], pygpu_activated=False, host_from_gpu=None)
-    vars(stand_in).update(GpuArrayType=unused_class, GpuFromHost=unused_class)
+    stub, unused_class = ModuleType("theano.gpuarray"), type("Unused", (), {})
+    vars(stub).update(__path__=[], pygpu_activated=False, host_from_gpu=None)
+    vars(stub).update(GpuArrayType=unused_class, GpuFromHost=unused_class)
     for submodule in ("", ".basic_ops", ".type"):
-        sys.modules[stand_in.__name__ + submodule] = stand_in
+        sys.modules[stub.__name__ + submodule] = stub
 
 
 def start_gpu(device: str, rank: int | None) -> str:
@@ -190,7 +197,7 @@ def on_gpu() -> bool:
 
 
 def gpu() -> "Gpu":
-    """The GPU in use. Call this only if `on_gpu()`."""
+    """Return the GPU that is in use. Call this only if `on_gpu()` is true."""
     from rnnlab.cuda import driver
 
     return driver.gpu

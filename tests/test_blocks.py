@@ -76,7 +76,7 @@ def test_hawk_has_the_papers_equations_and_passes_the_gradient_check(kernels):
     powers = np.exp([*hawk_by_hand(model.parameters.weights(), X)])
     np.testing.assert_allclose(model.predict(X), powers / powers.sum(1, keepdims=True), atol=1e-5)
     assert utils.gradient_check_theano(model, X, Y, h=1e-5)
-    assert not model.backend.unfused and not model.backend.left_in_graph
+    assert not model.backend.unfused and not model.backend.unfused_in_graph
 
 
 @pytest.mark.parametrize("make", [hawk, lambda: Mixed(8, 5, embedding_dim=2, seed=0)])
@@ -172,7 +172,7 @@ def test_padding_makes_no_nan_of_a_ratio_of_states(both_paths):
 def test_a_stack_needs_no_state_and_keeps_the_softmaxs_kernel(kernels):
     model = with_blocks(lambda _, x, layers: T.sin(x) / T.sqrt((x**2).sum(2, keepdims=True)))(8, 4)
     model.gradients(**model.functions.symbols())
-    assert model.backend.left_in_graph == ["sin"]
+    assert model.backend.unfused_in_graph == ["sin"]
     assert model.in_numpy()([1], model.zero_state(1))[0].shape == (1, 8)
 
 

@@ -76,7 +76,7 @@ def test_the_kernels_give_the_plain_gradients(kernels, truncate):
     fused, plain = (transformer(bptt_truncate=truncate, backend=b) for b in (None, Backend()))
     for ours, theirs in zip(fused.bptt(X, Y), plain.bptt(X, Y), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-5)
-    assert not fused.backend.left_in_graph
+    assert not fused.backend.unfused_in_graph
 
 
 @pytest.mark.parametrize("context", [1, 3, 50])

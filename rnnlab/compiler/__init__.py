@@ -1,1 +1,1 @@
-"""From a graph to C, CUDA or NumPy."""
+"""Replaces parts of a model's Theano graph with generated C or CUDA kernels."""

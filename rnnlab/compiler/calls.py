@@ -1,4 +1,8 @@
-"""What each kernel stands for, takes and gives, and its gradient, on any device."""
+"""Device-independent descriptions of the kernels: their inputs, outputs and gradients.
+
+In shapes, T is the number of time steps, B the batch size, H the hidden size, D the embedding size
+and N the vocabulary size.
+"""
 
 from collections.abc import Callable, Sequence
 from math import prod
@@ -11,15 +15,17 @@ from rnnlab.compiler.source import in_units
 
 Shape = tuple[int | Tensor, ...]
 Tensors = list[Tensor]
-Gradients = dict[str, Tensor]  # by the name of the input
+Gradients = dict[str, Tensor]  # the gradient for each input, by the input's name
 MakeOp = Callable[["Call"], "Kernel"]
 
 
 class Call:
-    """`inputs` and `outputs` give each array's shape in named sizes, such as "T B H".
+    """The signature of one kernel function.
 
-    The shape "" is a scalar. A shape that starts with "*" is any of that many entries, and an
-    output may be shaped like an input by its name. The first `in_place` inputs are overwritten.
+    `inputs` and `outputs` map each array's name to its shape, written with named sizes such as "T B
+    H". The shape "" is a scalar. A shape that starts with "*" gives only the number of entries. An
+    output's shape may also be the name of an input with the same shape. The inputs listed in
+    `integers` are int32, and the first `in_place` inputs are overwritten and returned.
     """
 
     function: str
@@ -30,7 +36,7 @@ class Call:
 
     @property
     def sizes(self) -> list[str]:
-        """In the order in which they first appear."""
+        """The names of the sizes in the input shapes, in order of first appearance."""
         names = (size for shape in self.inputs.values() for size in shape.lstrip("*").split())
         return [size for size in dict.fromkeys(names) if size.isidentifier()]
 
@@ -48,16 +54,20 @@ class Call:
         return [given[s] if s in given else tuple(map(value, s.split())) for s in shapes]
 
     def gradients(self, kernel: MakeOp, inputs: Tensors, outputs: Tensors, d: Tensors) -> Gradients:
-        """From `d`, the gradient of each output. `kernel` makes another call's Op."""
+        """Return the inputs' gradients, given the gradient `d` of each output.
+
+        `kernel` turns another call, such as this one's backward pass, into an op on the same
+        device.
+        """
         return {}
 
 
 class Kernel(theano.Op):
-    """A call as a Theano Op. A subclass runs it on its device."""
+    """A Theano op that runs one `Call`. Each device has a subclass that implements it."""
 
     __props__ = ("key",)
     key: str
-    sibling: MakeOp  # makes the Op of another call, for the same device
+    sibling: MakeOp  # creates the op for another call on the same device
 
     def __init__(self, call: Call) -> None:
         self.call, self.destroy_map = call, {n: [n] for n in range(call.in_place)}
@@ -97,11 +107,14 @@ class Kernel(theano.Op):
 
 
 class Embed(Call):
+    """Looks up the embedding vector of each token id."""
+
     function, integers = "embed", ("ids",)
     inputs, outputs = {"E": "D N", "ids": "T B"}, {"x": "T B D"}
 
     @staticmethod
     def plain(E: Tensor, ids: Tensor) -> Tensor:
+        """Return the plain Theano expression that this kernel replaces."""
         return E.T[ids]
 
     def gradients(self, kernel: MakeOp, inputs: Tensors, outputs: Tensors, d: Tensors) -> Gradients:
@@ -121,6 +134,8 @@ class Transpose(Call):
 
 
 class Logits(Call):
+    """Computes the logits of the whole vocabulary from the hidden states."""
+
     function = "all_logits"
     inputs, outputs = {"states": "T B H", "V": "N H", "c": "N"}, {"logits": "T B N"}
 
@@ -130,13 +145,15 @@ class Logits(Call):
 
 
 class SoftmaxLosses(Call):
+    """Computes each target's weighted cross-entropy from the hidden states."""
+
     function, integers = "softmax_losses", ("y",)
     inputs = {"states": "T B H", "V": "N H", "c": "N", "y": "T B", "weights": "T B"}
     outputs = {"losses": "T B"}
 
     @staticmethod
     def plain(states: Tensor, V: Tensor, c: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-        """An output layer that is changed no longer matches this, and runs as it is written."""
+        """Return the Theano expression that this kernel replaces. An edited one runs unfused."""
         logits = Logits.plain(states, V, c).reshape((y.size, -1))
         return T.nnet.crossentropy_softmax_1hot(logits, y.flatten())[0].reshape(y.shape) * weights
 
@@ -146,7 +163,7 @@ class SoftmaxLosses(Call):
 
 
 class SoftmaxCost(SoftmaxLosses):
-    """The sum of those losses. The gradients come with it, while the logits are at hand."""
+    """Computes the summed cross-entropy and its gradients in one pass over the logits."""
 
     function = "softmax_cost"
     outputs = {"cost": "", "dstates": "T B H", "dV": "N H", "dc": "N", "losses": "T B"}
@@ -162,7 +179,7 @@ class SoftmaxCost(SoftmaxLosses):
 
 
 class Products(Call):
-    """K products side by side, as in an update rule. B may come transposed."""
+    """A batch of K matrix products. With `transposed`, each right-hand matrix is transposed."""
 
     outputs = {"C": "K m n"}
 
@@ -180,7 +197,7 @@ class Products(Call):
 
 
 class Product(Call):
-    """A `T.dot` outside any loop. M may come transposed."""
+    """A `T.dot(x, M)` outside any loop. With `transposed`, it computes `T.dot(x, M.T)`."""
 
     function, outputs = "dot", {"y": "T B n"}
 
@@ -202,10 +219,12 @@ class ProductGrad(Product):
 
 
 class Rows(Call):
-    """Work on each row of W numbers by itself. `kinds` says what each array has for a row:
+    """A kernel that processes each row of W numbers independently, as a layer norm does.
 
-    a "row" or one number of a "column", or the same "vector" or "scalar" for all. A vector that is
-    written gets sums, one for each of the `parts` into which the rows are cut.
+    `kinds` gives each array's kind: "row" has W numbers per row, "column" one number per row,
+    "vector" W numbers that all rows share, and "scalar" one shared number. `writes` gives each
+    output's expression. The rows are divided into `parts` chunks, and an output of kind "vector"
+    holds one partial sum per chunk.
     """
 
     function = "rows"
@@ -220,6 +239,8 @@ class Rows(Call):
 
 
 class RowsForward(Rows):
+    """A row kernel with one output, from whose expression the backward kernel is derived."""
+
     def __init__(self, result: Expr, kinds: dict[str, str], rank: int, parts: int) -> None:
         kinds = kinds | {"out": "row" if result.wide else "column"}
         super().__init__(kinds, {"out": result}, rank, parts)
@@ -227,7 +248,7 @@ class RowsForward(Rows):
     def gradients(self, kernel: MakeOp, inputs: Tensors, outputs: Tensors, d: Tensors) -> Gradients:
         result = self.writes["out"]
         seed = e.read(Place("out", wide=result.wide))
-        if not result.wide:  # each unit stands for the row's number, and one takes its gradient
+        if not result.wide:  # The result is one number per row, so only column 0 gets its gradient.
             seed = e.apply(e.scalar.mul, seed, e.apply(e.scalar.eq, e.COLUMN, e.ZERO))
         found = e.backward([(result, seed)], inputs_are_finite=False)
         has_switch = any(n.op == e.scalar.switch for n in e.levels([result]))
@@ -244,7 +265,8 @@ class RowsForward(Rows):
             part = pad(part, like.ndim - part.ndim)
             part = T.patternbroadcast(part, like.broadcastable)
             if has_switch and like.owner and isinstance(like.owner.op, T.Elemwise):
-                # Plain Theano goes on from here, and keeps a 0 only if it sees the switch.
+                # Theano differentiates what comes before this kernel. It keeps a zero gradient from
+                # becoming NaN (0 · inf) only if the zero comes from a switch.
                 part = T.switch(T.eq(part, 0), 0, part)
             gradients[name] = part
         return gradients
@@ -255,7 +277,11 @@ class SquaredNorm(Call):
 
 
 class LayerForward(Call):
-    """A layer over a whole batch, with any input product: each state's trace."""
+    """Runs a recurrent layer over a batch, and returns each state at every time step.
+
+    It includes the input product U·x + b if the layer has one. The last output, "saved", holds the
+    intermediate values that the backward pass needs.
+    """
 
     function = "layer_forward"
 
@@ -273,25 +299,29 @@ class LayerForward(Call):
 
     def gradients(self, kernel: MakeOp, inputs: Tensors, outputs: Tensors, d: Tensors) -> Gradients:
         disconnected = theano.gradient.DisconnectedType
-        arriving = [n for n, part in enumerate(d[:-1]) if not isinstance(part.type, disconnected)]
-        call = LayerBackward(self, arriving)
-        parts = kernel(call)(*inputs, outputs[-1], *(d[n] for n in arriving))
+        with_gradient = [
+            n for n, part in enumerate(d[:-1]) if not isinstance(part.type, disconnected)
+        ]
+        call = LayerBackward(self, with_gradient)
+        parts = kernel(call)(*inputs, outputs[-1], *(d[n] for n in with_gradient))
         found = dict(zip(call.outputs.values(), parts, strict=True))
         return found | ({"masks": inputs[4].zeros_like()} if "masks" in self.inputs else {})
 
 
 class LayerBackward(Call):
+    """Backpropagates through time. `with_gradient` lists the states that receive a gradient."""
+
     function = "layer_backward"
 
-    def __init__(self, forward: LayerForward, arriving: Sequence[int]) -> None:
-        self.sweep = Backward(forward.sweep, arriving)
+    def __init__(self, forward: LayerForward, with_gradient: Sequence[int]) -> None:
+        self.sweep = Backward(forward.sweep, with_gradient)
         self.inputs = forward.inputs | {"saved": forward.outputs["saved"]}
-        self.inputs |= {f"dout{n}": "T B H" for n in arriving}
+        self.inputs |= {f"dout{n}": "T B H" for n in with_gradient}
         self.outputs = {"d" + name: name for name in forward.inputs if "mask" not in name}
 
 
 class Update(Call):
-    """An optimizer's rule for one parameter. `results` overwrite the first of the inputs."""
+    """Applies an optimizer's rule to one parameter. `results` overwrite the leading inputs."""
 
     function = "update"
 

@@ -1,4 +1,4 @@
-"""Choosing a back end: plain, CPU or GPU. Only the one that is chosen is imported."""
+"""Chooses the back end: plain Theano, CPU kernels or GPU kernels. Only that one is imported."""
 
 import logging
 import os
@@ -7,12 +7,13 @@ from rnnlab.backend import gpu, on_gpu, theano
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
 
-if on_gpu():  # every back end draws dropout's masks there
+if on_gpu():  # Even the plain back end needs GPU versions of our own ops, such as dropout.
     import rnnlab.compiler.gpu.graph_ops  # noqa: F401
 
 log = logging.getLogger(__name__)
 
-FIRST_GPU = {"fp16": 70, "bf16": 80, "tf32": 80}  # the capability from which tensor cores have it
+# The oldest compute capability whose tensor cores support each precision; 70 stands for 7.0.
+MIN_CAPABILITY = {"fp16": 70, "bf16": 80, "tf32": 80}
 
 
 def kernels_allowed() -> bool:
@@ -22,14 +23,18 @@ def kernels_allowed() -> bool:
 def choose_backend(
     kernels: bool = True, precision: str = "float32", *, insist: bool = False
 ) -> Backend:
-    """The fastest for Theano's device. LSTM_THEANO_KERNELS=0 asks for the plain one."""
+    """Return the fastest back end for Theano's device, or the plain one if LSTM_THEANO_KERNELS=0.
+
+    If the machine does not support `precision`, this warns and uses full precision. With `insist`,
+    it raises UserError instead.
+    """
     kernels = kernels and kernels_allowed() and not has_failed("kernels")
-    if precision != "float32" and (lacking := what_is_lacking(precision, kernels)):
+    if precision != "float32" and (requirement := what_is_lacking(precision, kernels)):
         if insist:
-            raise UserError(f"--precision {precision} needs {lacking}. Leave it out.")
+            raise UserError(f"--precision {precision} needs {requirement}. Leave it out.")
         floatX = theano.config.floatX
         log.warning(
-            "--precision %s needs %s. So the products are in %s.", precision, lacking, floatX
+            "--precision %s needs %s. So the products are in %s.", precision, requirement, floatX
         )
         precision = "float32"
     if not kernels:
@@ -45,7 +50,7 @@ def choose_backend(
 
 
 def has_failed(part: str) -> bool:
-    """Whether this part disagreed with the CPU when the GPU was checked."""
+    """Return whether this feature gave wrong results when the GPU was checked against the CPU."""
     if not on_gpu():
         return False
     from rnnlab.compiler.gpu import device_cache
@@ -54,19 +59,19 @@ def has_failed(part: str) -> bool:
 
 
 def what_is_lacking(precision: str, kernels: bool) -> str | None:
-    """What this machine would need for the precision, or None if it has all of that."""
+    """Describe what this machine would need to use the precision, or return None if it can."""
     from rnnlab.compiler.cpu.bf16 import has_bf16
 
     if not kernels or theano.config.floatX != "float32":
         return "float32 and the kernels"
-    needed = f"a GPU of sm_{FIRST_GPU[precision]} or later"
+    needed = f"a GPU of sm_{MIN_CAPABILITY[precision]} or later"
     if not on_gpu() and precision == "bf16":
         return (
             None if has_bf16() else f"a processor and compiler that have AVX512-BF16, or {needed}"
         )
     if not on_gpu():
         return needed
-    if (capability := gpu().capability) < FIRST_GPU[precision]:
-        has = "fp16" if capability >= FIRST_GPU["fp16"] else "no tensor cores"
+    if (capability := gpu().capability) < MIN_CAPABILITY[precision]:
+        has = "fp16" if capability >= MIN_CAPABILITY["fp16"] else "no tensor cores"
         return f"{needed}, and this sm_{capability} has {has}"
     return "a GPU on which it agrees with the CPU" if has_failed(precision) else None

@@ -1,8 +1,9 @@
-"""A step as arithmetic on blocks of H units, and its gradient. Nothing here knows a device.
+"""The expression trees from which kernels are generated, and their automatic differentiation.
 
-An `Expr` stands for a value (B, H). One that is not `wide` is the same for all of a row's units.
-Units are mixed only by a PRODUCT with a matrix, or by the SUM of a row. A row's running sum and its
-highest value are laid out as products too, with matrices that are never made.
+An `Expr` is a value of shape (B, H), for a batch of B and a block of H hidden units. If it is not
+`wide`, it has one value per row, which is broadcast over the units. Only two operations combine
+different units: PRODUCT multiplies by a matrix, and SUM reduces a row. A row's cumulative sum and
+its maximum are also represented as PRODUCT nodes, with special matrices that are never stored.
 """
 
 import math
@@ -16,9 +17,10 @@ from rnnlab.backend import Node, T, Tensor, theano
 
 scalar = theano.scalar
 READ, CONSTANT, PRODUCT, SUM = "read", "constant", "product", "sum"
-RUNNING_SUM, HIGHEST = ALONG_ROWS = "running_sum", "highest"  # the names of those matrices
+RUNNING_SUM, HIGHEST = ALONG_ROWS = "running_sum", "highest"  # the special matrices' names
 
-# Theano's scalar ops, in C that serves a CPU and a GPU alike.
+# The C for each of Theano's scalar ops, valid on both CPUs and GPUs. A forward pass saves the
+# results of COSTLY ops for the backward pass, and CHEAP ones are computed again.
 COMPARE = {scalar.lt: "<", scalar.le: "<=", scalar.gt: ">", scalar.ge: ">=", scalar.eq: "=="}
 COSTLY = {
     scalar.exp: "exp_real({0})",
@@ -46,17 +48,21 @@ CHEAP = {
 }
 C = CHEAP | COSTLY | {op: f"{{0}} {rel} {{1}} ? (real)1 : (real)0" for op, rel in COMPARE.items()}
 CASTS = scalar.identity, scalar.convert_to_float32, scalar.convert_to_float64
-REWRITTEN = scalar.second, scalar.inv, scalar.clip, *CASTS  # `apply` expresses these by others
+REWRITTEN = scalar.second, scalar.inv, scalar.clip, *CASTS  # `apply` rewrites these as other ops
 MAY_OVERFLOW = scalar.exp, scalar.expm1, scalar.log1p, scalar.pow
-PASS_GRADIENTS_ON = scalar.add, scalar.sub, scalar.neg, scalar.switch  # with no factor
+PASS_GRADIENTS_ON = scalar.add, scalar.sub, scalar.neg, scalar.switch  # derivative 0 or ±1
 
 
 class Untraceable(Exception):
-    """The graph holds something that no kernel can do. The message says what."""
+    """Raised when a graph contains an operation that no kernel supports. The message names it."""
 
 
 class Place(NamedTuple):
-    """Where a block starts in each row of an array, at time t + `time`, or at any if None."""
+    """The location of a block of values in a kernel's array.
+
+    The block starts at `column` in each row. `time` is an offset from the current time step, or
+    None if the array has no time axis. If `wide` is false, the block is a single number.
+    """
 
     array: str
     column: int = 0
@@ -68,7 +74,7 @@ class Place(NamedTuple):
 
 
 class Matrix(NamedTuple):
-    """Entry (i, j) is array[offset + i·down + j·across]."""
+    """A strided view of an array: entry (i, j) is array[offset + i·down + j·across]."""
 
     array: str
     offset: int
@@ -85,13 +91,16 @@ class Matrix(NamedTuple):
 class Expr:
     op: Any  # one of Theano's scalar ops, or READ, CONSTANT, PRODUCT or SUM
     args: tuple["Expr", ...]
-    data: Any  # a Place, a number, a Matrix, or for a SUM that is none, HIGHEST
+    data: Any  # a READ's Place, a CONSTANT's number, a PRODUCT's Matrix, or HIGHEST for a row max
     wide: bool
 
 
 @cache
 def node(op: theano.Op | str, args: tuple[Expr, ...] = (), data: Any = None) -> Expr:
-    """Equal expressions are one object, so nothing is worked out twice."""
+    """Return the expression with this op and arguments.
+
+    Equal expressions are the same object, so a kernel computes each of them only once.
+    """
     wide = data.wide if op == READ else op == PRODUCT or (op != SUM and any(a.wide for a in args))
     return Expr(op, args, data, wide)
 
@@ -105,7 +114,7 @@ def constant(value: float) -> Expr:
 
 
 ZERO, ONE = constant(0), constant(1)
-COLUMN = read(Place("j"))  # outside a loop over time: each unit's own index
+COLUMN = read(Place("j"))  # In a row kernel, this is the index of the current column.
 
 
 def add(*terms: Expr) -> Expr:
@@ -113,7 +122,7 @@ def add(*terms: Expr) -> Expr:
 
 
 def apply(op: theano.Op, *args: Expr) -> Expr:
-    """One of Theano's scalar ops, simplified where that is plain."""
+    """Return the expression for a Theano scalar op, simplifying cases like x + 0 and x·1."""
     if op in (scalar.second, *CASTS):
         return args[-1]
     if op == scalar.inv:
@@ -165,23 +174,27 @@ def c_code(n: Expr, arguments: Iterable[str]) -> str:
 
 
 def multiply(operands: Sequence[Expr], matrix: Matrix) -> list[Expr]:
-    """The blocks of operands·matrix."""
+    """Return the product of the concatenated operands and the matrix, split into blocks of H."""
     H = matrix.rows // len(operands)
     offsets = (matrix.offset + left * matrix.across for left in range(0, matrix.columns, H))
     return [node(PRODUCT, tuple(operands), matrix._replace(offset=at, columns=H)) for at in offsets]
 
 
 def along_row(kind: str, operands: Sequence[Expr], H: int) -> list[Expr]:
-    """The transpose of a running sum runs from the other end."""
+    """Return the blocks of a row's cumulative sum or maximum, according to `kind`.
+
+    It is stored as a matrix product, so that its transpose gives the gradient: a cumulative sum
+    from the other end.
+    """
     width = len(operands) * H
     return multiply(operands, Matrix(kind, 0, width, width, width, 1))
 
 
 def softmax(blocks: Sequence[Expr], H: int) -> list[Expr]:
     shifted = zip(blocks, along_row(HIGHEST, blocks, H), strict=True)
-    powers = [apply(scalar.exp, apply(scalar.sub, *pair)) for pair in shifted]
-    share = apply(scalar.true_div, ONE, node(SUM, (add(*powers),)))
-    return [apply(scalar.mul, power, share) for power in powers]
+    exponentials = [apply(scalar.exp, apply(scalar.sub, *pair)) for pair in shifted]
+    reciprocal = apply(scalar.true_div, ONE, node(SUM, (add(*exponentials),)))
+    return [apply(scalar.mul, value, reciprocal) for value in exponentials]
 
 
 def log_softmax(blocks: Sequence[Expr], H: int) -> list[Expr]:
@@ -192,7 +205,10 @@ def log_softmax(blocks: Sequence[Expr], H: int) -> list[Expr]:
 
 
 def products(nodes: Iterable[Expr]) -> list[tuple[list[Expr], Matrix]]:
-    """The blocks that one product gives side by side, and its matrix."""
+    """Merge PRODUCT nodes that use adjacent columns of one matrix into single, wider products.
+
+    Returns each merged product's output blocks and its matrix.
+    """
     found: list[tuple[list[Expr], Matrix]] = []
     for block in sorted((n for n in nodes if n.op == PRODUCT), key=lambda n: n.data):
         for n, (blocks, matrix) in enumerate(found):
@@ -206,7 +222,11 @@ def products(nodes: Iterable[Expr]) -> list[tuple[list[Expr], Matrix]]:
 
 
 def levels(results: Iterable[Expr], known: Container[Expr] = ()) -> dict[Expr, int]:
-    """Every node the results need, in topological order, with its depth in products and sums."""
+    """Return all the nodes that the results depend on, in topological order, with their depths.
+
+    A node's depth is the longest chain of products and sums that leads to it. Nodes in `known` are
+    treated as inputs.
+    """
     found: dict[Expr, int] = {}
 
     def visit(n: Expr) -> int:
@@ -222,7 +242,7 @@ def levels(results: Iterable[Expr], known: Container[Expr] = ()) -> dict[Expr, i
 
 @cache
 def lower_bound(n: Expr) -> float:
-    """Enough to tell that the likes of mean(x²) + ε are positive."""
+    """Return a crude lower bound on the value, which can show that mean(x²) + ε is positive."""
     bounds = [lower_bound(arg) for arg in n.args]
     if n.op == CONSTANT:
         return n.data
@@ -237,17 +257,17 @@ def lower_bound(n: Expr) -> float:
 
 @cache
 def is_finite(n: Expr) -> bool:
-    """Whether it and its derivatives are sure to be, given inputs of an ordinary size."""
+    """Return whether the value and its derivatives are certain to be finite for ordinary inputs."""
     if n.op in (scalar.sqrt, scalar.log, scalar.true_div) and lower_bound(n.args[-1]) <= 0:
         return False
     return n.op not in MAY_OVERFLOW and all(map(is_finite, n.args))
 
 
 def backward(seeds: Sequence[tuple[Expr, Expr]], *, inputs_are_finite: bool) -> dict[Expr, Expr]:
-    """From the gradients of some results, those of all that they are made from.
+    """Backpropagate from (result, gradient) pairs, and return the gradient of every node.
 
-    A gradient of 0 stays 0 when it meets an infinity or a NaN, as it does in the branch that a
-    `switch` did not take. Theano does that by moving the switch outwards.
+    A zero gradient stays zero when it is multiplied by infinity or NaN, as can happen in the branch
+    that a `switch` did not take. Theano's own rewrites give the same behaviour.
     """
     d: dict[Expr, Expr] = defaultdict(lambda: ZERO)
     for result, gradient in seeds:
@@ -255,7 +275,8 @@ def backward(seeds: Sequence[tuple[Expr, Expr]], *, inputs_are_finite: bool) -> 
     level = levels(list(d))
     whole = {blocks[0]: (blocks, matrix) for blocks, matrix in products(level)}
     for n in sorted(level, key=lambda n: (level[n], n.op not in (PRODUCT, SUM)))[::-1]:
-        if HIGHEST in (n.data, getattr(n.data, "array", None)):  # no softmax changes with it
+        # A row's maximum is only used to stabilize a softmax, so its gradient cancels out.
+        if HIGHEST in (n.data, getattr(n.data, "array", None)):
             continue
         if n in whole:
             blocks, matrix = whole[n]
@@ -270,7 +291,7 @@ def backward(seeds: Sequence[tuple[Expr, Expr]], *, inputs_are_finite: bool) -> 
 
 
 def chain_rule(n: Expr, dn: Expr, *, keep_zeros: bool) -> list[Expr]:
-    """The gradient that an element-wise op passes to each of its arguments."""
+    """Return the gradient that an element-wise op passes to each of its arguments."""
     parts = derivatives(n, dn) if n.op in CHEAP | COSTLY else []
     if keep_zeros and n.op not in PASS_GRADIENTS_ON:
         return [apply(scalar.switch, dn, part, ZERO) for part in parts]
@@ -278,7 +299,7 @@ def chain_rule(n: Expr, dn: Expr, *, keep_zeros: bool) -> list[Expr]:
 
 
 def derivatives(n: Expr, dn: Expr) -> list[Expr]:
-    """By Theano's own rule for the op, so that no derivative is written out here."""
+    """Return the gradients of an op's arguments from its own, `dn`, using Theano's rule for it."""
     if n.op == scalar.true_div and lower_bound(n.args[1]) <= 0:
         # Theano's rule squares the divisor, and relies on its rewrites to cancel that again.
         quotient = apply(scalar.true_div, dn, n.args[1])

@@ -1,4 +1,4 @@
-"""Putting kernels in place of the parts of a graph that they stand for, on any device."""
+"""Finds the parts of a graph that kernels can compute and replaces them, for CPUs and GPUs."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -11,11 +11,17 @@ from rnnlab.compiler import calls
 from rnnlab.compiler.attention import fuse_attention
 from rnnlab.compiler.expression import Untraceable
 from rnnlab.compiler.heads.fusing import fuse_heads, has_heads
-from rnnlab.compiler.leftovers import OUTPUT_LAYER, layers_left, loops_left, ops_left, rule_left
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.compiler.row_tracer import fuse_rows
 from rnnlab.compiler.schedule import Forward
-from rnnlab.compiler.tracer import in_parts, trace
+from rnnlab.compiler.tracer import split_by_counts, trace
+from rnnlab.compiler.unfused_ops import (
+    OUTPUT_LAYER,
+    unfused_expensive_ops,
+    unfused_layers,
+    unfused_loops,
+    unfused_update_rule,
+)
 from rnnlab.compiler.update_tracer import TracedUpdate, trace_updates
 from rnnlab.graph.rewriting import match, read_loop, rewrite, scan_behind
 from rnnlab.graph.rule_state import Updates
@@ -25,21 +31,25 @@ log = logging.getLogger(__name__)
 
 
 class FusedBackend(Backend, ABC):
+    """A back end that uses kernels. A subclass supplies the kernels for its device."""
+
     has_kernels = True
-    row_alignment = 1  # in entries, for the arrays of a layer's sweeps
-    state_row_padding = 0  # see `HeadsCall`
-    row_parts = 32  # see `calls.Rows`
+    row_alignment = 1  # Rows of a layer's work arrays are padded to a multiple of this.
+    state_row_padding = 0  # the extra entries in each row of a matrix-valued state
+    row_parts = 32  # the number of chunks into which a row kernel divides its rows
 
     def __init__(self) -> None:
-        self.unfused: set[str] = set()  # the cells whose steps stay under theano.scan
-        self.left_in_graph: list[str] = []  # as plain Theano, in the last that was fused
-        self.left_in_step: list[str] = []  # likewise in the last training step
+        self.unfused: set[str] = set()  # the names of cells that still run under theano.scan
+        self.unfused_in_graph: list[str] = []  # the parts of the latest graph without kernels
+        self.unfused_in_step: list[str] = []  # the same for the latest training step
 
     @abstractmethod
-    def kernel(self, call: calls.Call) -> calls.Kernel: ...
+    def kernel(self, call: calls.Call) -> calls.Kernel:
+        """Return the Theano op that runs this call on the back end's device."""
 
     @abstractmethod
-    def squared_norm(self, gradients: list[Tensor]) -> Tensor: ...
+    def squared_norm(self, gradients: list[Tensor]) -> Tensor:
+        """Return the sum of the squares of all the gradients' entries, computed by kernels."""
 
     def fuse(self, outputs: list[Tensor]) -> list[Tensor]:
         needed = traces_needed(outputs)
@@ -49,22 +59,24 @@ class FusedBackend(Backend, ABC):
             traces = (node := scan_behind(variable)) and traces_of(node)
             return traces[variable.owner.inputs[0].index] if traces else None
 
-        # The cost goes first, or the losses inside it would be taken by themselves.
+        # Match the summed cost first, or its per-token losses would match a slower kernel.
         cost = partial(self.output_layer, call=calls.SoftmaxCost())
         fused = rewrite(rewrite(outputs, cost), state_trace, self.fuse_variable)
         fused = rewrite(fused, partial(fuse_attention, kernel=self.kernel))
-        self.unfused |= loops_left(fused)
-        self.left_in_graph = layers_left(fused)
+        self.unfused |= unfused_loops(fused)
+        self.unfused_in_graph = unfused_layers(fused)
         fused = rewrite(rewrite(fused, self.dot), self.flat_dot, self.products, softmax_shift)
         fused = fuse_rows(stabilized(fused), self.kernel, self.row_parts)
-        self.left_in_graph += ops_left(fused)
+        self.unfused_in_graph += unfused_expensive_ops(fused)
         return fused
 
     def dot(self, variable: Tensor) -> Tensor | None:
+        """Return a kernel's result if the variable is a 3-D array times a matrix, or else None."""
         found = match(variable, T.dot, "f3 f2")
         return self.product(*found) if found else None
 
     def flat_dot(self, variable: Tensor) -> Tensor | None:
+        """Return a kernel's result if the variable is a product of two matrices, or else None."""
         if not (found := match(variable, T.dot, "f2 f2")):
             return None
         y = self.product(T.unbroadcast(T.shape_padleft(found[0]), 0), found[1])
@@ -76,7 +88,11 @@ class FusedBackend(Backend, ABC):
         return self.kernel(calls.Product(bool(found)))(x, *(found or [M]))[0]
 
     def layer(self, node: Node, traced: set[int]) -> list[Tensor] | None:
-        """Each state's values over time. For a state that is not `traced`, the last may be all."""
+        """Replace a `scan` with a kernel, and return each state's values at all time steps.
+
+        A state whose index is not in `traced` may get only its last value. If no kernel can run the
+        loop, this warns and returns None.
+        """
         reason = Untraceable("its scan has other sequences, outputs or options")
         if loop := read_loop(node):
             try:
@@ -85,7 +101,9 @@ class FusedBackend(Backend, ABC):
                 reason = failure
             else:
                 traces = self.kernel(calls.LayerForward(Forward(step, self.row_alignment)))(*inputs)
-                return [T.concatenate(blocks, axis=2) for blocks in in_parts(traces, step.blocks)]
+                return [
+                    T.concatenate(blocks, axis=2) for blocks in split_by_counts(traces, step.blocks)
+                ]
             try:
                 return fuse_heads(loop, traced, self.kernel, self.state_row_padding)
             except Untraceable as failure:
@@ -96,6 +114,7 @@ class FusedBackend(Backend, ABC):
         return None
 
     def fuse_variable(self, variable: Tensor) -> Tensor | None:
+        """Return a kernel's result if the variable is an embedding lookup or the softmax losses."""
         if found := match(variable, calls.Embed.plain, "f2 i2"):
             return self.embed(*found)
         if found := match(variable, getitem, "f2 i2") or match(variable, getitem, "f1 i2"):
@@ -103,7 +122,7 @@ class FusedBackend(Backend, ABC):
         return self.output_layer(variable, calls.SoftmaxLosses())
 
     def look_up(self, table: Tensor, ids: Tensor) -> Tensor:
-        """table[ids], where an index may count from the end."""
+        """Return `table[ids]` computed by the embedding kernel. Negative ids count from the end."""
         ids = T.switch(ids < 0, ids + table.shape[0].astype(ids.dtype), ids)
         if table.ndim == 2:
             return self.embed(T.transpose(table), ids)
@@ -117,6 +136,7 @@ class FusedBackend(Backend, ABC):
         return self.kernel(calls.Transpose())(E)[0]
 
     def output_layer(self, variable: Tensor, call: calls.SoftmaxLosses) -> Tensor | None:
+        """Return the kernel's result if the variable is the softmax loss that `call` computes."""
         if not (found := match(variable, call.plain, "f3 f2 f1 i2 f2")):
             return None
         if tied := match(found[1], T.transpose, "f2"):
@@ -133,16 +153,20 @@ class FusedBackend(Backend, ABC):
         variables, values = zip(*updates, strict=True)
         stable = stabilized(values, inputs=gradients)
         values = rewrite(stable, norm, self.products, inputs=gradients)
-        following = dict(zip(variables, values, strict=True))
-        fused: dict[Tensor, Tensor | None] = dict(following)
-        for traced in self.grouped(list(trace_updates(following, gradients))):
-            fused |= dict.fromkeys(traced.targets) | self.update(traced, following)
+        new_values = dict(zip(variables, values, strict=True))
+        fused: dict[Tensor, Tensor | None] = dict(new_values)
+        for traced in self.grouped(list(trace_updates(new_values, gradients))):
+            fused |= dict.fromkeys(traced.targets) | self.update(traced, new_values)
         updates = [(variable, value) for variable, value in fused.items() if value is not None]
-        self.left_in_step = self.left_in_graph + rule_left(gradients, [v for _, v in updates])
+        unfused_rule = unfused_update_rule(gradients, [value for _, value in updates])
+        self.unfused_in_step = self.unfused_in_graph + unfused_rule
         return updates
 
     def products(self, variable: Tensor) -> Tensor | None:
-        """The BLAS has only one thread beside the kernels, and on a GPU cannot be recorded."""
+        """Return a kernel's result if the variable is a batched matrix product, or else None.
+
+        Theano's own op would use BLAS, which gets only one thread while our kernels are in use.
+        """
         is_product = isinstance(variable.owner.op, T.blas.BatchedDot) and variable.ndim == 3
         if not (is_product and variable.dtype in T.float_dtypes):
             return None
@@ -150,26 +174,32 @@ class FusedBackend(Backend, ABC):
         found = match(B, each_transposed, "f3")
         return self.kernel(calls.Products(bool(found)))(A, *(found or [B]))[0]
 
-    def update(self, traced: TracedUpdate, following: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
-        """The updates that stand for this call's. `following` has the whole step's, unfused."""
+    def update(
+        self, traced: TracedUpdate, new_values: dict[Tensor, Tensor]
+    ) -> dict[Tensor, Tensor]:
+        """Return the new value of each variable that this update kernel overwrites.
+
+        `new_values` maps every variable that the step updates to its new value, before fusion.
+        """
         return dict(zip(traced.targets, self.kernel(traced.call)(*traced.inputs), strict=True))
 
     def grouped(self, traced: list[TracedUpdate]) -> list[TracedUpdate]:
+        """Return the update calls to run. The GPU overrides this to merge calls with one rule."""
         return traced
 
     def describe(self, cell: str) -> str:
         how = "on fused kernels, generated from it"
         if self.unfused:
             how = "as plain Theano, under theano.scan, which is slower and slow to compile"
-        left = " and ".join(part for part in self.left_in_step if part != OUTPUT_LAYER)
+        left = " and ".join(part for part in self.unfused_in_step if part != OUTPUT_LAYER)
         others = f" Plain Theano, which is slower, runs all or part of {left}." if left else ""
-        if OUTPUT_LAYER in self.left_in_step:
+        if OUTPUT_LAYER in self.unfused_in_step:
             others += " The logits are worked out in full, which is slower than the stock softmax."
         return f"{cell}.step runs {how}.{others}"
 
 
 def traces_needed(outputs: list[Tensor]) -> dict[int, set[int]]:
-    """By the id of each scan's op: the states of which the graph reads more than the last value."""
+    """Map the id of each scan op to the indices of the states whose whole history is needed."""
     needed = defaultdict(set)
     nodes = theano.gof.graph.io_toposort([], outputs)
     readers = (node for node in nodes if not match(node.outputs[0], last_step, "f3"))

@@ -1,4 +1,4 @@
-"""A back end decides how a model's graph is run. This one leaves it all to Theano."""
+"""The interface of a back end, which decides how a model's graph runs, and its plain version."""
 
 from typing import Any
 
@@ -6,41 +6,44 @@ from rnnlab.backend import Function, Tensor
 from rnnlab.graph.rule_state import Updates
 from rnnlab.text.batches import Batch
 
-Platform = dict[str, Any]  # all that can change the last bits of a result, as JSON
+Platform = dict[str, Any]  # the settings that affect rounding, in a form that JSON can store
 
 
 class Backend:
+    """Runs a graph as plain Theano. Subclasses replace parts of it with faster kernels."""
+
     has_kernels = False
-    lacks_threads = False  # its kernels have no OpenMP
-    samples_faster = False  # than NumPy, given many sentences
+    lacks_threads = False  # True if the kernels run on one thread because OpenMP is missing.
+    samples_faster = False  # True if it generates many sentences faster than NumPy does.
 
     def fuse(self, outputs: list[Tensor]) -> list[Tensor]:
-        """The same values, with kernels in place of any parts that they can stand for."""
+        """Return an equivalent graph, with kernels in place of the parts that they can compute."""
         return outputs
 
     def fuse_logits(self, logits: Tensor) -> Tensor:
-        """For logits (T, B, N) that are drawn from, and so need no gradient."""
+        """Return these logits (T, B, N) computed by a kernel for sampling, with no gradient."""
         return logits
 
     def fuse_updates(self, updates: Updates, gradients: list[Tensor]) -> Updates:
+        """Return equivalent parameter updates, with kernels in place of the update rule's ops."""
         return updates
 
     def deferred(self, number: Tensor) -> Tensor:
-        """As an output for which a function need not wait. `float` then gives its value."""
+        """Mark a scalar output so that a GPU call need not wait for it. `float` later reads it."""
         return number
 
     def replayed(self, step: Function) -> Function:
-        """The same function, which a GPU records for each shape of its inputs."""
+        """Return the step function, wrapped on a GPU to replay as a recorded CUDA graph."""
         return step
 
     def bucketed(self, batch: Batch) -> Batch:
-        """With more padding above, if that leaves fewer shapes to record."""
+        """Return the batch, padded on a GPU to a common length so fewer shapes must be recorded."""
         return batch
 
     def platform(self, before: Platform) -> Platform:
-        """Its choices that change the last bits. A resumed run keeps those made `before`."""
+        """Return the settings that affect rounding. A resumed run keeps those in `before`."""
         return {"kernels": self.has_kernels}
 
     def describe(self, cell: str) -> str:
-        """How the graphs that have been built so far are run."""
+        """Return a sentence for the user that says whether the model runs on kernels."""
         return f"{cell}.step runs under theano.scan, with no kernels."

@@ -1,6 +1,7 @@
-"""Outside `scan`: the parts of a graph that work on each row by itself, each as one kernel.
+"""Fuses row-wise work outside loops, such as activations, norms and softmaxes, into kernels.
 
-A part has one result. It ends at any value that two parts need, so nothing is worked out twice.
+The graph is divided into subgraphs that each have one result, called the root. A value that two
+subgraphs need becomes a root itself, so nothing is computed twice.
 """
 
 from collections import defaultdict
@@ -17,7 +18,10 @@ CROSS_ENTROPY = T.nnet.CrossentropySoftmaxArgmax1HotWithBias
 
 
 def fuse_rows(outputs: Tensors, kernel: MakeOp, parts: int) -> Tensors:
-    """Plain arithmetic on whole arrays is left to Theano, whose own loops do as well."""
+    """Return an equivalent graph in which row-wise subgraphs are kernels.
+
+    Subgraphs of only cheap element-wise arithmetic stay in Theano, whose own loops are as fast.
+    """
     nodes = theano.gof.graph.io_toposort([], outputs)
     roots, new = roots_of(nodes, outputs), dict[Tensor, Tensor]()
     for node in nodes:
@@ -27,44 +31,47 @@ def fuse_rows(outputs: Tensors, kernel: MakeOp, parts: int) -> Tensors:
         if (
             result in roots
             and roots[result] is result
-            and (part := Part(result, roots)).is_worth_a_kernel
+            and (subgraph := Subgraph(result, roots)).is_worth_a_kernel
         ):
-            leaves = sorted(part.leaves.items(), key=lambda leaf: leaf[1][1] != "row")
-            call = RowsForward(part.result, dict(name for _, name in leaves), part.rank, parts)
+            leaves = sorted(subgraph.leaves.items(), key=lambda leaf: leaf[1][1] != "row")
+            call = RowsForward(
+                subgraph.result, dict(name for _, name in leaves), subgraph.rank, parts
+            )
             new[result] = kernel(call)(*(T.cast(new.get(v, v), result.dtype) for v, _ in leaves))[0]
     return [new.get(variable, variable) for variable in outputs]
 
 
-def is_row_sum(node: Node) -> bool:
-    """Or another op that gives a number for each row."""
+def is_row_reduction(node: Node) -> bool:
+    """Return whether the node reduces each row to one number: a sum, a max or a cross-entropy."""
     if isinstance(node.op, T.elemwise.Sum | RowMaximum):
         return node.op.axis == (node.inputs[0].ndim - 1,)
     return isinstance(node.op, CROSS_ENTROPY)
 
 
 def is_elementwise(node: Node) -> bool:
-    """And each input has all the rows, or is the same for all."""
+    """Return whether this is a supported element-wise op that broadcasts over all rows or none."""
     if not e.has_kernel(node) or node.op.scalar_op == e.scalar.second or "int" in node.out.dtype:
         return False
     return all(len(set(v.broadcastable[:-1])) <= 1 for v in node.inputs)
 
 
 def roots_of(nodes: list[Node], outputs: Tensors) -> dict[Tensor, Tensor]:
-    """For each value that a kernel could work out, the result of its part."""
-    sources: dict[Tensor, set[Tensor]] = {}  # arrays that are sure to be as wide as it is
+    """Map each value that a row kernel could compute to the root of the subgraph that it is in."""
+    # For each value, these are the input arrays whose rows are known to have the same length.
+    sources: dict[Tensor, set[Tensor]] = {}
 
-    def as_wide(v: Tensor) -> set[Tensor]:
+    def same_width(v: Tensor) -> set[Tensor]:
         return sources.get(v, {v}) if v.ndim and not v.broadcastable[-1] else set()
 
     def rows(root: Tensor) -> Tensor:
-        return root.owner.inputs[0] if is_row_sum(root.owner) else root
+        return root.owner.inputs[0] if is_row_reduction(root.owner) else root
 
     def belongs(node: Node, root: Tensor) -> bool:
         v, rank = node.outputs[0], rows(root).ndim
         if any(v.broadcastable[: rank - 1]) or v.ndim < rank - 1:
             return False
-        if is_row_sum(node):
-            return v.ndim < rank and not as_wide(node.inputs[0]).isdisjoint(as_wide(rows(root)))
+        if is_row_reduction(node):
+            return v.ndim < rank and bool(same_width(node.inputs[0]) & same_width(rows(root)))
         if isinstance(node.op, T.DimShuffle):
             return node.op.new_order == (*range(rank - 1), "x") and node.inputs[0].ndim < rank
         if isinstance(node.op, SOFTMAXES):
@@ -75,7 +82,7 @@ def roots_of(nodes: list[Node], outputs: Tensors) -> dict[Tensor, Tensor]:
 
     for node in nodes:
         if is_elementwise(node) or isinstance(node.op, SOFTMAXES):
-            sources[node.out] = set().union(*map(as_wide, node.inputs))
+            sources[node.out] = set().union(*map(same_width, node.inputs))
     roots: dict[Tensor, Tensor] = {}
     users: dict[Tensor, set[Tensor | None]] = defaultdict(set, {v: {None} for v in outputs})
     for node in reversed(nodes):
@@ -97,11 +104,11 @@ def can_be_root(v: Tensor, rows: Tensor) -> bool:
     return is_float and rows.ndim in (2, 3) and not any(rows.broadcastable)
 
 
-class Part:
-    """`leaves` gives the name and the kind of each array that it reads."""
+class Subgraph:
+    """The expression for one row kernel. `leaves` gives the name and kind of each input array."""
 
     def __init__(self, root: Tensor, roots: dict[Tensor, Tensor]) -> None:
-        self.root, self.roots, self.rank = root, roots, root.ndim + is_row_sum(root.owner)
+        self.root, self.roots, self.rank = root, roots, root.ndim + is_row_reduction(root.owner)
         self.leaves: dict[Tensor, tuple[str, str]] = {}
         self.found: dict[Tensor, Expr] = {}
         self.result = self.convert(root)
@@ -123,7 +130,7 @@ class Part:
         if isinstance(node.op, T.Elemwise):
             return e.from_elemwise(node, self.convert)
         is_loss, s = isinstance(node.op, CROSS_ENTROPY), e.scalar
-        args = list(map(self.convert, node.inputs[:: 1 + is_loss]))  # a loss's bias comes below
+        args = list(map(self.convert, node.inputs[:: 1 + is_loss]))  # skips a loss's bias
         if isinstance(node.op, T.DimShuffle):
             return args[0]
         if isinstance(node.op, T.elemwise.Sum):
@@ -132,9 +139,9 @@ class Part:
             return e.node(e.SUM, (args[0],), e.HIGHEST)
         logits = e.add(args[0], self.read(node.inputs[1], "vector")) if is_loss else args[0]
         shifted = e.apply(s.sub, logits, e.node(e.SUM, (logits,), e.HIGHEST))
-        total = e.node(e.SUM, (powers := e.apply(s.exp, shifted),))
+        total = e.node(e.SUM, (exponentials := e.apply(s.exp, shifted),))
         if isinstance(node.op, T.nnet.Softmax):
-            return e.apply(s.mul, powers, e.apply(s.true_div, e.ONE, total))
+            return e.apply(s.mul, exponentials, e.apply(s.true_div, e.ONE, total))
         if isinstance(node.op, T.nnet.LogSoftmax):
             return e.apply(s.sub, shifted, e.apply(s.log, total))
         target = e.apply(s.switch, e.apply(s.eq, e.COLUMN, args[1]), shifted, e.ZERO)

@@ -1,7 +1,8 @@
-"""A traced step laid out in stages and in memory, forward and back, for either emitter.
+"""Plans a recurrent layer's kernels: the order of the operations, and where values are stored.
 
-A sweep is one loop over time. The forward sweep fills "saved" (T + 1, B, ·). The backward one
-reads it, and fills "work".
+A sweep is one loop over time. The forward sweep stores intermediate values in the array "saved" (T
++ 1, B, width). The backward sweep reads them, and stores its own in the array "work". The C and
+CUDA generators both work from this plan.
 """
 
 from collections.abc import Sequence
@@ -15,16 +16,21 @@ from rnnlab.compiler.tracer import Step
 
 @dataclass(eq=False)
 class Stage:
-    """Products, and then one pass over the units. A place that is not `wide` gets a row's sum."""
+    """Part of a time step: some matrix products, and then one element-wise loop over the units.
+
+    The loop stores each expression in `writes`. If its place is not `wide`, the row's sum is
+    stored.
+    """
 
     writes: list[tuple[Place, Expr]] = field(default_factory=list)
-    products: list[tuple[Place, Matrix, Place]] = field(default_factory=list)  # v·M → the last
-    along_rows: list[tuple[Place, Matrix, Place]] = field(default_factory=list)  # likewise
-    known: dict[Expr, Place] = field(default_factory=dict)  # read, and not worked out again
+    # Each is (operand, matrix, result). `along_rows` has the cumulative sums and row maxima.
+    products: list[tuple[Place, Matrix, Place]] = field(default_factory=list)
+    along_rows: list[tuple[Place, Matrix, Place]] = field(default_factory=list)
+    known: dict[Expr, Place] = field(default_factory=dict)  # values to load instead of recomputing
 
 
 class OuterProduct(NamedTuple):
-    """Over all times and sentences, leftᵀ·right is added to `target`, whose rows are unbroken."""
+    """A weight matrix's gradient: leftᵀ·right over all steps and sentences, added to `target`."""
 
     target: Matrix
     left: Place
@@ -32,7 +38,7 @@ class OuterProduct(NamedTuple):
 
 
 class ColumnSums(NamedTuple):
-    """Over all times and sentences, each column of the terms is added to its `total`."""
+    """A weight vector's gradient: `terms` summed over all steps and sentences, added to `total`."""
 
     total: Place
     terms: Place
@@ -40,55 +46,59 @@ class ColumnSums(NamedTuple):
 
 
 class Sweep:
-    """`first` runs before the loop over time, `stages` at each step, and `last` after it."""
+    """One pass over time. `first` runs before the loop, `stages` at each step and `last` after."""
 
     is_backward = False
     alignment: int
-    Ux: Place  # or its gradient
-    widths: dict[str, int]  # of each array's rows; weights have none
+    Ux: Place  # where the input product U·x is stored, or in a backward sweep its gradient
+    widths: dict[str, int]  # the row length of each array other than the weights
 
-    def __init__(self, step: Step, array: str, held: Sequence[Expr]) -> None:
-        self.step, self.H, self.array, self.blocks = step, step.H, array, len(held)
-        self.places = {node: Place(array, k * step.H) for k, node in enumerate(held)}
+    def __init__(self, step: Step, array: str, stored: Sequence[Expr]) -> None:
+        self.step, self.H, self.array, self.blocks = step, step.H, array, len(stored)
+        self.places = {node: Place(array, k * step.H) for k, node in enumerate(stored)}
         self.writes: list[tuple[Place, Expr]] = []
         self.first, self.last = Stage(), Stage()
 
     def allocate(self, blocks: int) -> Place:
+        """Reserve this many blocks in each row of the sweep's array, and return their place."""
         self.blocks += blocks
         return Place(self.array, (self.blocks - blocks) * self.H)
 
-    def hold(self, nodes: Sequence[Expr]) -> Place:
-        """Where these values stand side by side. They are put there, unless they are already."""
+    def store(self, nodes: Sequence[Expr]) -> Place:
+        """Store these values next to each other, unless they already are, and return the place."""
         first = self.places.get(nodes[0])
-        if not first or any(self.places.get(n) != p for n, p in self.along(nodes, first)):
+        if not first or any(self.places.get(n) != p for n, p in self.consecutive(nodes, first)):
             first = self.allocate(len(nodes))
-            self.writes += [(place, node) for node, place in self.along(nodes, first)]
-            self.places = dict(self.along(nodes, first)) | self.places
+            self.writes += [(place, node) for node, place in self.consecutive(nodes, first)]
+            self.places = dict(self.consecutive(nodes, first)) | self.places
         return first
 
-    def along(self, nodes: Sequence[Expr], first: Place) -> list[tuple[Expr, Place]]:
+    def consecutive(self, nodes: Sequence[Expr], first: Place) -> list[tuple[Expr, Place]]:
         return [(node, first.moved(k * self.H)) for k, node in enumerate(nodes)]
 
     def lay_out(self, given: dict[Expr, Place]) -> None:
-        """Put each write in the earliest stage that can make it."""
+        """Divide the work into stages, putting each write in the earliest one that can make it.
+
+        `given` says where the values that are already available are stored.
+        """
         level = e.levels([node for _, node in self.writes], given)
         self.stages = [Stage() for _ in range(max(level.values()) + 1)]
         fresh, self.known = [node for node in level if node not in given], dict(given)
         self.operands: list[tuple[Place, Matrix, list[Expr]]] = []
         for blocks, matrix in e.products(fresh):
-            operand, result = self.hold(blocks[0].args), self.allocate(len(blocks))
+            operand, result = self.store(blocks[0].args), self.allocate(len(blocks))
             if matrix.array in e.ALONG_ROWS:
                 self.stages[level[blocks[0]]].along_rows.append((operand, matrix, result))
             else:
                 self.stages[level[blocks[0]]].products.append((operand, matrix, result))
                 self.operands.append((operand, matrix, blocks))
-            self.known |= self.along(blocks, result)
+            self.known |= self.consecutive(blocks, result)
         for node in fresh:
             if node.op == e.SUM:
                 self.known[node] = self.allocate(1)._replace(wide=False)
                 self.stages[level[node] - 1].writes.append((self.known[node], node.args[0]))
             elif not self.is_backward and node.wide and node.op in e.COSTLY:
-                self.known[node] = self.hold([node])
+                self.known[node] = self.store([node])
         for place, node in self.writes:
             self.stages[level[node]].writes.append((place, node))
         for n, stage in enumerate(self.stages):
@@ -98,12 +108,12 @@ class Sweep:
 
     def own_widths(self, *per_state: str) -> dict[str, int]:
         states = {f"{name}{n}": self.H for name in per_state for n in range(len(self.step.old))}
-        width = (self.blocks | 1) * self.H  # odd, to spread over the cache
+        width = (self.blocks | 1) * self.H  # An odd multiple of H avoids cache conflicts.
         return states | {self.array: width + -width % self.alignment}
 
 
 class Forward(Sweep):
-    """It keeps the costly values, so that the backward sweep need not work them out again."""
+    """The forward pass. It saves the results of expensive ops for the backward pass to reuse."""
 
     def __init__(self, step: Step, alignment: int = 1) -> None:
         super().__init__(step, "saved", [*step.old, *step.Ux])
@@ -117,42 +127,44 @@ class Forward(Sweep):
 
 
 class Backward(Sweep):
-    """`arriving` lists the states whose traces get a gradient from outside the loop."""
+    """The backward pass. `with_gradient` lists the states whose outputs receive a gradient."""
 
     is_backward = True
 
-    def __init__(self, forward: Forward, arriving: Sequence[int]) -> None:
+    def __init__(self, forward: Forward, with_gradient: Sequence[int]) -> None:
         super().__init__(step := forward.step, "work", [])
         self.alignment = forward.alignment
-        carried, seeds = [self.allocate(1) for _ in step.old], []
-        for n, (place, new) in enumerate(zip(carried, step.new, strict=True)):
-            outside = e.read(Place(f"dout{n}")) if n in arriving else e.ZERO
+        state_gradients, seeds = [self.allocate(1) for _ in step.old], []
+        for n, (place, new) in enumerate(zip(state_gradients, step.new, strict=True)):
+            outside = e.read(Place(f"dout{n}")) if n in with_gradient else e.ZERO
             seeds.append((new, e.add(e.read(place._replace(time=1)), outside)))
             self.first.writes.append((place._replace(time=1), e.ZERO))
             self.last.writes.append((Place(f"dstart{n}", time=None), e.read(place)))
         d = e.backward(seeds, inputs_are_finite=not step.given)
-        self.writes += [(place, d[old]) for place, old in zip(carried, step.old, strict=True)]
+        self.writes += [
+            (place, d[old]) for place, old in zip(state_gradients, step.old, strict=True)
+        ]
         self.writes += [(Place("d" + x.data.array), d[x]) for x in step.given]
         if step.Ux:
-            self.Ux = self.hold([d[block] for block in step.Ux])
+            self.Ux = self.store([d[block] for block in step.Ux])
 
         self.outer_products = []
         for operand, matrix, blocks in forward.operands:
             target = matrix._replace(array="d" + matrix.array)
-            sides = [operand, self.hold([d[block] for block in blocks])]
+            sides = [operand, self.store([d[block] for block in blocks])]
             if matrix.across != 1:
                 target, sides = target.transposed(), sides[::-1]
             self.outer_products.append(OuterProduct(target, *sides))
         self.column_sums: list[ColumnSums] = []
         vectors = [n for n in e.levels(step.new) if n.op == e.READ and n.data.time is None]
         for node in sorted(vectors, key=lambda node: node.data):
-            terms = self.hold([d[node] if node.wide else e.node(e.SUM, (d[node],))])
+            terms = self.store([d[node] if node.wide else e.node(e.SUM, (d[node],))])
             self.add_column_sums(node.data._replace(array="d" + node.data.array), terms)
         self.lay_out(forward.known)
         self.widths = forward.widths | self.own_widths("dstart", "dout")
 
     def add_column_sums(self, total: Place, terms: Place) -> None:
-        """As a part of those before them, if they go on from there."""
+        """Add a column sum, merging it with the previous one if their columns are adjacent."""
         columns = self.H if total.wide else 1
         if self.column_sums:
             first, its_terms, width = self.column_sums[-1]

@@ -1,4 +1,4 @@
-"""The lines of C that the CPU's emitter and the GPU's have in common."""
+"""Generates the C statements that the CPU kernels and the CUDA kernels have in common."""
 
 from collections.abc import Callable, Iterable
 
@@ -10,7 +10,7 @@ ADD, MAX = e.scalar.add, e.scalar.maximum
 
 
 def in_units(count: int, H: int, power: int = 1) -> str:
-    """A number in terms of H, so that one compiled kernel serves layers of every size."""
+    """Return C for a number as a multiple of H or H², so one compiled kernel serves every size."""
     if not power or not count:
         return str(count)
     whole, rest = divmod(count, H**power)
@@ -18,6 +18,7 @@ def in_units(count: int, H: int, power: int = 1) -> str:
 
 
 def row_start(sweep: Sweep, place: Place, row: str) -> str:
+    """Return C for a pointer to this place in the given row of its array."""
     width = in_units(sweep.widths.get(place.array, 0), sweep.H, place.array != "mask")
     shift = " + B" * (place.time or 0)
     return f"{place.array} + ({row}{shift}) * {width} + {in_units(place.column, sweep.H)}"
@@ -26,32 +27,41 @@ def row_start(sweep: Sweep, place: Place, row: str) -> str:
 def statements(
     results: Iterable[Expr], known: dict[Expr, Place], at: Callable[[Place], str]
 ) -> tuple[dict[Expr, str], list[str], list[str]]:
-    """Each node's name, the lines that serve a whole row, and those for each of its units j."""
+    """Return C that computes these expressions.
+
+    The three results are each node's variable name, the statements that run once per row, and those
+    that run for each unit j. `at` gives the C that reads a place.
+    """
     names: dict[Expr, str] = {}
-    once: list[str] = []
-    each: list[str] = []
+    per_row: list[str] = []
+    per_unit: list[str] = []
     for n in e.levels(results, known):
         if n in known or n.op == e.READ:
             value = at(known.get(n, n.data))
         else:
             value = e.c_code(n, (names[arg] for arg in n.args))
         names[n] = f"v{len(names)}"
-        (each if n.wide else once).append(f"const real {names[n]} = {value};")
-    return names, once, each
+        (per_unit if n.wide else per_row).append(f"const real {names[n]} = {value};")
+    return names, per_row, per_unit
 
 
 def update_lines(results: list[Expr], inputs: Iterable[str]) -> tuple[list[str], list[str]]:
-    names, once, each = statements(results, {}, lambda place: place.array + "[j]" * place.wide)
+    """Return an update rule's C: the statements that run once, and those for each entry j."""
+    names, setup, per_entry = statements(results, {}, lambda at: at.array + "[j]" * at.wide)
     stores = [f"{name}[j] = {names[node]};" for name, node in zip(inputs, results, strict=False)]
-    return once, each + stores
+    return setup, per_entry + stores
 
 
 def row_lines(
-    kinds: dict[str, str], writes: dict[str, Expr], each: Callable[[dict[str, bool]], list[str]]
+    kinds: dict[str, str],
+    writes: dict[str, Expr],
+    column_loop: Callable[[dict[str, bool]], list[str]],
 ) -> list[str]:
-    """For one `row` of a `part`: a pass for each depth of sums, and then one for the results.
+    """Return C for one row: a loop for each depth of reductions, and then one for the outputs.
 
-    `each(totals)` gives what opens and what follows a loop over j. A true total is a highest value.
+    `column_loop(totals)` returns the device's C that opens a loop over the columns j, and the C
+    that follows the loop. `totals` maps each reduction's variable to True for a maximum, or False
+    for a sum.
     """
     indices = {"row": "row * W + j", "column": "row", "vector": "j", "scalar": "0"}
 
@@ -62,37 +72,39 @@ def row_lines(
     level, known, lines = e.levels(writes.values()), dict[Expr, Place](), []
     for depth in range(1, max(level.values()) + 1):
         sums = [n for n in level if n.op == e.SUM and level[n] == depth]
-        names, once, body = statements([n.args[0] for n in sums], known, at)
+        names, per_row, body = statements([n.args[0] for n in sums], known, at)
         totals = {}
         for n in sums:
             total, term, is_highest = f"total{len(known)}", names[n.args[0]], n.data == e.HIGHEST
             lines.append(f"real {total} = {'-INFINITY' if is_highest else 0};")
             body.append(f"{total} = {e.C[MAX if is_highest else ADD].format(total, term)};")
             known[n], totals[total] = Place(total), is_highest
-        opening, after = each(totals)
-        lines += ["{", *once, opening, *body, "}", after, "}"]
-    names, once, body = statements(writes.values(), known, at)
+        opening, after = column_loop(totals)
+        lines += ["{", *per_row, opening, *body, "}", after, "}"]
+    names, per_row, body = statements(writes.values(), known, at)
     for name, n in writes.items():
         if kinds[name] == "vector":
             body.append(f"{name}[part * W + j] += {names[n]};")
         elif kinds[name] == "row":
             body.append(f"{at(Place(name))} = {names[n]};")
-        else:  # On a GPU, all the threads of a block get here, and only one of them may store.
-            once.append(f"ONCE_PER_ROW({at(Place(name))} = {names[n]});")
-    return [*lines, *once, each({})[0], *body, "}"]
+        else:  # On a GPU, all of a block's threads run this line, but only one may store.
+            per_row.append(f"ONCE_PER_ROW({at(Place(name))} = {names[n]});")
+    return [*lines, *per_row, column_loop({})[0], *body, "}"]
 
 
 def part_lines(
-    kinds: dict[str, str], writes: dict[str, Expr], each: Callable[[dict[str, bool]], list[str]]
+    kinds: dict[str, str],
+    writes: dict[str, Expr],
+    column_loop: Callable[[dict[str, bool]], list[str]],
 ) -> list[str]:
-    """For one `part` of the `parts` into which the T·B rows are cut."""
+    """Return C that processes chunk number `part` of the T·B rows, which form `parts` chunks."""
     zeros = [f"{name}[part * W + j] = 0;" for name in writes if kinds[name] == "vector"]
     loop = "for (int64_t row = T * B * part / parts; row < T * B * (part + 1) / parts; row++) {"
-    return [each({})[0], *zeros, "}", loop, *row_lines(kinds, writes, each), "}"]
+    return [column_loop({})[0], *zeros, "}", loop, *row_lines(kinds, writes, column_loop), "}"]
 
 
 def along_row_calls(sweep: Sweep, stage: Stage) -> list[str]:
-    """For one `row` at time t. Each device has these functions."""
+    """Return the C calls that compute a stage's cumulative sums and maxima for one row."""
     calls = []
     for operand, M, result in stage.along_rows:
         rows = (row_start(sweep, place, "t * B + row") for place in (operand, result))
@@ -102,19 +114,23 @@ def along_row_calls(sweep: Sweep, stage: Stage) -> list[str]:
 
 
 def stage_lines(sweep: Sweep, stage: Stage) -> tuple[list[str], list[str], dict[str, str]]:
-    """For one `row` at time t: those two kinds of line, and where each of its sums belongs."""
+    """Return the C for one row of a stage at time step t.
+
+    The three results are the statements that run once per row, those that run for each unit j, and
+    a map from each sum's variable to the place where it must be stored.
+    """
 
     def at(place: Place) -> str:
         row = "row" if place.time is None else "t * B + row"
         return f"({row_start(sweep, place, row)})[{'j' if place.wide else 0}]"
 
-    names, once, each = statements([node for _, node in stage.writes], stage.known, at)
+    names, per_row, per_unit = statements([node for _, node in stage.writes], stage.known, at)
     totals = {}
     for n, (place, node) in enumerate(stage.writes):
         if place.wide:
-            each.append(f"{at(place)} = {names[node]};")
+            per_unit.append(f"{at(place)} = {names[node]};")
         else:
-            once.append(f"real total{n} = 0;")
-            each.append(f"total{n} += {names[node]};")
+            per_row.append(f"real total{n} = 0;")
+            per_unit.append(f"total{n} += {names[node]};")
             totals[f"total{n}"] = at(place)
-    return once, each, totals
+    return per_row, per_unit, totals

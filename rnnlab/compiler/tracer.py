@@ -1,7 +1,8 @@
-"""From the graph of one time step, as `scan` holds it, to arithmetic on blocks of units.
+"""Converts the Theano graph of one time step into expressions on blocks of hidden units.
 
-The graph is run in NumPy on addresses in place of numbers. So NumPy itself carries out any
-slicing, reshaping and joining, and the addresses that come out tell which block is meant.
+The graph is evaluated in NumPy on arrays of unique integers ("addresses") instead of real values.
+NumPy then performs all slicing, reshaping and concatenation for us, and the addresses that come out
+show which block of which value each op reads.
 """
 
 import math
@@ -22,27 +23,29 @@ from rnnlab.graph.rewriting import Loop, match
 from rnnlab.graph.stabilizing import RowMaximum, stabilized
 
 REARRANGING = (T.Subtensor, T.DimShuffle, T.Reshape, T.Rebroadcast, T.Split)
-MOST_BLOCKS = 8  # to a gate, since the kernel's source grows with them
-SPAN = 2**40  # the addresses that each block, or each array of weights, has to itself
+MAX_BLOCKS = 8  # per gate; limited because the kernel's source grows with the number of blocks
+SPAN = 2**40  # the size of the address range that is reserved for each block or weight array
 
 Arrays = list[np.ndarray]
 
 
 @dataclass
 class Step:
-    """The array "saved" starts with the states before the step, and then U·x.
+    """One time step of a cell, as expressions that compute the `new` states from the `old` ones.
 
-    H is the width of a block: the layer's, or else the most that also divides each state's.
+    Values are split into blocks of H units, where H is the greatest common divisor of the layer's
+    width and its states' widths. `old` and then `Ux` (the input product U·x) are read from the
+    start of the kernel's array "saved".
     """
 
     H: int
     old: list[Expr]
     Ux: list[Expr]
     new: list[Expr]
-    weights: dict[str, int]  # the size of each
-    masks: int  # blocks of them
-    blocks: list[int]  # in each state
-    given: list[Expr]  # the sequences x0, x1, ... of a loop that has no U·x
+    weights: dict[str, int]  # the number of entries in each weight array
+    masks: int  # the number of blocks of dropout masks
+    blocks: list[int]  # the number of blocks in each state
+    given: list[Expr]  # the input sequences x0, x1, ... of a loop that has no U·x
 
 
 def input_product(x: Tensor, U: Tensor, b: Tensor) -> Tensor:
@@ -54,7 +57,10 @@ def by_row(mask: Tensor) -> Tensor:
 
 
 def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
-    """The step, and what its kernels take: x, mask, U, b, any masks, the states, the weights."""
+    """Return a loop's traced step and its kernel's inputs, or raise Untraceable.
+
+    The inputs are x, the padding mask, U, b, any dropout masks, the initial states and the weights.
+    """
     Ux, is_word, *masks = loop.sequences
     product, mask = match(Ux, input_product, "f3 f3 f2"), match(is_word, by_row, "f2")
     widths = {width_of(v) for v in (Ux, *masks, *loop.starts)}
@@ -62,17 +68,17 @@ def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
     if not mask or not (is_given or (product and all(map(is_random_mask, masks)))):
         raise Untraceable("the sequences of its scan are not just U·x + b and masks")
     x, U, b = product or (Ux, Ux, T.constant(np.zeros((0, width_of(Ux) or 0))))
-    arrays = list(map(array_under, loop.weights))
+    arrays = list(map(base_array, loop.weights))
     (G, H), *shapes = weight_shapes([b, *arrays])
     sizes = [width_of(start) or H for start in loop.starts]
     unit, masked = math.gcd(H, *sizes), 0 if is_given else len(masks) * H
-    if H // unit > MOST_BLOCKS or max(sizes) // unit > 2 * MOST_BLOCKS:
-        raise Untraceable(f"its states are not a few blocks of H/{MOST_BLOCKS} units or more")
+    if H // unit > MAX_BLOCKS or max(sizes) // unit > 2 * MAX_BLOCKS:
+        raise Untraceable(f"its states are not a few blocks of H/{MAX_BLOCKS} units or more")
     blocks = G * H // unit, masked // unit, [size // unit for size in sizes]
     outputs = stabilized(loop.op.outputs)
     try:
         step, again = (Tracer(B, unit).run(loop, outputs, *blocks, arrays, shapes) for B in (2, 3))
-    except (ValueError, IndexError) as error:  # NumPy's, on addresses that are no whole blocks
+    except (ValueError, IndexError) as error:  # NumPy raises these if a block is cut in two.
         raise Untraceable("its values do not divide into blocks of units") from error
     if step != again:
         raise Untraceable("it depends on the size of the batch")
@@ -92,14 +98,17 @@ def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
 def weight_shapes(weights: list[Tensor]) -> list[tuple[int, ...]]:
     fixed = theano.compile.SharedVariable | theano.Constant
     seeds = [v for v in theano.gof.graph.inputs(weights) if not isinstance(v, fixed)]
-    if any(seed.ndim for seed in seeds):  # weight drop's seed changes no shape
+    if any(seed.ndim for seed in seeds):  # A scalar, such as DropConnect's seed, is harmless.
         raise Untraceable("its weights depend on the batch")
     return [value.shape for value in NumPyFunction(seeds, weights)(*[0] * len(seeds))]
 
 
 def width_of(v: Tensor) -> int | None:
-    """A state that is not (B, H) comes with its width, and so does a sequence that is not U·x."""
-    if v.owner and isinstance(v.owner.op, T.Rebroadcast):  # as a width of 1 is
+    """Return the size of the last axis if a reshape fixes it to a constant, or else None.
+
+    The model reshapes in this way every state that is not (B, H), and every sequence but U·x.
+    """
+    if v.owner and isinstance(v.owner.op, T.Rebroadcast):  # Theano adds this for a width of 1.
         v = v.owner.inputs[0]
     with suppress(T.NotScalarConstantError):
         if v.owner and isinstance(v.owner.op, T.Reshape):
@@ -108,26 +117,32 @@ def width_of(v: Tensor) -> int | None:
 
 
 def is_random_mask(sequence: Tensor) -> bool:
-    """As `Dropout.masks_for` casts them, and may have cut them."""
+    """Return whether this is a dropout mask from `Dropout.masks_for`, or a slice of one."""
     drawn = sequence.owner and sequence.owner.inputs[0].owner
     if drawn and isinstance(drawn.op, T.Subtensor):
         drawn = drawn.inputs[0].owner
     return bool(drawn) and isinstance(drawn.op, KeepMask)
 
 
-def in_parts(items: list[Any], counts: list[int]) -> list[list[Any]]:
+def split_by_counts(items: list[Any], counts: list[int]) -> list[list[Any]]:
+    """Split a list into consecutive sublists with these lengths."""
     return [items[start:end] for start, end in pairwise(accumulate(counts, initial=0))]
 
 
-def array_under(view: Tensor) -> Tensor:
+def base_array(view: Tensor) -> Tensor:
+    """Return the variable that `view` is a transposed or reshaped view of."""
     is_view = view.owner and isinstance(view.owner.op, T.DimShuffle | T.Reshape)
-    return array_under(view.owner.inputs[0]) if is_view else view
+    return base_array(view.owner.inputs[0]) if is_view else view
 
 
 class Tracer:
+    """Evaluates a step's graph on addresses, for a batch of B rows and blocks of H units."""
+
     def __init__(self, B: int, H: int) -> None:
         self.B, self.H = B, H
-        self.owners: list[tuple[Expr | str, np.ndarray]] = []  # with their addresses
+        self.owners: list[
+            tuple[Expr | str, np.ndarray]
+        ] = []  # each block or weight, and its addresses
         self.storage, self.traced = Storage(), set[Tensor]()
 
     def run(
@@ -140,6 +155,7 @@ class Tracer:
         arrays: list[Tensor],
         shapes: list[tuple[int, ...]],
     ) -> Step:
+        """Trace the step, given how many blocks U·x (G), the dropout masks and each state have."""
         B, H, S = self.B, self.H, sum(blocks)
         saved = [e.read(Place("saved", k * H)) for k in range(S + G)]
         Ux = [e.add(block, e.read(Place("b", k * H, None))) for k, block in enumerate(saved[S:])]
@@ -150,17 +166,20 @@ class Tracer:
         if count := len(loop.sequences) - len(values):
             drawn = [e.read(Place("masks", k * H)) for k in range(masks)]
             values += np.hsplit(self.addresses(drawn, (B, masks * H)), count)
-        values += [self.addresses(state, (B, len(state) * H)) for state in in_parts(saved, blocks)]
+        values += [
+            self.addresses(state, (B, len(state) * H)) for state in split_by_counts(saved, blocks)
+        ]
         sizes = {f"w{n}": int(np.prod(shape)) for n, shape in enumerate(shapes)}
         for name, shape, array, view in zip(sizes, shapes, arrays, loop.weights, strict=True):
             values += self.follow([array], [self.allocate(name, shape)], [view])
-        following = self.follow(loop.op.inputs, values, outputs)
-        if [state.shape for state in following] != [(B, count * H) for count in blocks]:
+        next_states = self.follow(loop.op.inputs, values, outputs)
+        if [state.shape for state in next_states] != [(B, count * H) for count in blocks]:
             raise Untraceable("a next state has another shape than the last")
         new = [block for state in outputs for block in self.blocks(state)]
         return Step(H, saved[:S], saved[S:], new, sizes, masks, blocks, given)
 
     def follow(self, inputs: list[Tensor], values: Arrays, outputs: list[Tensor]) -> Arrays:
+        """Evaluate the graph from `inputs`, which hold `values`, and return the outputs' values."""
         self.traced.update(inputs)
         for variable, value in zip(inputs, values, strict=True):
             self.storage[variable][0] = value
@@ -174,6 +193,7 @@ class Tracer:
         return [self.storage[variable][0] for variable in outputs]
 
     def compute(self, node: Node) -> np.ndarray:
+        """Build the expressions for an arithmetic op, and return the addresses of its result."""
         op, values = node.op, [self.storage[variable][0] for variable in node.inputs]
         if isinstance(op, T.Elemwise):
             shape = np.broadcast_shapes(*map(np.shape, values))
@@ -211,7 +231,7 @@ class Tracer:
         return np.hstack([self.allocate(node, block) for node in blocks]).reshape(shape)
 
     def blocks(self, variable: Tensor, shape: tuple[int, ...] | None = None) -> list[Expr]:
-        """What stands in each H columns of a value (B, k·H), or in the one of a value (B, 1)."""
+        """Return the expression for each block of H columns of a value (B, k·H) or (B, 1)."""
         value = self.storage[variable][0]
         rows, width = (1, 1, *(np.shape(value) if shape is None else shape))[-2:]
         if rows not in (1, self.B) or (width > 1 and width % self.H) or np.ndim(value) > 2:
@@ -221,6 +241,7 @@ class Tracer:
         return [decode(np.broadcast_to(part, (self.B, self.H))) for part in parts]
 
     def block(self, part: np.ndarray) -> Expr:
+        """Return the expression that these addresses belong to, if they form one whole block."""
         first = int(part[0, 0])
         owner, addresses = self.owners[first // SPAN]
         if isinstance(owner, str):
@@ -232,6 +253,7 @@ class Tracer:
         return owner
 
     def matrix(self, variable: Tensor) -> Matrix:
+        """Return the view of a weight array that this variable is, or raise Untraceable."""
         M = self.storage[variable][0]
         if variable in self.traced and M.ndim == 2 and M.shape[1] % self.H == 0:
             (rows, columns), first = M.shape, int(M[0, 0])
@@ -245,6 +267,7 @@ class Tracer:
 
 
 def uniform(part: np.ndarray) -> Expr:
+    """Return a block of equal numbers as a constant expression, or raise Untraceable."""
     if (part != part[0, 0]).any():
         raise Untraceable("a constant differs from unit to unit")
     return e.constant(part[0, 0])

@@ -1,4 +1,4 @@
-"""From an optimizer's updates to one pass over each parameter, its state and its gradient."""
+"""Converts an optimizer's updates into one in-place kernel call for each parameter."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,36 +8,40 @@ from rnnlab.backend import T, Tensor, theano
 from rnnlab.compiler import expression as e
 from rnnlab.compiler.calls import Tensors, Update
 
+# These ops give 0 when their first argument is 0.
 KEEP_ZERO = e.scalar.true_div, e.scalar.sqr, e.scalar.sqrt, e.scalar.abs_, e.scalar.sgn
 
 
 class TracedUpdate(NamedTuple):
     call: Update
     inputs: Tensors
-    targets: Tensors  # the shared variables that it overwrites
+    targets: Tensors  # the parameter and optimizer state that the call overwrites
 
 
-def trace_updates(following: dict[Tensor, Tensor], gradients: Tensors) -> Iterator[TracedUpdate]:
-    """A call for each parameter. A rule that is not element by element is left to Theano."""
-    left = dict(following)
-    for first in following:
+def trace_updates(new_values: dict[Tensor, Tensor], gradients: Tensors) -> Iterator[TracedUpdate]:
+    """Yield a kernel call for each parameter whose update is element-wise, and skip the others.
+
+    `new_values` maps each parameter and each array of optimizer state to its value after the step.
+    """
+    remaining = dict(new_values)
+    for first in new_values:
         with suppress(e.Untraceable):
-            if first not in left:
+            if first not in remaining:
                 continue
             arrays, targets, results = [first], [], []
-            for array in arrays:  # which grows, as each rule names others
-                if array in left:
+            for array in arrays:  # `convert` appends the arrays that each update reads.
+                if array in remaining:
                     targets.append(array)
-                    results.append(convert(left[array], arrays, gradients))
+                    results.append(convert(remaining[array], arrays, gradients))
             if any(array in gradients for array in arrays):
                 inputs = targets + [array for array in arrays if array not in targets]
                 shapes = {f"a{arrays.index(a)}": "*size" if a.ndim else "" for a in inputs}
-                left = {array: left[array] for array in left if array not in targets}
+                remaining = {array: remaining[array] for array in remaining if array not in targets}
                 yield TracedUpdate(Update(results, shapes), inputs, targets)
 
 
 def convert(variable: Tensor, arrays: Tensors, gradients: Tensors) -> e.Expr:
-    """The expression, with what it reads added to `arrays`."""
+    """Return the expression for a variable, and append the arrays that it reads to `arrays`."""
     op, args = (variable.owner.op, variable.owner.inputs) if variable.owner else (None, [])
     if variable not in gradients:
         if isinstance(variable, theano.Constant) and variable.data.size == 1:
@@ -54,9 +58,10 @@ def convert(variable: Tensor, arrays: Tensors, gradients: Tensors) -> e.Expr:
 
 
 def zero_gradient_factors(traced: TracedUpdate, gradient: Tensor) -> dict[Tensor, Tensor] | None:
-    """What the rule does where the gradient is 0, if that is only to scale some of its targets.
+    """Return the factor by which the update scales each array where the gradient is zero.
 
-    Gives the factor of each one that changes. One that the gradient is made from must not.
+    For RMSprop, that is the decay of the mean square. Unchanged arrays are left out. Returns None
+    if the update does anything but scaling there, or changes a weight that the gradient depends on.
     """
     named = dict(zip(traced.call.inputs, traced.inputs, strict=True))
 

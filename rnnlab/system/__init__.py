@@ -1,1 +1,1 @@
-"""The machine's services: files, memory, processes, signals, the compiler and CUDA."""
+"""Operating-system utilities: files, memory, processes, signals, the C++ compiler and CUDA."""

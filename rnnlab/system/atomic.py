@@ -1,4 +1,7 @@
-"""A file is written under a hidden name and then renamed, so it is the old one or whole."""
+"""Writes files atomically, so that a crash leaves either the old file or the complete new one.
+
+The data goes to a hidden temporary file, which is then renamed.
+"""
 
 import os
 import re
@@ -15,26 +18,30 @@ from rnnlab.errors import UserError
 
 TEMPORARY = re.compile(r"\.(.+)\.\d+\.part")
 RUN_FILES = (".dat", ".log.jsonl", ".loss.png")
-PATIENCE = 30  # seconds
-ABANDONED_AFTER = 3600  # seconds since a temporary was last written to
+PATIENCE = 30  # seconds for which a rename is retried on Windows
+ABANDONED_AFTER = 3600  # seconds without a write, after which a temporary file may be deleted
 
 
 def temporary_for(target: Path) -> Path:
-    # Not the process id, which threads share, and containers and a cluster's nodes may.
+    # The number is random, because threads, containers and cluster nodes can share a process id.
     return target.with_name(f".{target.name}.{secrets.randbelow(10**7):07}.part")
 
 
 @contextmanager
 def atomic_write(path: Path, like: Iterable[Path] = ()) -> Iterator[BinaryIO]:
-    """The file keeps its permissions, less any that others lack on the files that it is `like`."""
+    """Yield a binary file that replaces `path` only once it has been written completely.
+
+    An existing file keeps its permissions. The group and other users also get no permission that
+    they lack on any of the files in `like`, so a model made from a private one stays private.
+    """
     target = path.resolve()
-    if target.exists() and not target.is_file():  # renaming would put a file in a device's place
+    if target.exists() and not target.is_file():  # Never replace a device such as /dev/null.
         raise OSError("it is not a plain file")
     remove_abandoned(target)
     temporary = temporary_for(target)
     try:
         with temporary.open("w+b") as file:
-            restrict(temporary, target, like)
+            set_permissions(temporary, target, like)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -44,7 +51,7 @@ def atomic_write(path: Path, like: Iterable[Path] = ()) -> Iterator[BinaryIO]:
 
 
 def rename(temporary: Path, target: Path) -> None:
-    """Windows refuses for as long as a reader, such as a virus scanner, has either file open."""
+    """Rename a file over the target, retrying on Windows while another program has either open."""
     for _ in range(PATIENCE * 10 if sys.platform == "win32" else 0):
         try:
             temporary.replace(target)
@@ -54,12 +61,13 @@ def rename(temporary: Path, target: Path) -> None:
     temporary.replace(target)
 
 
-def restrict(temporary: Path, target: Path, like: Iterable[Path]) -> None:
+def set_permissions(temporary: Path, target: Path, like: Iterable[Path]) -> None:
+    """Give the temporary file the target's group and permissions, limited to those of `like`."""
     before = (target if target.exists() else temporary).stat()
     mode = stat.S_IMODE(before.st_mode)
     for other in filter(Path.exists, like):
         mode &= other.stat().st_mode | stat.S_IRWXU
-    with suppress(OSError):  # not every file system has owners and permissions
+    with suppress(OSError):  # Not every file system has owners and permissions.
         temporary.chmod(mode)
         if sys.platform != "win32":
             os.chown(temporary, -1, before.st_gid)
@@ -67,7 +75,7 @@ def restrict(temporary: Path, target: Path, like: Iterable[Path]) -> None:
 
 @contextmanager
 def replacing(path: Path, like: Iterable[Path] = ()) -> Iterator[BinaryIO]:
-    """`atomic_write`, with a failure put in words for the user."""
+    """Write a file atomically, and turn any OSError into a one-line message for the user."""
     try:
         with atomic_write(path, like) as file:
             yield file
@@ -78,10 +86,13 @@ def replacing(path: Path, like: Iterable[Path] = ()) -> Iterator[BinaryIO]:
 def refuse_to_replace(
     outputs: Iterable[Path], inputs: Iterable[str | Path | None], *, overwrite: bool = True
 ) -> None:
-    """Not even --overwrite lets a command write over what it reads, or into a folder of that."""
-    read = [Path(name).resolve() for name in inputs if name and name != "-"]
+    """Raise UserError if an output path is also an input, or is inside an input folder.
+
+    With `overwrite=False`, also raise it if an output already exists.
+    """
+    input_paths = [Path(name).resolve() for name in inputs if name and name != "-"]
     for output in outputs:
-        if any(map(output.resolve().is_relative_to, read)):
+        if any(map(output.resolve().is_relative_to, input_paths)):
             raise UserError(
                 f"{output} is also the data or the model, or in the data's folder. "
                 "Give the output another name."
@@ -91,13 +102,17 @@ def refuse_to_replace(
 
 
 def remove_abandoned(target: Path, locked: Collection[str] = ()) -> None:
-    """Clear up after killed writers, beside `target`. Nobody else is writing a `locked` name."""
+    """Delete temporary files that killed processes left in the folder of `target`.
+
+    A temporary file is deleted once it is an hour old, or at once if it belongs to a name in
+    `locked`, for which this process holds the lock.
+    """
     for temporary in target.parent.glob(".*.part"):
         if not (match := TEMPORARY.fullmatch(temporary.name)):
             continue
         name = match[1]
         ours = name == target.name or name.endswith(RUN_FILES)
-        with suppress(OSError):  # just renamed, or another user's
+        with suppress(OSError):  # It has just been renamed, or belongs to another user.
             if name in locked or (
                 ours and time.time() - temporary.stat().st_mtime > ABANDONED_AFTER
             ):

@@ -1,4 +1,4 @@
-"""What Theano 1.0.5 expects of Python and NumPy, and today's no longer have."""
+"""Patches that let Theano 1.0.5 run on current Python and NumPy, and fixes for its bugs."""
 
 import pickle
 import re
@@ -17,10 +17,10 @@ import numpy as np
 from rnnlab.system.atomic import atomic_write
 
 IS_NUMPY_2 = int(np.__version__.partition(".")[0]) >= 2
-SLOW_AND_UNUSED = ("scipy.stats", "scipy.signal")  # half the time that Theano's import takes
+SLOW_AND_UNUSED = ("scipy.stats", "scipy.signal")  # They take half of Theano's import time.
 OLD_C = {
     r"PyArray_DESCR\((\w+)\)->elsize": r"PyArray_ITEMSIZE(\1)",
-    r"(axis [=!]?= |, )NPY_MAXDIMS": r"\1NPY_RAVEL_AXIS",  # which meant all the axes
+    r"(axis [=!]?= |, )NPY_MAXDIMS": r"\1NPY_RAVEL_AXIS",  # In NumPy 1, it meant "all axes".
 }
 OLD_INTEGERS = {
     "PyInt_AsLong": "PyLong_AsLong",
@@ -31,32 +31,39 @@ OLD_INTEGERS = {
 
 
 class Casts:
+    """Replaces `np.cast`, which NumPy 2 removed: `np.cast[dtype](value)` converts a value."""
+
     def __getitem__(self, dtype: str) -> Any:
         return lambda value: np.asarray(value).astype(dtype)
 
 
 def restore_numpy() -> None:
+    """Add back the names that Theano uses and that newer NumPy versions have removed."""
     names: dict[str, object] = {"bool": bool, "complex": complex}
     if IS_NUMPY_2:
-        names |= {"cast": Casts(), "product": np.prod, "MAXDIMS": -(2**31)}  # NPY_RAVEL_AXIS
+        # Theano passes MAXDIMS to mean "all axes", which is now NPY_RAVEL_AXIS, or -2**31.
+        names |= {"cast": Casts(), "product": np.prod, "MAXDIMS": -(2**31)}
         names["sctype2char"] = lambda kind: np.dtype(kind).char
         names["ComplexWarning"] = np.exceptions.ComplexWarning
     vars(np).update(names | vars(np))
 
 
 def macros() -> list[str]:
-    """For the compiler, where NumPy's header no longer has them."""
+    """Return compiler flags that define the Python 2 macros which NumPy's header has dropped."""
     header = Path(np.get_include(), "numpy/npy_3kcompat.h").read_text("utf-8")
     names = {"NPY_PY3K": "1"} | OLD_INTEGERS
     return [f"-D{old}={new}" for old, new in names.items() if old not in header]
 
 
 def build_variable(name: str) -> object:
-    """An extension need not link libpython, which many a Python lacks. So Theano is given libm."""
+    """Return one of Python's build settings, but tell Theano to link to libm and not libpython.
+
+    Extension modules do not need libpython, and many Python installations do not have it.
+    """
     return "libm.so" if name == "LDLIBRARY" else sysconfig.get_config_var(name)
 
 
-STAND_INS: dict[str, dict[str, object]] = {
+STUB_MODULES: dict[str, dict[str, object]] = {
     "imp": {},
     "pkg_resources": {"DistributionNotFound": ImportError},
     "distutils": {},
@@ -74,48 +81,53 @@ STAND_INS: dict[str, dict[str, object]] = {
 
 
 @contextmanager
-def stand_ins() -> Iterator[None]:
-    """Only Theano's import sees these modules, so the user's program still finds any real ones."""
+def stub_modules() -> Iterator[None]:
+    """Provide stubs for modules that Theano imports but that are missing or slow to import.
+
+    The stubs are removed afterwards, so the user's program still finds any real modules.
+    """
     contents = {name: dict[str, object]() for name in SLOW_AND_UNUSED if name not in sys.modules}
-    contents |= STAND_INS
-    made = {name: ModuleType(name) for name in contents}
-    for name, module in made.items():
+    contents |= STUB_MODULES
+    stubs = {name: ModuleType(name) for name in contents}
+    for name, module in stubs.items():
         vars(module).update(contents[name], __path__=[])
         parent, _, child = name.rpartition(".")
-        if parent in made:
-            setattr(made[parent], child, module)
-    vars(np).setdefault("distutils", made["numpy.distutils"])
-    real = {name: sys.modules[name] for name in made if name in sys.modules}
-    sys.modules.update(made)
+        if parent in stubs:
+            setattr(stubs[parent], child, module)
+    vars(np).setdefault("distutils", stubs["numpy.distutils"])
+    real = {name: sys.modules[name] for name in stubs if name in sys.modules}
+    sys.modules.update(stubs)
     try:
         yield
     finally:
-        for name in made:
+        for name in stubs:
             del sys.modules[name]
         sys.modules.update(real)
-    # scan's Cython loop no longer compiles, so it runs its Python loop.
+    # The Cython version of `scan` no longer compiles. Blocking it makes Theano use the Python one.
     sys.modules["theano.scan_module.scan_perform_ext"] = None  # type: ignore[assignment]
 
 
-def mend(theano: ModuleType) -> None:
-    """Once it is imported."""
+def patch_theano(theano: ModuleType) -> None:
+    """Apply our fixes to Theano. Call this once, right after importing it."""
     keep_ops_cached(theano.gof.cc.CLinker)
     theano.gof.op.COp.c_code_cache_version = version_from_source
     theano.gof.cmodule.KeyData.save_pkl = save_cache_keys
     update_c(theano.gof.cmodule.GCC_compiler)
     keep_shapes_acyclic(theano)
-    # Merging two scans into one can give wrong gradients. Without its tags, that rewrite is
-    # in no mode, whoever builds it.
+    # Theano's rewrite that merges two scans can give wrong gradients. Removing its tags turns it
+    # off in every compilation mode.
     theano.scan_module.scan_opt.scan_eqopt2.remove_tags("scanOp_merge", "fast_run", "scan")
-    theano.gof.cmodule.decode = lambda said: said.decode(errors="replace")  # by the compiler
+    theano.gof.cmodule.decode = lambda compiler_output: compiler_output.decode(errors="replace")
     theano.gradient.ZeroGrad.grad = lambda op, inputs, d: [part.zeros_like() for part in d]
     if IS_NUMPY_2:
         keep_constants_exact(theano.scalar.basic.NumpyAutocaster, theano.config)
-        increment = theano.tensor.subtensor.AdvancedIncSubtensor1  # its C needs PyArray_MapIter
+        # This op's C code uses PyArray_MapIter, which NumPy 2 removed, so it must run in Python.
+        increment = theano.tensor.subtensor.AdvancedIncSubtensor1
         del increment.c_code, increment.c_support_code
 
 
 def update_c(compiler: Any) -> None:
+    """Edit Theano's generated C before it is compiled, for NumPy 2 and for a shorter compile."""
     original = compiler.compile_str
 
     def compile_str(module_name: str, src_code: str, *args: object, **options: object) -> object:
@@ -129,8 +141,11 @@ def update_c(compiler: Any) -> None:
 
 
 def keep_constants_exact(caster: Any, config: Any) -> None:
-    """A Python number gets the narrowest type that holds it. By NumPy 2's rules, Theano's own
-    test would find that float32 holds 0.1, and would overflow on 128."""
+    """Make Theano give each Python number the narrowest dtype that holds it exactly.
+
+    Under NumPy 2's comparison rules, Theano's own test would conclude that float32 holds 0.1
+    exactly, and would overflow on 128.
+    """
     original = caster.__call__
 
     def narrowest(self: Any, x: float) -> np.ndarray:
@@ -146,7 +161,7 @@ def keep_constants_exact(caster: Any, config: Any) -> None:
 
 
 def keep_ops_cached(linker: Any) -> None:
-    """Theano takes an op's empty `__props__` for "unversioned", and compiles it at every start."""
+    """Let Theano cache ops whose `__props__` is empty, which it would recompile at every start."""
     original = linker.cmodule_key_
 
     def cmodule_key_(self: object, fgraph: Any, *args: object, **kwargs: object) -> object:
@@ -163,10 +178,10 @@ def keep_ops_cached(linker: Any) -> None:
 
 
 def version_from_source(op: Any) -> tuple[object, ...]:
-    """The cache version of an op whose C is in a file, such as DimShuffle.
+    """Return a stable cache version for an op whose C code is in a file, such as DimShuffle.
 
-    Theano takes Python's `hash` of the source, which differs in every process. So each start
-    would compile the op again, and leave one more copy in the cache.
+    Theano uses Python's `hash` of the source, which differs in every process. So each start would
+    compile the op again and leave one more copy in the cache.
     """
     checksum = zlib.crc32("".join(op.func_codes).encode())
     if not hasattr(op, "params_type"):
@@ -175,15 +190,20 @@ def version_from_source(op: Any) -> tuple[object, ...]:
 
 
 def save_cache_keys(keys: Any) -> None:
-    """Theano rewrites a module's key.pkl in place. Another process that reads it at that moment
-    finds it empty, and deletes the module from under those that use it."""
+    """Write a compiled module's key.pkl atomically.
+
+    Theano overwrites the file in place. Another process that reads it at that moment finds it
+    empty, and deletes the module while it is still in use.
+    """
     with atomic_write(Path(keys.key_pkl)) as file:
         pickle.dump(keys, file, pickle.HIGHEST_PROTOCOL)
 
 
 def keep_shapes_acyclic(theano: ModuleType) -> None:
-    """Theano may replace `x.shape` by an expression that itself reads `x.shape`. The graph then
-    has a cycle, and compiling goes on until the memory is full."""
+    """Stop Theano from replacing `x.shape` with an expression that itself reads `x.shape`.
+
+    That would put a cycle in the graph, and compilation would run until memory was exhausted.
+    """
     opt, Shape = theano.tensor.opt, theano.tensor.Shape
     original = opt.ShapeFeature.make_vector_shape
 

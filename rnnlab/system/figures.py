@@ -1,4 +1,4 @@
-"""Matplotlib's figures, which are only ever saved, and so need none of its windows."""
+"""Creates Matplotlib figures for saving to files, without pyplot or a display."""
 
 import io
 import os
@@ -21,7 +21,7 @@ def new_figure(width: float, height: float) -> "Figure":
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(width, height), dpi=110, layout="constrained")
-    vars(figure)["_repr_png_"] = partial(as_png, figure)  # which a notebook shows
+    vars(figure)["_repr_png_"] = partial(as_png, figure)  # Jupyter displays it with this.
     return figure
 
 
@@ -31,7 +31,7 @@ def as_png(figure: "Figure") -> bytes:
 
 
 def import_matplotlib() -> None:
-    """A notebook's MPLBACKEND may name a module that we lack, which would stop the import."""
+    """Import Matplotlib even if home is read-only or MPLBACKEND names a missing module."""
     own_folders = platformdirs.user_config_path(), platformdirs.user_cache_path()
     if not os.getenv("MPLCONFIGDIR") and not all(map(is_writable, own_folders)):
         os.environ["MPLCONFIGDIR"] = str(scratch_folder() / "matplotlib")
@@ -43,4 +43,4 @@ def import_matplotlib() -> None:
             os.environ["MPLBACKEND"] = backend
     if backend:
         with suppress(ValueError):
-            matplotlib.rcParams["backend"] = backend  # for the user's own pyplot
+            matplotlib.rcParams["backend"] = backend  # Keep the setting for the user's own plots.

@@ -1,4 +1,4 @@
-"""Where the project's own files are: those that come with it, and those that it caches."""
+"""Locates the data and models that come with the project, and the project's cache folder."""
 
 import atexit
 import os
@@ -14,12 +14,16 @@ import platformdirs
 
 
 def shipped(name: str) -> Path:
-    """A wheel carries `data/` and `models/` inside the package; a clone has them beside it."""
+    """Return the path of a file or folder that comes with the project, such as "models".
+
+    It is inside the package in an installed wheel, and next to the package in a git clone.
+    """
     package = Path(__file__).parents[1]
     return package / name if (package / name).exists() else package.parent / name
 
 
 def cached(name: str) -> Path:
+    """Return the path for `name` in the project's cache folder, which LSTM_THEANO_CACHE can set."""
     if chosen := os.getenv("LSTM_THEANO_CACHE"):
         return Path(chosen, name)
     usual = platformdirs.user_cache_path("lstm-theano")
@@ -37,11 +41,12 @@ def is_writable(folder: Path) -> bool:
 
 @cache
 def scratch_folder() -> Path:
-    """For the caches of a user whose home is read-only. It is the same in every run.
+    """Return a private temporary folder, to hold caches when the home folder is read-only.
 
-    Compiled code is loaded from it, so one that another user could have filled is not taken.
+    The same folder is reused by every run, unless another user could have written to it. That would
+    be unsafe, because compiled code is loaded from it.
     """
-    if sys.platform == "win32":  # where each user has a temporary folder of their own
+    if sys.platform == "win32":  # Windows gives each user a private temporary folder.
         return Path(tempfile.gettempdir(), "lstm-theano")
     folder = Path(tempfile.gettempdir(), f"lstm-theano-{os.getuid()}")
     with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Whether a launcher has started this process as one of several, as its variables tell."""
+"""Detects from environment variables whether mpiexec or Slurm started this process."""
 
 import os
 import sys
@@ -11,19 +11,22 @@ SEPARATE_RUNS = "If they are meant to be separate runs, set LSTM_THEANO_MPI=0."
 
 
 class Launcher(NamedTuple):
-    evidence: str  # NAME=VALUE
-    size: int | None  # PMIx and MPICH's port mode give only a rank
+    """What the environment variables say about the MPI job that this process belongs to."""
+
+    evidence: str  # the variable that revealed the job, as NAME=VALUE
+    size: int | None  # the number of processes, or None if the launcher gives only a rank
     rank: int = 0
 
     def agrees_with(self, size: int) -> bool:
+        """Return whether MPI's own count of processes is consistent with the environment."""
         return self.size in (None, size) and self.rank < size
 
 
 def find_launcher() -> Launcher | None:
-    """None for a process that is alone, so that it need not start MPI.
+    """Return the MPI job that this process is part of, or None if it runs alone.
 
-    mpiexec comes first, because under Slurm it starts its own daemons as a step.
-    SLURM_NTASKS alone tells nothing: a batch script has it, and is one process.
+    The variables of mpiexec are checked first, because under Slurm it starts its own daemons as a
+    job step. SLURM_NTASKS alone proves nothing: a batch script has it too, and is a single process.
     """
     if os.getenv("LSTM_THEANO_MPI") == "0":
         return None
@@ -43,8 +46,10 @@ def find_launcher() -> Launcher | None:
 
 @contextmanager
 def mpi_hidden() -> Iterator[None]:
-    """For Theano's import, which starts MPI wherever mpi4py is installed. That takes time, may
-    wait for other ranks, and loads UCX, which takes SIGHUP for itself."""
+    """Hide mpi4py while Theano is imported, since Theano would otherwise start MPI.
+
+    Starting MPI is slow, may wait for other processes, and loads UCX, which takes over SIGHUP.
+    """
     was_loaded = sys.modules.setdefault("mpi4py.MPI", None)  # type: ignore[arg-type]
     try:
         yield
@@ -54,9 +59,10 @@ def mpi_hidden() -> Iterator[None]:
 
 
 def in_slurm_shell() -> bool:
-    """`srun -n 4 --pty bash` gives its step's variables to whatever is typed there.
+    """Return whether this process was typed into an interactive shell such as `srun --pty bash`.
 
-    The tasks of an srun typed there inherit SLURM_PTY_PORT too, but have no terminal.
+    Such a command inherits the shell's job variables, though it runs alone. Tasks that are started
+    with srun from that shell also inherit SLURM_PTY_PORT, but have no terminal.
     """
     if "SLURM_PTY_PORT" not in os.environ:
         return False

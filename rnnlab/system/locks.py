@@ -1,4 +1,4 @@
-"""A lock on an open file, which the system lets go however the process ends."""
+"""File locks that the operating system releases when the process ends, even if it is killed."""
 
 import os
 import sys
@@ -9,7 +9,10 @@ import portalocker
 
 
 def try_to_lock(descriptor: int) -> bool:
-    """False if another process has it. OSError where the file system has no locks."""
+    """Lock an open file without waiting. Return False if another process holds the lock.
+
+    Raises OSError if the file system does not support locks.
+    """
     try:
         portalocker.lock(descriptor, portalocker.LOCK_EX | portalocker.LOCK_NB)
     except portalocker.AlreadyLocked:
@@ -20,13 +23,14 @@ def try_to_lock(descriptor: int) -> bool:
 
 
 def release(descriptor: int, file: Path) -> None:
-    """Also deletes the file, but never from under its next holder.
+    """Release the lock and delete the lock file, without disturbing the next process to lock it.
 
-    Windows deletes no file that is open. Elsewhere it must go while we still hold the lock.
+    Windows cannot delete an open file, so there we close it first. Elsewhere the file must be
+    deleted while we still hold the lock.
     """
     if sys.platform == "win32":
         os.close(descriptor)
-    with suppress(OSError):  # the next run can use the file as it is
+    with suppress(OSError):  # A lock file that is left behind does no harm.
         file.unlink()
     if sys.platform != "win32":
         os.close(descriptor)

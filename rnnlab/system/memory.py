@@ -1,4 +1,4 @@
-"""Refusing what cannot fit in memory, before the system kills the process for trying."""
+"""Refuses work that cannot fit in memory, before the operating system kills the process."""
 
 import sys
 from contextlib import suppress
@@ -11,7 +11,7 @@ from rnnlab.errors import UserError
 
 
 def memory_limit() -> int:
-    """In bytes: the least of the machine's, `ulimit -v`'s, and a container's or scheduler's."""
+    """Return the usable bytes of memory: the smallest of RAM, `ulimit -v` and any cgroup limit."""
     limits = [psutil.virtual_memory().total]
     if sys.platform != "linux":
         return limits[0]
@@ -20,12 +20,13 @@ def memory_limit() -> int:
     with suppress(OSError):
         group = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
         for folder in (group, *group.parents):
-            with suppress(OSError, ValueError):  # it says "max" where there is no limit
+            with suppress(OSError, ValueError):  # The file holds "max" if there is no limit.
                 limits.append(int(Path("/sys/fs/cgroup", folder, "memory.max").read_text()))
     return min(limits)
 
 
 def require_memory(needed: int, purpose: str, remedy: str = "") -> None:
+    """Raise a UserError that names the `purpose` if `needed` bytes exceed the memory limit."""
     if needed > (limit := memory_limit()):
         raise UserError(
             f"{purpose} needs at least {Decimal(needed) / 10**9:,.1f} GB of memory, "

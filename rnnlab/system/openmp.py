@@ -1,4 +1,4 @@
-"""Whether the compiler has OpenMP, on which the CPU's kernels share their work among threads."""
+"""Detects whether the compiler supports OpenMP, which the CPU kernels use for multithreading."""
 
 import ctypes
 import sys
@@ -20,7 +20,7 @@ extern "C" int use_threads(int count) {
 """
 OPTIONS = [["-fopenmp"]]
 ADVICE = "Install its OpenMP library, as with: apt install libomp-dev"
-if sys.platform == "darwin":  # Apple's clang knows OpenMP, but comes without the library
+if sys.platform == "darwin":  # Apple's clang supports OpenMP but does not ship its library.
     ADVICE = "Install its OpenMP library, with: brew install libomp"
     OPTIONS += [
         ["-Xpreprocessor", "-fopenmp", f"-I{at}/include", f"-L{at}/lib", "-lomp"]
@@ -29,8 +29,8 @@ if sys.platform == "darwin":  # Apple's clang knows OpenMP, but comes without th
 
 
 class OpenMP(NamedTuple):
-    options: list[str]  # for the compiler
-    probe: ctypes.CDLL  # linked to the very library that the kernels will be
+    options: list[str]  # the compiler flags that turn OpenMP on
+    probe: ctypes.CDLL  # a small library that sets the thread count of the kernels' OpenMP runtime
 
 
 loaded: list[OpenMP] = []
@@ -38,12 +38,15 @@ loaded: list[OpenMP] = []
 
 @cache
 def find_openmp(cxx: str, folder: str) -> OpenMP | None:
-    """What has been built stays in `folder`, as Windows cannot delete a library that is in use."""
+    """Return the OpenMP flags that work with this compiler, or None if it has no OpenMP.
+
+    The test library stays in `folder`, because Windows cannot delete a library that is loaded.
+    """
     compiler = Path(program(cxx)).resolve()
     for options in OPTIONS:
         key = repr([PROBE, options, compiler, compiler.stat().st_mtime])
         library = Path(folder, f"openmp-{zlib.crc32(key.encode()):08x}.so")
-        with suppress(OSError):  # it was not built, or what it needs does not load
+        with suppress(OSError):  # The build failed, or the OpenMP runtime does not load.
             if not library.exists():
                 with tempfile.TemporaryDirectory(dir=folder) as scratch:
                     build_library(cxx, PROBE, options, built := Path(scratch, library.name))

@@ -1,32 +1,36 @@
-"""The signals that ask a run to stop: Ctrl-C, `kill`, a closed terminal, a scheduler's warning."""
+"""Handles the signals that stop a run: Ctrl-C, `kill`, a closed terminal or a job scheduler's."""
 
 import signal
 import threading
 
 NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGBREAK")
 STOPPING = [getattr(signal, name) for name in NAMES if hasattr(signal, name)]
-BROKEN_PIPE = 13  # SIGPIPE, which Windows lacks
+BROKEN_PIPE = 13  # the number of SIGPIPE, which Windows does not define
 
 
 class StopSignals:
-    """Within `with`, they end the program in good order. Once `deferred`, they are only noted,
-    so that they never cut a step or a save in half."""
+    """A context manager that turns stop signals into a clean SystemExit.
+
+    After `deferred` is set to True, signals are only recorded in `noted`. The caller can then stop
+    at a safe point, and not in the middle of a training step or a save.
+    """
 
     def __init__(self) -> None:
         self.noted: list[int] = []
         self.deferred = False
 
     def __enter__(self) -> "StopSignals":
-        def is_ours(number: signal.Signals) -> bool:
+        def can_handle(number: signal.Signals) -> bool:
             under_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
             return threading.current_thread() is threading.main_thread() and not under_nohup
 
-        self.previous = {n: signal.signal(n, self.note) for n in filter(is_ours, STOPPING)}
+        self.previous = {n: signal.signal(n, self.note) for n in filter(can_handle, STOPPING)}
         return self
 
     def __exit__(self, *_: object) -> None:
         for number, handler in self.previous.items():
-            signal.signal(number, handler or signal.SIG_DFL)  # None: a C library had set it
+            # The previous handler is None if a C library had installed it.
+            signal.signal(number, handler or signal.SIG_DFL)
 
     def note(self, number: int, _: object) -> None:
         self.noted.append(number)

@@ -1,4 +1,4 @@
-"""The standard streams: a terminal, a pipe, a file or a notebook's cell."""
+"""Helpers for standard input and output, whether that is a terminal, pipe, file or notebook."""
 
 import errno
 import io
@@ -13,15 +13,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, TextIO
 
-CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\udc80-\udcff]")  # also bytes that are no text
+# This matches control characters other than tab and newline, and bytes that could not be decoded.
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\udc80-\udcff]")
 
 
 def visible(text: str) -> str:
-    r"""With each control character spelt out, such as \x1b, so that no terminal acts on it."""
+    r"""Return the text with control characters escaped, as in \x1b, so terminals ignore them."""
     return CONTROL.sub(lambda match: f"\\x{ord(match[0]) % 256:02x}", text)
 
 
 class VisibleStream:
+    """Wraps a text stream, and escapes control characters in everything that is written to it."""
+
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
 
@@ -34,13 +37,18 @@ class VisibleStream:
 
 
 class VisibleFormatter(logging.Formatter):
+    """A log formatter that escapes control characters."""
+
     def format(self, record: logging.LogRecord) -> str:
         return visible(super().format(record))
 
 
 def prepare_streams() -> None:
-    """A character that the console lacks is escaped. Windows would write files and pipes in a
-    code page, which loses text and which our own commands could not read back."""
+    """Make stdout and stderr escape characters that they cannot encode, and use UTF-8 on Windows.
+
+    Windows would otherwise write files and pipes in a legacy encoding, which loses characters and
+    which our own commands could not read back.
+    """
     in_utf8 = sys.platform == "win32" and not os.getenv("PYTHONIOENCODING")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -48,7 +56,7 @@ def prepare_streams() -> None:
 
 
 def has_input(file: io.BufferedIOBase) -> bool:
-    """Whether a read would return at once."""
+    """Return whether reading from this file would return immediately instead of blocking."""
     try:
         if sys.platform == "win32":
             import _winapi
@@ -56,11 +64,11 @@ def has_input(file: io.BufferedIOBase) -> bool:
 
             if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 return True
-            with suppress(OSError):  # a console
+            with suppress(OSError):  # This fails on a console, which is not a pipe.
                 return _winapi.PeekNamedPipe(msvcrt.get_osfhandle(file.fileno()))[0] > 0
             return False
         return bool(select.select([file], [], [], 0)[0])
-    except (OSError, TypeError, ValueError):  # closed, or no pipe: it cannot pause
+    except (OSError, TypeError, ValueError):  # A closed or in-memory file never blocks.
         return True
 
 
@@ -71,7 +79,7 @@ def is_broken_pipe(error: BaseException | None) -> bool:
 
 
 def as_typed(words: Sequence[str]) -> str:
-    """Quoted for this system's shell."""
+    """Join command-line arguments into one string, quoted for this system's shell."""
     if sys.platform != "win32":
         return shlex.join(words)
     return " ".join(word if re.fullmatch(r"[\w.:/\\-]+", word) else f'"{word}"' for word in words)
@@ -83,19 +91,19 @@ def in_notebook() -> bool:
 
 
 class NotebookLine(io.TextIOBase):
-    """One line of a cell's output, which each write replaces. It needs no widgets."""
+    """A stream that shows one line in a Jupyter cell and replaces it on each write."""
 
     encoding = "utf-8"
 
     def __init__(self) -> None:
         self.line = sys.modules["IPython.display"].display(
-            self.shown(""), raw=True, display_id=True
+            self.display_data(""), raw=True, display_id=True
         )
 
-    def shown(self, text: str) -> dict[str, str]:
+    def display_data(self, text: str) -> dict[str, str]:
         return {"text/plain": text.strip()}
 
     def write(self, text: str) -> int:
         if text.strip("\r"):
-            self.line.update(self.shown(text), raw=True)
+            self.line.update(self.display_data(text), raw=True)
         return len(text)

@@ -1,4 +1,4 @@
-"""How many threads compute, and what lets several threads or forked processes use a model."""
+"""Sets the number of compute threads, and makes models safe to use from threads and after fork."""
 
 import os
 import threading
@@ -7,14 +7,15 @@ from threadpoolctl import ThreadpoolController
 
 from rnnlab.system import openmp
 
-# Theano's compiler, its flags and each function's storage serve one thread at a time.
+# Theano's compiler, settings and compiled functions are not thread-safe. Hold this to use them.
 LOCK = threading.RLock()
 
 
 def use_threads(count: int, *, blas: bool = False) -> int:
-    """Give the cores to the kernels' pool or else the BLAS's: two would spin against each other.
+    """Give `count` threads to our OpenMP kernels, or to the BLAS library if `blas` is true.
 
-    Returns how many threads that pool now has.
+    When the kernels get them, BLAS is limited to one, because two thread pools would compete for
+    the cores. Returns the number of threads that the chosen pool now has.
     """
     libraries = ThreadpoolController().select(user_api="blas")
     libraries.limit(limits=count if blas else 1)
@@ -24,7 +25,7 @@ def use_threads(count: int, *, blas: bool = False) -> int:
 
 
 def _start_child() -> None:
-    """OpenMP would wait for ever for the parent's threads, which a fork does not copy."""
+    """After a fork, limit OpenMP to one thread, or it would wait forever for the parent's."""
     LOCK.release()
     for found in openmp.loaded:
         found.probe.use_threads(1)

@@ -1,4 +1,4 @@
-"""The C++ compiler that Theano calls, the folder for its results, and the BLAS that they link."""
+"""Finds the C++ compiler and the BLAS library for Theano, and chooses its compile cache folder."""
 
 import _ctypes
 import ctypes
@@ -37,8 +37,12 @@ COMPILER_ADVICE = {
 }.get(sys.platform, "Install g++ and Python's headers, as with: apt install g++ python3-dev")
 
 
-def processor() -> str:
-    """Code is compiled for the processor at hand, and a cluster's nodes may share one home."""
+def cpu_hash() -> str:
+    """Return a short hash of this CPU's features.
+
+    Code is compiled for the local CPU, and cluster nodes with different CPUs may share one home
+    folder. The hash keeps their compiled code apart.
+    """
     try:
         with Path(CPU_INFO).open(encoding="ascii") as lines:
             features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
@@ -48,13 +52,17 @@ def processor() -> str:
 
 
 def compile_folder_name() -> str:
-    """It is short, since Windows limits a path to 260 characters."""
+    """Return the name of Theano's cache folder for this platform, Python, NumPy and CPU.
+
+    The name is kept short because Windows limits a path to 260 characters.
+    """
     versions = f"{platform.python_version()}-numpy{np.__version__}"
-    return f"compiledir_{sysconfig.get_platform()}-{versions}-{processor()}"
+    return f"compiledir_{sysconfig.get_platform()}-{versions}-{cpu_hash()}"
 
 
 def writable_compile_folder() -> dict[str, str]:
-    usual = Path(os.path.expanduser("~/.theano"))  # noqa: PTH111 (pathlib's fails with no home)
+    """Return a Theano flag that moves its cache to a temporary folder, if home is read-only."""
+    usual = Path(os.path.expanduser("~/.theano"))  # noqa: PTH111 (Path's needs a home folder)
     if sys.platform == "win32" and "LOCALAPPDATA" in os.environ:
         usual = Path(os.environ["LOCALAPPDATA"], "Theano")
     is_usable = usual.is_absolute() and is_writable(usual)
@@ -62,22 +70,26 @@ def writable_compile_folder() -> dict[str, str]:
 
 
 def targets() -> list[list[str]]:
-    """Ways to compile for this processor, the best first."""
+    """Return alternative sets of compiler flags that select the instruction set, fastest first."""
     if sysconfig.get_platform().endswith(("aarch64", "arm64")) or platform.machine() == "arm64":
         return [["-march=armv8-a"]]
     if sys.platform == "win32":
-        # GCC spills AVX registers to a stack that Windows does not align for them (its bug 54412).
-        # The assembler can mend that from binutils 2.38 on.
+        # On Windows, GCC saves AVX registers to a misaligned stack and crashes (GCC bug 54412).
+        # The assembler option below works around that, but needs binutils 2.38 or later.
         return [["-march=native", "-Wa,-muse-unaligned-vector-move"], ["-march=nehalem"]]
     return [["-march=native"], []]
 
 
 def program(cxx: str) -> str:
-    return shutil.which(cxx.strip('"')) or cxx  # which also finds a g++.bat
+    """Return the full path of the compiler named `cxx`, or the name itself if it is not found."""
+    return shutil.which(cxx.strip('"')) or cxx  # This also finds g++.bat on Windows.
 
 
 def build_library(cxx: str, source: str, options: Sequence[str], library: Path) -> bool:
-    """Whether the compiler can. The source is left beside the library."""
+    """Compile C++ source into a shared library, and return whether that succeeded.
+
+    The source is written to a .cpp file next to the library.
+    """
     (file := library.with_suffix(".cpp")).write_text(source, encoding="utf-8")
     command = [program(cxx), "-shared", "-fPIC", str(file), "-o", str(library), *options]
     try:
@@ -87,9 +99,13 @@ def build_library(cxx: str, source: str, options: Sequence[str], library: Path) 
 
 
 def find_compiler(flags: dict[str, str], missed: bool = True) -> bool:
-    """Try it on three lines, so that a fault gives advice and not a page of C++."""
+    """Return whether a working C++ compiler exists. If so, add it and its options to `flags`.
+
+    The compiler is tested on a three-line program, so that a broken installation gives one line of
+    advice instead of a page of C++ errors.
+    """
     cxx = flags.setdefault("cxx", next(filter(shutil.which, COMPILERS), COMPILERS[0]))
-    users = flags.get("gcc.cxxflags", "")
+    user_options = flags.get("gcc.cxxflags", "")
     include = f"-I{sysconfig.get_path('include')}"
     cause = f"The C++ compiler ({cxx}) is missing or broken" if cxx else "No C++ compiler is set"
     with tempfile.TemporaryDirectory() as folder:
@@ -99,14 +115,15 @@ def find_compiler(flags: dict[str, str], missed: bool = True) -> bool:
                 if sys.platform == "win32" and not find_dlls(cxx, probe):
                     cause = f"The DLLs of {cxx}, such as libstdc++-6.dll, are not on the PATH"
                     break
-                ours = ["-g0", "-Wno-narrowing", *compatibility.macros()]
-                ours.append(f"-DPROCESSOR_{processor()}")  # in case the user's folder is shared
-                ours += target[1:] if "-march=" in users else target
+                options = ["-g0", "-Wno-narrowing", *compatibility.macros()]
+                # This keeps different CPUs' code apart even if the user chose a shared cache.
+                options.append(f"-DPROCESSOR_{cpu_hash()}")
+                options += target[1:] if "-march=" in user_options else target
                 if sys.platform == "win32":
-                    # An old MinGW links only Python's DLL, and not its .lib. Theano's -DMS_WIN64
-                    # draws a warning in the system's code page, which Theano reads as UTF-8.
-                    ours += [f'-L"{sys.base_prefix}"', "-w"]
-                flags["gcc.cxxflags"] = " ".join([*ours, users]).strip()
+                    # An old MinGW can link to Python's DLL but not to its .lib file. Warnings are
+                    # turned off because they come in the system's encoding and Theano reads UTF-8.
+                    options += [f'-L"{sys.base_prefix}"', "-w"]
+                flags["gcc.cxxflags"] = " ".join([*options, user_options]).strip()
                 return True
     if missed:
         log.warning("%s, so Theano runs in Python, many times slower. %s", cause, COMPILER_ADVICE)
@@ -114,12 +131,15 @@ def find_compiler(flags: dict[str, str], missed: bool = True) -> bool:
 
 
 def find_dlls(cxx: str, library: Path) -> bool:
-    """Python does not look along the PATH for DLLs. It is given a folder with which this loads."""
+    """On Windows, make the compiler's runtime DLLs loadable, and return whether that worked.
+
+    Python does not search the PATH for DLLs, so we add candidate folders until `library` loads.
+    """
     if sys.platform == "win32":
         for folder in filter(Path.is_dir, dll_folders(cxx)):
             added = os.add_dll_directory(str(folder.resolve()))
             try:
-                _ctypes.FreeLibrary(ctypes.CDLL(str(library))._handle)  # so that it can be deleted
+                _ctypes.FreeLibrary(ctypes.CDLL(str(library))._handle)  # Unload it for deletion.
                 return True
             except OSError:
                 added.close()
@@ -127,28 +147,32 @@ def find_dlls(cxx: str, library: Path) -> bool:
 
 
 def dll_folders(cxx: str) -> Iterator[Path]:
-    """They lie beside g++, but the one on the PATH may only start the real one, as Scoop's does."""
+    """Yield the folders that may hold the compiler's runtime DLLs.
+
+    They are normally next to g++, but the g++ on the PATH may be only a launcher, as with Scoop.
+    """
     yield Path(program(cxx)).resolve().parent
-    said = subprocess.run([program(cxx), "-print-libgcc-file-name"], capture_output=True).stdout
-    libgcc = said.decode(locale.getpreferredencoding(False), "replace").strip()
+    output = subprocess.run([program(cxx), "-print-libgcc-file-name"], capture_output=True).stdout
+    libgcc = output.decode(locale.getpreferredencoding(False), "replace").strip()
     for parent in Path(libgcc).parents:  # ROOT/lib/gcc/TARGET/VERSION/libgcc.a
         yield from (parent, parent / "bin")
     yield from map(Path, os.get_exec_path())
 
 
 def defines(cxx: str, options: Sequence[str], macro: str) -> bool:
+    """Return whether the compiler predefines this macro when it is given these options."""
     source = f"#ifndef {macro}\n#error\n#endif\n"
     with tempfile.TemporaryDirectory() as folder:
         return build_library(cxx, source, options, Path(folder, "probe.so"))
 
 
 def link_blas(flags: dict[str, str]) -> None:
-    """Let Theano's C code call the BLAS that SciPy has loaded.
+    """Set the flags that let Theano's C code call the BLAS library that SciPy has loaded.
 
-    Theano's own search crashes on NumPy's wheels. Making the symbols global needs no path
-    (in which a space would break the link) and starts no further thread pool. Windows has no
-    global symbols. On macOS, Theano tests the BLAS in a program of its own, which has no SciPy, and
-    then makes `sdot_` abort. So on those two it multiplies through NumPy.
+    Theano's own search for a BLAS crashes on NumPy's wheels. We make SciPy's BLAS symbols global
+    instead, which needs no library path and starts no second thread pool. Windows has no global
+    symbols, and on macOS Theano tests the BLAS in a separate program that lacks SciPy. On those two
+    systems, Theano multiplies matrices through NumPy.
     """
     if "blas.ldflags" in flags:
         return
@@ -162,4 +186,4 @@ def link_blas(flags: dict[str, str]) -> None:
         renamed = (f"-D{name}=scipy_{name}" for name in BLAS_ROUTINES)
         flags["gcc.cxxflags"] = " ".join([*renamed, flags.get("gcc.cxxflags", "")]).strip()
     if hasattr(blas, "scipy_sgemm_") or hasattr(blas, "sgemm_"):
-        flags["blas.ldflags"] = "-lm"  # anything but empty means "there is a BLAS"
+        flags["blas.ldflags"] = "-lm"  # Theano takes any non-empty value to mean that BLAS exists.

@@ -1,4 +1,4 @@
-"""Code from a file that the user names, as FILE.py:NAME. No checkpoint can name one."""
+"""Loads a class or function that the user names as FILE.py:NAME. Checkpoints never load code."""
 
 import runpy
 import sys
@@ -12,7 +12,10 @@ from rnnlab.errors import UserError
 
 
 class InMemory(str):
-    """The name of a file or of code, that a Python program has given as an object instead."""
+    """A string that carries a Python object in `value`.
+
+    It lets a Python caller pass an object where the command line would give a file name.
+    """
 
     value: Any
 
@@ -23,13 +26,14 @@ class InMemory(str):
 
 
 def named_in_file(choice: str, flag: str) -> object:
+    """Run the file in "FILE.py:NAME" and return its NAME. `flag` is for error messages."""
     if isinstance(choice, InMemory):
         return choice.value
     name, _, title = choice.rpartition(":")
     if not (file := Path(name).expanduser()).is_file():
         raise UserError(f"{flag} {choice}: there is no file {file}.")
     if (folder := str(file.resolve().parent)) not in sys.path:
-        sys.path.append(folder)  # for the modules beside it
+        sys.path.append(folder)  # Let the file import modules from its own folder.
     with blaming(str(file)):
         names = runpy.run_path(str(file), run_name=file.stem)
     if title not in names:
@@ -39,7 +43,7 @@ def named_in_file(choice: str, flag: str) -> object:
 
 @contextmanager
 def blaming(file: str) -> Iterator[None]:
-    """An error is told in one line, with the last line of this file that it came through."""
+    """Turn any exception into a one-line UserError that points at the line in the user's `file`."""
     try:
         yield
     except Exception as error:

@@ -1,4 +1,4 @@
-"""An ordered `map` over every core, for a stream too large to hold."""
+"""A parallel `map` over worker processes that keeps the order and reads its input lazily."""
 
 import logging
 import multiprocessing
@@ -19,13 +19,13 @@ import psutil
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-MAY_FORK = sys.platform == "linux"  # Apple's libraries do not survive it, and Windows has none
+MAY_FORK = sys.platform == "linux"  # Forking is unsafe on macOS and unavailable on Windows.
 
-_function: list[Callable[[Any], Any]] = []  # in a worker
+_function: list[Callable[[Any], Any]] = []  # In a worker process, this holds the function to run.
 
 
 def core_numbers() -> set[int]:
-    """Those that this process may run on."""
+    """Return the ids of the CPU cores that this process is allowed to run on."""
     if hasattr(os, "sched_getaffinity"):
         return os.sched_getaffinity(0)
     return set(range(os.cpu_count() or 1))
@@ -38,6 +38,7 @@ def usable_cores() -> int:
 def parallel_map(
     function: Callable[[Job], Result], jobs: Iterable[Job], workers: int
 ) -> Iterator[Result]:
+    """Yield `function(job)` for each job in order, with only a few jobs in memory at a time."""
     if workers < 2 or multiprocessing.current_process().daemon:
         yield from map(function, jobs)
         return
@@ -57,9 +58,10 @@ def parallel_map(
 
 
 def start_pool(function: Callable[[Job], Result], workers: int) -> Executor:
-    """A forked worker shares the function's memory, and any other is sent one copy of it.
+    """Return a pool of worker processes that each have `function`.
 
-    Python's own "spawn" would run a script again that has no `if __name__ == "__main__"`.
+    On Linux the workers are forked. Elsewhere we use loky and send each one a pickled copy, because
+    Python's own "spawn" would re-run a script that has no `if __name__ == "__main__"`.
     """
     if MAY_FORK:
         fork = multiprocessing.get_context("fork")
@@ -76,7 +78,7 @@ def _work(job: object) -> Any:
 
 
 def _start(function: Callable[[Any], Any] | bytes, parent: int) -> None:
-    """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
+    """Set up a worker process: it ignores Ctrl-C, and exits when its parent does or is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
@@ -88,6 +90,6 @@ def _start(function: Callable[[Any], Any] | bytes, parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=exit_with_parent, daemon=True).start()
-    logging.disable()  # whatever there is to say of this machine, the parent has said
+    logging.disable()  # Unpickling may repeat warnings that the parent has already printed.
     _function.append(pickle.loads(function) if isinstance(function, bytes) else function)
     logging.disable(logging.NOTSET)

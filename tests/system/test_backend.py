@@ -263,7 +263,7 @@ def test_expressions_are_stabilized_with_no_compiler(spawn, tmp_path):
     script.write_text(
         "from rnnlab.backend import T, theano\n"
         "x = T.fvector()\n"
-        "outputs = [T.log(1 + T.exp(x))[0], T.log(T.exp(x).sum())]\n"
+        "outputs = [T.log(1 + T.exp(x)).sum(), T.log(T.exp(x).sum())]\n"
         "print(*theano.function([x], outputs)([200]))\n"
     )
     child = spawn(script, env={"THEANO_FLAGS": "cxx="})

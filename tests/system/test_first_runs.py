@@ -88,7 +88,7 @@ def test_the_build_looks_where_the_pip_above_it_was_told_to():
         )
         sys.path.insert(0, {str(ROOT)!r})
         import hatch_build
-        print(hatch_build.installers_sources())
+        print(hatch_build.parent_pip_options())
     """
     Path("pip").write_text(
         f"import subprocess, sys; subprocess.run([sys.executable, '-c', {hook!r}], cwd='..')"

@@ -1,1 +1,1 @@
-"""The kernels as vectorised C, on OpenMP."""
+"""The CPU kernels: vectorized C that runs on several threads with OpenMP."""

@@ -1,6 +1,7 @@
-"""The CPU's kernels with the factors of their products rounded to bfloat16.
+"""CPU kernels that round the inputs of matrix products to bfloat16, which is faster.
 
-Each factor is rounded as it is packed (vector.c). All else stays in float32.
+The rounding happens when the operands are packed (see vector.c). Everything else, including the
+sums, stays in float32.
 """
 
 from functools import cache
@@ -15,7 +16,7 @@ from rnnlab.system.toolchain import defines
 
 @cache
 def has_bf16() -> bool:
-    """Whether Theano compiles for AVX512-BF16, which takes the processor, compiler and flags."""
+    """Return whether the CPU, the compiler and its flags all support AVX512-BF16 instructions."""
     flags = theano.gof.cmodule.GCC_compiler.compile_args()
     return defines(theano.config.cxx, [f for f in flags if f.startswith("-m")], "__AVX512BF16__")
 

@@ -1,4 +1,4 @@
-/* What every kernel uses. `real` is already defined, as float or double. */
+/* Helpers for all CPU kernels. The type `real` is already defined as float or double. */
 #include <float.h>
 #include <math.h>
 #include <stdint.h>
@@ -17,10 +17,10 @@ static inline int omp_get_max_threads(void) { return 1; }
 
 typedef int64_t i64;
 
-/* A kernel returns one of these. */
+/* The status codes that a kernel returns. */
 enum { DONE, ID_OUT_OF_RANGE, OUT_OF_MEMORY };
 
-/* The loop's turns are independent, so the compiler may vectorise it. */
+/* A loop of j from 0 to n - 1 with independent iterations, which the compiler may vectorize. */
 #define EACH(j, n) _Pragma("omp simd") for (i64 j = 0; j < (n); j++)
 
 /* Stores a row's single result. On the CPU, one thread has the whole row. */
@@ -33,7 +33,8 @@ static inline i64 rounded_up(i64 n, i64 size) { return blocks_of(n, size) * size
 static inline void copy(real *to, const real *from, i64 n) { memcpy(to, from, n * sizeof *to); }
 static inline void clear(real *to, i64 n) { memset(to, 0, n * sizeof *to); }
 
-/* The size, in whole units, of the fewest even parts of n that are no larger than `most`. */
+/* Split n into as few equal chunks of at most `most` as possible, and return the chunk size,
+ * rounded up to a multiple of `unit`. */
 static inline i64 even_part(i64 n, i64 most, i64 unit)
 {
     return n > 0 ? rounded_up(blocks_of(n, blocks_of(n, most)), unit) : unit;
@@ -41,18 +42,21 @@ static inline i64 even_part(i64 n, i64 most, i64 unit)
 
 typedef struct { i64 first, count; } range;
 
-/* One of several nearly equal parts of n. Each starts at a multiple of `unit`. */
+/* Split 0..n into `parts` nearly equal ranges that start at multiples of `unit`, and return
+ * range number `part`. */
 static inline range part_of(i64 n, i64 unit, i64 part, i64 parts)
 {
     i64 units = blocks_of(n, unit), first = units * part / parts * unit;
     return (range){first, smaller(n, units * (part + 1) / parts * unit) - first};
 }
 
+/* Return the calling thread's share of the range 0..n. */
 static inline range own_part(i64 n, i64 unit)
 {
     return part_of(n, unit, omp_get_thread_num(), omp_get_num_threads());
 }
 
+/* Set n numbers to zero. All threads must call this, and each does a part. */
 static inline void clear_together(real *to, i64 n)
 {
 #pragma omp for schedule(static) nowait
@@ -60,8 +64,9 @@ static inline void clear_together(real *to, i64 n)
         clear(to + first, smaller(4096, n - first));
 }
 
-/* Denormal numbers, which the mean squares of rare words decay into, are very slow on x86. Each thread
- * treats them as zero while it is in a kernel, then puts the mode back. */
+/* Arithmetic on denormal (extremely small) numbers is very slow on x86, and rare words'
+ * optimizer state decays into that range. Each thread treats them as zero while it is in a
+ * kernel, and then restores its floating-point mode. */
 #ifdef __SSE2__
 #include <xmmintrin.h>
 static inline unsigned flush_denormals(void)
@@ -76,20 +81,20 @@ static inline unsigned flush_denormals(void) { return 0; }
 static inline void restore_denormals(unsigned mode) { (void)mode; }
 #endif
 
-/* expf in a form that vectorises: e^x = 2^n e^r with |r| <= ln(2)/2, and a Taylor series for
- * e^r that is good to the last bit or two. NaN stays NaN; below e^-88 the result is zero, and
- * from e^88.4 on it is infinite. */
+/* A version of expf that the compiler can vectorize. It writes e^x = 2^n e^r with |r| <=
+ * ln(2)/2, and uses a Taylor series for e^r that is accurate to the last bit or two. NaN stays
+ * NaN. The result is zero for x below -88, and infinite from 88.4 on. */
 static inline float exp_float(float x)
 {
     x = x < -88.0f ? -88.0f : x;
-#ifdef __FAST_MATH__ /* under which an infinity is no number to divide by */
+#ifdef __FAST_MATH__ /* This option assumes that there are no infinities, so avoid producing one. */
     x = x > 88.0f ? 88.0f : x;
 #else
     x = x > 89.0f ? 89.0f : x;
 #endif
-    const float rounder = 12582912.0f + 127.0f; /* leaves n + 127 in the sum's lowest bits */
+    const float rounder = 12582912.0f + 127.0f; /* Adding it puts n + 127 in the lowest bits. */
     union { float value; uint32_t bits; } power = {x * 1.44269504f + rounder};
-    float n = (int)(power.bits & 0x1FF) - 127; /* -ffast-math would cancel a subtracted rounder */
+    float n = (int)(power.bits & 0x1FF) - 127; /* Subtracting `rounder` fails under -ffast-math. */
     float r = x - n * 0.693359375f + n * 2.12194440e-4f;
     float series = 1 / 720.0f + r * (1 / 5040.0f);
     series = 1 / 6.0f + r * (1 / 24.0f + r * (1 / 120.0f + r * series));
@@ -97,7 +102,8 @@ static inline float exp_float(float x)
     return (1 + r * (1 + r * (0.5f + r * series))) * power.value;
 }
 
-/* logf likewise: x = 2^n m with m near 1, and log m = 2 artanh((m - 1) / (m + 1)). */
+/* A version of logf that the compiler can vectorize. It writes x = 2^n m with m near 1, and uses
+ * log m = 2 artanh((m - 1) / (m + 1)). */
 static inline float log_float(float x)
 {
     union { float value; int32_t bits; } m = {x < FLT_MIN ? x * 0x1p24f : x};

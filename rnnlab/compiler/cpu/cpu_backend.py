@@ -1,14 +1,14 @@
-"""The back end for a CPU that has a compiler.
+"""The back end that runs a model on generated C kernels.
 
-A word is a column of E (D, N), whose entries would lie in D lines of the cache. So E, its gradient
-and its optimizer state are kept by columns, and the kernels are given their transposes, which
-cost nothing.
+A word's embedding is a column of E (D, N). In row-major order, its entries would be spread over D
+cache lines. So E, its gradient and its optimizer state are stored in column-major order, and the
+kernels get their transposes, which need no copy.
 """
 
 from rnnlab.backend import T, Tensor
 from rnnlab.compiler import calls
 from rnnlab.compiler.cpu.kernel import CpuKernel, openmp
-from rnnlab.compiler.cpu.lazy import as_sparse, lazy_update, take_rows
+from rnnlab.compiler.cpu.sparse_update import as_sparse, sparse_update, take_rows
 from rnnlab.compiler.fusing import FusedBackend
 from rnnlab.compiler.update_tracer import TracedUpdate
 from rnnlab.graph.rewriting import match
@@ -45,18 +45,20 @@ class CpuBackend(FusedBackend):
 
         return sum(CpuKernel(calls.SquaredNorm())(entries(gradient))[0] for gradient in gradients)
 
-    def update(self, traced: TracedUpdate, following: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+    def update(
+        self, traced: TracedUpdate, new_values: dict[Tensor, Tensor]
+    ) -> dict[Tensor, Tensor]:
         if not any(isinstance(array, Stored) and array.order == "F" for array in traced.inputs):
-            return super().update(traced, following)
-        if lazy := lazy_update(traced, following):
-            return lazy
+            return super().update(traced, new_values)
+        if sparse_updates := sparse_update(traced, new_values):
+            return sparse_updates
         tables = [array.T if array.ndim else array for array in traced.inputs]
-        updated = super().update(traced._replace(inputs=tables), following)
+        updated = super().update(traced._replace(inputs=tables), new_values)
         return {target: table.T for target, table in updated.items()}
 
 
 def is_column_major(matrix: Tensor) -> bool:
-    """Whether it is a transpose, or a sum of some, as the gradient of a tied E is."""
+    """Return whether the matrix is a transpose or a sum of transposes, like a tied E's gradient."""
     if matrix.owner and matrix.owner.op == T.add:
         return all(map(is_column_major, matrix.owner.inputs))
     return bool(match(matrix, T.transpose, "f2"))

@@ -1,4 +1,5 @@
-/* y = x M outside any loop, and its gradients. TRANSPOSED says that M lies as (n, k). */
+/* The product y = x M outside any loop, or its gradients if dx is not NULL. If TRANSPOSED is
+ * set, M is stored as (n, k) instead of (k, n). */
 static inline int dot_and_grad(i64 m, i64 k, i64 n, const real *x, const real *M, real *y, real *dx, real *dM)
 {
     real *room = scratch(room_for_products());
@@ -9,7 +10,7 @@ static inline int dot_and_grad(i64 m, i64 k, i64 n, const real *x, const real *M
         unsigned mode = flush_denormals();
         if (!dx) {
             product(room, m, n, k, rows_of(x, k), TRANSPOSED ? transposed(M, k) : rows_of(M, n), y, n, SET);
-        } else { /* y holds its gradient */
+        } else { /* In the backward pass, the argument y holds the gradient of y. */
             product(room, m, k, n, rows_of(y, n), TRANSPOSED ? rows_of(M, k) : transposed(M, n), dx, k, SET);
             if (TRANSPOSED)
                 product(room, n, k, m, transposed(y, n), rows_of(x, k), dM, k, SET);

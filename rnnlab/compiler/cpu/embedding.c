@@ -1,4 +1,5 @@
-/* A table (N, D) holds a row for each word: it is E (D, N), or its optimizer state, transposed. */
+/* Kernels for a table (N, D) with one row per word: the transpose of the embedding E, or of its
+ * optimizer state. */
 
 static inline int ids_fit(const int *ids, i64 count, i64 N)
 {
@@ -28,7 +29,8 @@ static inline int put_rows(i64 N, i64 D, i64 T, i64 B, real *table, const int *i
     return DONE;
 }
 
-/* Each word's sum (N, D) of the rows at its places in the batch. The table only gives the shape. */
+/* Compute a lookup's gradient (N, D): for each word, the sum of `rows` at the positions where it
+ * occurs. `table` is passed only for its shape. */
 static inline int sum_rows(i64 N, i64 D, i64 T, i64 B, const real *table, const int *ids,
                            const real *rows, real *sums)
 {
@@ -41,7 +43,8 @@ static inline int sum_rows(i64 N, i64 D, i64 T, i64 B, const real *table, const 
     return DONE;
 }
 
-/* The same for only the K distinct words. `ranks` (T, B) gives each id's place among them. */
+/* Compute a lookup's gradient for only the batch's K distinct words. `ranks` (T, B) gives each
+ * token's index among them. */
 static inline int sum_by_word(i64 T, i64 B, i64 D, i64 K, const real *rows, const int *ranks,
                               const int *words, real *sums)
 {

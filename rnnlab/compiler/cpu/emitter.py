@@ -1,4 +1,4 @@
-"""The C of each call: generated for a layer, rows or an update, and read from a file otherwise."""
+"""Assembles each CPU kernel's C source from the .c files in this folder and generated code."""
 
 from functools import cache
 from pathlib import Path
@@ -6,9 +6,9 @@ from string import Template
 
 from rnnlab.compiler import calls
 from rnnlab.compiler.attention import AttentionCall
+from rnnlab.compiler.cpu.embedding_calls import CatchUp, EmbeddingCall
 from rnnlab.compiler.cpu.heads import heads_source
 from rnnlab.compiler.cpu.layer import LayerWriter
-from rnnlab.compiler.cpu.words import CatchUp, WordCall
 from rnnlab.compiler.heads.calls import HeadsCall
 from rnnlab.compiler.source import part_lines, update_lines
 from rnnlab.system.batch_compile import END_SHARED
@@ -44,24 +44,25 @@ def libraries_and_code(call: calls.Call) -> tuple[list[str], str]:
         return matmul, f"enum {{ TRANSPOSED = {call.transposed:d} }};\n" + read("dot")
     if isinstance(call, calls.Rows):
         return [], rows(call)
-    if isinstance(call, WordCall):
-        return [], read("embedding") + read("backlog") * isinstance(call, CatchUp)
+    if isinstance(call, EmbeddingCall):
+        return [], read("embedding") + read("deferred_decay") * isinstance(call, CatchUp)
     return [], read("norm")
 
 
 def arguments(call: calls.Call) -> str:
+    """Return the parameter list of a kernel's C function: the sizes, then the arrays."""
     arrays = call.inputs | call.outputs
     pointers = (f"real {'*' * bool(shape)}{name}" for name, shape in arrays.items())
     return ", ".join([*(f"i64 {size}" for size in call.sizes), *pointers])
 
 
 def rows(call: calls.Rows) -> str:
-    def each(totals: dict[str, bool]) -> list[str]:
+    def column_loop(totals: dict[str, bool]) -> list[str]:
         sums = "".join(f" reduction({'max' if totals[t] else '+'} : {t})" for t in totals)
         return [f"#pragma omp simd{sums}\nfor (int j = 0; j < (int)W; j++) {{", ""]
 
     constants = f"const i64 parts = {call.parts}" + ", T = 1" * (call.rank == 2) + ";"
-    part = "\n".join(part_lines(call.kinds, call.writes, each))
+    part = "\n".join(part_lines(call.kinds, call.writes, column_loop))
     return Template(read("rows")).substitute(
         arguments=arguments(call), constants=constants, part=part
     )

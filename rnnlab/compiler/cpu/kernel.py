@@ -1,4 +1,4 @@
-"""The bridge from a plain C function to a Theano Op."""
+"""Wraps a kernel's C function as a Theano op."""
 
 import zlib
 from collections.abc import Callable
@@ -16,9 +16,10 @@ def openmp() -> OpenMP | None:
 
 
 class CpuKernel(Kernel):
-    """Calls `function(sizes..., inputs..., outputs...)`.
+    """A Theano op that calls the C function `function(sizes..., inputs..., outputs...)`.
 
-    The sizes are passed in the order in which they first appear, and checked where they recur.
+    The sizes are read from the inputs' shapes, and passed in order of first appearance. A size that
+    appears in several shapes is checked to be the same in all of them.
     """
 
     always_compiled = True  # tells `batch_compile` that `make_thunk` ignores Theano's Python mode
@@ -36,7 +37,7 @@ class CpuKernel(Kernel):
     def make_thunk(
         self, node: Node, storage: object, computed: object, no_recycling: object, impl: str = "c"
     ) -> Callable[[], None]:
-        """Compile, even in Theano's Python mode: the plain graph is the Python version."""
+        """Compile the kernel even when Theano is in Python mode, since it has no Python version."""
         return super().make_thunk(node, storage, computed, no_recycling, "c")
 
     def c_support_code_apply(self, node: Node, name: str) -> str:
@@ -52,6 +53,7 @@ class CpuKernel(Kernel):
     def c_code(
         self, node: Node, name: str, inputs: list[str], outputs: list[str], sub: dict[str, str]
     ) -> str:
+        """Return C that checks the input shapes, allocates the outputs and calls the kernel."""
         call, sizes = self.call, dict[str, str]()
         checks, steps, arguments = [], [], []
         for n, ((label, shape), array) in enumerate(zip(call.inputs.items(), inputs, strict=True)):

@@ -1,12 +1,14 @@
-/* One sweep of a layer over a whole batch. layer.py fills in each name that has a dollar sign.
+/* The template for a recurrent layer's forward or backward pass over a batch. layer.py fills in
+ * the names that start with a dollar sign.
  *
- * Sentences do not depend on each other, so each thread takes some rows of the batch through all
- * the time steps. It waits for the others only where they share a matrix by its columns.
+ * Sentences are independent, so each thread takes some rows of the batch through all the time
+ * steps. Threads wait for each other only when they split a large matrix by columns.
  */
 enum { LARGE_MATRIX = 1 << 17, WORTH_SHARING = 1 << 16 };
 
-/* C (B, n) = v (B, k) times M. A thread takes its own rows, or of a large M its own columns, so that
- * it reads only a part of M and has work even in a batch of one. Either way gives the same bits. */
+/* Compute C (B, n) = v (B, k) times M for one time step. Normally each thread computes its own
+ * rows. If M is large, each takes some columns instead, so that it reads only part of M and has
+ * work even when B is 1. Both ways give identical results. */
 static void step_product(i64 B, range rows, i64 n, i64 k, matrix v, panels M, real *C, i64 stride)
 {
     int is_shared = n * k >= (B < omp_get_num_threads() ? WORTH_SHARING : LARGE_MATRIX);
@@ -22,7 +24,7 @@ static void step_product(i64 B, range rows, i64 n, i64 k, matrix v, panels M, re
     }
 }
 
-/* To each of the n entries of `to`, add its column's sum over m rows of A. All threads call it. */
+/* Add the sum of the m rows of A (m, n) to the vector `to`. All threads must call this. */
 static inline void add_rows(i64 m, i64 n, matrix A, real *to)
 {
     range own = own_part(n, PANEL);

@@ -1,4 +1,4 @@
-"""The C of a layer's sweep, generated from its stages."""
+"""Generates the C for a recurrent layer's forward or backward pass on a CPU."""
 
 from string import Template
 
@@ -9,11 +9,11 @@ from rnnlab.compiler.source import along_row_calls, in_units, row_start, stage_l
 
 
 class LayerWriter:
-    """Collects the parts of layer.c."""
+    """Collects the code that runs before, in and after the time loop, and fills in layer.c."""
 
     def __init__(self, sweep: Sweep) -> None:
         self.sweep, self.GH = sweep, in_units(len(sweep.step.Ux) * sweep.H, sweep.H)
-        self.scratch: list[str] = []  # the sizes of all that is taken from the scratch memory
+        self.scratch: list[str] = []  # the size of each temporary buffer, as a C expression
         self.before: list[str] = []
         self.steps: list[str] = []
         self.after: list[str] = []
@@ -23,7 +23,7 @@ class LayerWriter:
         for stage in sweep.stages:
             for product in stage.products:
                 self.step_product(*product)
-            self.steps.append(self.units_of(stage))
+            self.steps.append(self.elementwise_loops(stage))
         if isinstance(sweep, Backward):
             self.gradients(sweep)
         elif sweep.step.Ux:
@@ -35,14 +35,14 @@ class LayerWriter:
             room=" + ".join(self.scratch) or "0",
             ahead="\n".join(self.before),
             time="T - 1 - step" if sweep.is_backward else "step",
-            first=self.units_of(sweep.first),
+            first=self.elementwise_loops(sweep.first),
             steps="\n".join(self.steps),
-            last=self.units_of(sweep.last),
+            last=self.elementwise_loops(sweep.last),
             after="\n".join(self.after),
         )
 
     def step_product(self, operand: Place, M: Matrix, result: Place) -> None:
-        """M is packed once, before the loop."""
+        """Add a product with the weight matrix M to each time step. M is packed before the loop."""
         name, k, n = f"M{len(self.before)}", self.size(M.rows), self.size(M.columns)
         view = f"(matrix){{{self.start(M)}, {self.size(M.down)}, {self.size(M.across)}}}"
         room = self.take(f"packed_size({k}, {n})")
@@ -51,6 +51,7 @@ class LayerWriter:
         self.steps.append(f"step_product(B, rows, {n}, {k}, rows_of({v}), {name}, {to});")
 
     def gradients(self, sweep: Backward) -> None:
+        """Add the code that computes the gradients of the weights and the input after the loop."""
         work = self.take(f"rounded_up((T + 1) * B * {self.size(sweep.widths['work'])}, LINE)")
         self.before.append(f"real *work = {work};")
         sums = [f"d{name}" for name in sweep.step.weights if not is_written_once(sweep, name)]
@@ -81,16 +82,17 @@ class LayerWriter:
         return f"product(memory, {m}, {n}, {k}, {A}, {B}, {C}, {how});"
 
     def take(self, count: str) -> str:
+        """Reserve a temporary buffer of `count` numbers, and return C for its address."""
         self.scratch.append(count)
         return f"take(&room, {count})"
 
-    def units_of(self, stage: Stage) -> str:
-        """A stage's pass over the units of this thread's rows."""
-        once, each, totals = stage_lines(self.sweep, stage)
+    def elementwise_loops(self, stage: Stage) -> str:
+        """Return the C loops that run a stage's element-wise work on this thread's rows."""
+        per_row, per_unit, totals = stage_lines(self.sweep, stage)
         reductions = "".join(f" reduction(+ : {total})" for total in totals)
         lines = ["for (i64 row = rows.first; row < rows.first + rows.count; row++) {"]
-        lines += [*along_row_calls(self.sweep, stage), *once]
-        lines += [f"#pragma omp simd{reductions}", "for (i64 j = 0; j < H; j++) {", *each, "}"]
+        lines += [*along_row_calls(self.sweep, stage), *per_row]
+        lines += [f"#pragma omp simd{reductions}", "for (i64 j = 0; j < H; j++) {", *per_unit, "}"]
         lines += [f"{place} = {total};" for total, place in totals.items()]
         return "\n".join([*lines, "}"])
 
@@ -101,12 +103,12 @@ class LayerWriter:
         return f"{M.array} + {in_units(M.offset, self.sweep.H, 2)}"
 
     def rows(self, place: Place, first: str = "0") -> str:
-        """A pointer to the first row, and the stride."""
+        """Return C for two arguments: a pointer to this place in row `first`, and the stride."""
         return f"{row_start(self.sweep, place, first)}, {self.size(self.sweep.widths[place.array])}"
 
 
 def is_written_once(sweep: Backward, weights: str) -> bool:
-    """Whether products that lie end to end make up all of this gradient, which needs no zeros."""
+    """Return whether products overwrite all of this weight's gradient, so it needs no zeroing."""
     if any(total.array == f"d{weights}" for total, _, _ in sweep.column_sums):
         return False
     end = 0

@@ -1,23 +1,30 @@
-/* Matrix products for the shapes of a recurrent network.
+/* Matrix multiplication, tuned for the shapes in a recurrent network.
  *
- * A BLAS repacks its operands at every call, which costs as much as the product when one of them
- * has a few rows, as at each time step. Here a weight matrix is packed once for a whole sequence.
- * The order of a sum depends on its length alone, so the number of threads changes no bit.
+ * A BLAS library copies ("packs") its operands into a cache-friendly layout on every call. When
+ * one operand has only a few rows, as at each time step, that costs as much as the product. Here
+ * a weight matrix is packed once for a whole sequence. The order of additions depends only on
+ * the matrix sizes, so the result does not depend on the number of threads.
  */
 enum {
-    PANEL = 2 * LANES,                    /* TILE x PANEL sums fill the registers */
+    /* The innermost loop computes TILE rows by PANEL columns of the result, in registers. */
+    PANEL = 2 * LANES,
     TILE = REGISTERS == 32 ? 12 : 6,
-    BLOCK = 48,                           /* the left operand is packed BLOCK x DEPTH at a time, */
+    /* The left operand is packed in pieces of BLOCK rows by DEPTH entries. */
+    BLOCK = 48,
     DEPTH = 384,
-    PITCH = DEPTH + LINE,                 /* in rows this far apart, which spreads them over the cache */
-    CHUNK = VECTOR_BYTES == 64 ? 384 : 192, /* DEPTH x CHUNK of the right one fit the second cache */
+    /* This is the stride of those packed rows. The extra cache line avoids cache conflicts. */
+    PITCH = DEPTH + LINE,
+    /* A piece of the right operand with DEPTH rows and CHUNK columns fits in the L2 cache. */
+    CHUNK = VECTOR_BYTES == 64 ? 384 : 192,
 };
 enum { SET, ADD };
 
-/* Element (i, j) is at[i * row + j * column]. One of the two strides is 1. */
+/* A strided view of a matrix: element (i, j) is at[i * row + j * column]. One of the two strides
+ * is 1. */
 typedef struct { const real *at; i64 row, column; } matrix;
 
-/* A packed right operand: entry (i, p * PANEL + j) is at[p * panel + i * PANEL + j]. */
+/* A right operand, packed into panels of PANEL columns: entry (i, p * PANEL + j) is at[p * panel
+ * + i * PANEL + j]. */
 typedef struct { const real *at; i64 panel; } panels;
 
 static inline matrix rows_of(const real *at, i64 stride) { return (matrix){at, stride, 1}; }
@@ -36,7 +43,7 @@ static inline panels panels_from(panels B, i64 i, i64 j)
     return (panels){B.at + i / TERMS * PANEL + j / PANEL * B.panel, B.panel};
 }
 
-/* Copy A (m, k) into rows of entries. */
+/* Pack the left operand A (m, k) into rows that are PITCH apart. */
 static void pack_left(real *to, matrix A, i64 m, i64 k)
 {
     if (A.column == 1)
@@ -48,17 +55,17 @@ static void pack_left(real *to, matrix A, i64 m, i64 k)
             for (i64 i = 0; i < m; i += LANES) {
                 vector square[LANES];
                 UNROLLED(n, LANES) {
-                    i64 term = smaller(p + n * TERMS, k - 1); /* entries past the end go unread */
+                    i64 term = smaller(p + n * TERMS, k - 1); /* Stay in bounds; the extras are unused. */
                     square[n] = entries_across(corner(A, i, term).at, m - i, A.column, k - term);
                 }
                 transpose_square(square);
                 UNROLLED(n, LANES) *(vector *)(to + (i + n) * PITCH + p / TERMS) = square[n];
             }
-    if (m % 2) /* a tile has an even number of rows */
+    if (m % 2) /* Tiles have an even number of rows, so add a row of zeros. */
         clear(to + m * PITCH, entries(k));
 }
 
-/* Copy B (k, n) into panels, reading it in the order in which it lies. */
+/* Pack the right operand B (k, n) into panels, reading it in memory order. */
 static panels pack_right(real *to, matrix B, i64 k, i64 n)
 {
     i64 panel = entries(k) * PANEL;
@@ -82,7 +89,8 @@ static panels pack_right(real *to, matrix B, i64 k, i64 n)
     return (panels){to, panel};
 }
 
-/* Every thread calls this for its share of B (k, n), and meets a barrier before it reads others'. */
+/* Pack B (k, n) in parallel. Every thread must call this, and must pass a barrier before it
+ * reads the parts that other threads packed. */
 static inline panels pack(real *to, matrix B, i64 k, i64 n)
 {
     range own = own_part(n, PANEL);
@@ -90,7 +98,7 @@ static inline panels pack(real *to, matrix B, i64 k, i64 n)
     return (panels){to, entries(k) * PANEL};
 }
 
-/* Memory that will be needed soon: `runs` of `length` numbers, `stride` apart. */
+/* A region of memory to prefetch: `runs` runs of `length` numbers, `stride` apart. */
 typedef struct { const real *at; i64 runs, length, stride; } upcoming;
 
 static inline upcoming memory_of(matrix M, i64 m, i64 n)
@@ -105,7 +113,8 @@ static inline void fetch(upcoming *next, i64 runs)
             __builtin_prefetch(next->at + j, 0, 2);
 }
 
-/* The sums of m rows, which is `rows` or one less. Each turn fetches a line from `ahead`. */
+/* Compute one tile of the result, with m rows, where m is `rows` or `rows` - 1. Each iteration
+ * also prefetches a cache line from `ahead`. */
 INLINE void tile(const int rows, const int vectors, i64 m, i64 depth, const real *a, const real *b,
                  const real *ahead, real *C, i64 stride, int add)
 {
@@ -115,7 +124,7 @@ INLINE void tile(const int rows, const int vectors, i64 m, i64 depth, const real
         UNROLLED(v, vectors) __builtin_prefetch(C + i * stride + v * LANES, 1);
         __builtin_prefetch(C + i * stride + vectors * LANES - 1, 1);
     }
-#ifndef BF16 /* where GCC would then run out of registers */
+#ifndef BF16 /* With BF16, unrolling would make GCC run out of registers. */
 #pragma GCC unroll 2
 #endif
     for (i64 p = 0; p < depth; p++, b += PANEL) {
@@ -131,7 +140,8 @@ INLINE void tile(const int rows, const int vectors, i64 m, i64 depth, const real
     }
 }
 
-/* One copy of the loop for each shape, so that its sums live in registers. */
+/* Call a version of `tile` that is specialized for this tile's size, so that its sums stay in
+ * registers. */
 static __attribute__((noinline)) void
 multiply_tile(i64 m, i64 n, i64 depth, const real *a, const real *b, const real *ahead, real *C,
               i64 stride, int add)
@@ -143,7 +153,8 @@ multiply_tile(i64 m, i64 n, i64 depth, const real *a, const real *b, const real 
     HEIGHT(2) HEIGHT(4) HEIGHT(6) HEIGHT(8) HEIGHT(10) HEIGHT(12)
 }
 
-/* A lone row has too few sums in one panel to keep the processor busy, so this takes four. */
+/* Multiply a single row by four panels at once. One panel alone would have too few independent
+ * sums to keep the CPU busy. */
 static inline void multiply_row(i64 depth, const real *a, panels B, real *C, int add)
 {
     vector sums[8] = {{0}}, *c = (vector *)C;
@@ -152,7 +163,8 @@ static inline void multiply_row(i64 depth, const real *a, panels B, real *C, int
     UNROLLED(v, 8) c[v] = add ? c[v] + sums[v] : sums[v];
 }
 
-/* A packed block times all of B. Meanwhile the next panel and the next block are fetched. */
+/* Multiply a packed block of the left operand by all of B, while prefetching the next panel and
+ * the next block. */
 static void multiply_block(i64 m, i64 n, i64 depth, const real *a, panels B, real *C, i64 stride,
                            int add, upcoming next)
 {
@@ -163,7 +175,8 @@ static void multiply_block(i64 m, i64 n, i64 depth, const real *a, panels B, rea
     for (; n > 0; n -= PANEL, B.at += B.panel, C += PANEL)
         for (i64 i = 0, turn = 0; i < m; i += height, turn++) {
             i64 rows = smaller(height, m - i), width = smaller(PANEL, n);
-            /* Two tiles fetch the next panel. Past the last one, memory may be unmapped, which is slow. */
+            /* The first two tiles prefetch the next panel, if there is one. Prefetching unmapped memory
+             * would be slow. */
             const real *ahead = turn < 2 && n > PANEL ? B.at + B.panel + turn * depth * LANES : B.at;
             real *c = C + i * stride, edge[TILE * PANEL];
             fetch(&next, runs);
@@ -181,7 +194,8 @@ static void multiply_block(i64 m, i64 n, i64 depth, const real *a, panels B, rea
         }
 }
 
-/* C (m, n) is set to, or has added to it, A (m, k) times B (k, n). One thread does it all. */
+/* Compute A (m, k) times a packed B (k, n) on one thread. Store it in C, or add it to C if `add`
+ * is set. */
 static void multiply(i64 m, i64 n, i64 k, matrix A, panels B, real *C, i64 stride, int add)
 {
     real a[BLOCK * PITCH] __attribute__((aligned(64)));
@@ -198,7 +212,8 @@ static void multiply(i64 m, i64 n, i64 k, matrix A, panels B, real *C, i64 strid
         }
 }
 
-/* The same for a B that is not packed. It goes through DEPTH x CHUNK of `room`, a piece at a time. */
+/* Compute A (m, k) times an unpacked B (k, n) on one thread, and store it in C or add it to C. B
+ * is packed piece by piece into `room`, which holds DEPTH x CHUNK numbers. */
 static void multiply_unpacked(real *room, i64 m, i64 n, i64 k, matrix A, matrix B, real *C,
                               i64 stride, int add)
 {
@@ -213,7 +228,8 @@ static void multiply_unpacked(real *room, i64 m, i64 n, i64 k, matrix A, matrix 
 
 typedef struct { range rows, columns; } rectangle;
 
-/* This thread's share of a result (m, n). The squarer it is, the less of the operands it reads. */
+/* Return the part of an (m, n) result that this thread computes. Nearly square parts are best,
+ * because they read the least of the operands. */
 static inline rectangle own_rectangle(i64 m, i64 n)
 {
     i64 threads = omp_get_num_threads(), thread = omp_get_thread_num(), down = 1;
@@ -226,7 +242,8 @@ static inline rectangle own_rectangle(i64 m, i64 n)
 
 static inline i64 room_for_products(void) { return omp_get_max_threads() * DEPTH * CHUNK; }
 
-/* All threads call this, and each works out a rectangle of C. None waits for another. */
+/* Compute C = A times B in parallel, or add that to C. All threads must call this. Each computes
+ * one rectangle of C, and none waits for the others. */
 static inline void
 product(real *room, i64 m, i64 n, i64 k, matrix A, matrix B, real *C, i64 stride, int add)
 {

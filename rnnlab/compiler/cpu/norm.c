@@ -1,4 +1,5 @@
-/* Partial sums are added in a fixed order, so the number of threads changes no bit. */
+/* The sum of a gradient's squares. Partial sums are added in a fixed order, so the result does
+ * not depend on the number of threads. */
 enum { CHUNK = 2048 };
 
 static inline int squared_norm(i64 size, const real *gradient, real *result)

@@ -1,4 +1,5 @@
-/* A times its own transpose: the blocks from the diagonal down, and then their mirror image. */
+/* Compute C = A times its transpose. C is symmetric, so only the blocks on and below the
+ * diagonal are multiplied, and the rest are copied from them. */
 static void gram(real *room, i64 m, i64 k, matrix A, real *C)
 {
     panels right = pack_right(room, transposed(A.at, k), k, m);
@@ -15,7 +16,8 @@ static void gram(real *room, i64 m, i64 k, matrix A, real *C)
         }
 }
 
-/* K products side by side. Each thread takes whole ones where they go round, or else a part of each. */
+/* Compute a batch of K matrix products. They are dealt out evenly to the threads, and any that
+ * remain are each shared among all the threads. */
 static int all_products(i64 K, i64 m, i64 k, i64 n, const real *A, matrix B, real *C)
 {
     real *room = scratch(room_for_products());

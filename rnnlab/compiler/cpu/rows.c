@@ -1,4 +1,5 @@
-/* Work on each row by itself. emitter.py fills in each name that has a dollar sign. */
+/* The template for a kernel that processes each row independently. emitter.py fills in the names
+ * that start with a dollar sign. */
 static int rows($arguments)
 {
     $constants

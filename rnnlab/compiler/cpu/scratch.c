@@ -1,12 +1,13 @@
 /* Temporary memory. Each kernel has its own copy of this file, and so its own block. */
 
-/* Working memory that lasts from call to call, but for a large block of which a call needs little.
- * Python's lock lets in one call at a time. */
+/* Return a temporary buffer of `count` numbers, or NULL if memory runs out. The buffer is reused
+ * by later calls, unless it is large and a call needs only a small part of it. Python's global
+ * interpreter lock ensures that only one call uses it at a time. */
 static inline real *scratch(i64 count)
 {
     enum { PAGE = 4096 };
     static void *block;
-    static real *memory; /* from its first whole page on */
+    static real *memory; /* the first page-aligned address in `block` */
     static i64 capacity;
     if (count > capacity || !memory || (capacity > 1 << 24 && count < capacity / 4)) {
         free(block);
@@ -21,7 +22,7 @@ static inline real *scratch(i64 count)
     return memory;
 }
 
-/* The next part of that memory. */
+/* Return the next `count` numbers of a buffer, and advance the pointer `room` past them. */
 static inline real *take(real **room, i64 count)
 {
     *room += count;

@@ -1,29 +1,32 @@
-/* The output layer: softmax(V s + c), its cross-entropy and, in the same pass, the gradients.
+/* The output layer: softmax(V s + c), its cross-entropy, and optionally the gradients.
  *
- * Padding is dropped, and the tokens go through a block at a time. The threads share the
- * vocabulary in slices, and go along each in strips whose logits stay in the second cache. Logits
- * are held a word to a row, which turns every sum over the vocabulary into plain vector arithmetic.
+ * Padding is skipped, and the remaining tokens are processed in blocks. The vocabulary is
+ * divided into slices, which the threads share out, and each slice into strips whose logits fit
+ * in the L2 cache. Logits are stored with one row per word and one column per token, so that
+ * sums over the vocabulary are plain vector additions.
  */
 enum {
     TOKENS = 768,
     STRIP = 192,
     SLICE_WORDS = 640,
-    MOST_SLICES = 64,
-    MOST_KEPT = 1 << 25, /* logits, from the pass for the losses to that for the gradients */
-    NARROW = 64,         /* up to this H, they cost less to work out again than to fetch from memory */
-    CACHED = 1 << 20,
+    MAX_SLICES = 64,
+    MAX_KEPT = 1 << 25, /* the most logits that are stored for reuse by the backward pass */
+    NARROW = 64,         /* Up to this H, recomputing logits is faster than reading main memory. */
+    CACHED = 1 << 20,    /* This many logits fit in the cache, so they are always stored. */
 };
 
 typedef struct {
-    i64 N, H, slices, strips;     /* strips in a slice */
+    i64 N, H, slices, strips;     /* `strips` is the number of strips in each slice. */
     const real *V, *c;
-    i64 tokens, width, stride;    /* in this block; rounded up to vectors; of a row of logits */
-    i64 where[TOKENS];            /* each token's place in the batch */
+    i64 tokens;                   /* the number of tokens in this block */
+    i64 width;                    /* `tokens`, rounded up to whole vectors */
+    i64 stride;                   /* the distance between two rows of logits */
+    i64 where[TOKENS];            /* each token's position in the batch */
     int y[TOKENS];
     real weight[TOKENS], target_logit[TOKENS];
-    real highest[TOKENS], sum[TOKENS]; /* over all words: the logit; exp(logit - highest) */
-    real *peak, *total;            /* the same for each strip, (slices * strips, stride) */
-    real *kept;                    /* exp(logit - peak) as (N, stride), or null */
+    real highest[TOKENS], sum[TOKENS]; /* each token's max logit, and sum of exp(logit - max) */
+    real *peak, *total;            /* that max and sum within each strip, (slices * strips, stride) */
+    real *kept;                    /* the stored exp(logit - peak), (N, stride), or NULL */
     real *parts;                   /* each slice's share of dstates, (slices, tokens, H) */
 } block;
 
@@ -37,7 +40,8 @@ static inline int is_in(range words, i64 word)
     return (uint64_t)(word - words.first) < (uint64_t)words.count;
 }
 
-/* Leave a strip's exp(logit - peak) in `logits`, and note its peak and total for each token. */
+/* Compute one strip's logits. Store each token's maximum in `peak`, exp(logit - maximum) in
+ * `logits`, and the sum of those in `total`. */
 static void exponentiate(block *b, i64 strip, panels states_t, real *logits)
 {
     range words = words_of(b, strip);
@@ -67,7 +71,7 @@ static void exponentiate(block *b, i64 strip, panels states_t, real *logits)
     copy(b->total + strip * stride, total, width);
 }
 
-/* Join the strips, for some of the tokens. */
+/* Combine all the strips' maxima and sums, for the LANES tokens that start at index `left`. */
 static void normalise(block *b, i64 left)
 {
     real *highest = b->highest + left, *sum = b->sum + left;
@@ -79,7 +83,8 @@ static void normalise(block *b, i64 left)
         EACH(j, LANES) sum[j] += b->total[at + j] * exp_real(b->peak[at + j] - highest[j]);
 }
 
-/* From a strip's exponentials, the gradient d = weight (p - onehot) of its logits, and that of c. */
+/* From one strip's exponentials, compute the logits' gradient d = weight * (probability -
+ * onehot), and the gradient of the bias c. */
 static void differentiate(const block *b, i64 strip, const real *from, real *d, real *dc, int add)
 {
     range words = words_of(b, strip);
@@ -100,7 +105,8 @@ static void differentiate(const block *b, i64 strip, const real *from, real *d, 
         }
 }
 
-/* All threads call these two. `own` is a thread's room for a strip's logits, and then for packing. */
+/* Compute the loss of each token in the block. All threads must call this. `own` is the calling
+ * thread's buffer for one strip's logits. */
 static void find_losses(block *b, panels states_t, real *own, real *losses)
 {
 #pragma omp for schedule(static)
@@ -116,6 +122,8 @@ static void find_losses(block *b, panels states_t, real *own, real *losses)
     }
 }
 
+/* Compute the block's gradients, after `find_losses`. All threads must call this. `own` is the
+ * calling thread's buffer for one strip's logits, followed by space for packing. */
 static void find_gradients(block *b, panels states, panels states_t, real *own, real *dstates,
                            real *dV, real *dc, int add)
 {
@@ -138,7 +146,7 @@ static void find_gradients(block *b, panels states, panels states_t, real *own, 
             EACH(h, H) dstates[b->where[j] * H + h] += b->parts[(slice * tokens + j) * H + h];
 }
 
-/* With dV null, only the losses. */
+/* Compute the losses of `count` tokens, and also the gradients unless dV is NULL. */
 static int output_layer(i64 count, i64 H, i64 N, const real *states, const real *V,
                         const real *c, const int *y, const real *weights,
                         real *losses, real *dstates, real *dV, real *dc)
@@ -160,11 +168,11 @@ static int output_layer(i64 count, i64 H, i64 N, const real *states, const real 
 
     block b = {N, H};
     b.V = V, b.c = c;
-    b.slices = smaller(MOST_SLICES, rounded_up(blocks_of(N, SLICE_WORDS), 8));
+    b.slices = smaller(MAX_SLICES, rounded_up(blocks_of(N, SLICE_WORDS), 8));
     b.strips = blocks_of(N, b.slices * STRIP);
     int keep = dV && (H > NARROW || N * tokens <= CACHED);
-    i64 most = even_part(tokens, smaller(TOKENS, larger(keep ? MOST_KEPT / N / PANEL : TOKENS, 4) * PANEL), LANES);
-    b.stride = rounded_up(most, LINE) | LINE; /* an odd number of lines spreads rows over the cache */
+    i64 most = even_part(tokens, smaller(TOKENS, larger(keep ? MAX_KEPT / N / PANEL : TOKENS, 4) * PANEL), LANES);
+    b.stride = rounded_up(most, LINE) | LINE; /* An odd number of cache lines avoids conflicts. */
     i64 area = rounded_up(most, PANEL) * rounded_up(H, PANEL), notes = b.slices * b.strips * b.stride;
     i64 each = STRIP * b.stride + DEPTH * CHUNK, threads = omp_get_max_threads();
     i64 parts = dV ? b.slices * area : 0, kept = keep ? N * b.stride : 0;
@@ -220,7 +228,7 @@ static inline int softmax_cost(i64 T, i64 B, i64 H, i64 N, const real *states, c
     return status;
 }
 
-/* For sampling, which needs them all. */
+/* Compute the logits of the whole vocabulary, for sampling. */
 static inline int all_logits(i64 T, i64 B, i64 H, i64 N, const real *states, const real *V,
                              const real *c, real *logits)
 {

@@ -1,4 +1,5 @@
-/* An optimizer's rule, in place. emitter.py fills in each name that has a dollar sign. */
+/* The template for a kernel that applies an optimizer's update in place. emitter.py fills in the
+ * names that start with a dollar sign. */
 static int update($arguments)
 {
 #pragma omp parallel if (size > 8192)

@@ -1,7 +1,9 @@
-/* Vectors as wide as the processor's, and the one step in which bfloat16 differs.
+/* SIMD vectors of the CPU's native width, and the multiply-add that matrix products are built
+ * on.
  *
- * A factor of a product is held in entries of the size of a `real`. With BF16 defined, an entry is
- * two bfloat16 numbers that follow each other in the sum, and one instruction multiplies both.
+ * A product's operands are packed into entries of the size of a `real`. Normally an entry is one
+ * number. With BF16 defined, it is two bfloat16 numbers that are consecutive terms of a dot
+ * product, and one instruction multiplies both.
  */
 #if defined(__AVX512F__)
 #include <immintrin.h>
@@ -24,7 +26,7 @@
 typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real)), may_alias));
 enum { LANES = VECTOR_BYTES / sizeof(real), LINE = 64 / sizeof(real) };
 
-/* The first n numbers, or as many as fit, and then zeros. */
+/* Load up to n numbers into a vector, and fill any remaining lanes with zeros. */
 INLINE vector load(const real *from, i64 n)
 {
     if (n >= LANES)
@@ -39,7 +41,8 @@ INLINE vector load(const real *from, i64 n)
 #endif
 }
 
-/* The lanes of a and b in turn, from the lower half of each or the upper. This is one shuffle. */
+/* Interleave the lanes of a and b, using their lower halves if `half` is 0 and their upper
+ * halves if it is 1. This compiles to one shuffle instruction. */
 INLINE vector zip(vector a, vector b, const int half)
 {
 #ifdef __clang__
@@ -69,20 +72,21 @@ INLINE real sum_of_lanes(vector v)
 }
 
 #ifdef BF16
-enum { TERMS = 2 }; /* in an entry */
+enum { TERMS = 2 }; /* the number of values in one packed entry */
 
 INLINE vector rounded(vector first, vector second)
 {
     return (vector)_mm512_cvtne2ps_pbh((__m512)second, (__m512)first);
 }
 
-/* Entries of one sum, from its next terms, of which k are left. */
+/* Pack consecutive terms of one dot product into a vector of entries. Only k terms remain. */
 INLINE vector entries_along(const real *from, i64 k)
 {
     return rounded(load(from, k), load(from + LANES, k - LANES));
 }
 
-/* An entry for each of n sums that stand side by side. Their next terms are `stride` further on. */
+/* Pack one entry for each of n adjacent dot products. Each one's next term is `stride` numbers
+ * further on, and only k terms remain. */
 INLINE vector entries_across(const real *from, i64 n, i64 stride, i64 k)
 {
     vector first = load(from, n), second = load(from + stride, k > 1 ? n : 0);

@@ -1,11 +1,15 @@
-"""An embedding's update for only the batch's words, where the rule does little to the others."""
+"""Updates only the rows of an embedding that belong to the words in the batch.
+
+This gives the same result as the full update if the rule leaves the other words' weights unchanged
+and only decays their optimizer state, as RMSprop does. That decay is applied when it is needed.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from rnnlab.backend import T, Tensor, theano
-from rnnlab.compiler.cpu import words as calls
+from rnnlab.compiler.cpu import embedding_calls as calls
 from rnnlab.compiler.cpu.kernel import CpuKernel
 from rnnlab.compiler.update_tracer import TracedUpdate, zero_gradient_factors
 from rnnlab.graph.rewriting import match
@@ -16,17 +20,17 @@ take_rows, put_rows = CpuKernel(calls.TakeRows()), CpuKernel(calls.PutRows())
 
 
 class SparseGradient(NamedTuple):
-    words: Tensor  # (K, 1), the only ones for which it is not zero
-    rows: Tensor  # (K, 1, D)
+    words: Tensor  # (K, 1), the ids of the words whose gradient is not zero
+    rows: Tensor  # (K, 1, D), those words' gradients
 
 
 def through_transpose(gradient: Tensor) -> Tensor:
-    """As `T.grad` passes it on."""
+    """Return the expression that `T.grad` builds to pass a gradient back through a transpose."""
     return T.tensor_copy(gradient).T
 
 
 def as_sparse(gradient: Tensor) -> SparseGradient | None:
-    """If this is the gradient of a table that is looked up once, and has no other use."""
+    """Return the gradient in sparse form if its table is used in only one lookup, or else None."""
     node = (found := match(gradient, through_transpose, "f2")) and found[0].owner
     if not node or not isinstance(getattr(node.op, "call", None), calls.SumRows):
         return None
@@ -35,16 +39,20 @@ def as_sparse(gradient: Tensor) -> SparseGradient | None:
     return SparseGradient(words, CpuKernel(calls.SumByWord())(rows, ranks, words)[0])
 
 
-class Backlog:
-    """The steps by which each word of a cache (D, N) is behind. See backlog.c."""
+class DeferredDecay:
+    """Tracks how many steps of decay each word still needs in an optimizer state (D, N).
+
+    The kernel that applies them is in deferred_decay.c.
+    """
 
     def __init__(self, cache: Stored) -> None:
         cache.keep_by_columns()
         self.cache = cache.as_it_lies()
-        self.reached = theano.shared(np.zeros(self.cache.get_value(borrow=True).shape[1], "int32"))
+        _, vocabulary_size = self.cache.get_value(borrow=True).shape
+        self.last_update = theano.shared(np.zeros(vocabulary_size, "int32"))
         self.steps = theano.shared(np.zeros(1, "int32"))
-        self.owed_factor = theano.shared(np.ones(1, cache.dtype))
-        self.may_wait = theano.shared(np.int32(1))
+        self.pending_factor = theano.shared(np.ones(1, cache.dtype))
+        self.may_defer = theano.shared(np.int32(1))
 
         words, factor = T.imatrix(), T.scalar(dtype=cache.dtype)
         table, updates = self.step(words, factor)
@@ -54,32 +62,36 @@ class Backlog:
         )
 
     def step(self, words: Tensor, factor: Tensor) -> tuple[Tensor, dict[Tensor, Tensor]]:
-        """The table (N, D) with these words up to date, and the updates of the counts."""
-        counts = self.reached, self.steps, self.owed_factor
+        """Return the state (N, D) with these words' decay applied, and the counters' updates."""
+        counts = self.last_update, self.steps, self.pending_factor
         kernel = CpuKernel(calls.CatchUp())
-        table, *following = kernel(self.cache.T, *counts, words, factor, self.may_wait)
-        return table, dict(zip(counts, following, strict=True))
+        table, *new_counts = kernel(self.cache.T, *counts, words, factor, self.may_defer)
+        return table, dict(zip(counts, new_counts, strict=True))
 
     def catch_up(self) -> None:
-        """By a step of no words that scales by 1, since a new factor clears what is owed."""
+        """Apply all pending decay, by running a step with no words and a new factor of 1."""
         with LOCK:
             self.run(np.zeros((0, 1), "int32"), 1)
 
     def end(self) -> None:
+        """Apply all pending decay, and from now on apply it to every word at every step."""
         self.catch_up()
-        self.may_wait.set_value(np.int32(0))
+        self.may_defer.set_value(np.int32(0))
 
 
-def lazy_update(
-    traced: TracedUpdate, following: dict[Tensor, Tensor]
+def sparse_update(
+    traced: TracedUpdate, new_values: dict[Tensor, Tensor]
 ) -> dict[Tensor, Tensor] | None:
-    """The dense update's own kernel, on rows that are taken out of the tables and put back."""
+    """Return updates that change only the batch's words, or None if the rule does not allow that.
+
+    The rows of those words are copied out, passed through the ordinary update kernel, and put back.
+    """
     call, inputs, targets = traced
     others = [array for array in inputs if array.ndim and array not in targets]
     if len(others) != 1 or not (gradient := as_sparse(others[0])):
         return None
     factors = zero_gradient_factors(traced, others[0])
-    if factors is None or not can_defer(list(factors), traced, following):
+    if factors is None or not can_defer(list(factors), traced, new_values):
         return None
 
     updates: dict[Tensor, Tensor] = {}
@@ -87,7 +99,7 @@ def lazy_update(
     for target in targets:
         variable, table = target, target.T
         if target in factors:
-            target.backlog = backlog = target.backlog or Backlog(target)
+            target.backlog = backlog = target.backlog or DeferredDecay(target)
             table, counts = backlog.step(gradient.words, factors[target])
             variable = backlog.cache
             updates |= counts
@@ -98,9 +110,9 @@ def lazy_update(
     return updates
 
 
-def can_defer(states: list[Tensor], traced: TracedUpdate, following: dict[Tensor, Tensor]) -> bool:
-    """Not if anything reads them but their own rule, element by element."""
-    elsewhere = [value for variable, value in following.items() if variable not in traced.targets]
+def can_defer(states: list[Tensor], traced: TracedUpdate, new_values: dict[Tensor, Tensor]) -> bool:
+    """Return whether these states' decay can be postponed: only their own update may read them."""
+    elsewhere = [value for variable, value in new_values.items() if variable not in traced.targets]
     elsewhere += [array for array in traced.inputs if array not in traced.targets]
     read = theano.gof.graph.inputs(elsewhere)
     return all(isinstance(c, Stored) and c.may_fall_behind and c not in read for c in states)

@@ -1,4 +1,4 @@
-"""The calls on a table (N, D) with a row for each word, which is how the CPU keeps E (D, N)."""
+"""Kernel signatures for an embedding table (N, D) with one row per word, as the CPU stores it."""
 
 import numpy as np
 
@@ -6,11 +6,11 @@ from rnnlab.backend import Node, T, Tensor, theano
 from rnnlab.compiler.calls import Call, Gradients, MakeOp, Tensors
 
 
-class WordCall(Call):
+class EmbeddingCall(Call):
     integers: tuple[str, ...] = ("ids",)
 
 
-class TakeRows(WordCall):
+class TakeRows(EmbeddingCall):
     function = "take_rows"
     inputs, outputs = {"table": "N D", "ids": "T B"}, {"rows": "T B D"}
 
@@ -18,30 +18,36 @@ class TakeRows(WordCall):
         return {"table": kernel(SumRows())(*inputs, *d)[0]}
 
 
-class PutRows(WordCall):
+class PutRows(EmbeddingCall):
     function, in_place = "put_rows", 1
     inputs = TakeRows.inputs | TakeRows.outputs
 
 
-class SumRows(WordCall):
+class SumRows(EmbeddingCall):
+    """Computes the gradient of a lookup: each word's sum of the rows at its positions."""
+
     function = "sum_rows"
     inputs, outputs = PutRows.inputs, {"sums": "N D"}
 
 
-class SumByWord(WordCall):
+class SumByWord(EmbeddingCall):
+    """Computes the gradient of a lookup for only the K distinct words in the batch."""
+
     function, integers = "sum_by_word", ("ranks", "words")
     inputs, outputs = {"rows": "T B D", "ranks": "T B", "words": "K 1"}, {"sums": "K 1 D"}
 
 
-class CatchUp(WordCall):
+class CatchUp(EmbeddingCall):
+    """Applies the postponed decay of an optimizer state to the given words' rows."""
+
     function, in_place = "catch_up", 4
-    integers = ("reached", "steps", "words", "may_wait")
-    inputs = {"cache": "N D", "reached": "N", "steps": "1", "owed_factor": "1"}
-    inputs |= {"words": "K 1", "factor": "", "may_wait": ""}
+    integers = ("last_update", "steps", "words", "may_defer")
+    inputs = {"cache": "N D", "last_update": "N", "steps": "1", "pending_factor": "1"}
+    inputs |= {"words": "K 1", "factor": "", "may_defer": ""}
 
 
 class Distinct(theano.Op):
-    """From ids (T, B): the distinct words, as a batch (K, 1), and each id's rank among them."""
+    """Returns the distinct ids (K, 1) of a batch (T, B), and each token's index among them."""
 
     __props__ = ()
 
