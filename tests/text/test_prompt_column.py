@@ -26,7 +26,7 @@ def pairs(name, content=None, prompt_column="question", **options):
     [
         ("a.csv", 'Question,answer\nWho rows?,"Ann, mostly."\nUnanswered,\nHow far?,3\n'),
         ("a.txt", "answer\tquestion\nAnn, mostly.\tWho rows?\n3\tHow far?\n"),
-        ("a.csv", "id;question;text\n1;Who rows?;Ann, mostly.\n2;How far?;3\n"),
+        ("a.csv", "id;question;answer\n1;Who rows?;Ann, mostly.\n2;How far?;3\n"),
         ("a.jsonl", "\n".join(map(json.dumps, ROWS)).replace('"3"', "3")),
         ("a.json", json.dumps(ROWS, indent=1)),
         ("a.json", json.dumps({key: [row[key] for row in ROWS] for key in ROWS[0]})),
@@ -83,6 +83,7 @@ def test_the_id_is_never_taken_from_the_prompt_column(name, content):
         ("a.csv", "question,text\nWho?,Ann\n,Bo\n", "line 3 has a text but nothing under"),
         ("a.jsonl", json.dumps(ROWS[0]) + '\n{"answer": "Bo"}', "line 2 has a text but nothing"),
         ("a.csv", "question,a,b\nWho?,Ann,Bo\n", "cannot tell which column holds the text"),
+        ("a.csv", "id,question\n1,Who?\n", "cannot tell which column holds the text"),
         ("a.txt", "Only prose.\nNo columns.\n", "needs a table or JSON"),
         ("a.json", '{"question": ["a", "b"], "answer": ["c"]}', "2 prompts for 1 texts"),
     ],

@@ -43,6 +43,8 @@ class TextColumn(NamedTuple):
         if self.preferred and folded(self.preferred) in map(folded, names):
             return find_column(names, self.preferred, where)
         named = [index for index, name in enumerate(names) if name]
+        if self.prompt is not None:  # Do not mistake the ids for the prompts' answers.
+            named = [index for index in named if folded(names[index]) != "id"]
         found = [index for index in named if folded(names[index]) in USUAL_NAMES] or named
         if len(found) != 1:
             raise UserError(
