@@ -1,6 +1,5 @@
 """Chooses the back end: plain Theano, CPU kernels or GPU kernels. Only that one is imported."""
 
-import logging
 import os
 
 from rnnlab.backend import gpu, on_gpu, theano
@@ -9,8 +8,6 @@ from rnnlab.errors import UserError
 
 if on_gpu():  # Even the plain back end needs GPU versions of our own ops, such as dropout.
     import rnnlab.compiler.gpu.graph_ops  # noqa: F401
-
-log = logging.getLogger(__name__)
 
 # The oldest compute capability whose tensor cores support each precision; 70 stands for 7.0.
 MIN_CAPABILITY = {"fp16": 70, "bf16": 80, "tf32": 80}
@@ -25,17 +22,13 @@ def choose_backend(
 ) -> Backend:
     """Return the fastest back end for Theano's device, or the plain one if LSTM_THEANO_KERNELS=0.
 
-    If the machine does not support `precision`, this warns and uses full precision. With `insist`,
-    it raises UserError instead.
+    If the machine does not support `precision`, full precision is used, as suits a preset's choice.
+    With `insist`, which is for a precision that the user asked for, UserError is raised instead.
     """
     kernels = kernels and kernels_allowed() and not has_failed("kernels")
     if precision != "float32" and (requirement := what_is_lacking(precision, kernels)):
         if insist:
             raise UserError(f"--precision {precision} needs {requirement}. Leave it out.")
-        floatX = theano.config.floatX
-        log.warning(
-            "--precision %s needs %s. So the products are in %s.", precision, requirement, floatX
-        )
         precision = "float32"
     if not kernels:
         return Backend()

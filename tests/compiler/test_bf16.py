@@ -9,6 +9,7 @@ from rnnlab.backend import T, theano
 from rnnlab.compiler.choice import choose_backend
 from rnnlab.compiler.cpu.bf16 import Bf16Backend, has_bf16
 from rnnlab.compiler.cpu.cpu_backend import CpuBackend
+from rnnlab.errors import UserError
 from rnnlab.system.threads import use_threads
 
 needs_bf16 = pytest.mark.skipif(not has_bf16(), reason="AVX512-BF16 is not compiled for")
@@ -62,11 +63,13 @@ def test_training_follows_float32_and_threads_change_no_bit(H, B):
 
 
 @pytest.mark.parametrize("lacking", ["instruction", "kernels", "float32"])
-def test_where_it_cannot_be_had_it_says_so_and_is_not_claimed(lacking, monkeypatch, caplog):
+def test_where_it_cannot_be_had_it_is_refused_or_quietly_not_claimed(lacking, monkeypatch, caplog):
     monkeypatch.setattr("rnnlab.compiler.cpu.bf16.has_bf16", lambda: lacking != "instruction")
     floatX = "float64" if lacking == "float32" else "float32"
     with theano.change_flags(floatX=floatX):
         chosen = choose_backend(lacking != "kernels", "bf16")
-    assert f"So the products are in {floatX}" in caplog.text
+        with pytest.raises(UserError, match="--precision bf16 needs"):
+            choose_backend(lacking != "kernels", "bf16", insist=True)
+    assert not caplog.text
     assert chosen.has_kernels == (lacking != "kernels")
     assert "bfloat16" not in chosen.describe("LSTMCell") and "bf16" not in chosen.platform({})
