@@ -193,7 +193,7 @@ def main(argv: list[str] | None = None) -> None:
         ready_device(MODELS, args.threads)
         tables = grouped(runs, lambda run: run.spells or run.tokens)
 
-    defaults = json.loads(json.dumps(Settings.of({}).choices()))
+    defaults = json.loads(json.dumps(Settings.from_dict({}).to_dict()))
     own = [name for name, value in runs[0].settings.items() if value != defaults.get(name)]
     names = differing(runs) if len(runs) > 1 else ["cell", *(n for n in own if n not in DIGESTS)]
     for number, table in enumerate(tables, 1):

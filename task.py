@@ -15,25 +15,31 @@ from typing import TYPE_CHECKING, Any
 
 from rnnlab import backend, cli
 from rnnlab.checkpoint.format import Checkpoint
+from rnnlab.checks import NumberRange, beam_width, non_negative_float, seed_or_random
 from rnnlab.cli.device import ready_device
 from rnnlab.errors import UserError
-from rnnlab.flags import amount, beam_width, number, seed_or_random
 from rnnlab.system.atomic import refuse_to_replace
 from rnnlab.text.formats.streaming import lines_as_they_come
 from rnnlab.text.music import MAX_STEPS, name_step, read_steps
 from rnnlab.text.tokenizers import TOKENIZERS
-from rnnlab.training.launch import Launch
-from rnnlab.training.planning import add_training_flags
-from rnnlab.training.resolving import resolve
+from rnnlab.training import averaging, run_setup, schedule
+from rnnlab.training.checkpointer import Checkpointer
+from rnnlab.training.config import Config
+from rnnlab.training.dataset import BatchLoader, Evaluation
+from rnnlab.training.display import Display
+from rnnlab.training.divergence import LossMonitor
+from rnnlab.training.evaluation import evaluate
+from rnnlab.training.resuming import load_state
+from rnnlab.training.runtime import Runtime
+from rnnlab.training.state import TrainingState
 from rnntasks.recipes import RECIPES
 
 if TYPE_CHECKING:
-    from rnnlab.training.run import Run
     from rnntasks.task_data import TaskData
 
 log = logging.getLogger("rnnlab")
 
-step_count = number(int, lambda n: 0 < n <= MAX_STEPS, f"a whole number from 1 to {MAX_STEPS}")
+step_count = NumberRange(int, at_least=1, at_most=MAX_STEPS)
 
 
 def make_parser() -> cli.Parser:
@@ -45,31 +51,41 @@ def make_parser() -> cli.Parser:
             dest="action", required=True
         )
         train = actions.add_parser("train", help="train a model", description=about)
-        add_training_flags(train, recipe.default_settings(), recipe.presets, recipe.unused_flags)
-        evaluate = actions.add_parser("eval", help="measure a model on data with known answers")
+        run_setup.add_training_flags(train, recipe.defaults, recipe.presets, recipe.unused_flags)
+        evaluation = actions.add_parser("eval", help="measure a model on data with known answers")
         run = actions.add_parser("run", help="use a model")
-        for action in (evaluate, run):
+        for action in (evaluation, run):
             action.add_argument("model", help=f"a .dat file from task.py {name} train")
-            action.add_argument("--encoding", default="utf-8", metavar="NAME", help="of the file")
+            action.add_argument(
+                "--encoding", default="utf-8", metavar="NAME", help="the input file's encoding"
+            )
             cli.add_cell_flag(action)
             if name == "translate":
                 action.add_argument(
-                    "--beam", type=beam_width, default=5, metavar="N", help="(default: 5)"
+                    "--beam",
+                    type=beam_width,
+                    default=5,
+                    metavar="N",
+                    help="beam width (default: 5)",
                 )
-        evaluate.add_argument("file", help=recipe.data)
-        evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+        evaluation.add_argument("file", help=recipe.data)
+        evaluation.add_argument("--json", action="store_true", help="print one JSON object")
         if name == "classify":
-            evaluate.add_argument("--column", metavar="NAME", help="the one that holds the text")
+            evaluation.add_argument("--column", metavar="NAME", help="the column with the text")
         if name == "translate":
-            evaluate.add_argument("--target", metavar="FILE", help="answers the file's lines")
+            evaluation.add_argument("--target", metavar="FILE", help="has each line's translation")
         if name == "tag":
             add_tagging_flags(run)
         if name == "compose":
-            evaluate.add_argument("--split", metavar="NAME", help="(default: test)")
+            evaluation.add_argument(
+                "--split", metavar="NAME", help="the part of the file (default: test)"
+            )
             add_composing_flags(run)
         else:
-            run.add_argument("file", nargs="?", default="-", help="a text a line (default: stdin)")
-        for action in (train, evaluate) if name == "compose" else (train, evaluate, run):
+            run.add_argument(
+                "file", nargs="?", default="-", help="one text per line (default: stdin)"
+            )
+        for action in (train, evaluation) if name == "compose" else (train, evaluation, run):
             cli.add_device_flags(action)
     return parser
 
@@ -80,65 +96,109 @@ def add_tagging_flags(parser: argparse.ArgumentParser) -> None:
         choices=[name for name, tokenizer in TOKENIZERS.items() if tokenizer.suits_tasks],
         help="whitespace keeps your own tokens (default: the model's)",
     )
-    parser.add_argument("--conll", action="store_true", help="write a word and its tag a line")
+    parser.add_argument(
+        "--conll", action="store_true", help="write each word and its tag on a line"
+    )
 
 
 def add_composing_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", nargs="?", help="an opening, a step a line: C4 E4 G4, or 60 64 67")
-    add("--output", type=Path, metavar="FILE.mid", help="the roll's picture goes beside it")
+    add("file", nargs="?", help="an opening, one step per line: C4 E4 G4, or 60 64 67")
+    add("--output", type=Path, metavar="FILE.mid", help="a piano roll is drawn beside it")
     add("--overwrite", action="store_true", help="replace those files if they exist")
-    add("--steps", type=step_count, default=64, metavar="N", help="how many to add (default: 64)")
-    add("--temperature", type=amount, default=1.0, metavar="X", help="below 1 is safer")
+    add("--steps", type=step_count, default=64, metavar="N", help="time steps to add (default: 64)")
+    add(
+        "--temperature",
+        type=non_negative_float,
+        default=1.0,
+        metavar="X",
+        help="lower is more predictable",
+    )
     add("--seed", type=seed_or_random, metavar="N|random", help="(default: random)")
 
 
-def train(args: argparse.Namespace) -> None:
-    """As train.py does."""
-    with Launch(args, args.task, RECIPES[args.task].plan) as launch:
-        from model_table import MODELS
-        from rnnlab.training import networks
-        from rnnlab.training.run import Run
-        from rnntasks.network import require_only_a_cell
-        from rnntasks.task_data import TASKS, task_data
+def prepare(config: Config, runtime: Runtime) -> tuple["TaskData", Config]:
+    """Read the data and build the model. Return the dataset, which holds both, and the config."""
+    runtime.start_theano()  # on --device, which must be set before the next three imports
+    from model_table import MODELS
+    from rnnlab.training import networks
+    from rnntasks.task_data import TASKS, load_task_data
 
-        plan, chosen = launch.plan, launch.choose_backend(MODELS)
-        settings, model_class = resolve(plan), networks.choose_class(MODELS, plan)
-        require_only_a_cell(model_class)
-        data = task_data(TASKS[args.task], model_class, plan, settings, chosen)
-        data.network.optimizer = networks.choose_optimizer(MODELS, data.network, settings, plan)
-        with Run(launch, settings, data) as run:
-            step = run.mpi_step or data.network.step
-            for _ in run.epochs():
-                for batch in run.batches():
-                    run.record(step(batch, run.rate, settings.optimization.decay, run.dropout_seed))
-                    if run.report_is_due():
-                        report(data, run)
-                if run.epoch_needs_report():
-                    report(data, run)
+    chosen_backend = runtime.choose_backend(MODELS, config)
+    model_class = networks.choose_class(MODELS, config)
+    data = load_task_data(TASKS[runtime.args.task], model_class, config, chosen_backend)
+    data.network.optimizer = networks.choose_optimizer(MODELS, data.network, config)
+    return data, run_setup.finalize_config(config, data)
 
 
-def report(data: "TaskData", run: "Run") -> None:
-    with run.reporting() as figures:
-        line, error = f"Epoch {figures['epoch']}: loss {figures['loss']:.4f}", None
-        if data.validates:
-            figures |= data.held_out_figures()
-            error = figures["valid_loss"]
-            line += f", validation loss {error:.4f}"
-            if name := data.task.stops_on:
-                line += f", {name} {figures[f'valid_{name}']:.4f}"
-                error = (
-                    1e-6 * error - figures[f"valid_{name}"]
-                )  # the loss breaks ties, as at F1 = 0
-        run.print(line)
-        # The loss above is a mean over past steps, which may since have been ruined or mended.
-        run.save(data.training_loss(), error)
+def train(data: "TaskData", config: Config, runtime: Runtime) -> None:
+    """Run the training loop. It has the same parts as the one in train.py, which explains them."""
+    network = data.network
+    state = load_state(data, config, runtime)
+    step = runtime.compile_step(network)
+    loader = BatchLoader(data, state, config.run.seed, runtime.world)
+    monitor = LossMonitor(data, state, runtime.world)
+    checkpoints = Checkpointer(data, monitor, config, runtime)
+    runtime.defer_signals()
+
+    with checkpoints, Display(data, monitor, config, runtime, checkpoints.run_name) as display:
+        while True:
+            if schedule.report_is_due(state, config):
+                monitor.flush_and_check()
+                with averaging.use_averaged_weights(network):
+                    result = runtime.run_on_rank0(report, data, state, config, display)
+                state.add_report(result.metrics, result.train_loss)
+                schedule.react_to_validation(state, config, result.valid_error)
+                checkpoints.save_report(result)
+            if schedule.stop_reason(state, config):
+                break
+
+            if runtime.stop_requested(state):
+                checkpoints.save_and_exit()
+            if checkpoints.save_is_due():
+                checkpoints.save_latest()
+
+            with state.timer():
+                batch = loader.next_batch()
+                learning_rate = schedule.learning_rate_at(state, config)
+                loss = step(batch.arrays, learning_rate, config.optimization.decay, batch.seed)
+                state.count_step(batch.sentences, batch.tokens)
+                averaging.update_average(network, state)
+            monitor.record(loss, batch.tokens)
+            monitor.check_periodically()
+            display.show_progress(learning_rate)
+        monitor.check_final_loss()
+
+
+def report(data: "TaskData", state: TrainingState, config: Config, display: Display) -> Evaluation:
+    """Evaluate the model, and print one line with its losses and the task's main metric."""
+    result = evaluate(data, state, config)
+    metrics = result.metrics
+    line = f"Epoch {metrics['epoch']}: loss {metrics['loss']:.4f}"
+    if data.has_validation:
+        line += f", validation loss {metrics['valid_loss']:.4f}"
+        if name := data.task.stops_on:
+            line += f", {name} {metrics[f'valid_{name}']:.4f}"
+    display.show_report(metrics, [line])
+    return result
+
+
+def train_command(args: argparse.Namespace) -> None:
+    """Train a model for the task that the command line names."""
+    recipe = RECIPES[args.task]
+    recipe.check_flags(args)
+    with Runtime(args) as runtime:
+        config = run_setup.load_config(runtime, args.task, recipe.presets, recipe.defaults)
+        with runtime.world.rank0_first():
+            data, config = prepare(config, runtime)
+        train(data, config, runtime)
 
 
 def load(args: argparse.Namespace) -> Any:
+    """Start Theano, and return the task that a checkpoint holds, with the flags applied to it."""
     checkpoint = Checkpoint.load(args.model, args.task)
     if (args.task, args.action) == ("compose", "run"):
-        backend.start("cpu", compiler=False)  # it runs in NumPy
+        backend.start("cpu", compiler=False)  # Composing runs in NumPy.
     else:
         backend.start(args.device)
         from model_table import MODELS
@@ -156,7 +216,8 @@ def load(args: argparse.Namespace) -> Any:
     return task
 
 
-def evaluate(args: argparse.Namespace) -> None:
+def eval_command(args: argparse.Namespace) -> None:
+    """Print a saved model's metrics on a file with known answers."""
     task = load(args)
     from rnntasks.base import Reading
 
@@ -164,15 +225,17 @@ def evaluate(args: argparse.Namespace) -> None:
         raise UserError(f"--split has no effect: {args.file} has no named splits.")
     names = ("encoding", "column", "split", "target")
     options = {name: getattr(args, name) for name in names if getattr(args, name, None)}
-    figures = task.evaluate(task.read_some(args.file, Reading(task.tokenizer, **options)))
-    print(json.dumps(figures) if args.json else "\n".join(as_lines(task.worth_reading(figures))))
+    metrics = task.evaluate(task.read_some(args.file, Reading(task.tokenizer, **options)))
+    print(json.dumps(metrics) if args.json else "\n".join(as_lines(task.worth_reading(metrics))))
 
 
-def as_lines(figures: dict[str, Any]) -> Iterator[str]:
+def as_lines(metrics: dict[str, Any]) -> Iterator[str]:
+    """Yield the metrics as lines of text. A nested dict becomes an indented table."""
+
     def show(name: str, value: object) -> str:
         return f"{name}: {value:.4f}" if isinstance(value, float) else f"{name}: {value}"
 
-    for name, value in figures.items():
+    for name, value in metrics.items():
         if isinstance(value, dict):
             yield f"{name}:"
             for kind, row in value.items():
@@ -181,8 +244,8 @@ def as_lines(figures: dict[str, Any]) -> Iterator[str]:
             yield show(name, value)
 
 
-def answer(args: argparse.Namespace) -> None:
-    """A line out for each line in, and a blank one for a blank one."""
+def run_command(args: argparse.Namespace) -> None:
+    """Print the model's answer for each line of input. A blank line gets a blank answer."""
     task = load(args)
     for chunk in lines_as_they_come(args.file, args.encoding):
         texts = [task.tokenizer.encode_line(line, args.file, number) for number, line in chunk]
@@ -192,7 +255,8 @@ def answer(args: argparse.Namespace) -> None:
         sys.stdout.flush()
 
 
-def compose(args: argparse.Namespace) -> None:
+def compose_command(args: argparse.Namespace) -> None:
+    """Sample a piece of music, save it as MIDI and as a picture, and print its notes."""
     from rnntasks.midi import write_midi, write_roll
 
     if not args.file and args.encoding != "utf-8":
@@ -214,8 +278,8 @@ def compose(args: argparse.Namespace) -> None:
 @cli.command()
 def main(argv: list[str] | None = None) -> None:
     args = make_parser().parse_args(argv)
-    run = compose if args.task == "compose" else answer
-    {"train": train, "eval": evaluate, "run": run}[args.action](args)
+    run = compose_command if args.task == "compose" else run_command
+    {"train": train_command, "eval": eval_command, "run": run}[args.action](args)
 
 
 if __name__ == "__main__":

@@ -4,106 +4,137 @@ train.py                          the blog's comments, in batches of 32
 train.py --preset blog            the blog's experiment exactly
 train.py --preset fast            the best model that a few epochs give
 train.py --data mine.csv          your own text: CSV, JSON, subtitles, plain, or a folder
-train.py --resume models/X.dat    go on with a run that was stopped
+train.py --resume models/X.dat    continue a run that was stopped
 """
-
-from typing import TYPE_CHECKING
 
 from rnnlab import cli
 from rnnlab.inference.text_model import TextModel
 from rnnlab.text.vocabulary import END, START
-from rnnlab.training.launch import Launch
-from rnnlab.training.presets import add_flags, add_variables
-from rnnlab.training.reading import choose_vocabulary, read_and_tokenize
-from rnnlab.training.resolving import resolve
-from rnnlab.training.text_data import RunningText, SeparateSentences
+from rnnlab.training import averaging, reading, run_setup, schedule
+from rnnlab.training.checkpointer import Checkpointer
+from rnnlab.training.config import Config
+from rnnlab.training.dataset import BatchLoader, Evaluation
+from rnnlab.training.display import Display
+from rnnlab.training.divergence import LossMonitor
+from rnnlab.training.evaluation import evaluate, report_test_metrics
+from rnnlab.training.fitted_defaults import fit_defaults
+from rnnlab.training.resuming import load_state
+from rnnlab.training.runtime import Runtime
+from rnnlab.training.state import TrainingState
+from rnnlab.training.text_data import StreamDataset, TextDataset
 
-if TYPE_CHECKING:
-    from rnnlab.training.run import Run
 
-
-def train(launch: Launch) -> TextModel:
-    # These import Theano, which has had to wait for --device.
+def prepare(config: Config, runtime: Runtime) -> tuple[TextDataset, Config]:
+    """Read the text and build the model. Return the dataset, which holds both, and the config."""
+    runtime.start_theano()  # on --device, which must be set before the next two imports
     from model_table import MODELS
     from rnnlab.training import networks
-    from rnnlab.training.run import Run
 
-    backend = launch.choose_backend(MODELS)  # kernels for the CPU or the GPU, or plain Theano
-    model_class = networks.choose_class(MODELS, launch.plan)  # LSTM_Theano, or that of --cell
-    plan = launch.plan_for(model_class)  # the flags, the preset, and any checkpoint to go on from
+    backend = runtime.choose_backend(MODELS, config)  # CPU or GPU kernels, or plain Theano
+    model_class = networks.choose_class(MODELS, config)  # LSTM_Theano, or the class of --cell
+    config = networks.adapt_preset(config, model_class)
 
-    # Read the comments, split them into sentences and those into words, and hold some out.
-    text = read_and_tokenize(plan)
-    settings = resolve(plan, text.size, model_class)
+    # Split the text into sentences and words. Its size sets the default epochs and learning rate.
+    text = reading.read_and_tokenize(config)
+    config = fit_defaults(config, text.size, model_class, runtime.has_cpu_kernels)
 
-    # Keep the commonest words, and put each sentence's ids between the two markers.
-    vocabulary = choose_vocabulary(text, settings, plan)
-    sentences = text.train.encode(vocabulary, first=START, last=END)
-    held_out = text.held_out.encode(vocabulary, first=START, last=END) if text.held_out else None
+    # Keep the most common words, and put each sentence's ids between the start and end tokens.
+    vocabulary = reading.choose_vocabulary(text, config)
+    train_set = text.train.encode(vocabulary, first=START, last=END)
 
-    # Make the model.
-    if plan.checkpoint:  # that of --resume or --init-from
-        network = networks.restore(MODELS, model_class, plan, vocabulary, text, backend)
+    if config.checkpoint:  # from --resume or --init-from
+        network = networks.restore(MODELS, model_class, config, vocabulary, text, backend)
     else:
-        keywords, vectors = networks.fit_to_words(settings, vocabulary, sentences)  # hidden_dim=...
-        network = model_class(len(vocabulary), **keywords, seed=settings.run.seed, backend=backend)
-        networks.start_embedding(network, settings, vectors)  # only if a flag asks
-    network.optimizer = networks.choose_optimizer(MODELS, network, settings, plan)
-    model = TextModel(network, vocabulary, text.tokenizer, settings.data.stream)
+        keywords, vectors = networks.model_keywords(config, vocabulary, train_set)  # hidden_dim=...
+        network = model_class(len(vocabulary), **keywords, seed=config.run.seed, backend=backend)
+        networks.initialize_embedding(network, config, vectors)  # only if a flag asks for it
+    network.optimizer = networks.choose_optimizer(MODELS, network, config)
+    model = TextModel(network, vocabulary, text.tokenizer, config.data.stream)
 
-    # A batch holds the words x, and as their targets y the words that come next.
-    kind = RunningText if settings.data.stream else SeparateSentences
-    data = kind(model, settings.data, text, sentences, held_out)
-    decay = settings.optimization.decay
-
-    # A run picks up where its checkpoint was, schedules the rate, and saves when it is stopped.
-    with Run(launch, settings, data) as run:
-        step = run.mpi_step or network.step
-        for _ in run.epochs():
-            for batch in run.batches():
-                loss = step(batch, run.rate, decay, run.dropout_seed)
-                run.record(loss)
-                if run.report_is_due():  # as after each --print-every sentences
-                    report(model, data, run)
-            if run.epoch_needs_report():
-                report(model, data, run)
-    model.history = run.progress.history
-    return model
+    dataset_class = StreamDataset if config.data.stream else TextDataset
+    data = dataset_class(model, config.data, text, train_set)
+    return data, run_setup.finalize_config(config, data)
 
 
-def report(model: TextModel, data: SeparateSentences, run: "Run") -> None:
-    """Print the loss, sample ten sentences and save the model, as the blog does."""
-    with run.reporting() as figures:  # the time and the counts; what is added goes to the log too
-        figures["loss"] = data.training_loss()  # on a fixed sample of the sentences
-        run.print(f"\n{figures['time']} ({figures['sentences']})")
-        run.print("-" * 50)
-        run.print(f"Loss: {figures['loss']:.6f}")
-        if "clipped" in figures:  # under --clip
-            run.print(
-                "Gradient norm: {gradient_norm:.3f}, clipped: {clipped:.0%}".format(**figures)
-            )
-        if data.validates:
-            figures |= data.held_out_figures()
-            run.print(data.held_out_line(figures))
+def train(data: TextDataset, config: Config, runtime: Runtime) -> Checkpointer:
+    """Run the training loop. Return the checkpointer, which can restore the best weights."""
+    network = data.network
+    state = load_state(data, config, runtime)  # the epoch, step and history, from any --resume
+    data.model.history = state.history
+    step = runtime.compile_step(network)  # network.step, or its MPI version
+    loader = BatchLoader(data, state, config.run.seed, runtime.world)
+    monitor = LossMonitor(data, state, runtime.world)  # Its checks raise if training diverges.
+    checkpoints = Checkpointer(data, monitor, config, runtime, code=[prepare, train])
+    runtime.defer_signals()  # From here on, Ctrl-C never interrupts a step or a save.
 
-        samples = model.generate(10, min_length=3, seed=run.sample_seed, **data.sample_options)
-        run.print(f"\n{model.divider}".join(samples))
+    with checkpoints, Display(data, monitor, config, runtime, checkpoints.run_name) as display:
+        while True:
+            # Evaluate and save after each epoch (or --print-every sentences), and at the end.
+            if schedule.report_is_due(state, config):
+                monitor.flush_and_check()
+                with averaging.use_averaged_weights(network):  # only under --average
+                    result = runtime.run_on_rank0(report, data, state, config, display)
+                state.add_report(result.metrics, result.train_loss)
+                schedule.react_to_validation(state, config, result.valid_error)  # as by --rate-cut
+                checkpoints.save_report(result)  # the best model so far, and the latest
+                if runtime.call_on_report(state, config):  # The callback of utils.train said stop.
+                    break
+            if schedule.stop_reason(state, config):  # --epochs, --patience or --max-sentences
+                break
 
-        run.save(figures["loss"], figures.get("valid_loss"))
+            # Ctrl-C, SIGTERM or --pause-at saves the run and exits. --resume continues it exactly.
+            if runtime.stop_requested(state):
+                checkpoints.save_and_exit()
+            if checkpoints.save_is_due():  # once a minute, in case the process is killed
+                checkpoints.save_latest()
+
+            # Take one step. The rate is --learning-rate, times any warmup and cosine decay.
+            with state.timer():
+                batch = loader.next_batch()  # the words x, and as targets y the words that follow
+                learning_rate = schedule.learning_rate_at(state, config) * batch.learning_rate_scale
+                loss = step(batch.arrays, learning_rate, config.optimization.decay, batch.seed)
+                state.count_step(batch.sentences, batch.tokens)
+                averaging.update_average(network, state)
+            monitor.record(loss, batch.tokens)
+            monitor.check_periodically()
+            display.show_progress(learning_rate)
+        monitor.check_final_loss()
+
+    if config.data.test:
+        report_test_metrics(data, checkpoints, runtime)
+    return checkpoints
+
+
+def report(data: TextDataset, state: TrainingState, config: Config, display: Display) -> Evaluation:
+    """Evaluate the model, and print its losses and some sampled sentences, as the blog does."""
+    result = evaluate(data, state, config)
+    metrics = result.metrics  # A number that you add here also goes to the log and TensorBoard.
+    lines = [f"\n{metrics['time']} ({state.sentences})", "-" * 50, f"Loss: {metrics['loss']:.6f}"]
+    if "clipped" in metrics:
+        lines += ["Gradient norm: {gradient_norm:.3f}, clipped: {clipped:.0%}".format(**metrics)]
+    if data.has_validation:
+        lines += [data.format_held_out(metrics)]
+    if count := config.run.samples:
+        seed = config.run.seed + state.steps
+        samples = data.model.generate(count, min_length=3, seed=seed, **data.sample_options)
+        lines += [f"\n{data.model.divider}".join(samples)]
+    display.show_report(metrics, lines)
+    return result
 
 
 def make_parser() -> cli.Parser:
     parser = cli.Parser(description=__doc__)
-    add_flags(parser)
+    run_setup.add_language_model_flags(parser)
     return parser
 
 
 @cli.command()
 def main(argv: list[str] | None = None) -> None:
-    args = make_parser().parse_args(argv)
-    add_variables(args)  # WildML's: HIDDEN_DIM, NEPOCH and the like
-    with Launch(args) as launch:  # checks the flags, locks the run's files and starts the device
-        train(launch)
+    with Runtime(make_parser().parse_args(argv)) as runtime:  # MPI, signals and the file lock
+        config = run_setup.load_config(runtime)  # the defaults, any preset, and the flags
+        with runtime.world.rank0_first():
+            data, config = prepare(config, runtime)
+        train(data, config, runtime)
 
 
 if __name__ == "__main__":

@@ -4,11 +4,11 @@ from importlib.util import find_spec
 
 
 class UserError(ValueError):
-    """Bad input or a missing piece. The message names the cause and the remedy."""
+    """The input is bad, or something is missing. The message gives the cause and the remedy."""
 
 
 class Damaged(UserError):
-    """A file that is not a whole checkpoint. Another copy may serve."""
+    """A file is not a complete checkpoint. The run's other checkpoint may still be usable."""
 
 
 class GpuMemoryError(MemoryError):
@@ -16,13 +16,14 @@ class GpuMemoryError(MemoryError):
 
 
 class Interrupted(Exception):
-    """A signal stopped training, and the state has been saved."""
+    """A signal, or else --pause-at, has stopped training. `status` is the exit status to use."""
 
-    def __init__(self, signal: int) -> None:
-        self.status = 128 + signal
+    def __init__(self, signal: int | None) -> None:
+        self.status = 128 + signal if signal else 0
 
 
 def require_extra(extra: str, package: str, purpose: str) -> None:
+    """Raise a UserError that says what to install, if this optional package is missing."""
     if find_spec(package) is None:
         raise UserError(
             f"{purpose} needs {package}. Install the [{extra}] extra: "

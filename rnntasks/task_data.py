@@ -1,4 +1,4 @@
-"""A task's examples: read, split, cut into batches and measured."""
+"""A task's dataset: reading its examples, splitting and batching them, and evaluating on them."""
 
 import hashlib
 import json
@@ -14,15 +14,14 @@ import numpy as np
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
 from rnnlab.graph.table import ModelClass
-from rnnlab.inference.curves import Record
 from rnnlab.text.batches import Batch, group_by_length
 from rnnlab.text.choice import needs_characters
 from rnnlab.text.formats.files import files_in
 from rnnlab.text.held_out import MOST_HELD_OUT, choose_held_out, originals
 from rnnlab.text.tokenizers import Tokenizer
-from rnnlab.training.dataset import Dataset
-from rnnlab.training.plan import Plan
-from rnnlab.training.settings import DataSettings, Settings
+from rnnlab.training.config import Config
+from rnnlab.training.dataset import Dataset, Evaluation
+from rnnlab.training.settings import DataSettings
 from rnntasks.base import Example, Reading, Task
 from rnntasks.classifier import Classifier
 from rnntasks.composer import Composer
@@ -33,10 +32,12 @@ from rnntasks.translator import Translator
 log = logging.getLogger("rnnlab")
 
 TASKS: dict[str, type[Task]] = {t.kind: t for t in (Tagger, Classifier, Translator, Composer)}
-LOSS_EXAMPLES = 64
+LOSS_EXAMPLES = 64  # A report checks the training loss on about this many examples.
 
 
 class TaskData(Dataset):
+    """A task's encoded training examples and raw validation examples, with its network."""
+
     def __init__(
         self, task: Task, settings: DataSettings, train: list[Example], valid: list[Example]
     ) -> None:
@@ -45,61 +46,64 @@ class TaskData(Dataset):
         self.digests = {"training": digest(train)}
         self.digests |= {"validation": digest(valid)} if valid else {}
         self.train = [task.encode(example) for example in train]
-        self.lengths, self.targets = np.array([task.size(encoded) for encoded in self.train]).T
+        self.lengths, self.target_counts = np.array(
+            [task.size(encoded) for encoded in self.train]
+        ).T
 
-    def name(self, cell_and_time: str) -> str:
+    def default_name(self, cell_and_time: str) -> str:
         return f"{self.kind}-{cell_and_time}"
 
-    def fixed_batches(self) -> list[Batch]:
+    def fingerprint_batches(self) -> list[Batch]:
         return self.task.fixed_batches()
 
-    def groups(self, rng: np.random.Generator) -> list[np.ndarray]:
+    def prepare_epoch(self, rng: np.random.Generator) -> list[np.ndarray]:
         return group_by_length(self.lengths, self.settings.batch_size, rng)
 
-    def batch(self, group: np.ndarray, seed: int) -> Batch:
+    def prepare_batch(self, group: np.ndarray, seed: int) -> Batch:
         batch = self.task.batch([self.train[n] for n in group])
         return self.task.vary(batch, self.settings, np.random.default_rng(seed))
 
-    def guessing_loss(self) -> float:
+    def uniform_loss(self) -> float:
         return self.task.guessing_loss or math.log(self.network.parameters.shapes["c"][0])
 
-    def training_loss(self) -> float:
-        return self.task.loss(self.train[:: math.ceil(len(self.train) / LOSS_EXAMPLES)])
-
-    def held_out_figures(self) -> Record:
-        figures = {"valid_loss": self.task.loss(list(map(self.task.encode, self.valid)))}
+    def evaluate(self) -> Evaluation:
+        """Measure the model. Its error is the task's main metric, negated, or else the loss."""
+        train_loss = self.task.loss(self.train[:: math.ceil(len(self.train) / LOSS_EXAMPLES)])
+        if not self.valid:
+            return Evaluation({}, train_loss, None)
+        error = self.task.loss(list(map(self.task.encode, self.valid)))
+        metrics = {"valid_loss": error}
         if name := self.task.stops_on:
-            figures[f"valid_{name}"] = self.task.evaluate(self.valid)[name]
-        return figures
+            metrics[f"valid_{name}"] = score = self.task.evaluate(self.valid)[name]
+            error = 1e-6 * error - score  # The loss breaks ties, for example while F1 is still 0.
+        return Evaluation(metrics, train_loss, error)
 
 
-def task_data(
-    kind: type[Task], model_class: ModelClass, plan: Plan, resolved: Settings, backend: Backend
+def load_task_data(
+    kind: type[Task], model_class: ModelClass, config: Config, backend: Backend
 ) -> TaskData:
-    """With the task's network, which is new or resumed."""
-    settings, task = resolved.data, None
-    if plan.checkpoint:
-        task = kind.restore(plan.checkpoint, plan.source, model_class, backend)
+    """Read a task's data, build or restore its network, and return the dataset that holds both."""
+    settings, task = config.data, None
+    if config.checkpoint:
+        task = kind.restore(config.checkpoint, config.checkpoint_path, model_class, backend)
     tokenizer = task.tokenizer if task else new_tokenizer(kind, settings, settings.tokenizer)
-    train, valid = read_data(kind, settings, tokenizer, "held_out" in plan.given)
-    if not (task or settings.tokenizer) and is_all_lists(kind, train):
+    train, valid = read_data(kind, settings, tokenizer, "held_out" in config.explicit)
+    if not (task or settings.tokenizer) and suits_characters(kind, train):
         if not all(Path(path).exists() for path in (*settings.data, settings.valid or ".")):
             raise UserError("The texts are single names or words. Give --tokenizer char or nltk.")
         log.info("Using --tokenizer char, for single names, words or codes.")
         tokenizer = new_tokenizer(kind, settings, "char")
-        train, valid = read_data(kind, settings, tokenizer, "held_out" in plan.given)
+        train, valid = read_data(kind, settings, tokenizer, "held_out" in config.explicit)
     log.info("%s examples to train on, %s to validate on.", f"{len(train):,}", f"{len(valid):,}")
     if task is None:
-        spec = NetworkSpec(
-            model_class.cell_type, resolved.model.config(), resolved.run.seed, backend
-        )
+        spec = NetworkSpec(model_class, config.model.config(), config.run.seed, backend)
         text = {"tokenizer": tokenizer.to_json()} | kind.describe(train, valid, settings)
         task = kind(spec, text)
     return TaskData(task, settings, train, valid)
 
 
-def is_all_lists(kind: type[Task], examples: list[Example]) -> bool:
-    """Whether the texts are names or words, and too many to learn one by one."""
+def suits_characters(kind: type[Task], examples: list[Example]) -> bool:
+    """Return whether the texts are single names or words, with too many to learn one by one."""
     sides = [list(map(" ".join, side)) for side in zip(*map(kind.texts, examples), strict=True)]
     return bool(sides) and all(
         needs_characters(side) and len(set(side)) > len(side) / 4 for side in sides
@@ -107,6 +111,7 @@ def is_all_lists(kind: type[Task], examples: list[Example]) -> bool:
 
 
 def new_tokenizer(kind: type[Task], settings: DataSettings, name: str | None) -> Tokenizer:
+    """Return the tokenizer for a new model of this task. It never drops a sentence."""
     tokenizer = settings.make_tokenizer(name or "nltk").keeping_all()
     return tokenizer.verbatim() if kind.verbatim else tokenizer
 
@@ -114,6 +119,7 @@ def new_tokenizer(kind: type[Task], settings: DataSettings, name: str | None) ->
 def read_files(
     kind: type[Task], paths: Sequence[str], targets: Sequence[str], reading: Reading
 ) -> list[Example]:
+    """Return the examples in these files or folders. `targets` has a file for each, or is empty."""
     paths, targets = files_in(paths), files_in(targets)
     if targets and len(targets) != len(paths):
         raise UserError(
@@ -128,8 +134,12 @@ def read_files(
 
 
 def read_data(
-    kind: type[Task], settings: DataSettings, tokenizer: Tokenizer, share_is_given: bool
+    kind: type[Task], settings: DataSettings, tokenizer: Tokenizer, held_out_is_explicit: bool
 ) -> tuple[list[Example], list[Example]]:
+    """Return the training and validation examples.
+
+    Validation uses --valid, or else the data's own validation split, or else a held-out part.
+    """
     reading = Reading(tokenizer, settings.encoding, settings.column)
     training, validation = (replace(reading, split=split) for split in ("train", "valid"))
     train = read_files(kind, settings.data, settings.target, training)
@@ -140,16 +150,19 @@ def read_data(
         return train, []
     paths = files_in(settings.data)
     valid = [example for path in paths for example in kind.own_validation(path, validation)]
-    if valid and share_is_given:
+    if valid and held_out_is_explicit:
         raise UserError("--held-out has no effect: the data has a validation split of its own.")
     if valid:
         return train, valid
-    original = np.arange(len(train))
+    first_copy = np.arange(len(train))
     if settings.copies_together:
-        original = originals(json.dumps(example).encode() for example in train)
-    held = choose_held_out(original, np.ones(len(train)), settings.held_out, MOST_HELD_OUT)
-    return list(compress(train, ~np.isin(original, held))), [train[n] for n in sorted(held)]
+        first_copy = originals(json.dumps(example).encode() for example in train)
+    held_out = choose_held_out(first_copy, np.ones(len(train)), settings.held_out, MOST_HELD_OUT)
+    return list(compress(train, ~np.isin(first_copy, held_out))), [
+        train[n] for n in sorted(held_out)
+    ]
 
 
 def digest(examples: list[Example]) -> str:
+    """Return a hash of the examples, by which a resumed run knows that they are unchanged."""
     return hashlib.sha256(json.dumps(examples).encode()).hexdigest()

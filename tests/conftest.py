@@ -77,7 +77,7 @@ def quick_loss_curve(request, monkeypatch):
     """Drawing one takes longer than a small run's epoch."""
     if not request.node.get_closest_marker("draws"):
         blank = SimpleNamespace(savefig=lambda file, format: None)
-        monkeypatch.setattr("rnnlab.training.saving.loss_curve", lambda history: blank)
+        monkeypatch.setattr("rnnlab.training.checkpointer.loss_curve", lambda history: blank)
 
 
 @pytest.fixture
@@ -161,21 +161,22 @@ def comments(tmp_path):
 
 @pytest.fixture
 def tiny(comments):
-    """The flags of a run of 15 steps an epoch."""
-    return "--data", comments, "--hidden-dim", 6, "--batch-size", 4, "--epochs", 2
+    """The flags of a run with 15 steps in each epoch, at a constant learning rate."""
+    sizes = "--data", comments, "--hidden-dim", 6, "--batch-size", 4, "--epochs", 2
+    return *sizes, "--schedule", "constant", "--learning-rate", 0.005
 
 
 @pytest.fixture
 def after_step(monkeypatch):
-    """`after_step[n] = action` has the next run that takes n steps call `action(run)` then."""
-    from rnnlab.training.run import Run
+    """After `after_step[n] = action`, the next run to take step n calls `action(network)` then."""
+    from rnnlab.training.divergence import LossMonitor
 
-    actions, record = {}, Run.record
+    actions, record = {}, LossMonitor.record
 
-    def record_and_act(run, loss):
-        record(run, loss)
-        if action := actions.pop(run.progress.steps, None):
-            action(run)
+    def record_and_act(monitor, loss, tokens):
+        record(monitor, loss, tokens)
+        if action := actions.pop(monitor.state.steps, None):
+            action(monitor.network)
 
-    monkeypatch.setattr(Run, "record", record_and_act)
+    monkeypatch.setattr(LossMonitor, "record", record_and_act)
     return actions

@@ -122,8 +122,8 @@ def test_the_digest_of_the_code_sees_what_no_loss_does(old, new, is_same):
 
 
 def test_a_run_with_another_past_has_its_own_row(command, run, tiny, after_step, comments):
-    def interrupt(run):
-        run.signals.noted.append(signal.SIGTERM)
+    def interrupt(_):
+        signal.raise_signal(signal.SIGTERM)
 
     run("whole.dat")
     after_step[20] = interrupt
@@ -187,9 +187,13 @@ def test_the_bootstrap_is_paired_and_counts_the_seeds():
 
 def test_an_edit_of_the_loop_parts_two_runs_and_a_comment_does_not(command, tiny):
     source = (ROOT / "train.py").read_text("utf-8")
-    edits = "run.rate,", "run.rate,  # a remark\n", "2 * run.rate,"
+    edits = (
+        "arrays, learning_rate,",
+        "arrays, learning_rate,  # a remark\n",
+        "arrays, 2 * learning_rate,",
+    )
     for seed, edit in enumerate(edits):
-        Path(f"t{seed}.py").write_text(source.replace("run.rate,", edit), "utf-8")
+        Path(f"t{seed}.py").write_text(source.replace(edits[0], edit), "utf-8")
         script = SimpleNamespace(**runpy.run_path(f"t{seed}.py"))
         command(script, *tiny, "--max-sentences", 4, "--seed", seed, "--output", f"{seed}.dat")
     rows = command(compare, "0.dat", "1.dat", "2.dat", "--json").out.splitlines()

@@ -1,4 +1,4 @@
-"""What the commands share: flags, presets, notices on stderr, and errors without tracebacks."""
+"""What all commands share: the argument parser, logging to stderr, and short error messages."""
 
 import argparse
 import errno
@@ -13,9 +13,10 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any, NoReturn
 
 from rnnlab import __version__, backend
+from rnnlab.checks import NumberRange
 from rnnlab.cli.sizes import memory_advice
 from rnnlab.errors import Interrupted, UserError
-from rnnlab.flags import flag_of, number
+from rnnlab.flags import flag_of
 from rnnlab.system.terminal import (
     VisibleFormatter,
     VisibleStream,
@@ -28,6 +29,8 @@ log = logging.getLogger("rnnlab")
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser with --version, short error messages and no abbreviated flags."""
+
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today could become ambiguous when a flag is added.
         super().__init__(
@@ -36,13 +39,14 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--version", action="version", version=f"lstm-theano {__version__}")
 
     def print_help(self, file: Any = None) -> None:
-        print(self.format_help(), end="", file=file, flush=True)  # argparse's hides a failure
+        """Print the help. Unlike argparse's own method, this raises if the write fails."""
+        print(self.format_help(), end="", file=file, flush=True)
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {visible(message)}\nSee {self.prog} --help.\n")
 
     def refuse_unused(self, args: argparse.Namespace, names: Iterable[str], cause: str) -> None:
-        """These flags would have no effect, so none may be given."""
+        """Exit with an error if any of these flags was given. `cause` says why it has no effect."""
         for name in names:
             if (value := getattr(args, name)) not in (None, self.get_default(name)):
                 flag = flag_of(f"no_{name}" if value is False else name)
@@ -51,16 +55,17 @@ class Parser(argparse.ArgumentParser):
 
 @contextmanager
 def command() -> Iterator[None]:
-    """Wraps a command's `main`."""
+    """Decorate a command's `main`, to turn expected errors into a message and an exit status."""
     try:
         with console():
             yield
     except Interrupted as stop:
-        sys.exit(stop.status)
+        if stop.status:
+            sys.exit(stop.status)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except Exception as error:
-        if is_broken_pipe(error):  # the reader, such as `head`, has all that it wants
+        if is_broken_pipe(error):  # The reader, such as `head`, wants no more output.
             return
         if message := explanation(error):
             sys.exit(f"error: {visible(message)}")
@@ -71,6 +76,7 @@ def command() -> Iterator[None]:
 
 @contextmanager
 def console() -> Iterator[None]:
+    """Within the `with` block, send log messages to stderr and escape control characters."""
     prepare_streams()
     handler = logging.StreamHandler()
     handler.setFormatter(VisibleFormatter())
@@ -87,11 +93,11 @@ def console() -> Iterator[None]:
 
 
 def explanation(error: BaseException) -> str | None:
-    """What to tell the user, unless the error is a fault of the program's own."""
+    """Return the message for an expected error, or None for a bug, which needs a traceback."""
     if isinstance(error, UserError):
         return str(error)
     for reason in map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
-        if reason in str(error):  # the compiler's failures come only as text
+        if reason in str(error):  # A failure in the C compiler has no errno, only text.
             place = getattr(error, "filename", None) or "the output, a temporary file or a cache"
             return f"{reason}, in writing {place}. Make room, and run it again."
     if isinstance(error, OSError) and error.strerror:
@@ -100,7 +106,10 @@ def explanation(error: BaseException) -> str | None:
 
 
 def drop_unwritable_output() -> None:
-    """Or Python would try it again as it exits, complain, and change the status to 120."""
+    """Discard buffered output that cannot be written.
+
+    Otherwise Python would try again as it exits, print a warning, and exit with status 120.
+    """
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()
@@ -109,18 +118,20 @@ def drop_unwritable_output() -> None:
 
 
 def chosen_seed(given: int | None) -> int:
+    """Return the given seed, or else draw a random one and log it so the run can be repeated."""
     if given is None:
         log.info("Using --seed %d", given := secrets.randbelow(2**31))
     return given
 
 
 def device_name(text: str) -> str:
+    """Check the text of a --device flag, and return it."""
     if not re.fullmatch(backend.DEVICES, text):
         raise argparse.ArgumentTypeError(f"{text!r} is not cpu, cuda, or cuda with a number")
     return text
 
 
-thread_count = number(int, lambda n: 1 <= n <= 1024, "a whole number from 1 to 1024")
+thread_count = NumberRange(int, at_least=1, at_most=1024)
 
 
 def add_device_flags(parser: argparse.ArgumentParser) -> None:
@@ -131,18 +142,28 @@ def add_device_flags(parser: argparse.ArgumentParser) -> None:
         help="default: as THEANO_FLAGS says, else cpu",
     )
     parser.add_argument(
-        "--threads", type=thread_count, metavar="N", help="CPU threads (default: one a core, to 16)"
+        "--threads",
+        type=thread_count,
+        metavar="N",
+        help="CPU threads (default: one per core, up to 16)",
     )
 
 
 def add_cell_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--cell", metavar="FILE.py:CLASS", help="if the model has a cell of yours")
+    parser.add_argument(
+        "--cell", metavar="FILE.py:CLASS", help="needed if the model has a custom cell"
+    )
 
 
 def add_vocabulary_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--vocabulary", metavar="FILE", help="a word a line, for a file that holds only weights"
+        "--vocabulary",
+        metavar="FILE",
+        help="one word per line, for a model file that holds only weights",
     )
     parser.add_argument(
-        "--encoding", default="utf-8", metavar="NAME", help="of the text files (default: utf-8)"
+        "--encoding",
+        default="utf-8",
+        metavar="NAME",
+        help="the text files' encoding (default: utf-8)",
     )

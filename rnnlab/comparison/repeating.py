@@ -8,8 +8,8 @@ from rnnlab.checkpoint.format import Json, unpacking
 from rnnlab.comparison.runs import Run
 from rnnlab.flags import as_flags
 from rnnlab.system.terminal import as_typed
-from rnnlab.training.data_paths import finder
-from rnnlab.training.settings import PATHS
+from rnnlab.training.data_paths import file_finder
+from rnnlab.training.settings import PATH_SETTINGS
 
 NO_LIMIT = 10**15  # sentences
 
@@ -50,7 +50,7 @@ def commands_of(run: Run, legs: list[Json]) -> list[str]:
 
 def with_folders(flags: Json, run: str, checkpoint: Path) -> Json:
     """A checkpoint has only the files' names."""
-    find = finder(run, checkpoint)
+    find = file_finder(run, checkpoint)
 
     def found(name: Any) -> Any:
         if isinstance(name, list):
@@ -58,4 +58,4 @@ def with_folders(flags: Json, run: str, checkpoint: Path) -> Json:
         file, colon, title = name.rpartition(":") if ".py:" in name else (name, "", "")
         return find(file) + colon + title
 
-    return {name: found(value) if name in PATHS else value for name, value in flags.items()}
+    return {name: found(value) if name in PATH_SETTINGS else value for name, value in flags.items()}

@@ -14,13 +14,14 @@ from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint, Json, kind_of, 
 from rnnlab.checkpoint.outputs import Outputs
 from rnnlab.errors import UserError
 from rnnlab.inference.curves import Record
-from rnnlab.training.progress import Progress
+from rnnlab.training.schedule import is_complete
 from rnnlab.training.settings import CELL_FLAGS, Settings
+from rnnlab.training.state import TrainingState
 
 log = logging.getLogger(__name__)
 
 NO_DIFFERENCE = {"seed", "save_every", "word_dim", "cell_output", "cell_options", "blog_rules"}
-NO_DIFFERENCE |= {"test"}
+NO_DIFFERENCE |= {"test", "samples"}
 NOT_OF_THE_TOKENS = {
     "spacing",
     "library",
@@ -121,12 +122,15 @@ def goes_on_from(training: Json, later: Json) -> bool:
 
 
 def settings_of(training: Json) -> Json:
-    saved, progress = Settings.of(training["settings"]), Progress(**training["progress"])
-    settings = json.loads(json.dumps(saved.choices() | saved.model.cell_options))
+    saved, progress = (
+        Settings.from_dict(training["settings"]),
+        TrainingState(**training["progress"]),
+    )
+    settings = json.loads(json.dumps(saved.to_dict() | saved.model.cell_options))
     settings |= {name: training["digests"].get(part, "")[:8] for name, part in DIGESTS.items()}
     settings |= {"start": training.get("provenance", {}).get("start") or None}
     settings |= {"earlier": training.get("provenance", {}).get("earlier") or None}
-    is_finished = progress.why_finished(saved.optimization) and progress.is_reported
+    is_finished = is_complete(progress, saved)
     return settings | {"unfinished_at_sentence": None if is_finished else progress.sentences}
 
 

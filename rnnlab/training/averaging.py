@@ -1,57 +1,66 @@
-"""The mean of the weights over the steps since validation stalled (Polyak and Juditsky 1992)."""
+"""Weight averaging for --average: the mean of the weights over all steps since validation stalled.
+
+This is the method of Polyak and Juditsky (1992). Each weight has a buffer of the same shape, which
+holds its mean during training. For evaluating and saving, the two are swapped. A checkpoint
+therefore has the mean as its weights, and the weights being trained in buffers named "live_...".
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
 
-from rnnlab.backend import Function, T, Tensor, theano
-from rnnlab.compiler.functions import FUNCTION_OPTIONS
+from rnnlab.backend import Function
 from rnnlab.graph.interfaces import Network
-from rnnlab.graph.parameters import LIVE
+from rnnlab.training.state import TrainingState
 
 
-class Average:
-    """Each weight has a twin among the buffers. While training, the twin holds the mean.
-
-    For a report or a checkpoint the two change places, which is how a resumed run finds them.
-    """
-
-    def __init__(self, network: Network) -> None:
-        self.network, self.parameters = network, network.parameters
-        self.exchange()
-
-    def add(self, count: int) -> None:
-        """Take in the present weights, as the last of `count`."""
-        self.network.functions.call(self.compile, 1 / count)
-
-    def compile(self) -> Function:
-        share, updates = T.scalar("share"), []
-        for name, theta in self.parameters.items():
-            mean = self.parameters.buffer(LIVE + name, self.parameters.shapes[name])
-            updates.append((mean, mean + share * (theta - mean)))
-        return theano.function([share], updates=updates, **FUNCTION_OPTIONS)
-
-    @contextmanager
-    def serving(self) -> Iterator[None]:
-        """Meanwhile the model has the mean for its weights, if there is one yet."""
-        self.exchange()
-        try:
-            yield
-        finally:
-            self.exchange()
-
-    def forget(self) -> None:
-        for name in self.parameters:
-            self.parameters.buffers.pop(LIVE + name, None)
-
-    def exchange(self) -> None:
-        for name, theta in self.parameters.items():
-            if (twin := self.parameters.buffers.get(LIVE + name)) is not None:
-                ours, theirs = in_place(theta), in_place(twin)
-                theta.set_value(theirs, borrow=True)
-                twin.set_value(ours, borrow=True)
+def update_average(network: Network, state: TrainingState) -> None:
+    """After a step, add the current weights to the running mean, if averaging has begun."""
+    if state.averaged_since is not None:
+        weight = 1 / (state.steps - state.averaged_since)
+        network.functions.call(partial(compile_update, network), weight, key=compile_update)
 
 
-def in_place(variable: Tensor) -> Any:
-    """Its array, which may be on a GPU."""
-    return variable.get_value(borrow=True, return_internal_type=True)
+def compile_update(network: Network) -> Function:
+    """Return a function that moves each mean towards its current weight, by a given fraction."""
+    from rnnlab.backend import T, theano
+    from rnnlab.compiler.functions import FUNCTION_OPTIONS
+
+    parameters, fraction, updates = network.parameters, T.scalar("fraction"), []
+    for name, theta in parameters.items():
+        mean = parameters.buffer(buffer_name(name), parameters.shapes[name])
+        updates.append((mean, mean + fraction * (theta - mean)))
+    return theano.function([fraction], updates=updates, **FUNCTION_OPTIONS)
+
+
+@contextmanager
+def use_averaged_weights(network: Network) -> Iterator[None]:
+    """Give the network its averaged weights within the `with` block, if averaging has begun."""
+    swap_with_average(network)
+    try:
+        yield
+    finally:
+        swap_with_average(network)
+
+
+def swap_with_average(network: Network) -> None:
+    """Swap each weight with its averaging buffer, if it has one, without copying either."""
+    for name, theta in network.parameters.items():
+        if (buffer := network.parameters.buffers.get(buffer_name(name))) is not None:
+            values = [v.get_value(borrow=True, return_internal_type=True) for v in (buffer, theta)]
+            theta.set_value(values[0], borrow=True)
+            buffer.set_value(values[1], borrow=True)
+
+
+def discard_average(network: Network, state: TrainingState) -> None:
+    """Drop the running mean, for a run that is resumed with --no-average."""
+    state.averaged_since = None
+    for name in network.parameters:
+        network.parameters.buffers.pop(buffer_name(name), None)
+
+
+def buffer_name(weight_name: str) -> str:
+    """Return the name of a weight's averaging buffer."""
+    from rnnlab.graph.parameters import LIVE  # This import needs Theano to have started.
+
+    return LIVE + weight_name

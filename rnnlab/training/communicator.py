@@ -1,17 +1,21 @@
-"""The processes that train one model. This is the one that runs alone; `mpi.py` has MPI's."""
+"""The operations that the processes of a run do together, as they are for a single process.
 
-from collections.abc import Callable
+mpi.py overrides them for a run with several MPI ranks. There, every rank must make the same calls.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
 
-Value = TypeVar("Value")
+Result = TypeVar("Result")
 
 
 class Communicator:
     rank, size = 0, 1
-    local_rank, local_size = 0, 1  # among those on this machine
-    sharing_cores = 1  # those of them that may run on this one's cores
+    local_rank, local_size = 0, 1  # These count only the ranks on this machine.
+    sharing_cores = 1  # the number of ranks that may run on this rank's cores
 
     def __enter__(self) -> "Communicator":
         return self
@@ -21,21 +25,31 @@ class Communicator:
 
     @property
     def part(self) -> slice:
-        """This process's sentences, among those of a step."""
+        """The slice of each batch's sentences that this rank trains on."""
         return slice(self.rank, None, self.size)
 
-    def require_same(self, flags: dict[str, object]) -> None:
-        """Refuse processes that were given different flags."""
+    def require_same_flags(self, flags: dict[str, object]) -> None:
+        """Raise a UserError if the ranks were started with different flags."""
 
-    def lead(self, work: Callable[[], Value]) -> Value:
-        """Only the leader does the work, and all get its result."""
-        return work()
+    def run_on_rank0(self, function: Callable[[], Result]) -> Result:
+        """Call the function on rank 0 only, and return its result on every rank."""
+        return function()
 
-    def meet(self) -> None:
-        """Wait until all have come here."""
+    @contextmanager
+    def rank0_first(self) -> Iterator[None]:
+        """Run the block on rank 0 first, so that caches are filled and errors shown only once."""
+        if self.rank > 0:
+            self.barrier()
+        yield
+        if self.rank == 0:
+            self.barrier()
+
+    def barrier(self) -> None:
+        """Wait until every rank has reached this call."""
 
     def any(self, flag: bool) -> bool:
+        """Return whether the flag is true on at least one rank."""
         return flag
 
     def add_up(self, array: np.ndarray) -> None:
-        """In place, the sum of all the processes' arrays."""
+        """Replace the array's contents with their sum over all ranks."""

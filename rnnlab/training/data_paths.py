@@ -1,4 +1,8 @@
-"""Where a run's data is. A checkpoint may be handed on, so its folders stay on this machine."""
+"""Finding a run's input files again when it is resumed.
+
+A checkpoint may be shared, so it stores only the files' names. Their full paths are kept in this
+machine's cache, under a random id that the checkpoint also stores.
+"""
 
 import json
 import secrets
@@ -10,27 +14,31 @@ from rnnlab.system.folders import cached
 from rnnlab.training.settings import Settings
 
 
-def remember_data(settings: Settings) -> str:
-    """Returns the key for the checkpoint to keep."""
-    run = secrets.token_hex(8)
-    with suppress(OSError):  # then a resumed run looks for the files by name
-        note = cached(f"runs/{run}.json")
+def remember_paths(settings: Settings) -> str:
+    """Write the full paths of the run's input files to the cache, and return their id there."""
+    run_id = secrets.token_hex(8)
+    with suppress(OSError):  # Without this note, a resumed run looks for the files by name.
+        note = cached(f"runs/{run_id}.json")
         note.parent.mkdir(0o700, parents=True, exist_ok=True)
-        files = filter(None, [*settings.files_read, settings.model.init_from])
+        files = filter(None, [*settings.input_files, settings.model.init_from])
         note.write_text(json.dumps([str(Path(name).expanduser().absolute()) for name in files]))
-    return run
+    return run_id
 
 
-def finder(run: object, checkpoint: Path) -> Callable[[str], str]:
-    """From a file's name to where it was, or else to one of that name in the usual places."""
+def file_finder(run_id: object, checkpoint: Path) -> Callable[[str], str]:
+    """Return a function from a file's name to its path.
+
+    It tries the remembered path, the working folder, data/ and the checkpoint's folder, in order.
+    """
     remembered: list[Path] = []
     with suppress(OSError, ValueError):
-        if str(run).isalnum():
-            remembered = list(map(Path, json.loads(cached(f"runs/{run}.json").read_text())))
+        if str(run_id).isalnum():
+            remembered = list(map(Path, json.loads(cached(f"runs/{run_id}.json").read_text())))
 
     def find(name: str) -> str:
+        # Two files may have the same name, so each remembered path is used only once.
         known = [path for path in remembered if path.name == name][:1]
-        remembered[:] = [path for path in remembered if path not in known]  # names may repeat
+        remembered[:] = [path for path in remembered if path not in known]
         places = [*known, Path(name), Path("data", name), checkpoint.parent / name]
         return str(next((path for path in places if path.exists()), places[0]))
 

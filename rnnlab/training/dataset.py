@@ -1,71 +1,126 @@
-"""What a run needs to know of its data, and of the model that it is encoded for."""
+"""The interface between the training loop and the data, for language models and tasks alike."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rnnlab.graph.interfaces import Network
-from rnnlab.text.batches import Batch, group_by_length
+from rnnlab.inference.curves import Record
+from rnnlab.text.batches import Batch
 from rnnlab.text.tokenizers import Tokenizer
+from rnnlab.training.communicator import Communicator
 from rnnlab.training.settings import DataSettings
+from rnnlab.training.state import TrainingState
+
+
+class Evaluation(NamedTuple):
+    """The result of measuring the current weights on the training and validation data."""
+
+    metrics: Record  # These go to the log, the checkpoint and TensorBoard.
+    train_loss: float  # The loss per target. Weights for which it is too high are not saved.
+    valid_error: float | None  # The lowest one marks the best model. None if nothing is held out.
 
 
 class Dataset(ABC):
-    """A group is one step's worth of the data: by default, the indices of its sentences."""
+    """The training and validation data, encoded for one particular network.
 
-    kind: str
+    An epoch is a list of groups, one for each step. By default, a group is an array with the
+    indices of the examples in one batch.
+    """
+
+    kind: str  # LANGUAGE_MODEL, or the name of a task
     network: Network
     tokenizer: Tokenizer
     settings: DataSettings
-    text: dict[str, Any]  # what the checkpoint needs to read and write text
-    digests: dict[str, str]  # of the "training" and any "validation" data
-    targets: np.ndarray  # how many each training sentence has
-    unseen_below = 0.0  # the model has learnt no document with a lower hash; see `choose_by_hash`
-    counts_tokens = False  # in its progress, and not sentences
+    text: dict[str, Any]  # the vocabulary, the tokenizer and any labels, as JSON for the checkpoint
+    digests: dict[str, str]  # hashes of the "training" data and of any "validation" data
+    target_counts: np.ndarray  # the number of targets in each training example
+    unseen_below = 0.0  # No document with a lower hash was ever trained on; see `choose_by_hash`.
+    counts_tokens = False  # whether the progress bar counts tokens rather than sentences
 
     @property
-    def validates(self) -> bool:
+    def has_validation(self) -> bool:
         return "validation" in self.digests
 
-    def fixed_batches(self) -> list[Batch] | None:
-        """Those of the network's fingerprint, unless they are a language model's."""
+    @abstractmethod
+    def default_name(self, cell_and_time: str) -> str:
+        """Return the name of the run's files, without a suffix, for when there is no --output."""
+
+    def fingerprint_batches(self) -> list[Batch] | None:
+        """Return the batches whose losses identify a task's equations, or else None."""
         return None
 
     @abstractmethod
-    def name(self, cell_and_time: str) -> str:
-        """The stem of the checkpoint's name, where the user gives none."""
+    def prepare_epoch(self, rng: np.random.Generator) -> Sequence[Any]:
+        """Make all the random choices for one epoch, and return its groups in training order."""
 
-    def groups(self, rng: np.random.Generator) -> Sequence[Any]:
-        """One epoch's groups, in order."""
-        return group_by_length(self.targets, self.settings.batch_size, rng)
+    def reset_hidden_state(self) -> None:  # noqa: B027 (most datasets have nothing to reset)
+        """Zero any hidden state that is carried from batch to batch, as each epoch begins."""
 
-    def size(self, group: Any) -> tuple[int, int]:
-        """Its sentences and its targets."""
-        return len(group), int(self.targets[group].sum())
+    def count(self, group: Any) -> tuple[int, int]:
+        """Return the number of sentences and the number of targets in a group."""
+        return len(group), int(self.target_counts[group].sum())
 
-    def share(self, group: Any, part: slice) -> Any:
-        """One process's part of a group. None if the others have it all."""
+    def shard(self, group: Any, part: slice) -> Any:
+        """Return one MPI rank's part of a group, or None if that part is empty."""
         return group[part] if len(group[part]) else None
 
     @abstractmethod
-    def batch(self, group: Any, seed: int) -> Batch: ...
+    def prepare_batch(self, group: Any, seed: int) -> Batch:
+        """Return a group's arrays for the network. The seed is for any random augmentation."""
 
-    def rate_factor(self, group: Any) -> float:
+    def learning_rate_scale(self, group: Any) -> float:
+        """Return the factor by which the learning rate is multiplied for this group's step."""
         return 1.0
 
-    def test(self) -> tuple[dict[str, Any], str]:
-        """The figures on --test, and their line."""
-        raise NotImplementedError
-
-    def begin_epoch(self) -> None:  # noqa: B027 (most have nothing to reset)
-        pass
+    @abstractmethod
+    def evaluate(self) -> Evaluation:
+        """Measure the network on a fixed sample of the training data and on the validation data."""
 
     def initial_loss(self) -> float | None:
-        """The loss before training, if it may be on another scale than `guessing_loss`."""
+        """Return the loss before training, or None if `uniform_loss` is a good estimate of it."""
         return None
 
     @abstractmethod
-    def guessing_loss(self) -> float:
-        """The loss per target of a model that gives every answer the same chance."""
+    def uniform_loss(self) -> float:
+        """Return the loss per target of a model that gives every answer the same probability."""
+
+
+class TrainingBatch(NamedTuple):
+    """Everything that one training step needs, apart from the learning rate."""
+
+    arrays: Batch  # Under MPI these are this rank's shard, which may be an empty dict.
+    sentences: int  # This count and the next cover all ranks.
+    tokens: int
+    learning_rate_scale: float
+    seed: int  # for dropout
+
+
+class BatchLoader:
+    """Finds the batch at the training state's position, so a resumed run sees the same batches."""
+
+    def __init__(self, data: Dataset, state: TrainingState, seed: int, world: Communicator) -> None:
+        self.data, self.state, self.seed, self.world = data, state, seed, world
+        if state.batch > 0:
+            self.prepare_epoch()
+            if state.batch == len(self.groups):  # Before format 5, an epoch could be saved so.
+                state.epoch, state.batch = state.epoch + 1, 0
+
+    def prepare_epoch(self) -> None:
+        """Shuffle the data for the current epoch, and note the epoch's length in the state."""
+        self.groups = self.data.prepare_epoch(np.random.default_rng([self.seed, self.state.epoch]))
+        self.state.steps_in_epoch = len(self.groups)
+
+    def next_batch(self) -> TrainingBatch:
+        """Return the batch for the next step. The position moves on with `state.count_step`."""
+        data, state, world = self.data, self.state, self.world
+        if state.batch == 0:
+            self.prepare_epoch()
+            data.reset_hidden_state()
+        group = self.groups[state.batch]
+        seed = (self.seed << 31) ^ (state.steps * world.size + world.rank)
+        shard = data.shard(group, world.part)
+        arrays = {} if shard is None else data.prepare_batch(shard, seed)
+        return TrainingBatch(arrays, *data.count(group), data.learning_rate_scale(group), seed)

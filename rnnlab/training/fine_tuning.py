@@ -15,7 +15,7 @@ from rnnlab.graph.options import keywords_of
 from rnnlab.graph.table import ModelClass
 from rnnlab.text.corpus import Corpus
 from rnnlab.text.vocabulary import Vocabulary
-from rnnlab.training.plan import Plan
+from rnnlab.training.config import Config
 
 log = logging.getLogger(__name__)
 
@@ -23,20 +23,20 @@ log = logging.getLogger(__name__)
 SAMPLE_TOKENS = 500
 
 
-def network_to_tune(kind: ModelClass, plan: Plan, backend: Backend) -> Network:
+def network_to_tune(kind: ModelClass, config: Config, backend: Backend) -> Network:
     """Return a model of this class with the checkpoint's weights, wherever the names match.
 
     The fingerprint is not checked, because --init-from is the way to use old weights with edited
     equations.
     """
-    checkpoint, path, settings = plan.checkpoint, plan.source, plan.draft
+    checkpoint, path = config.checkpoint, config.checkpoint_path
     assert checkpoint
     known = keywords_of(kind)
     saved = {name: value for name, value in checkpoint.model.items() if name in known}
-    keywords = plan.given.get("cell_options", {}) | saved
-    keywords |= {name: getattr(settings.model, name) for name in FOR_TRAINING}
+    keywords = config.explicit.get("cell_options", {}) | saved
+    keywords |= {name: getattr(config.model, name) for name in FOR_TRAINING}
     with unpacking(path):
-        network = kind(**keywords, seed=settings.run.seed, backend=backend)
+        network = kind(**keywords, seed=config.run.seed, backend=backend)
         weights, fresh = checkpoint.weights, network.parameters.weights()
         network.parameters.assign({name: weights.get(name, fresh[name]) for name in fresh})
     if new := fresh.keys() - weights.keys():

@@ -16,10 +16,12 @@ from rnnlab.flags import flag_of
 from rnnlab.system.launcher import SEPARATE_RUNS, Launcher, find_launcher
 from rnnlab.system.terminal import visible
 from rnnlab.system.workers import core_numbers
-from rnnlab.training.communicator import Communicator, Value
+from rnnlab.training.communicator import Communicator, Result
 
 
 class MPICommunicator(Communicator):
+    """Connects the processes that a launcher such as mpiexec or srun has started."""
+
     def __init__(self, launcher: Launcher) -> None:
         started = f"A launcher started several processes ({launcher.evidence})"
         try:
@@ -37,45 +39,45 @@ class MPICommunicator(Communicator):
         machine = self.world.Split_type(MPI.COMM_TYPE_SHARED)
         self.rank, self.size = self.world.rank, self.world.size
         self.local_rank, self.local_size = machine.rank, machine.size
-        cores = core_numbers()  # Open MPI and srun may have bound each rank to cores of its own
+        cores = core_numbers()  # Open MPI and srun may have given each rank its own cores.
         self.sharing_cores = sum(not cores.isdisjoint(other) for other in machine.allgather(cores))
         if self.rank:
             logging.getLogger("rnnlab").setLevel(logging.ERROR)
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        """A rank that fails ends the others, which would wait for it for ever."""
-        if error is None or isinstance(error, Interrupted):  # all ranks stop at the same step
+        """If this rank has failed, abort the others, which would otherwise wait for it forever."""
+        if error is None or isinstance(error, Interrupted):  # All ranks stop at the same step.
             return
         with suppress(OSError):
             if message := explanation(error):
                 print(f"error: {visible(message)}", file=sys.stderr, flush=True)
-            elif isinstance(error, Exception):  # and not a signal before training began
+            elif isinstance(error, Exception):  # A signal needs no traceback.
                 traceback.print_exception(error)
-        time.sleep(0.2)  # mpiexec drops the output that it has not yet passed on
+        time.sleep(0.2)  # Otherwise mpiexec would drop the output that it has not yet passed on.
         self.world.Abort(1)
-        os._exit(1)  # MPICH's Abort can return before it takes effect
+        os._exit(1)  # MPICH's Abort can return before it takes effect.
 
-    def require_same(self, flags: dict[str, object]) -> None:
+    def require_same_flags(self, flags: dict[str, object]) -> None:
         def compare() -> None:
-            for theirs in everyones:
-                differing = [name for name in flags | theirs if flags.get(name) != theirs.get(name)]
+            for other in flags_by_rank:
+                differing = [name for name in flags | other if flags.get(name) != other.get(name)]
                 if differing:
                     raise UserError(
                         f"The MPI ranks train one model, but differ in {flag_of(differing[0])}. "
                         + SEPARATE_RUNS
                     )
 
-        everyones = self.world.allgather(flags)
-        self.lead(compare)
+        flags_by_rank = self.world.allgather(flags)
+        self.run_on_rank0(compare)
 
-    def lead(self, work: Callable[[], Value]) -> Value:
-        result = work() if self.rank == 0 else None
-        self.meet()
+    def run_on_rank0(self, function: Callable[[], Result]) -> Result:
+        result = function() if self.rank == 0 else None
+        self.barrier()
         return self.world.bcast(result)
 
-    def meet(self) -> None:
+    def barrier(self) -> None:
         arrival = self.world.Ibarrier()
-        while not arrival.Test():  # a plain wait would spin on a core that the leader can use
+        while not arrival.Test():  # A blocking wait would keep busy a core that rank 0 could use.
             time.sleep(0.002)
 
     def any(self, flag: bool) -> bool:
@@ -86,5 +88,6 @@ class MPICommunicator(Communicator):
 
 
 def connect() -> Communicator:
+    """Return an MPI communicator under a launcher, and otherwise that of a single process."""
     launcher = find_launcher()
     return MPICommunicator(launcher) if launcher else Communicator()

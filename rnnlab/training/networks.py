@@ -1,4 +1,4 @@
-"""A run's network: its class, how its embedding starts or where its weights come from, its rule."""
+"""Building a run's network: its class, its initial or restored weights, and its optimizer."""
 
 import logging
 from dataclasses import replace
@@ -11,17 +11,18 @@ from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
 from rnnlab.flags import flag_of
 from rnnlab.graph.interfaces import Network
+from rnnlab.graph.layers import uses_W
 from rnnlab.graph.optimizers import Optimizer
 from rnnlab.graph.options import set_options
 from rnnlab.graph.rule_state import State, name_of_rule
-from rnnlab.graph.table import ModelClass, ModelTable
+from rnnlab.graph.table import ModelClass, ModelTable, display_name
 from rnnlab.graph.trial import has_effect
 from rnnlab.text.cutoffs import cutoffs_for
 from rnnlab.text.embeddings import read_embeddings
 from rnnlab.text.sentences import Sentences
 from rnnlab.text.vocabulary import Vocabulary
+from rnnlab.training.config import Config
 from rnnlab.training.fine_tuning import network_to_tune, with_new_words
-from rnnlab.training.plan import Plan
 from rnnlab.training.reading import Text
 from rnnlab.training.settings import CELL_FLAGS, Settings
 
@@ -29,38 +30,65 @@ log = logging.getLogger(__name__)
 
 
 class WordVectors(NamedTuple):
-    ids: Any
-    rows: np.ndarray  # (len(ids), D)
+    """The pretrained vectors that --embeddings has for words in the vocabulary."""
+
+    ids: Any  # the ids of the words that have a vector
+    rows: np.ndarray  # their vectors, with shape (len(ids), D)
 
 
-def choose_class(models: ModelTable, plan: Plan) -> ModelClass:
-    """A flag that stands for a cell's option must change what that cell computes."""
-    if plan.checkpoint:
-        began_with = str(plan.saved_run.get("settings", {}).get("cell", ""))
-        if ".py:" in began_with and not plan.given_cell:  # its objective is in no fingerprint
+def choose_class(models: ModelTable, config: Config) -> ModelClass:
+    """Return the model class of --cell or of the checkpoint, after checking the cell's options.
+
+    Only a flag can name a file of code. A checkpoint never can, as it may come from anyone.
+    """
+    settings, explicit = config.model, config.explicit
+    if config.checkpoint:
+        path, began_with = config.checkpoint_path, config.resumed.get("settings", {}).get("cell")
+        if ".py:" in str(began_with) and "cell" not in explicit:
             raise UserError(
-                f"{plan.source} was trained with --cell {began_with}, and a checkpoint never runs "
+                f"{path} was trained with --cell {began_with}, and a checkpoint never runs "
                 "code. Name that file with --cell FILE.py:CLASS again (from Python: cell=)."
             )
-        return models.choose_saved(plan.checkpoint.cell, plan.given_cell, plan.source)
-    settings, given = plan.draft.model, plan.given
-    cell = (kind := models.choose(settings.cell)).cell_type()
+        model_class = models.choose_saved(config.checkpoint.cell, explicit.get("cell"), path)
+        options = explicit.get("cell_options", {})
+        set_options(options, model_class.cell_type(), model_class.__new__(model_class))
+        return model_class
+
+    model_class = models.choose(settings.cell)
+    cell = model_class.cell_type()
     if settings.relu and not hasattr(cell, "relu"):
         raise UserError(f"--relu is for --cell rnn, not {settings.cell}.")
-    set_options(settings.config().cell_options, cell, kind.__new__(kind))
-    for name in CELL_FLAGS:
-        if name in given and settings.cell_options.get(name, given[name]) != given[name]:
+    set_options(settings.config().cell_options, cell, model_class.__new__(model_class))
+    for name in explicit.keys() & CELL_FLAGS:
+        if settings.cell_options.get(name, explicit[name]) != explicit[name]:
             raise UserError(f"{flag_of(name)} and --cell-options disagree. Leave one out.")
-        if given.get(name) and not has_effect(cell, name, False, settings.hidden_dim):
-            title = type(cell).__name__
+        if explicit[name] and not has_effect(cell, name, False, settings.hidden_dim):
+            title = display_name(model_class)
             raise UserError(f"{flag_of(name)} has no effect on the equations of {title}.")
-    return kind
+    return model_class
 
 
-def fit_to_words(
+def adapt_preset(config: Config, model_class: ModelClass) -> Config:
+    """Return the config without a preset's weight drop, if the cell has no matrix W to drop."""
+    from_preset = config.model.weight_drop and "weight_drop" not in config.explicit
+    if (
+        not from_preset
+        or config.resumed
+        or uses_W(model_class.cell_type(), config.model.hidden_dim)
+    ):
+        return config
+    name = display_name(model_class)
+    log.info("%s has no W, so --preset %s runs without weight drop.", name, config.run.preset)
+    return config.with_values({"weight_drop": 0.0})
+
+
+def model_keywords(
     settings: Settings, vocabulary: Vocabulary, sentences: Sentences
 ) -> tuple[dict[str, Any], WordVectors | None]:
-    """The model's keywords, with any --cutoffs, and the word vectors of any --embeddings."""
+    """Return the keyword arguments for the model's class, and any vectors of --embeddings.
+
+    The adaptive softmax's cutoffs and the embedding's size are filled in from the data.
+    """
     config, path = settings.model.config(), settings.model.embeddings
     if config.softmax == "adaptive" and not config.cutoffs:
         config = replace(config, cutoffs=cutoffs_for(vocabulary, sentences.ids, tied=config.tied))
@@ -70,18 +98,17 @@ def fit_to_words(
     found, D = vectors.rows.shape
     if config.embedding_dim not in (None, D):
         raise UserError(
-            f"{path} has vectors of size {D}, not {config.embedding_dim}. "
-            "Leave out --embedding-dim."
+            f"{path} has vectors of size {D}, not {config.embedding_dim}. Give --embedding-dim {D}."
         )
     words = sum(word in vocabulary for word in vocabulary.words)
     log.info("%s covers %d of the %d words (%.1f%%).", path, found, words, 100 * found / words)
     return replace(config, embedding_dim=D).keywords(), vectors
 
 
-def start_embedding(network: Network, settings: Settings, vectors: WordVectors | None) -> None:
-    """As --embedding-range and --embeddings ask."""
+def initialize_embedding(network: Network, settings: Settings, vectors: WordVectors | None) -> None:
+    """Overwrite the embedding matrix as --embedding-range and --embeddings ask."""
     E, N = network.E.get_value(), network.word_dim
-    if bound := settings.model.embedding_range:  # the stock model's own draw, stretched
+    if bound := settings.model.embedding_range:  # Rescale the same random numbers as by default.
         E[...] = np.random.RandomState(settings.run.seed).uniform(-(N**-0.5), N**-0.5, E.shape)
         E *= bound * N**0.5
     if vectors:
@@ -91,31 +118,34 @@ def start_embedding(network: Network, settings: Settings, vectors: WordVectors |
 
 def restore(
     models: ModelTable,
-    kind: ModelClass,
-    plan: Plan,
+    model_class: ModelClass,
+    config: Config,
     vocabulary: Vocabulary,
     text: Text,
     backend: Backend,
 ) -> Network:
-    """The checkpoint's network. For fine-tuning it grows by the vocabulary's new words."""
-    assert plan.checkpoint
-    if plan.resumes:
-        return restore_network(models, plan.checkpoint, plan.source, kind, backend)
-    network, old = network_to_tune(kind, plan, backend), plan.checkpoint.vocabulary(plan.source)
-    return with_new_words(network, old, vocabulary, text.train, plan.draft.data.stream)
+    """Return the checkpoint's network. For fine-tuning, it is enlarged for any new words."""
+    assert config.checkpoint
+    if config.resumed:
+        return restore_network(
+            models, config.checkpoint, config.checkpoint_path, model_class, backend
+        )
+    network, old = (
+        network_to_tune(model_class, config, backend),
+        config.checkpoint.vocabulary(config.checkpoint_path),
+    )
+    return with_new_words(network, old, vocabulary, text.train, config.data.stream)
 
 
-def choose_optimizer(
-    models: ModelTable, network: Network, settings: Settings, plan: Plan
-) -> Optimizer:
-    """The model file's own, but for what the flags change."""
-    flags, name = vars(settings.optimization), settings.optimization.optimizer
+def choose_optimizer(models: ModelTable, network: Network, config: Config) -> Optimizer:
+    """Return the model file's optimizer, with any changes that the settings ask for."""
+    flags, name = vars(config.optimization), config.optimization.optimizer
     rule = models.update_rule(name) if name else network.optimizer.rule
     saved, weights = network.parameters.state, network.parameters.values()
-    read = State(saved.shapes, saved.dtype).tried(rule, weights)
-    if "decay" in plan.given and "decay" not in (variable.name for variable in read):
-        raise UserError(f"--decay has no effect with --optimizer {name or 'unset'}.")
-    if plan.resumes and not saved.suits(rule, weights):
+    inputs = State(saved.shapes, saved.dtype).tried(rule, weights)
+    if "decay" in config.explicit and "decay" not in (variable.name for variable in inputs):
+        raise UserError(f"--decay has no effect on the update rule {name_of_rule(rule)}.")
+    if config.resumed and not saved.suits(rule, weights):
         raise UserError(
             f"Cannot resume with the update rule {name_of_rule(rule)}: the checkpoint holds the "
             "state of another, or of this one before an edit. "

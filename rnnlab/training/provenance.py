@@ -1,13 +1,12 @@
-"""What decides a run and is not among its settings, so that compare.py can tell runs apart."""
+"""A record of what determined a run besides its settings, so compare.py can tell runs apart."""
 
 import ast
 import hashlib
 import inspect
 import json
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from types import CodeType
 
 import numpy as np
 
@@ -18,101 +17,106 @@ from rnnlab.compiler.plain_backend import Backend
 from rnnlab.graph.dropout import Dropout
 from rnnlab.graph.interfaces import Network, another
 from rnnlab.graph.rewriting import is_scan
+from rnnlab.training.config import Config
 from rnnlab.training.dataset import Dataset
-from rnnlab.training.progress import Progress
-from rnnlab.training.settings import Choices, Settings, without_folders
+from rnnlab.training.schedule import is_complete
+from rnnlab.training.settings import Settings, without_folders
+from rnnlab.training.state import TrainingState
 
-MOST_WORDS = 2_000  # of the twin, to spare memory
-ONLY_THE_END = {"max_sentences", "patience", "epochs"}  # but a schedule stretches with the epochs
+MAX_WORDS = 2_000  # The code is hashed on a copy of the model with at most this many words.
+STOPPING_SETTINGS = {"max_sentences", "patience", "epochs"}
 
 
-def provenance(data: Dataset, settings: Settings, resumed: Json | None, loop: str) -> Json:
-    """`resumed` is the `training` of the checkpoint that the run goes on from.
+def provenance(data: Dataset, config: Config, script_digest: str, run_id: str) -> Json:
+    """Return a checkpoint's record of the run's code, initial files, commands and past settings.
 
-    `loop` is the digest of the function that trains.
+    `script_digest` is the hash of train.py's functions. A task has no such record.
     """
     if data.kind != LANGUAGE_MODEL:
         return {}
-    code = code_digest(data.network) + loop
+    code, resumed = code_digest(data.network) + script_digest, config.resumed
+    flags = json.loads(json.dumps(without_folders(config.explicit)))
+    command = {"flags": flags, "run": run_id, "release": __version__}
     if not resumed:
-        names = filter(None, (settings.model.init_from, settings.model.embeddings))
-        files = [Path(name).expanduser() for name in names]
-        start = "".join(map(file_digest, files))
-        return {"code": code, "start": start, "earlier": [], "unseen_below": data.unseen_below}
+        names = filter(None, (config.model.init_from, config.model.embeddings))
+        return {
+            "code": code,
+            "start": "".join(file_digest(Path(name).expanduser()) for name in names),
+            "earlier": [],
+            "unseen_below": data.unseen_below,
+            "commands": [command],
+        }
 
-    saved = resumed.get("provenance", {})
+    # Note the old value of each setting that has changed and that affects the steps themselves.
+    saved, state = resumed.get("provenance", {}), TrainingState(**resumed["progress"])
     before = resumed["settings"] | {"code": saved.get("code", code)}
-    now = vars(settings.optimization) | {"precision": settings.run.precision, "code": code}
-    unused = {"optimizer", *ONLY_THE_END} - ({"epochs"} if now["schedule"] != "constant" else set())
-    changed = {n: before[n] for n in now if n not in unused and before.get(n, now[n]) != now[n]}
-    earlier = [changed | {"until_step": resumed["progress"]["steps"]}] if changed else []
-    return saved | {"code": code, "earlier": saved.get("earlier", []) + earlier}
+    now = vars(config.optimization) | {"precision": config.run.precision, "code": code}
+    ignored = {"optimizer", *STOPPING_SETTINGS}
+    if config.optimization.schedule != "constant":
+        ignored.remove("epochs")  # The number of epochs changes the cosine.
+    changed = {n: before[n] for n in now if n not in ignored and before.get(n, now[n]) != now[n]}
+    earlier = saved.get("earlier", []) + [changed | {"until_step": state.steps}] * bool(changed)
 
-
-def commands(given: Choices, resumed: Json, run: str) -> list[Json]:
-    """The flags of the run's start, and of each resuming that has changed a setting."""
-    flags = json.loads(json.dumps(without_folders(given)))
-    command = {"flags": flags, "run": run, "release": __version__}
-    if not resumed:
-        return [command]
-    earlier, saved = resumed.get("provenance", {}).get("commands", []), resumed["settings"]
-    if not earlier or all(saved.get(name) == flags[name] for name in flags):
-        return earlier
-    progress = Progress(**resumed["progress"])
-    is_finished = progress.why_finished(Settings.of(saved).optimization) and progress.is_reported
-    return [*earlier, command | {"paused_at": None if is_finished else progress.steps}]
+    # Add this command to those that repeat the run, if it has changed any setting.
+    commands = saved.get("commands", [])
+    if commands and any(resumed["settings"].get(name) != flags[name] for name in flags):
+        was_complete = is_complete(state, Settings.from_dict(resumed["settings"]))
+        commands = [*commands, command | {"paused_at": None if was_complete else state.steps}]
+    return saved | {"code": code, "earlier": earlier, "commands": commands}
 
 
 def code_digest(network: Network) -> str:
-    """Of the objective, the update rule and the weights that seed 0 starts from.
+    """Return a hash of the objective, the update rule and the initial weights for seed 0.
 
-    A twin builds them, so the run's own state is left alone.
+    They are built on a clone of the network, so that the run's own state is left alone.
     """
-    smaller = {"word_dim": MOST_WORDS, "cutoffs": None} if network.word_dim > MOST_WORDS else {}
-    twin = another(network, backend=Backend(), **smaller)
-    costs = twin.training_graph(Dropout(twin.config), **twin.functions.symbols())
-    gradients = [T.tensor(twin.dtype, w.broadcastable) for w in twin.parameters.values()]
-    updates = network.optimizer.updates(twin.parameters, gradients, *T.scalars(3))
+    smaller = {"word_dim": MAX_WORDS, "cutoffs": None} if network.word_dim > MAX_WORDS else {}
+    clone = another(network, backend=Backend(), **smaller)
+    costs = clone.training_graph(Dropout(clone.config), **clone.functions.symbols())
+    gradients = [T.tensor(clone.dtype, w.broadcastable) for w in clone.parameters.values()]
+    updates = network.optimizer.updates(clone.parameters, gradients, *T.scalars(3))
     return graph_digest([*costs, *(variable for pair in updates for variable in pair)])
 
 
-def source_digest(function: CodeType) -> str:
-    """Comments and layout do not count."""
+def source_digest(functions: Sequence[Callable[..., object]]) -> str:
+    """Return a short hash of the functions' source code, ignoring comments and layout."""
     try:
-        source = ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function))))
-    except (OSError, SyntaxError):  # it has no file, or that is being edited
+        trees = [ast.parse(textwrap.dedent(inspect.getsource(each))) for each in functions]
+    except (OSError, SyntaxError):  # The source has no file, or the file is being edited.
         return ""
-    return hashlib.sha256(source.encode()).hexdigest()[:8]
+    return hashlib.sha256("".join(map(ast.unparse, trees)).encode()).hexdigest()[:8]
 
 
 def graph_digest(outputs: Sequence[Tensor], inputs: Sequence[Tensor] = ()) -> str:
-    """Of its ops, their order and its numbers, but of no name."""
-    places, digest = {variable: n for n, variable in enumerate(inputs)}, hashlib.sha256()
+    """Return a hash of a Theano graph's ops, connections and values, ignoring variable names."""
+    numbering, digest = {variable: n for n, variable in enumerate(inputs)}, hashlib.sha256()
 
-    def place(variable: Tensor) -> int:
-        if variable not in places:
-            places[variable] = len(places)
+    def number_of(variable: Tensor) -> int:
+        if variable not in numbering:
+            numbering[variable] = len(numbering)
             is_shared = isinstance(variable, theano.compile.SharedVariable)
             if isinstance(variable, theano.Constant):
                 digest.update(str(np.asarray(variable.data).tolist()).encode())
             elif is_shared and (value := np.asarray(variable.get_value())).dtype.kind == "f":
                 digest.update(value.astype("float32").tobytes())
-        return places[variable]
+        return numbering[variable]
 
     for node in theano.gof.graph.io_toposort(inputs, outputs):
         op = node.op
-        numbers = {k: v for k, v in vars(op).items() if type(v) in (int, float)}  # as grad_clip's
-        title = [str(op), numbers]
+        # An op's name does not show all its options, for example the bounds of grad_clip.
+        numbers = {k: v for k, v in vars(op).items() if type(v) in (int, float)}
+        description = [str(op), numbers]
         if is_scan(op):
-            title = [graph_digest(op.outputs, op.inputs), op.truncate_gradient]
-        wiring = [place(variable) for variable in (*node.inputs, *node.outputs)]
-        digest.update(json.dumps([title, wiring], sort_keys=True).encode())
-    digest.update(json.dumps(list(map(place, outputs))).encode())
+            description = [graph_digest(op.outputs, op.inputs), op.truncate_gradient]
+        wiring = [number_of(variable) for variable in (*node.inputs, *node.outputs)]
+        digest.update(json.dumps([description, wiring], sort_keys=True).encode())
+    digest.update(json.dumps(list(map(number_of, outputs))).encode())
     return digest.hexdigest()[:16]
 
 
 def file_digest(path: Path) -> str:
-    if not path.is_file():  # a pipe, which has been read
+    """Return a short hash of a file's contents, or an empty string if it is not a plain file."""
+    if not path.is_file():  # A pipe cannot be read a second time.
         return ""
     digest = hashlib.sha256()
     with path.open("rb") as file:

@@ -1,10 +1,10 @@
-"""A language model's text: read, tokenized, split, and given its vocabulary."""
+"""Reading a language model's text, tokenizing and splitting it, and choosing its vocabulary."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rnnlab.checkpoint.format import unpacking
+from rnnlab.checkpoint.format import Checkpoint, unpacking
 from rnnlab.errors import UserError
 from rnnlab.system.user_code import InMemory
 from rnnlab.text.choice import choose_tokenizer
@@ -15,13 +15,13 @@ from rnnlab.text.held_out import MOST_HELD_OUT
 from rnnlab.text.spool import Spool
 from rnnlab.text.tokenizers import Tokenizer, tokenizer_class
 from rnnlab.text.vocabulary import MARKERS, UNKNOWN, Vocabulary
-from rnnlab.training.plan import Plan
-from rnnlab.training.resolving import TextSize
-from rnnlab.training.settings import DataSettings, Settings
+from rnnlab.training.config import Config
+from rnnlab.training.fitted_defaults import TextSize
+from rnnlab.training.settings import DataSettings
 
 log = logging.getLogger(__name__)
 
-MOST_UNKNOWN = 0.9  # of the words
+MAX_UNKNOWN_FRACTION = 0.9  # A text is refused if a larger fraction of its words are unknown.
 RESUME_NEEDS_SAME_TEXT = (
     "--resume needs the text to read as it did; to go on with any other, use --init-from."
 )
@@ -33,46 +33,40 @@ MAY_BE_LEARNT = (
 
 @dataclass(frozen=True)
 class Text:
+    """The tokenized training, held-out and test texts, before their words become ids."""
+
     tokenizer: Tokenizer
     train: Corpus
     held_out: Corpus | None
-    words: Vocabulary | None  # where a checkpoint, --vocabulary or the tokenizer has settled them
+    words: Vocabulary | None  # set if a checkpoint, --vocabulary or the tokenizer fixes it
     test: Corpus | None
-    unseen_below: float = 1.0  # no document with a lower hash was learnt before this run
+    unseen_below: float = 1.0  # No earlier run has trained on a document with a lower hash.
 
     @property
     def size(self) -> TextSize:
-        """A word is worth learning if it comes three times, or if nearly all the words do."""
+        """The counts that the fitted defaults depend on.
+
+        Its `words` counts the words that occur at least three times, or all words if 90% do.
+        """
         counts = self.train.counts.values()
-        common = sum(count >= 3 for count in counts)
-        words = len(MARKERS) + (len(counts) if common > 0.9 * len(counts) else common)
+        frequent = sum(count >= 3 for count in counts)
+        words = len(MARKERS) + (len(counts) if frequent > 0.9 * len(counts) else frequent)
         tokens, sentences = sum(counts) + len(self.train), len(self.train)
         words = len(self.words) if self.words else words
         return TextSize(tokens, sentences, bool(self.held_out), words, bool(self.words))
 
 
-def read_and_tokenize(plan: Plan) -> Text:
-    settings, tokenizer, words = plan.draft.data, plan.saved_tokenizer, None
-    if plan.checkpoint and tokenizer:
-        words = plan.checkpoint.vocabulary(plan.source)
-        tokenizer.check_library(plan.source)
-        try:
-            train, held_out = read_data(settings, tokenizer)
-        except UserError as error:
-            if not plan.resumes:
-                raise
-            raise UserError(f"{error} {RESUME_NEEDS_SAME_TEXT}") from None
-        unseen_below = lowest_hash_learnt(plan)
-        is_new_split = not (plan.resumes or settings.valid)
-        if is_new_split and held_out and held_out.hash_range[1] >= unseen_below:
-            log.warning(MAY_BE_LEARNT, plan.source)
-        return Text(tokenizer, train, held_out, words, read_test(settings, tokenizer), unseen_below)
-    if settings.vocabulary:  # first, as the text may take minutes
+def read_and_tokenize(config: Config) -> Text:
+    """Read and tokenize the data, and split it into training and held-out text."""
+    settings, words = config.data, None
+    if config.checkpoint:
+        return read_with_saved_tokenizer(config, config.checkpoint)
+    if settings.vocabulary:  # This is read first, since the text may take minutes.
         words = Vocabulary.read_list(settings.vocabulary, settings.encoding)
-    with spooled(settings.data, settings) as spool:
+    with open_spool(settings.data, settings) as spool:
         tokenizer = settings.make_tokenizer(settings.tokenizer or choose_tokenizer(spool.sample))
         tokenizer = tokenizer.fit_to_sample(spool.sample)
-        train, held_out = training_and_validation(spool, settings, tokenizer)
+        train, held_out = tokenize_and_split(spool, settings, tokenizer)
     if words and tokenizer.lowercase:
         lowered = (tokenizer.lower(word) if word in words else word for word in words.words)
         words = Vocabulary(dict.fromkeys(lowered))
@@ -83,39 +77,58 @@ def read_and_tokenize(plan: Plan) -> Text:
     return Text(tokenizer, train, held_out, words, read_test(settings, tokenizer))
 
 
-def lowest_hash_learnt(plan: Plan) -> float:
-    """Among all the documents that the checkpoint's model was trained on, or 0 if that is unknown.
+def read_with_saved_tokenizer(config: Config, checkpoint: Checkpoint) -> Text:
+    """Read the text for --resume or --init-from, with the checkpoint's tokenizer and vocabulary."""
+    settings, path, tokenizer = config.data, config.checkpoint_path, config.saved_tokenizer()
+    words = checkpoint.vocabulary(path)
+    tokenizer.check_library(path)
+    try:
+        train, held_out = read_data(settings, tokenizer)
+    except UserError as error:
+        if not config.resumed:
+            raise
+        raise UserError(f"{error} {RESUME_NEEDS_SAME_TEXT}") from None
 
-    Under other tokenizing rules, a document may have had another hash.
-    """
-    assert plan.checkpoint
-    if plan.saved_tokenizer != plan.checkpoint.tokenizer(plan.source):
-        return 0.0
-    with unpacking(plan.source):
-        return float((plan.checkpoint.training or {}).get("provenance", {}).get("unseen_below", 0))
+    # Documents with a low hash are held out. Other tokenizer options would give other hashes.
+    with unpacking(path):
+        provenance = (checkpoint.training or {}).get("provenance", {})
+        has_same_hashes = tokenizer == checkpoint.tokenizer(path)
+        unseen_below = float(provenance.get("unseen_below", 0)) if has_same_hashes else 0.0
+    is_new_split = not (config.resumed or settings.valid)
+    if is_new_split and held_out and held_out.hash_range[1] >= unseen_below:
+        log.warning(MAY_BE_LEARNT, path)
+    return Text(tokenizer, train, held_out, words, read_test(settings, tokenizer), unseen_below)
 
 
 def read_test(settings: DataSettings, tokenizer: Tokenizer) -> Corpus | None:
-    """Every sentence, as score.py reads it. This comes first, so that a bad file costs no run."""
+    """Return the text of --test, or None. As in score.py, no sentence is filtered out.
+
+    It is read before training, so that a bad file is found before any time is spent.
+    """
     if not settings.test:
         return None
-    with spooled([settings.test], settings) as spool:
+    with open_spool([settings.test], settings) as spool:
         return tokenized(spool, tokenizer.keeping_all(), settings.test)
 
 
-def choose_vocabulary(text: Text, settings: Settings, plan: Plan) -> Vocabulary:
-    """The commonest words of the training part, unless they are settled already."""
-    train, size = text.train, settings.data.vocabulary_size
+def choose_vocabulary(text: Text, config: Config) -> Vocabulary:
+    """Return the most common words of the training text, unless the vocabulary is already fixed.
+
+    Fine-tuning extends the checkpoint's vocabulary with the new text's words.
+    """
+    train, size = text.train, config.data.vocabulary_size
     vocabulary = text.words or train.vocabulary(size)
-    if plan.resumes:
+    if config.resumed:
         return vocabulary
-    if plan.checkpoint:
-        vocabulary = extended(vocabulary, train, size, is_total="vocabulary_size" in plan.given)
+    if config.checkpoint:
+        vocabulary = extend_vocabulary(
+            vocabulary, train, size, is_total="vocabulary_size" in config.explicit
+        )
     else:
         vocabulary = Vocabulary(vocabulary.words, len(train.lacking(vocabulary)))
-        if settings.model.softmax == "adaptive":
+        if config.model.softmax == "adaptive":
             vocabulary = in_order_of_count(vocabulary, train.encode(vocabulary).ids)
-    if (share := unknown_share(train, vocabulary)) > MOST_UNKNOWN:
+    if (share := unknown_share(train, vocabulary)) > MAX_UNKNOWN_FRACTION:
         raise UserError(
             f"{share:.0%} of the words are unknown, so there is little to learn. "
             "Give a larger --vocabulary-size, another --vocabulary, or another --tokenizer."
@@ -123,25 +136,32 @@ def choose_vocabulary(text: Text, settings: Settings, plan: Plan) -> Vocabulary:
     return vocabulary
 
 
-def extended(old: Vocabulary, train: Corpus, size: int, *, is_total: bool) -> Vocabulary:
-    """With those of the text's `size` commonest words that it lacks, or up to that total."""
-    lacking, commonest = train.lacking(old), train.vocabulary(size).words[::-1]
-    new = [word for word in commonest if word in lacking and word not in MARKERS]
+def extend_vocabulary(old: Vocabulary, train: Corpus, size: int, *, is_total: bool) -> Vocabulary:
+    """Return the old vocabulary, plus those of the text's `size` most common words that it lacks.
+
+    If `is_total`, the result has at most `size` words in all.
+    """
+    oov_counts, most_common = train.lacking(old), train.vocabulary(size).words[::-1]
+    new = [word for word in most_common if word in oov_counts and word not in MARKERS]
     new = new[: size - len(old)] if is_total else new
     if not new:
         return old
     log.info("%s new words join the model's %s.", f"{len(new):,}", f"{len(old):,}")
-    return Vocabulary([*old.words, *new], len(lacking) - len(new))
+    return Vocabulary([*old.words, *new], len(oov_counts) - len(new))
 
 
 def unknown_share(corpus: Corpus, vocabulary: Vocabulary) -> float:
-    """Among the words: punctuation is known in any language, and <unk> is meant."""
+    """Return the fraction of the text's words that are not in the vocabulary.
+
+    Punctuation is not counted, and neither is an <unk> that the text itself contains.
+    """
     counts = corpus.counts.items()
     words = {w: n for w, n in counts if w != UNKNOWN and any(map(str.isalnum, w))}
     return sum(n for w, n in words.items() if w not in vocabulary) / max(1, sum(words.values()))
 
 
-def spooled(paths: Sequence[str], settings: DataSettings) -> Spool:
+def open_spool(paths: Sequence[str], settings: DataSettings) -> Spool:
+    """Return the records of these files, or of strings from Python, so they can be read twice."""
     is_raw = bool(settings.tokenizer and tokenizer_class(settings.tokenizer).reads_bytes)
     if isinstance(name := paths[0], InMemory):
         texts = (text.removesuffix("\n") + "\n" if is_raw else text for text in name.value)
@@ -158,13 +178,15 @@ def spooled(paths: Sequence[str], settings: DataSettings) -> Spool:
 
 
 def read_data(settings: DataSettings, tokenizer: Tokenizer) -> tuple[Corpus, Corpus | None]:
-    with spooled(settings.data, settings) as spool:
-        return training_and_validation(spool, settings, tokenizer)
+    """Return the training text and any validation text, split into tokens by this tokenizer."""
+    with open_spool(settings.data, settings) as spool:
+        return tokenize_and_split(spool, settings, tokenizer)
 
 
-def training_and_validation(
+def tokenize_and_split(
     spool: Spool, settings: DataSettings, tokenizer: Tokenizer
 ) -> tuple[Corpus, Corpus | None]:
+    """Tokenize the records. Return the training text, and --valid or else a held-out part."""
     corpus = tokenized(spool, tokenizer, ", ".join(settings.data))
     if not settings.valid:
         return corpus.split(
@@ -173,5 +195,5 @@ def training_and_validation(
             by_hash=settings.split_by_hash,
             copies_together=settings.copies_together,
         )
-    with spooled([settings.valid], settings) as valid:
+    with open_spool([settings.valid], settings) as valid:
         return corpus, tokenized(valid, tokenizer, settings.valid)

@@ -1,4 +1,4 @@
-"""A run's figures and samples for TensorBoard, where runs can be compared."""
+"""Logging a run's metrics and samples to TensorBoard."""
 
 import logging
 import re
@@ -15,11 +15,15 @@ from rnnlab.system.terminal import visible
 log = logging.getLogger(__name__)
 
 COUNTERS = {"time", "epoch", "steps", "sentences", "tokens", "seconds"}
-SCHEME = "lstm-theano"  # before every folder, since tensorboardX would upload to s3:… and gs:…
+# Every folder gets this prefix. Otherwise tensorboardX would upload to names such as s3:x and gs:x.
+SCHEME = "lstm-theano"
 
 
 class TensorBoardLog:
-    """Writes under folder/run. TensorBoard hides what was logged there after `resumed_at_step`."""
+    """Writes events under `folder/run`.
+
+    TensorBoard hides any events that an earlier process logged there after `resumed_at_step`.
+    """
 
     def __init__(self, folder: Path, run: str, resumed_at_step: int = 0) -> None:
         self.folder, self.resumed_at_step = folder / run, resumed_at_step
@@ -33,7 +37,7 @@ class TensorBoardLog:
             self.writer = SummaryWriter(
                 f"{SCHEME}:{self.folder}",
                 purge_step=self.resumed_at_step + 1,
-                filename_suffix=f".{time.time_ns()}",  # or two runs in one second share a file
+                filename_suffix=f".{time.time_ns()}",  # unique even within a second
             )
         except OSError as error:
             raise UserError(
@@ -45,23 +49,27 @@ class TensorBoardLog:
         self.writer.close()
 
     def interval(self, step: int, loss: float, rate: float, tokens_per_second: float) -> None:
-        """The steps since the last call. The loss is per target."""
+        """Log the mean loss per target since the last call, the learning rate and the speed."""
         self.writer.add_scalar("steps/loss", loss, step)
         self.writer.add_scalar("steps/rate", rate, step)
         self.writer.add_scalar("steps/tokens_per_second", tokens_per_second, step)
 
     def report(self, record: Record, lines: Sequence[str]) -> None:
-        """The lines go in a block of code, with a fence that nothing inside can close."""
+        """Log a report's numeric metrics as scalars, and its printed lines as text."""
         for name, value in record.items():
             if name not in COUNTERS and isinstance(value, int | float):
                 self.writer.add_scalar(f"reports/{name}", value, record["steps"])
+        # The text goes in a Markdown code block, whose fence is longer than any backticks in it.
         if text := visible("\n".join(lines)).strip("\n").encode(errors="backslashreplace").decode():
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
             self.writer.add_text("reports", f"{fence}\n{text}\n{fence}", record["steps"])
 
 
 class EventFile:
-    """A failed write ends the log. Raised, it would kill the thread that training waits for."""
+    """The file that tensorboardX writes to. A failed write ends the log with a warning.
+
+    An exception would kill tensorboardX's thread, and training would then wait for it forever.
+    """
 
     def __init__(self, address: str) -> None:
         path = Path(address.removeprefix(f"{SCHEME}:"))
@@ -77,8 +85,8 @@ class EventFile:
             self.close()
 
     def flush(self) -> None:
-        """Nothing is buffered."""
+        """Do nothing, since the file is unbuffered."""
 
     def close(self) -> None:
-        with suppress(OSError):  # a network's disk may report its failure only now
+        with suppress(OSError):  # A network drive may report a failed write only now.
             self.file.close()

@@ -1,4 +1,4 @@
-"""A language model's sentences: their batches, and the losses on them that a report gives."""
+"""A language model's data: its training batches, and the losses that a report shows."""
 
 import logging
 import math
@@ -13,78 +13,75 @@ from rnnlab.inference.scoring import running_loss
 from rnnlab.inference.text_model import LONGEST_DOCUMENT, LONGEST_SENTENCE, TextModel
 from rnnlab.text.batches import Batch, group_by_length, windows, with_resets
 from rnnlab.text.sentences import Sentences
-from rnnlab.training.dataset import Dataset
-from rnnlab.training.judged import MOSTLY, Judged
+from rnnlab.training.dataset import Dataset, Evaluation
+from rnnlab.training.eval_set import MAJORITY, EvalSet
 from rnnlab.training.reading import Text
 from rnnlab.training.settings import DataSettings
 
 log = logging.getLogger(__name__)
 
-FEWEST_MEASURED, MOST_MEASURED = 100, 10_000  # training sentences, for a report's loss
-RESETS_PER_EPOCH = 200  # of a column's state, in running text
-FEWEST_WINDOWS = 100  # in a column of running text that an objective is measured on
-REPORTED_CHARACTERS = 200  # in each sample of a character model's report
+# A report measures the training loss on at least and at most this many sentences.
+MIN_MEASURED, MAX_MEASURED = 100, 10_000
+RESETS_PER_EPOCH = 200  # the default number of hidden-state resets in an epoch of --stream
+MIN_WINDOWS = 100  # Under --stream, a custom cost is measured on sequences of this many windows.
+MAX_SAMPLE_CHARACTERS = 200  # the maximum length of a sample in a character model's report
 
 
-class SeparateSentences(Dataset):
-    """Each starts from the zero state, as in the blog."""
+class TextDataset(Dataset):
+    """A language model's sentences. Each one starts from the zero hidden state, as in the blog."""
 
     kind = LANGUAGE_MODEL
 
     def __init__(
-        self,
-        model: TextModel,
-        settings: DataSettings,
-        text: Text,
-        train: Sentences,
-        valid: Sentences | None,
+        self, model: TextModel, settings: DataSettings, text: Text, train: Sentences
     ) -> None:
-        from rnnlab.training.objective import own_objective  # which imports Theano
+        from rnnlab.training.objective import own_objective  # This import needs Theano.
 
         self.model, self.network, self.tokenizer = model, model.network, model.tokenizer
-        self.settings, self.train, self.valid = settings, train, valid
-        self.digests, self.targets = {"training": text.train.digest}, train.lengths - 1
-        model.longest = int(self.targets.max()) - 1
+        self.settings, self.train, self.target_counts = settings, train, train.lengths - 1
+        model.longest = int(self.target_counts.max()) - 1
         model.reading = {"format": settings.format, "column": settings.column}
-        self.text, vocabulary, counts = model.text_json(), model.vocabulary, text.train.counts
-        self.singletons = np.zeros(0, int)
-        self.judged = {  # the texts that it is measured on
-            name: Judged(model, corpus)
+        self.text, self.digests = model.text_json(), {"training": text.train.digest}
+        self.eval_sets = {
+            name: EvalSet(model, corpus)
             for name, corpus in (("valid", text.held_out), ("test", text.test))
             if corpus
         }
-        if valid and (held_out := text.held_out):
-            self.digests["validation"] = held_out.digest
+        self.singletons = np.zeros(0, int)  # the ids of words to hide; see `hide_singletons`
+        if text.held_out:
+            self.digests["validation"] = text.held_out.digest
             if self.tokenizer.spells:
-                self.digests["spelt"] = self.judged["valid"].spelt
-            is_new = held_out.counts.keys() - counts.keys()  # fresh text brings new words
-            if is_new and not self.tokenizer.reads_bytes:
-                distinct = text.train.distinct().counts
-                seen_once = (word for word, count in distinct.items() if count == 1)
-                self.singletons = np.array(vocabulary.encode(seen_once), int)
+                self.digests["spelt"] = self.eval_sets["valid"].text_digest
+            has_new_words = text.held_out.counts.keys() - text.train.counts.keys()
+            if has_new_words and not self.tokenizer.reads_bytes:
+                counts = text.train.distinct().counts
+                seen_once = (word for word, count in counts.items() if count == 1)
+                self.singletons = np.array(model.vocabulary.encode(seen_once), int)
         self.unseen_below = min(text.unseen_below, text.train.hash_range[0])
-        self.overlaps = self.find_overlaps()
-        self.objective = own_objective(self.network)  # None if its cost is the cross-entropy
+        self.overlap_warnings = self.find_overlaps()
+        self.objective = own_objective(self.network)  # None if the cost is the usual cross-entropy
         self.describe()
 
     def find_overlaps(self) -> dict[str, str]:
-        """A remark for --valid or --test, if most of it has been used before it is scored."""
-        remarks = {}
+        """Return a warning for --valid and for --test, if most of it is also in an earlier set."""
+        warnings = {}
         earlier = {"training": self.train}
-        for part, judged in self.judged.items():
+        for part, eval_set in self.eval_sets.items():
             if getattr(self.settings, part):
                 for name, others in earlier.items():
-                    if part not in remarks and share_among(judged.sentences, others) > MOSTLY:
-                        remarks[part] = f" (but most of --{part} is in the {name} text too)"
-            earlier["held-out"] = judged.sentences
-        return remarks
+                    if part not in warnings and overlap(eval_set.sentences, others) > MAJORITY:
+                        warnings[part] = f" (but most of --{part} is in the {name} text too)"
+            earlier["held-out"] = eval_set.sentences
+        return warnings
 
     def describe(self) -> None:
-        tokens, vocabulary = self.targets.sum(), self.model.vocabulary
-        unknown = np.count_nonzero(self.train.ids == vocabulary.unknown) / tokens
+        """Log the sizes of the data, the vocabulary and the model."""
+        tokens, vocabulary = self.target_counts.sum(), self.model.vocabulary
+        unknown = self.train.count(vocabulary.unknown) / tokens
+        held_out = self.eval_sets["valid"].sentences if self.has_validation else ()
         log.info(
             f"{len(self.train):,} sentences ({tokens:,} tokens) to train on, "
-            f"{len(self.valid or ()):,} held out. "
+            f"{len(held_out):,} held out. "
             f"Vocabulary: {len(vocabulary):,} words, with {unknown:.1%} of tokens unknown."
         )
         weights = sum(map(math.prod, self.network.parameters.shapes.values()))
@@ -92,109 +89,130 @@ class SeparateSentences(Dataset):
         if cutoffs := self.network.config.cutoffs:
             log.info("The adaptive softmax has --cutoffs %s.", " ".join(map(str, cutoffs)))
 
-    def name(self, cell_and_time: str) -> str:
+    def default_name(self, cell_and_time: str) -> str:
         config = self.network.config
         return f"{cell_and_time}-{self.network.word_dim}-{config.embedding_dim}-{config.hidden_dim}"
 
-    def groups(self, rng: np.random.Generator) -> Sequence[Any]:
-        groups = super().groups(rng)
+    def prepare_epoch(self, rng: np.random.Generator) -> Sequence[Any]:
+        groups = group_by_length(self.target_counts, self.settings.batch_size, rng)
         self.hide_singletons(rng)
         return groups
 
     def hide_singletons(self, rng: np.random.Generator) -> None:
-        """Words seen once are about as common as those never seen will be (Good 1953). So they
-        teach the unknown word's probability, even where the vocabulary holds every word."""
-        hidden = rng.random(len(self.singletons)) < self.settings.singleton_dropout
-        self.read_as = np.arange(self.network.word_dim, dtype=np.int32)
-        self.read_as[self.singletons[hidden]] = self.model.vocabulary.unknown
+        """Choose which of the words that occur only once are read as unknown in this epoch.
 
-    def batch(self, group: Any, seed: int) -> Batch:
-        sentences = [self.read_as[self.train[n]] for n in group]
+        Such words are about as common as unseen words will be in new text (Good 1953). They teach
+        the model the unknown token's probability, even if the vocabulary has every training word.
+        """
+        hidden = rng.random(len(self.singletons)) < self.settings.singleton_dropout
+        self.id_map = np.arange(self.network.word_dim, dtype=np.int32)
+        self.id_map[self.singletons[hidden]] = self.model.vocabulary.unknown
+
+    def prepare_batch(self, group: Any, seed: int) -> Batch:
+        sentences = [self.id_map[self.train[n]] for n in group]
         return self.network.batch([s[:-1] for s in sentences], [s[1:] for s in sentences])
 
-    def guessing_loss(self) -> float:
+    def uniform_loss(self) -> float:
         return math.log(self.network.word_dim)
 
     def initial_loss(self) -> float | None:
         return self.training_loss() if self.objective else None
 
-    def cost_if_own(self, sentences: Sentences) -> float | None:
-        """The objective's cost per target, or None if that is the cross-entropy of all targets."""
+    def custom_cost(self, sentences: Sentences) -> float | None:
+        """Return the objective's cost per target, or None if that is the usual cross-entropy."""
         if not self.objective:
             return None
-        return self.objective.cost(self.scoring_batches(sentences), self.settings.stream)
+        return self.objective.cost(self.eval_batches(sentences), self.settings.stream)
 
-    def scoring_batches(self, sentences: Sentences) -> Iterator[Batch]:
-        """Shaped as in training, since an objective may depend on a target's place in a batch."""
+    def eval_batches(self, sentences: Sentences) -> Iterator[Batch]:
+        """Yield batches shaped as in training, since a custom objective may depend on the shape."""
         for group in group_by_length(sentences.lengths - 1, self.settings.batch_size):
             chosen = [sentences[n] for n in group]
             yield self.network.batch([s[:-1] for s in chosen], [s[1:] for s in chosen])
 
     def loss(self, sentences: Sentences) -> float:
-        cost = self.cost_if_own(sentences)
+        """Return the cost per target: that of a custom objective, or else the cross-entropy."""
+        cost = self.custom_cost(sentences)
         return self.cross_entropy(sentences) if cost is None else cost
 
     def cross_entropy(self, sentences: Sentences) -> float:
+        """Return the mean cross-entropy per target, in nats."""
         return self.network.calculate_loss([s[:-1] for s in sentences], [s[1:] for s in sentences])
 
     def held_out_loss(self, sentences: Sentences) -> float:
-        """As score.py would have it."""
+        """Return the cross-entropy per target, computed in the same way as by score.py."""
         return self.cross_entropy(sentences)
 
     def training_loss(self) -> float:
-        """On the blog's first sentences, or else a twentieth of all: 2% of an epoch's cost."""
+        """Return the loss on a fixed twentieth of the training text, which is cheap to compute.
+
+        Under --preset blog it is measured on the first 10,000 sentences, as in the blog.
+        """
         count = len(self.train)
         if self.settings.blog_rules:
-            return self.loss(self.train.select(np.arange(min(MOST_MEASURED, count))))
-        wanted = min(max(FEWEST_MEASURED, count // 20), MOST_MEASURED, count)
-        runs = np.array_split(np.arange(count), 10)  # unbroken, for the sake of running text
+            return self.loss(self.train.select(np.arange(min(MAX_MEASURED, count))))
+        wanted = min(max(MIN_MEASURED, count // 20), MAX_MEASURED, count)
+        # The sample is ten unbroken stretches, since under --stream a line depends on the last one.
+        runs = np.array_split(np.arange(count), 10)
         chosen = np.concatenate([run[: math.ceil(wanted / 10)] for run in runs])
         return self.loss(self.train.select(chosen))
 
-    def held_out_figures(self, part: str = "valid") -> Record:
-        judged = self.judged[part]
-        if (cost := self.cost_if_own(judged.sentences)) is not None:
-            return {f"{part}_loss": cost}  # from which no perplexity follows
-        figures = judged.figures(self.held_out_loss(judged.sentences))
-        return {f"{part}_{name}": value for name, value in figures.items()}
+    def held_out_metrics(self, part: str = "valid") -> Record:
+        """Return the metrics on the "valid" or "test" text, under names such as "valid_loss"."""
+        eval_set = self.eval_sets[part]
+        if (cost := self.custom_cost(eval_set.sentences)) is not None:
+            return {f"{part}_loss": cost}  # A custom cost has no perplexity.
+        metrics = eval_set.metrics(self.held_out_loss(eval_set.sentences))
+        return {f"{part}_{name}": value for name, value in metrics.items()}
 
-    def held_out_line(self, figures: Record, part: str = "valid") -> str:
-        own = {name.removeprefix(f"{part}_"): x for name, x in figures.items() if part in name}
-        line = f"{'Test' if part == 'test' else 'Held-out'} {self.judged[part].line(own)}"
-        return line + self.overlaps.get(part, "")
+    def format_held_out(self, metrics: Record, part: str = "valid") -> str:
+        """Return the line of a report that shows the "valid" or "test" metrics."""
+        own = {name.removeprefix(f"{part}_"): x for name, x in metrics.items() if part in name}
+        line = f"{'Test' if part == 'test' else 'Held-out'} {self.eval_sets[part].format(own)}"
+        return line + self.overlap_warnings.get(part, "")
 
-    def test(self) -> tuple[Record, str]:
-        return (figures := self.held_out_figures("test")), self.held_out_line(figures, "test")
+    def evaluate(self) -> Evaluation:
+        metrics = {"loss": self.training_loss()}
+        metrics |= self.held_out_metrics() if self.has_validation else {}
+        return Evaluation(metrics, metrics["loss"], metrics.get("valid_loss"))
 
     @property
     def sample_options(self) -> dict[str, Any]:
-        """A report's samples are printed as the blog's, unless that would be too hard to read."""
+        """The options for generating a report's samples.
+
+        They are printed as raw tokens, as in the blog, unless that would be hard to read.
+        """
         tokenizer = self.tokenizer
         raw = not (tokenizer.documents or tokenizer.spells)
         longest = min(self.model.usual_max_length, LONGEST_DOCUMENT)
         if as_blog := raw and tokenizer.blog_rules:
             longest = LONGEST_SENTENCE
         if tokenizer.by_letter:
-            longest = min(longest, REPORTED_CHARACTERS)
+            longest = min(longest, MAX_SAMPLE_CHARACTERS)
         return {"raw": raw, "max_length": longest, "one_sentence": True, "quiet": not as_blog}
 
 
-class RunningText(SeparateSentences):
-    """The sentences run on as one text. A group is a window, which starts where the last ended."""
+class StreamDataset(TextDataset):
+    """The sentences joined into one long text, for --stream.
+
+    The text is cut into one column for each sequence of a batch. A group is a window of time steps,
+    and starts from the hidden state at which the previous window ended.
+    """
 
     counts_tokens = True
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
-        self.ids = self.running_text(self.train)
+        self.ids = self.as_stream(self.train)
         self.columns = min(self.settings.batch_size, len(self.ids) // 2)
         shape = self.network.zero_state(self.columns).shape
-        self.carried = self.network.carried = self.network.parameters.buffer("carried", shape)
+        self.network.carried = self.network.parameters.buffer("carried", shape)
 
-    def running_text(self, sentences: Sentences) -> np.ndarray:
-        return sentences.ids[sentences.ids != self.model.vocabulary.start]
+    def as_stream(self, sentences: Sentences) -> np.ndarray:
+        """Return the sentences' ids as one array, without their start tokens."""
+        return sentences.ids_without(self.model.vocabulary.start)
 
-    def groups(self, rng: np.random.Generator) -> Sequence[Batch]:
+    def prepare_epoch(self, rng: np.random.Generator) -> Sequence[Batch]:
         varying = rng if self.settings.vary_window else None
         groups = windows(self.ids, self.columns, self.settings.window, varying)
         self.hide_singletons(rng)
@@ -205,51 +223,55 @@ class RunningText(SeparateSentences):
 
     @property
     def reset_probability(self) -> float:
-        """By default a small text gets resets more often, so that an epoch has enough of them."""
+        """The probability that a column's hidden state is zeroed in a given window.
+
+        By default it is higher for a small text, so that each epoch has enough resets.
+        """
         if self.settings.state_reset is not None:
             return self.settings.state_reset
         count = len(self.ids) / self.settings.window
         return float(np.clip(RESETS_PER_EPOCH / count, 0.01, 0.1))
 
-    def rate_factor(self, group: Batch) -> float:
-        """Or else the mean loss would give a short window's words more weight."""
+    def learning_rate_scale(self, group: Batch) -> float:
+        """Return the window's relative length, so that --mean-loss weights all words equally."""
         if self.settings.vary_window and self.network.optimizer.mean_loss:
             return len(group["y"]) / self.settings.window
         return 1.0
 
-    def size(self, group: Batch) -> tuple[int, int]:
+    def count(self, group: Batch) -> tuple[int, int]:
         return int((group["y"] == self.model.vocabulary.end).sum()), int(group["mask"].sum())
 
-    def share(self, group: Batch, part: slice) -> Batch | None:
+    def shard(self, group: Batch, part: slice) -> Batch | None:
         columns = {name: array[:, part] for name, array in group.items()}
         return columns if columns["x"].size else None
 
-    def batch(self, group: Batch, seed: int) -> Batch:
+    def prepare_batch(self, group: Batch, seed: int) -> Batch:
+        """Return a window's arrays, after zeroing the hidden state of the columns it resets."""
         if "reset" in group:
-            states = self.carried.get_value()  # (layers, S, B, H)
+            states = self.network.carried.get_value()  # (layers, S, B, H)
             states[:, :, group["reset"][0]] = 0
-            self.carried.set_value(states)
-        return {name: self.read_as[group[name]] for name in "xy"} | {"mask": group["mask"]}
+            self.network.carried.set_value(states)
+        return {name: self.id_map[group[name]] for name in "xy"} | {"mask": group["mask"]}
 
-    def begin_epoch(self) -> None:
-        self.carried.set_value(np.zeros_like(self.carried.get_value()))
+    def reset_hidden_state(self) -> None:
+        self.network.carried.set_value(np.zeros_like(self.network.carried.get_value()))
 
-    def scoring_batches(self, sentences: Sentences) -> Iterator[Batch]:
-        text = np.insert(self.running_text(sentences), 0, self.model.vocabulary.end)
+    def eval_batches(self, sentences: Sentences) -> Iterator[Batch]:
+        text = np.insert(self.as_stream(sentences), 0, self.model.vocabulary.end)
         steps = self.settings.window
-        columns = max(1, min(self.columns, len(text) // (FEWEST_WINDOWS * steps)))
+        columns = max(1, min(self.columns, len(text) // (MIN_WINDOWS * steps)))
         return iter(windows(text, columns, steps))
 
     def cross_entropy(self, sentences: Sentences) -> float:
-        return running_loss(self.network, self.running_text(sentences))
+        return running_loss(self.network, self.as_stream(sentences))
 
     def held_out_loss(self, sentences: Sentences) -> float:
-        text = np.insert(self.running_text(sentences), 0, self.model.vocabulary.end)
+        text = np.insert(self.as_stream(sentences), 0, self.model.vocabulary.end)
         return running_loss(self.network, text)
 
 
-def share_among(sentences: Sentences, others: Sentences) -> float:
-    """Of their tokens, those in sentences that are among the others."""
+def overlap(sentences: Sentences, others: Sentences) -> float:
+    """Return the fraction of the tokens in `sentences` whose sentence is also in `others`."""
     new = {ids.tobytes() for ids in sentences}
     new.difference_update(ids.tobytes() for ids in others)
     return sum(len(ids) for ids in sentences if ids.tobytes() not in new) / len(sentences.ids)

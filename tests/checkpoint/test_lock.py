@@ -12,13 +12,13 @@ import train
 from rnnlab.checkpoint.lock import OutputLock
 from rnnlab.checkpoint.outputs import Outputs
 from rnnlab.errors import UserError
-from rnnlab.training.text_data import SeparateSentences
+from rnnlab.training.text_data import TextDataset
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
 
 def test_two_runs_with_one_default_name_each_get_files(command, tiny, after_step, monkeypatch):
-    monkeypatch.setattr(SeparateSentences, "name", lambda *_: "now")
+    monkeypatch.setattr(TextDataset, "default_name", lambda *_: "now")
     after_step[1] = lambda _: command(train, *tiny, "--epochs", 1)
     command(train, *tiny)
     assert [progress(f"models/{name}.last.dat")["epoch"] for name in ("now", "now-2")] == [2, 1]
@@ -62,9 +62,9 @@ def test_a_folder_that_is_deleted_is_made_again(command, tiny, after_step, tmp_p
 def test_a_name_that_another_run_took_in_the_meantime_is_left_to_it(still_lives):
     outputs = Outputs(Path("out/m.dat"))
     with OutputLock() as first, OutputLock() as second:
-        first.take(outputs, overwrite=False)
+        first.acquire(outputs, overwrite=False)
         shutil.rmtree("out")
-        second.take(outputs, overwrite=False)
+        second.acquire(outputs, overwrite=False)
         if not still_lives:
             outputs.best.touch()
             second.__exit__()
@@ -75,12 +75,12 @@ def test_a_name_that_another_run_took_in_the_meantime_is_left_to_it(still_lives)
 def test_a_lock_that_was_deleted_is_taken_again():
     outputs = Outputs(Path("m.dat"))
     with OutputLock() as first, OutputLock() as second:
-        first.take(outputs, overwrite=False)
+        first.acquire(outputs, overwrite=False)
         outputs.best.touch()
         outputs.lock.unlink()
         first.renew()
         with pytest.raises(UserError, match="Another run"):
-            second.take(outputs, overwrite=True)
+            second.acquire(outputs, overwrite=True)
 
 
 def test_where_files_cannot_be_locked_runs_still_get_their_own_names(monkeypatch, caplog):
@@ -89,6 +89,6 @@ def test_where_files_cannot_be_locked_runs_still_get_their_own_names(monkeypatch
 
     monkeypatch.setattr("portalocker.portalocker.LOCKER", no_locks)
     with OutputLock() as first, OutputLock() as second:
-        first.take_unused(Path("m.dat"))
-        second.take_unused(Path("m.dat"))
+        first.acquire_unused(Path("m.dat"))
+        second.acquire_unused(Path("m.dat"))
         assert first.outputs != second.outputs and "cannot be locked" in caplog.text

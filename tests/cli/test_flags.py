@@ -14,8 +14,6 @@ import train
 import utils
 from lstm_theano import Optimizer
 from rnnlab.graph.optimizers import sgd
-from rnnlab.training.presets import language_plan
-from rnnlab.training.resolving import resolve
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
@@ -153,12 +151,6 @@ def test_the_embedding_range_holds_for_a_model_with_its_own_start(command, tiny)
     command(train, *tiny, *flags, "--output", "m.dat")
     assert 0.09 < abs(arrays("m.dat")["E"]).max() < 0.1001
     assert "--cell own.py:Own" in command.refusal(train, "--resume", "m.dat")
-
-
-def test_dropout_beats_a_presets_own_rates():
-    given = {"data": ("comments.csv",), "preset": "awd", "dropout": 0.05}
-    config = resolve(language_plan(given)).model.config()
-    assert (config.dropout, config.input_dropout, config.output_dropout) == (0.05, None, None)
 
 
 def test_the_text_flags_hold_for_tokenized_text_too(command, tiny):

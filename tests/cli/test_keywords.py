@@ -2,7 +2,9 @@
 
 import json
 import signal
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,14 +14,20 @@ import train
 import utils
 from gru_theano import GRUCell
 from rnnlab.errors import UserError
-from rnnlab.training.keywords import as_arguments, names_of
-from rnnlab.training.planning import given_settings
-from rnnlab.training.presets import language_plan
-from tests.runs import arrays
+from rnnlab.training.python_arguments import data_names, parse_keywords
+from rnnlab.training.run_setup import load_config
+from rnnlab.training.runtime import Runtime
+from tests.runs import arrays, finish
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
-TINY = {"hidden_dim": 6, "batch_size": 4, "epochs": 2}
+TINY = {
+    "hidden_dim": 6,
+    "batch_size": 4,
+    "epochs": 2,
+    "schedule": "constant",
+    "learning_rate": 0.005,
+}
 
 
 @pytest.fixture
@@ -49,7 +57,7 @@ def test_strings_give_the_commands_model_and_leave_no_file(command, tiny, texts,
 def test_the_result_is_the_best_model_and_not_the_last(texts, output):
     valid = ["Hen owl cat dog the the."] * 3
     model = utils.train(
-        texts, **TINY | {"epochs": 5}, valid=valid, learning_rate=0.05, output=output
+        texts, **TINY | {"epochs": 5, "learning_rate": 0.05}, valid=valid, output=output
     )
     perplexities = [record["valid_perplexity"] for record in model.history]
     assert model.perplexity(valid) == pytest.approx(min(perplexities), rel=1e-4)
@@ -100,9 +108,8 @@ def test_an_interrupt_is_raised_with_the_model_so_far(texts, after_step, handler
 
 def test_an_optimizer_keeps_its_zeros_against_a_preset():
     keywords = {"preset": "awd", "optimizer": lstm_theano.Optimizer(lstm_theano.adam)}
-    s = language_plan(
-        given_settings(as_arguments(utils.MODELS, ["a b"], keywords))
-    ).draft.optimization
+    with Runtime(parse_keywords(utils.MODELS, ["a b"], keywords), from_python=True) as runtime:
+        s = load_config(runtime).optimization
     assert (s.clip, s.mean_loss, s.weight_decay, s.decay_biases) == (0, False, 0, False)
 
 
@@ -117,7 +124,7 @@ def test_an_optimizer_keeps_its_zeros_against_a_preset():
     ids=["lines", "long", "a name in prose", "sites"],
 )
 def test_strings_that_are_no_paths_are_the_text(data, documents):
-    (name,) = names_of(data, "<texts>")
+    (name,) = data_names(data, "<texts>")
     assert name.value == (documents or data)
 
 
@@ -151,3 +158,19 @@ def test_paths_are_read(comments):
 def test_mistakes_are_named(data, keywords, cause):
     with pytest.raises(UserError, match=cause):
         utils.train(data, **keywords)
+
+
+def test_the_calling_script_may_be_named_train_py(spawn):
+    Path("train.py").write_text(
+        "import utils\n"
+        "options = dict(hidden_dim=3, epochs=1, tokenizer='whitespace', samples=0)\n"
+        "print('reports:', len(utils.train(['a b', 'b a'], **options).history))\n"
+    )
+    child = spawn(Path("train.py").absolute(), env={"PYTHONPATH": str(Path(train.__file__).parent)})
+    assert finish(child)[0].count("reports: 1") == 1
+
+
+def test_another_module_named_train_is_not_run_by_mistake(monkeypatch):
+    monkeypatch.setitem(sys.modules, "train", SimpleNamespace(__file__="mine/train.py"))
+    with pytest.raises(UserError, match=r"mine/train\.py hides"):
+        utils.train(["a b"])

@@ -4,20 +4,20 @@ import pytest
 
 import utils
 from rnnlab import backend
-from rnnlab.training.text_data import RunningText
+from rnnlab.training.text_data import StreamDataset
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not backend.on_gpu(), reason="needs a GPU")]
 
 
 def test_a_column_that_is_reset_starts_from_the_zero_state(comments, monkeypatch):
-    make_batch, starts = RunningText.batch, []
+    make_batch, starts = StreamDataset.prepare_batch, []
 
     def noting_batch(data, group, seed):
         batch = make_batch(data, group, seed)
-        starts.append(data.carried.get_value()[:, :, batch["mask"][0] == 0])
+        starts.append(data.network.carried.get_value()[:, :, batch["mask"][0] == 0])
         return batch
 
-    monkeypatch.setattr(RunningText, "batch", noting_batch)
+    monkeypatch.setattr(StreamDataset, "prepare_batch", noting_batch)
     utils.train(
         comments, hidden_dim=6, batch_size=4, epochs=1, stream=True, window=6, state_reset=0.5
     )

@@ -19,7 +19,7 @@ from rnnlab.inference.repeats import RepetitionRules
 from rnnlab.text import subwords
 from rnnlab.text.tokenizers import TOKENIZERS, NltkTokenizer
 from rnnlab.text.vocabulary import END, MARKERS, START, Vocabulary
-from rnnlab.training.text_data import SeparateSentences
+from rnnlab.training.text_data import TextDataset
 
 SEARCHES = pytest.mark.parametrize("search", [{"seed": 0}, {"beam": 4}], ids=["drawn", "beam"])
 SPELLINGS = pytest.mark.parametrize("name", ["nltk", "whitespace", "char", "bpe"])
@@ -252,6 +252,6 @@ def test_what_would_have_no_effect_or_makes_no_sense_is_refused(model, command):
 def test_a_character_models_report_is_short_readable_and_quiet(caplog):
     model = reciter(["so it goes " * 30], "char", documents=True)
     data = SimpleNamespace(model=model, tokenizer=model.tokenizer)
-    options = SeparateSentences.sample_options.fget(data)
+    options = TextDataset.sample_options.fget(data)
     assert model.generate(1, seed=0, **options) == [("so it goes " * 30)[:200]]
     assert not caplog.text

@@ -28,13 +28,13 @@ AT_STEP_10 = """
 import os, signal, subprocess, sys
 sys.path.insert(0, {root!r})
 import train
-from rnnlab.training.run import Run
-record = Run.record
-def record_and_act(run, loss):
-    record(run, loss)
-    if run.progress.steps == 10:
+from rnnlab.training.divergence import LossMonitor
+record = LossMonitor.record
+def record_and_act(monitor, loss, tokens):
+    record(monitor, loss, tokens)
+    if monitor.state.steps == 10:
         {action}
-Run.record = record_and_act
+LossMonitor.record = record_and_act
 train.main(sys.argv[1:])
 """
 

@@ -9,8 +9,7 @@ from runs import assert_same, progress
 import task
 import train
 from lstm_theano import LSTM_Theano
-from rnnlab.training import divergence
-from rnnlab.training import progress_bar as display
+from rnnlab.training import display, divergence
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
@@ -18,8 +17,8 @@ RUINOUS = "--optimizer", "sgd", "--learning-rate", 30
 
 
 def shift_biases(by):
-    def shift(run):
-        c = run.network.c
+    def shift(network):
+        c = network.c
         biases = c.get_value()
         biases[0] += by
         c.set_value(biases)
@@ -52,9 +51,9 @@ def test_a_task_is_judged_by_its_last_weights_too(command, after_step):
 
 
 def test_a_spike_that_recovers_is_no_failure_and_is_never_the_model(command, tiny, after_step):
-    def recover(run):
+    def recover(network):
         assert progress("m.dat")["steps"] == 16
-        shift_biases(-100)(run)
+        shift_biases(-100)(network)
 
     after_step |= {20: shift_biases(100), 60: recover}
     flags = "--held-out", 0, "--epochs", 4, "--learning-rate", 1e-4
@@ -72,7 +71,7 @@ def test_a_run_stopped_in_a_spike_keeps_both_its_place_and_its_model(command, ti
 
 
 def test_a_run_that_stays_bad_ends_at_one_step_whatever_is_shown(command, tiny, monkeypatch):
-    monkeypatch.setattr(divergence, "MOST_BAD_INTERVALS", 2)
+    monkeypatch.setattr(divergence, "MAX_BAD_INTERVALS", 2)
     flags = *tiny, *RUINOUS, "--epochs", 10**6, "--print-every", 10**9
     seldom = command.refusal(train, *flags)
     monkeypatch.setattr(display, "SECONDS_BETWEEN_LINES", 0)

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -75,7 +76,7 @@ def test_the_printed_command_gives_the_same_bits(command, comments, after_step, 
     flags = ["--data", data, "--hidden-dim", 6, "--epochs", 2, "--held-out", 0, "--output", "m.dat"]
     for leg in legs:
         if leg == "stopped":
-            after_step[1] = lambda run: run.signals.noted.append(2)
+            after_step[1] = lambda _: signal.raise_signal(signal.SIGINT)
             with pytest.raises(SystemExit):
                 command(train, *flags)
         else:
@@ -94,7 +95,7 @@ def test_the_printed_command_gives_the_same_bits(command, comments, after_step, 
 def test_the_printed_command_repeats_running_text_that_was_stopped_within_a_line(
     command, tiny, after_step, step
 ):
-    after_step[step] = lambda run: run.signals.noted.append(2)
+    after_step[step] = lambda _: signal.raise_signal(signal.SIGINT)
     with pytest.raises(SystemExit):
         command(train, *tiny, "--stream", "--window", 2, "--batch-size", 2, "--output", "m.dat")
     command(train, "--resume", "m.dat", "--learning-rate", 0.02)

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from lstm_theano import LSTM_Theano
-from rnnlab.training.plan import Plan
+from rnnlab.training.config import new_run_config
+from rnnlab.training.fitted_defaults import TextSize, fit_defaults
 from rnnlab.training.presets import PRESETS
 from rnnlab.training.reading import read_and_tokenize
-from rnnlab.training.resolving import TextSize, resolve
 
 
 class OwnOutput(LSTM_Theano):
@@ -17,8 +17,8 @@ class OwnOutput(LSTM_Theano):
 
 
 def chosen(words, model=LSTM_Theano, kernels=True, settled=False, **given):
-    plan = Plan(given | {"preset": "fast"}, PRESETS["fast"], has_cpu_kernels=kernels)
-    settings = resolve(plan, TextSize(10**6, 50_000, True, words, settled), model)
+    config = new_run_config({}, PRESETS["fast"], given | {"preset": "fast"})
+    settings = fit_defaults(config, TextSize(10**6, 50_000, True, words, settled), model, kernels)
     return settings.data.vocabulary_size, settings.model.softmax
 
 
@@ -42,7 +42,9 @@ def test_a_gpu_or_a_model_of_ones_own_keeps_the_full_softmax():
 
 
 def test_without_the_preset_the_blogs_size_stays():
-    settings = resolve(Plan({}, has_cpu_kernels=True), TextSize(10**6, 9, True, 9000), LSTM_Theano)
+    settings = fit_defaults(
+        new_run_config({}, {}, {}), TextSize(10**6, 9, True, 9000), LSTM_Theano, True
+    )
     assert (settings.data.vocabulary_size, settings.model.softmax) == (2000, "full")
 
 
@@ -50,5 +52,7 @@ def test_without_the_preset_the_blogs_size_stays():
 def test_rare_words_count_only_where_they_are_few(rare, expected):
     words = [f"w{n}" for n in range(100)] * 3 + [f"r{n}" for n in range(rare)] * 2
     Path("a.txt").write_text(" ".join(words))
-    plan = Plan({"data": ("a.txt",), "tokenizer": "whitespace", "held_out": 0.0})
-    assert read_and_tokenize(plan).size.words == expected
+    config = new_run_config(
+        {}, {}, {"data": ("a.txt",), "tokenizer": "whitespace", "held_out": 0.0}
+    )
+    assert read_and_tokenize(config).size.words == expected

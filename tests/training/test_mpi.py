@@ -80,7 +80,7 @@ def test_ranks_with_different_flags_are_refused(spawn, tiny):
 @needs_mpi
 def test_two_mpi_ranks_equal_one_process_and_resume(command, spawn, comments):
     flags = "--data", comments, "--hidden-dim", 6, "--batch-size", 59, "--epochs", 3, "--clip", 9
-    flags += NO_NLTK
+    flags += *NO_NLTK, "--schedule", "constant"
     command(train, *flags, "--output", "one.dat")  # the last batch leaves one rank with nothing
     out, _ = finish(spawn("train.py", *flags, "--output", "two.dat", "--epochs", 1, **TWO))
     assert out.count("Loss:") == 1

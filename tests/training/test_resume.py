@@ -41,7 +41,7 @@ TEXT = "--data comments.txt --hidden-dim 6 --batch-size 8 --epochs 3"
 STREAM = f"{TEXT} --stream --window 8"
 TASK = "--hidden-dim 4 --batch-size 1 --epochs 8 --patience 0"
 RUNS = {
-    "cosine and dropout": f"{TEXT} --schedule cosine --dropout 0.3 --layers 2",
+    "cosine and dropout": f"{TEXT} --dropout 0.3 --layers 2",
     "no held-out text": f"{TEXT} --held-out 0",
     "rate cuts": f"{TEXT} --optimizer adam --clip 1 --rate-cut 2 --learning-rate 0.3",
     "plain Theano": f"{TEXT} --no-kernels --cell rnn --bptt-truncate 3",
@@ -152,6 +152,7 @@ def damage(name):
 def test_either_checkpoint_serves_when_the_other_is_damaged(command, comments, name):
     Path("valid.txt").write_text("much so you owl owl much\n")  # so the best is an early one
     flags = "--data", comments, "--valid", "valid.txt", "--hidden-dim", 6, "--learning-rate", 0.04
+    flags += "--schedule", "constant", "--batch-size", 32
     command(train, *flags, "--output", "whole.dat", "--epochs", 4)
     command(train, *flags, "--output", "cut.dat", "--epochs", 3)
     assert Path("cut.dat").read_bytes() != Path("cut.last.dat").read_bytes()

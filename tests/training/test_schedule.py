@@ -18,7 +18,8 @@ pytestmark = pytest.mark.usefixtures("kernels")
 
 @pytest.fixture
 def flags(comments):
-    return "--data", comments, "--hidden-dim", 6, "--batch-size", 16, "--epochs", 3
+    sizes = "--data", comments, "--hidden-dim", 6, "--batch-size", 16, "--epochs", 3
+    return *sizes, "--schedule", "constant", "--learning-rate", 0.005
 
 
 @pytest.fixture

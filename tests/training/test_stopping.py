@@ -15,7 +15,7 @@ from runs import NO_NLTK, finish, hidden_files, progress
 import train
 import utils
 from rnnlab.system.signals import STOPPING
-from rnnlab.training.text_data import SeparateSentences
+from rnnlab.training.text_data import TextDataset
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
@@ -51,7 +51,9 @@ def test_under_nohup_a_run_goes_on(command, tiny, after_step):
 
 
 def test_a_signal_before_the_first_step_leaves_nothing(command, tiny, monkeypatch):
-    monkeypatch.setattr(train, "read_and_tokenize", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(
+        train.reading, "read_and_tokenize", lambda *_: signal.raise_signal(signal.SIGTERM)
+    )
     assert status_of(command, *tiny, "--output", "out/m.dat") == 128 + signal.SIGTERM
     assert not list(Path("out").iterdir())
 
@@ -61,7 +63,7 @@ def test_a_signal_that_ends_the_compiler_in_a_report_still_saves(command, tiny, 
         signal.raise_signal(signal.SIGINT)
         raise RuntimeError("Compilation failed")
 
-    monkeypatch.setattr(SeparateSentences, "training_loss", interrupted_report)
+    monkeypatch.setattr(TextDataset, "training_loss", interrupted_report)
     assert status_of(command, *tiny, "--output", "m.dat") == 128 + signal.SIGINT
     assert progress("m.dat")["steps"] == 15
 
@@ -140,17 +142,18 @@ def test_overwrite_keeps_both_old_checkpoints_until_a_save_has_succeeded(
 
 @pytest.mark.parametrize(
     ("place", "has_model"),
-    [("describe", False), ("training_loss", True), ("test", True)],
+    [("describe", False), ("training_loss", True), ("restore_best_weights", True)],
     ids=["before training", "in the last report", "in the test"],
 )
 def test_ctrl_c_always_reaches_a_python_program(comments, monkeypatch, place, has_model):
-    method = getattr(SeparateSentences, place)
+    owner = train.Checkpointer if place == "restore_best_weights" else TextDataset
+    method = getattr(owner, place)
 
     def interrupted(data):
         signal.raise_signal(signal.SIGINT)
         return method(data)
 
-    monkeypatch.setattr(SeparateSentences, place, interrupted)
+    monkeypatch.setattr(owner, place, interrupted)
     with pytest.raises(KeyboardInterrupt) as interrupt:
         utils.train(comments, hidden_dim=6, epochs=1, test=["I see."])
     model = interrupt.value.model

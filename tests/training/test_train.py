@@ -100,7 +100,7 @@ def test_a_flag_beats_the_tutorials_variable_which_beats_the_preset(command, com
         (["--batch-size", "0"], "--batch-size"),
         (["--learning-rate", "nan"], "--learning-rate"),
         (["--relu"], "--cell rnn"),
-        (["--tied", "--embedding-dim", "3"], "Tied"),
+        (["--tied", "--embedding-dim", "3"], "--tied"),
         (["--resume", "empty.txt"], "not a checkpoint"),
     ],
 )
@@ -174,3 +174,10 @@ def test_a_presets_own_model_can_be_fine_tuned_under_that_preset(command, commen
     command(train, *flags, "--init-from", "first.dat", "--dropout", 0.3, "--output", "second.dat")
     config = utils.load("second.dat").network.config
     assert (config.hidden_dim, config.dropout) == (6, 0.3)
+
+
+def test_samples_sets_how_many_a_report_prints_and_may_change_on_resuming(command, tiny):
+    out = command(train, *tiny, "--samples", 3, "--output", "m.dat").out
+    assert out.count("SENTENCE_START") == 2 * 3
+    out = command(train, "--resume", "m.dat", "--epochs", 3, "--samples", 0).out
+    assert out.splitlines()[-1].startswith("Held-out loss")

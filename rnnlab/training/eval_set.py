@@ -1,0 +1,59 @@
+"""A validation or test text, with the metrics that follow from a language model's loss on it."""
+
+import hashlib
+
+from rnnlab.inference import bits
+from rnnlab.inference.curves import Record
+from rnnlab.inference.options import unknown_penalty
+from rnnlab.inference.scoring import count_words, perplexity
+from rnnlab.inference.text_model import TextModel
+from rnnlab.text.corpus import Corpus
+from rnnlab.training.reading import unknown_share
+
+MAJORITY = 0.5  # the fraction of a text above which a report says "most"
+
+
+class EvalSet:
+    """An encoded held-out text, with the counts that turn a loss into perplexity and bits."""
+
+    def __init__(self, model: TextModel, text: Corpus) -> None:
+        tokenizer, vocabulary = model.tokenizer, model.vocabulary
+        self.sentences = text.encode(vocabulary)
+        self.targets = int((self.sentences.lengths - 1).sum())
+        self.penalty = 0.0  # nats per target, added to the loss if most words are unknown
+        self.words, self.size = 0, None  # These are counted only for tokens smaller than words.
+        if unknown_share(text, vocabulary) > MAJORITY:
+            unknown_rate = sum(text.lacking(vocabulary).values()) / self.targets
+            self.penalty = unknown_penalty("auto", vocabulary) * unknown_rate
+        if tokenizer.spells:
+            self.size = bits.size_of(tokenizer, vocabulary, tokens := text.as_tokens())
+            self.text_digest = hashlib.sha256(bits.comparable(tokenizer, tokens)).hexdigest()
+            if tokenizer.pieces:
+                self.words = sum(count_words(tokenizer.decode(pieces)) for pieces in tokens)
+
+    def metrics(self, loss: float) -> Record:
+        """Return the loss, the perplexity and any bit rates, given the cross-entropy per target."""
+        metrics = {"loss": loss + self.penalty, "perplexity": perplexity(loss + self.penalty)}
+        if self.words:
+            metrics["word_perplexity"] = perplexity(loss * self.targets / self.words)
+        return metrics | (bits.in_bits(loss * self.targets, self.size) if self.size else {})
+
+    def format(self, metrics: Record) -> str:
+        """Return the metrics as one line of a report."""
+        line = f"loss: {metrics['loss']:.6f}"
+        if "perplexity" not in metrics:
+            return line + " (the objective's cost per token)"
+        line += f", perplexity: {format_perplexity(metrics['perplexity'])}"
+        if self.penalty:
+            line += " (most words are unknown, so this has the unknown-word penalty)"
+        if self.words:
+            line += f", by the word: {format_perplexity(metrics['word_perplexity'])}"
+        if self.size:
+            line += ", bits per character: {bits_per_character:.4f}".format(**metrics)
+            line += ", per byte: {bits_per_byte:.4f}".format(**metrics)
+        return line
+
+
+def format_perplexity(perplexity: float) -> str:
+    """Return a perplexity with two decimals, in scientific notation if it is huge."""
+    return f"{perplexity:.2f}" if perplexity < 1e9 else f"{perplexity:.2e}"
