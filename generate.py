@@ -14,11 +14,21 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from rnnlab import backend, cli
-from rnnlab.flags import amount, beam_width, count, flag_of, number, positive, seed_or_random, whole
-from rnnlab.inference import DIVIDER, MAX_SAMPLE_TOKENS, MIN_SAMPLES_FOR_KERNELS
+from rnnlab.checks import (
+    beam_width,
+    non_negative_float,
+    non_negative_int,
+    positive_float,
+    positive_int,
+    seed_or_random,
+)
+from rnnlab.flags import flag_of
+from rnnlab.inference import DIVIDER, MIN_SAMPLES_FOR_KERNELS, sample_length
+from rnnlab.inference.sampler import top_p_range
 from rnnlab.system.folders import shipped
 from rnnlab.text.formats.files import read_lines
 from rnnlab.text.tokenizers import SentenceTooLong
@@ -28,14 +38,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("rnnlab")
 
-probability_flag = number(float, lambda p: 0 < p <= 1, "a number above 0 and at most 1")
-length_flag = number(
-    int, lambda n: 0 <= n <= MAX_SAMPLE_TOKENS, f"a whole number up to {MAX_SAMPLE_TOKENS:,}"
-)
-
 SAMPLING_OPTIONS = ("temperature", "top_k", "top_p", "seed")
 REPETITION_OPTIONS = ("repetition_penalty", "no_repeat_ngram", "unlike", "unique")
-LENGTH_OPTIONS = ("sentences", "min_length", "max_length")
+LENGTH_OPTIONS = ("sentences", "min_length", "max_length", "stop")
 GENERATION_OPTIONS = (*SAMPLING_OPTIONS, *REPETITION_OPTIONS, *LENGTH_OPTIONS, "n", "beam", "raw")
 # Without the ban on repeated trigrams, the shipped model can get stuck writing "* * *".
 SHIPPED_MODEL_DEFAULTS = {"temperature": 0.7, "top_p": 0.9, "no_repeat_ngram": 3}
@@ -45,20 +50,24 @@ def make_parser() -> cli.Parser:
     parser = cli.Parser(description=__doc__)
     add = parser.add_argument
     add("model", nargs="?", help="default: your newest in models/, else the one shipped")
-    add("-n", type=whole, help="how many samples (default: 10, or 1 for each line typed)")
-    add("--sentences", type=count, metavar="N", help="the number of sentences in each sample")
-    add("--prompt", default="", metavar="TEXT", help="the words to start with")
+    add(
+        "-n", type=non_negative_int, help="how many samples (default: 10, or 1 for each line typed)"
+    )
+    add(
+        "--sentences", type=positive_int, metavar="N", help="the number of sentences in each sample"
+    )
+    add("--prompt", default="", metavar="TEXT", help="the text to continue")
     add("--interactive", action="store_true", help="take each line of standard input as a prompt")
     add(
         "--temperature",
-        type=amount,
+        type=non_negative_float,
         metavar="X",
         help="below 1 favours likely tokens (default: 1; the shipped model prints its own)",
     )
-    add("--top-k", type=count, metavar="N", help="sample from the N likeliest tokens")
+    add("--top-k", type=positive_int, metavar="N", help="sample from the N likeliest tokens")
     add(
         "--top-p",
-        type=probability_flag,
+        type=top_p_range,
         metavar="X",
         help="sample from the likeliest tokens whose probabilities add up to X",
     )
@@ -70,25 +79,36 @@ def make_parser() -> cli.Parser:
     )
     add(
         "--min-length",
-        type=length_flag,
+        type=sample_length,
         default=1,
         metavar="N",
         help="add at least N tokens to the prompt",
     )
     add(
         "--max-length",
-        type=length_flag,
+        type=sample_length,
         metavar="N",
         help="add at most N tokens (default: set from the training text's lengths)",
     )
     add(
+        "--stop",
+        action="append",
+        metavar="TEXT",
+        help="end a sample just before this text; may be given several times",
+    )
+    add(
         "--repetition-penalty",
-        type=positive,
+        type=positive_float,
         default=1.0,
         metavar="X",
         help="above 1 discourages tokens that have already appeared; try 1.2",
     )
-    add("--no-repeat-ngram", type=whole, metavar="N", help="never repeat a sequence of N tokens")
+    add(
+        "--no-repeat-ngram",
+        type=non_negative_int,
+        metavar="N",
+        help="never repeat a sequence of N tokens",
+    )
     add("--unique", action="store_true", help="print no sample twice")
     add(
         "--unlike",
@@ -99,7 +119,12 @@ def make_parser() -> cli.Parser:
     add(
         "--column", metavar="NAME", help="the column of the --unlike file (default: as in training)"
     )
-    add("--next", type=count, metavar="K", help="list the K likeliest next words, and no sentences")
+    add(
+        "--next",
+        type=positive_int,
+        metavar="K",
+        help="list the K likeliest next words, and no sentences",
+    )
     add(
         "--seed",
         type=seed_or_random,
@@ -144,12 +169,30 @@ def answer(model: "TextModel", prompt: str, seed: int, args: argparse.Namespace)
 
 
 def typed_lines(encoding: str) -> Iterator[str]:
-    sign = "> " * sys.stdin.isatty()
-    print(sign, end="", file=sys.stderr, flush=True)
-    for _, line in read_lines("-", encoding):
-        yield line
-        print(sign, end="", file=sys.stderr, flush=True)
-    print(end="\n" * bool(sign), file=sys.stderr)
+    """Yield each line of standard input. At a terminal, the arrow keys edit and recall lines."""
+    if not sys.stdin.isatty():
+        yield from (line for _, line in read_lines("-", encoding))
+        return
+    with suppress(ImportError):  # Windows has no readline, and its console edits lines itself.
+        import readline  # noqa: F401  Importing it is what gives `input` editing and history.
+    while True:
+        try:
+            yield input_on_terminal("> ")
+        except EOFError:
+            print(file=sys.stderr)
+            return
+
+
+def input_on_terminal(sign: str) -> str:
+    """Like `input`, but the sign and the line editor stay on the terminal if output is piped."""
+    sys.stdout.flush()
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        return input(sign)
+    finally:
+        os.dup2(output, 1)
+        os.close(output)
 
 
 def run_interactively(model: "TextModel", args: argparse.Namespace) -> None:
@@ -177,6 +220,8 @@ def main(argv: list[str] | None = None) -> None:
         )
     if args.beam:
         parser.refuse_unused(args, SAMPLING_OPTIONS, "with --beam, which draws nothing at random")
+    if "" in (args.stop or ()):
+        parser.error("--stop needs a text that is not empty.")
     if args.unlike is None:
         parser.refuse_unused(args, ["format", "column"], "without --unlike")
     if not (args.interactive or args.vocabulary or args.unlike):

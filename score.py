@@ -21,7 +21,7 @@ from rnnlab.inference import bits
 from rnnlab.inference.options import ScoringOptions
 from rnnlab.inference.picture import picture_file
 from rnnlab.system.atomic import refuse_to_replace
-from rnnlab.text.formats.readers import FORMATS, RAW, format_of
+from rnnlab.text.formats.readers import FORMATS, RAW, Record, format_of
 from rnnlab.text.formats.streaming import records_as_they_come
 from rnnlab.text.minimal_pairs import read_minimal_pairs
 from rnnlab.text.spool import as_read_by
@@ -44,6 +44,11 @@ def make_parser() -> cli.Parser:
     add("file", nargs="?", default="-", help="as for train.py's --data (default: standard input)")
     add("--format", choices=FORMATS, help="default: detected from the file's name or content")
     add("--column", metavar="NAME", help="the text's column (a name, or a number) or JSON key")
+    add(
+        "--prompt-column",
+        metavar="NAME",
+        help="score each text as the continuation of the prompt in this column",
+    )
     add("--json", action="store_true", help="print one JSON object for each line")
     add(
         "--words",
@@ -76,6 +81,8 @@ def format_to_read(model: "TextModel", args: argparse.Namespace) -> str | None:
     If training was told to read plain text by lines or by paragraphs, the same is done here.
     """
     if model.tokenizer.reads_bytes:
+        if args.prompt_column:
+            return args.format
         if args.ids or args.format or args.column or args.encoding != "utf-8":
             raise UserError(
                 "Bytes are read as they are, with no --ids, --format, --column or --encoding."
@@ -90,24 +97,67 @@ def format_to_read(model: "TextModel", args: argparse.Namespace) -> str | None:
     return trained if is_kept and not args.column else None
 
 
+def read_chunks(model: "TextModel", args: argparse.Namespace) -> Iterator[list[Record]]:
+    """Yield the input's records in lists. A pipe's lines come as soon as its input pauses."""
+    return records_as_they_come(
+        args.file,
+        format=format_to_read(model, args),
+        column=args.column,
+        encoding=args.encoding,
+        long_lines=model.tokenizer.running,
+        usual_column=model.reading.get("column"),
+        with_ids=args.ids,
+        prompt_column=args.prompt_column,
+    )
+
+
+def scored_continuations(
+    model: "TextModel", options: ScoringOptions, args: argparse.Namespace
+) -> Iterator[tuple[str | None, "Score"]]:
+    """Yield (id, score of the text given its prompt) for each row.
+
+    If every text is a short answer, the accuracy of greedy decoding is logged at the end.
+    """
+    from rnnlab.inference.continuations import greedy_matches, is_short_answer, score_continuations
+    from rnnlab.inference.prompt import Prompt
+
+    scorer, all_short = model.scorer(options), True
+    answered: list[tuple[int, bool]] = []  # Each prompt's length, and whether the answer was right.
+    for chunk in read_chunks(model, args):
+        rows = [record for record in chunk if record.text.strip()]
+        pairs = [(Prompt.read(model, row.prompt, warn=False), row.text.strip()) for row in rows]
+        yield from zip((row.id for row in rows), score_continuations(scorer, pairs), strict=True)
+        sys.stdout.flush()
+        if all_short := all_short and all(is_short_answer(text) for _, text in pairs):
+            matches = greedy_matches(model, [(prompt.text, text) for prompt, text in pairs])
+            answered += zip((prompt.length for prompt, _ in pairs), matches, strict=True)
+    if all_short and answered:
+        report_accuracy(answered)
+
+
+def report_accuracy(answered: list[tuple[int, bool]]) -> None:
+    """Log how many answers greedy decoding got exactly right, overall and by prompt length."""
+    from rnnlab.inference.continuations import accuracy_by_length
+
+    def describe(matches: list[bool]) -> str:
+        return f"{sum(matches) / len(matches):.1%} ({sum(matches)} of {len(matches)})"
+
+    log.info("Accuracy of greedy decoding: %s", describe([match for _, match in answered]))
+    for lengths, matches in accuracy_by_length(answered).items():
+        span = f"{lengths[0]} to {lengths[-1]}" if len(lengths) > 1 else lengths[0]
+        log.info("  prompt length %s: %s", span, describe(matches))
+
+
 def scored_lines(
     model: "TextModel", options: ScoringOptions, args: argparse.Namespace
 ) -> Iterator[tuple[str | None, "Score"]]:
-    """Yield (id, score) for each text. A pipe's lines are scored as soon as the input pauses."""
+    """Yield (id, score) for each line, row or paragraph of the input."""
     from rnnlab.inference.linguistics import refuse_rows_of_words
 
     by_word = args.table or args.words
     scorer, tokenizer = model.scorer(options, by_word=by_word), model.tokenizer
     is_unchecked = by_word and options.stream is not False
-    for chunk in records_as_they_come(
-        args.file,
-        format=format_to_read(model, args),
-        column=args.column,
-        encoding=args.encoding,
-        long_lines=tokenizer.running,
-        usual_column=model.reading.get("column"),
-        with_ids=args.ids,
-    ):
+    for chunk in read_chunks(model, args):
         tokenized = []
         for record in chunk:
             text = as_read_by(tokenizer, record)
@@ -177,6 +227,10 @@ def main(argv: list[str] | None = None) -> None:
     options = ScoringOptions.checked(**given_flags(args, ScoringOptions))
     if args.table:
         parser.refuse_unused(args, ["json", "words"], "with --table")
+    if args.prompt_column is not None:
+        parser.refuse_unused(args, ["words", "table", "plot", "pairs"], "with --prompt-column")
+        if options.cache or options.dynamic:
+            parser.error("--prompt-column scores each row by itself, with no --cache or --dynamic.")
     if args.pairs:
         unused = ["format", "column", "words", "table", "ids", "plot"]
         parser.refuse_unused(args, unused, "with --pairs")
@@ -201,7 +255,8 @@ def main(argv: list[str] | None = None) -> None:
         )
     table = SurprisalTable(model, args.ids) if args.table else None
     totals: Counter[str] = Counter()
-    for name, score in scored_lines(model, options, args):
+    score_input = scored_lines if args.prompt_column is None else scored_continuations
+    for name, score in score_input(model, options, args):
         words = by_typed_word(score, model.tokenizer) if args.words else None
         if table:
             table.add(name, score)

@@ -1,8 +1,11 @@
 """Using a trained language model: generating text, scoring text and inspecting activations."""
 
+from rnnlab.checks import NumberRange
+
 # Compiled kernels take time to start, which pays off only for at least this many samples.
 MIN_SAMPLES_FOR_KERNELS = 5_000
 MAX_SAMPLE_TOKENS = 100_000
+sample_length = NumberRange(int, at_least=0, at_most=MAX_SAMPLE_TOKENS)
 DIVIDER = "-" * 20 + "\n"  # The line that is printed between samples of several lines.
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from rnnlab.checks import string
 from rnnlab.graph.interfaces import Network
+from rnnlab.inference.passages import Punctuation
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 
@@ -45,9 +46,17 @@ class LanguageModel:
     @cached_property
     def has_letter(self) -> np.ndarray:
         """A boolean mask over the vocabulary, of the tokens whose printed text has a letter."""
-        words = self.vocabulary.words
-        texts = (self.tokenizer.spelling(word).decode(errors="replace") for word in words)
-        return np.fromiter(map(has_letter, texts), bool) & ~np.isin(words, MARKERS)
+        return np.array([has_letter(text.decode(errors="replace")) for text in self.spellings])
+
+    @cached_property
+    def spellings(self) -> list[bytes]:
+        """The text of each token in UTF-8, by id. It is empty for the markers."""
+        spell = self.tokenizer.spelling
+        return [b"" if word in MARKERS else spell(word) for word in self.vocabulary.words]
+
+    @cached_property
+    def punctuation(self) -> Punctuation:
+        return Punctuation(self.vocabulary, self.tokenizer)
 
     @property
     def input_only_ids(self) -> list[int]:
@@ -62,3 +71,12 @@ class LanguageModel:
     def split(self, text: str) -> list[list[str]]:
         """Split a text into sentences as training did, and return each one's list of tokens."""
         return self.tokenizer.split_line(string("text", text))
+
+    def read_line(self, line: str) -> tuple[str, list[list[str]]]:
+        """Return (the line, the tokens of each of its sentences), which is a `Scorer`'s input.
+
+        A byte model uses the line feed as its end marker, so one is added if the line has none.
+        """
+        if not self.tokenizer.adds_ends:
+            line = line.removesuffix("\n") + "\n"
+        return line, self.split(line)

@@ -1,8 +1,17 @@
 """Beam search, for any model that has a function to run one time step."""
 
-import numpy as np
+from collections.abc import Callable, Sequence
 
-from rnnlab.inference.constraints import Advance, Rules
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rnnlab.inference.constraints import Rules
+from rnnlab.inference.next_token import Scores
+from rnnlab.inference.word_completion import Completion
+
+# One time step of a model. It takes token ids (B) and hidden states (layers, S, B, H), and returns
+# the logits of the next token (B, N) and the new hidden states.
+Advance = Callable[[ArrayLike, np.ndarray], Sequence[np.ndarray]]
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -11,38 +20,47 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def beam_search(
-    advance: Advance, token: int, states: np.ndarray, constraints: Rules, width: int
+    advance: Advance,
+    first: int | np.ndarray,
+    states: np.ndarray,
+    constraints: Rules,
+    width: int,
+    completions: Sequence[Completion] = (Completion(),),
 ) -> list[tuple[float, list[int]]]:
     """Return up to `width` continuations as (log-probability, ids), with the likeliest first.
 
-    The search starts from one input token and hidden state. The final end marker is left off.
+    The search starts from the input token `first` and a hidden state. With `completions` of a
+    half-typed word, there is a token and a state for each. The final end marker is left off.
     """
-    finished: list[tuple[float, list[int]]] = []
-    paths: list[list[int]] = [[]]
-    tokens, scores = np.array([token]), np.zeros(1)
-    lengths, needs_letter = np.zeros(1, int), np.ones(1, bool)
-    while paths:
-        logits, states = advance(tokens, states)
-        ended = constraints.start_next_sentences(advance, logits, states, lengths, paths)
-        scores[list(ended)] += np.log(list(ended.values()))
-        totals = log_softmax(logits)  # (B, N)
-        constraints.apply(totals, lengths, needs_letter, paths)
-        totals += scores[:, None]
-        best = np.argpartition(-totals, min(width, totals.size) - 1, axis=None)[:width]
-        rows, chosen = np.unravel_index(best, totals.shape)
-        scores, states, lengths = totals[rows, chosen], states[:, :, rows], lengths[rows]
-        paths = [paths[row] for row in rows]
-        is_active = constraints.unfinished(tokens := chosen.copy(), states, lengths, paths)
 
-        finished += [
-            (float(scores[n]), paths[n]) for n in np.flatnonzero(~is_active & (scores > -np.inf))
-        ]
+    def step(tokens: ArrayLike, states: np.ndarray) -> tuple[Scores, np.ndarray]:
+        logits, states = advance(tokens, states)
+        return Scores(logits), states
+
+    finished: list[tuple[float, list[int]]] = []
+    tokens, samples = np.atleast_1d(first), constraints.begin(completions)
+    scores = np.array([completion.logprob for completion in completions])
+    is_active = np.ones(len(scores), bool)
+    while True:
+        is_active &= list(map(constraints.lacks_stop_text, samples.paths))
+        for n in np.flatnonzero(~is_active & (scores > -np.inf)):
+            path = samples.paths[n]
+            finished.append((float(scores[n]), path[:-1] if path[-1] == constraints.end else path))
         finished = sorted(finished, reverse=True)[:width]
         # A score can only fall, so a path that is behind all the finished ones is dropped.
         to_beat = finished[-1][0] if len(finished) == width else -np.inf
-        kept = np.flatnonzero(is_active & (scores > to_beat))
-        paths = [paths[n] + constraints.ids_to_append(paths[n], int(chosen[n])) for n in kept]
-        tokens, scores, states = tokens[kept], scores[kept], states[:, :, kept]
-        lengths = (lengths + (chosen != constraints.end))[kept]
-        needs_letter = constraints.still_needs_letter(needs_letter[rows], chosen)[kept]
-    return finished
+        if not len(kept := np.flatnonzero(is_active & (scores > to_beat))):
+            return finished
+        samples, scores = samples.take(kept), scores[kept]
+
+        logits, states = step(tokens[kept], states[:, :, kept])
+        ended = constraints.start_next_sentences(step, logits, states, samples)
+        scores[list(ended)] += np.log(list(ended.values()))
+        totals = log_softmax(logits.head)  # (B, N)
+        constraints.apply(totals, samples)
+        totals += scores[:, None]
+        best = np.argpartition(-totals, min(width, totals.size) - 1, axis=None)[:width]
+        rows, tokens = np.unravel_index(best, totals.shape)
+        scores, states, samples = totals[rows, tokens], states[:, :, rows], samples.take(rows)
+        samples.paths = [path.copy() for path in samples.paths]  # Several may share one parent.
+        is_active = constraints.extend(samples, tokens, states)

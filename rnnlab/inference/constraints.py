@@ -1,23 +1,30 @@
 """Limits on what may be generated, which sampling and beam search share.
 
-Both extend B samples at once, over a vocabulary of N tokens. A sample's `path` is the list of the
-token ids that have been generated for it so far.
+Both extend B samples at once, over a vocabulary of N tokens.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from rnnlab.errors import UserError
+from rnnlab.inference.next_token import Scores
 from rnnlab.inference.passages import SentenceCounter
 from rnnlab.inference.repeats import RepetitionRules
+from rnnlab.inference.word_completion import Completion
 
-# One time step of a model. It takes token ids (B) and hidden states (layers, S, B, H), and returns
-# the logits of the next token (B, N) and the new hidden states.
-Advance = Callable[[ArrayLike, np.ndarray], Sequence[np.ndarray]]
-Paths = Sequence[list[int]]
+
+@dataclass
+class PartialSamples:
+    """What has been generated so far, for each sample of a batch."""
+
+    paths: list[list[int]]  # The generated token ids, with markers between their sentences.
+    lengths: np.ndarray  # The number of tokens that were added to the prompt, without markers.
+
+    def take(self, rows: np.ndarray) -> "PartialSamples":
+        """Return these rows of the batch. Their paths are shared with it, and not copied."""
+        return PartialSamples([self.paths[row] for row in rows.tolist()], self.lengths[rows])
 
 
 @dataclass(frozen=True)
@@ -34,12 +41,18 @@ class NextSentence:
     threshold: float  # The end marker's probability must exceed this, which is at least 0.5.
     may_end: Callable[[list[int]], bool]  # Says whether a sentence may end after the given ids.
 
-    def ended(self, logits: np.ndarray, paths: Paths) -> dict[int, float]:
-        """Find the samples whose sentence is over, and return {row: end marker's probability}."""
-        rows = np.flatnonzero(logits.argmax(axis=1) == self.end)
-        end_probs = 1 / np.exp(logits[rows] - logits[rows, self.end, None]).sum(axis=1)
-        found = zip(rows.tolist(), end_probs.tolist(), strict=True)
-        return {row: p for row, p in found if p > self.threshold and self.may_end(paths[row])}
+    def ended(
+        self, scores: Scores, paths: Sequence[list[int]], among: np.ndarray
+    ) -> dict[int, float]:
+        """Return {row: the end marker's probability} for the rows whose sentence is over.
+
+        Only the rows in the mask `among` are considered.
+        """
+        candidates = np.flatnonzero(among & scores.may_be_likeliest(self.end)).tolist()
+        if not (rows := [row for row in candidates if self.may_end(paths[row])]):
+            return {}
+        end_probs = scores.probability(self.end, np.array(rows)).tolist()
+        return {row: p for row, p in zip(rows, end_probs, strict=True) if p > self.threshold}
 
     def start(self, rows: list[int] | np.ndarray, tokens: np.ndarray, states: np.ndarray) -> None:
         """Set the input tokens and hidden states of these rows, in place, to start a sentence."""
@@ -50,11 +63,7 @@ class NextSentence:
 
 @dataclass(frozen=True)
 class Rules:
-    """Says which tokens may be generated, and how long a sample may be.
-
-    The methods take `lengths`, the number of tokens generated for each sample without its markers,
-    and `needs_letter`, which is true for each sample that has no letter yet.
-    """
+    """Says which tokens may be generated, and how long a sample may be."""
 
     end: int  # The id of the end marker.
     banned: Sequence[int] = ()
@@ -64,6 +73,8 @@ class Rules:
     next_sentence: NextSentence | None = None  # If given, a sample may have several sentences.
     counter: SentenceCounter | None = None  # Fixes how many sentences; it needs `next_sentence`.
     repetition: RepetitionRules | None = None
+    banned_first: Sequence[int] = ()  # Ids that may not be a sample's first token.
+    has_stop_text: Callable[[list[int]], bool] | None = None  # Says whether a path reached --stop.
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_length <= self.max_length:
@@ -71,79 +82,164 @@ class Rules:
                 f"The minimum length, {self.min_length}, must be from 0 to {self.max_length}."
             )
 
-    def too_short(self, lengths: np.ndarray, paths: Paths) -> np.ndarray:
+    @property
+    def may_raise_scores(self) -> bool:
+        """Whether the repetition penalty is below 1, which makes repeats likelier."""
+        return self.repetition is not None and self.repetition.penalty < 1
+
+    def begin(self, completions: Sequence[Completion]) -> PartialSamples:
+        """Return a batch of new samples, each of which starts with one of these completions."""
+        paths: list[list[int]] = [[] for _ in completions]
+        for path, completion in zip(paths, completions, strict=True):
+            for token in completion.ids:
+                self.append(path, token)
+        return PartialSamples(paths, np.array([int(c.adds_text) for c in completions]))
+
+    def append(self, path: list[int], token: int) -> None:
+        """Add a token to a path. Inside a document, a new sentence first gets a start marker."""
+        if self.counter and self.counter.starts_sentence(path, token):
+            path.append(self.counter.start)
+        path.append(token)
+
+    def contains_letter(self, path: list[int]) -> bool:
+        """Return whether a path has a token with a letter, or does not need one."""
+        return self.has_letter is None or any(self.has_letter[token] for token in path)
+
+    def lacks_stop_text(self, path: list[int]) -> bool:
+        return not (self.has_stop_text and self.has_stop_text(path))
+
+    def must_stop(self, samples: PartialSamples) -> np.ndarray:
+        """Return a mask of the samples that have reached the maximum length or a stop text."""
+        is_full = samples.lengths >= self.max_length
+        return (
+            is_full | list(map(self.has_stop_text, samples.paths))
+            if self.has_stop_text
+            else is_full
+        )
+
+    def too_short(self, samples: PartialSamples) -> np.ndarray:
         """Return a mask of the samples that must go on after their current sentence ends."""
-        short = lengths < self.min_length
-        if self.counter:
-            short |= (lengths < self.max_length) & list(map(self.counter.needs_more, paths))
+        short = samples.lengths < self.min_length
+        if self.counter and self.counter.wanted > 1:
+            needs_more = list(map(self.counter.needs_more, samples.paths))
+            short |= (samples.lengths < self.max_length) & needs_more
         return short
 
     def start_next_sentences(
         self,
-        advance: Advance,
-        logits: np.ndarray,
+        step: Callable[[np.ndarray, np.ndarray], tuple[Scores, np.ndarray]],
+        scores: Scores,
         states: np.ndarray,
-        lengths: np.ndarray,
-        paths: Paths,
+        samples: PartialSamples,
     ) -> dict[int, float]:
         """Start a new sentence in each sample that is too short and whose sentence is over.
 
-        It updates `logits`, `states` and `paths` in place, and returns {row: the end marker's
+        It updates `scores`, `states` and `samples` in place, and returns {row: the end marker's
         probability} for those samples.
         """
-        next_sentence, short = self.next_sentence, self.too_short(lengths, paths)
-        if not (next_sentence and short.any()):
+        if not (self.next_sentence and (short := self.too_short(samples)).any()):
             return {}
-        ended = {row: p for row, p in next_sentence.ended(logits, paths).items() if short[row]}
+        ended = self.next_sentence.ended(scores, samples.paths, among=short)
         if rows := list(ended):
-            tokens = np.full(len(paths), self.end)
-            next_sentence.start(rows, tokens, states)
-            logits[rows], states[:, :, rows] = advance(tokens[rows], states[:, :, rows])
+            tokens = np.full(len(short), self.end)
+            self.next_sentence.start(rows, tokens, states)
+            first_scores, states[:, :, rows] = step(tokens[rows], states[:, :, rows])
+            scores.replace_rows(rows, first_scores)
         for row in rows:
-            paths[row].append(self.end)
+            samples.paths[row].append(self.end)
         return ended
 
-    def apply(
-        self, scores: np.ndarray, lengths: np.ndarray, needs_letter: np.ndarray, paths: Paths
-    ) -> None:
-        """Set the scores (B, N) of the tokens that may not come next to minus infinity."""
-        end_scores, short = scores[:, self.end].copy(), self.too_short(lengths, paths)
-        if self.counter:
-            self.counter.apply(scores, short, paths)
-        else:
-            scores[short, self.end] = -np.inf
-        scores[:, list(self.banned)] = -np.inf
-        if (full := lengths == self.max_length).any():
-            scores[np.ix_(full, np.arange(scores.shape[1]) != self.end)] = -np.inf
+    def apply(self, scores: np.ndarray, samples: PartialSamples) -> None:
+        """Apply every constraint, in place, to the scores (B, N) of the whole vocabulary."""
+        end_scores, all_ids = scores[:, self.end].copy(), np.arange(scores.shape[1])
+        self.merge_next_sentence_into_end(scores, samples, all_ids)
+        self.apply_to_each_token(scores, samples, all_ids)
+        if (full := samples.lengths == self.max_length).any():
+            scores[np.ix_(full, all_ids != self.end)] = -np.inf
         if self.has_letter is not None:
-            scores[needs_letter, self.end] = -np.inf
-            is_last_chance = needs_letter & (lengths == self.max_length - 1)
-            scores[np.ix_(is_last_chance, ~self.has_letter)] = -np.inf
-        if self.repetition:
-            self.repetition.apply(scores, paths)
+            scores[np.ix_(self.must_draw_letter(samples), ~self.has_letter)] = -np.inf
         if self.repetition or self.counter:  # If every token is banned, the sample may end.
             stuck = np.isneginf(scores.max(axis=1))
             scores[stuck, self.end] = end_scores[stuck]
 
-    def ids_to_append(self, path: list[int], token: int) -> list[int]:
-        """Return the chosen token as a list, after a start marker if it begins a sentence."""
-        return self.counter.ids_to_append(path, token) if self.counter else [token]
+    def at_last_boundary(self, samples: PartialSamples) -> np.ndarray:
+        """Return a mask of the samples that have just completed the last sentence of a document."""
+        if not (self.counter and self.counter.by_punctuation):
+            return np.zeros(len(samples.paths), bool)
+        return ~self.too_short(samples) & list(map(self.counter.is_complete, samples.paths))
 
-    def unfinished(
-        self, tokens: np.ndarray, states: np.ndarray, lengths: np.ndarray, paths: Paths
-    ) -> np.ndarray:
-        """Return a mask of the samples that go on after the tokens that were just chosen.
+    def merge_next_sentence_into_end(
+        self, scores: np.ndarray, samples: PartialSamples, ids: np.ndarray
+    ) -> None:
+        """After a sample's last sentence, move the probability of starting another to the end.
+
+        The scores are changed in place. `ids` gives the token in each of their columns, or −1.
+        """
+        for row in self.at_last_boundary(samples).nonzero()[0]:
+            assert self.counter
+            is_end = ids == self.end
+            is_merged = (self.counter.openers(samples.paths[row])[ids] & (ids >= 0)) | is_end
+            merged = scores[row][is_merged]
+            scores[row][is_merged], highest = -np.inf, merged.max()
+            if highest > -np.inf:
+                scores[row][is_end] = highest + np.log(np.exp(merged - highest).sum())
+
+    def apply_to_each_token(
+        self, scores: np.ndarray, samples: PartialSamples, columns: np.ndarray
+    ) -> None:
+        """Apply, in place, the bans and penalties that concern single tokens.
+
+        The scores may cover only part of the vocabulary. `columns` (N) gives each token's column
+        among them, or −1 if it has none.
+        """
+        if (end := columns[self.end]) >= 0:
+            scores[self.may_not_end(samples), end] = -np.inf
+        for column in columns[list(self.banned)].tolist():
+            if column >= 0:
+                scores[:, column] = -np.inf
+        if self.banned_first and not all(samples.paths):
+            banned = columns[list(self.banned_first)]
+            scores[np.ix_([not path for path in samples.paths], banned[banned >= 0])] = -np.inf
+        if self.repetition:
+            self.repetition.apply(scores, samples.paths, columns)
+
+    def may_not_end(self, samples: PartialSamples) -> np.ndarray:
+        """Return a mask of the samples for which the end marker is banned."""
+        banned = self.too_short(samples)
+        if self.counter:  # Except inside a document, an end marker only moves to the next sentence.
+            has_begun = np.array(list(map(self.counter.has_begun, samples.paths)), bool)
+            banned = banned | ~has_begun if self.counter.by_punctuation else ~has_begun
+        if self.has_letter is not None:
+            banned |= np.array([not self.contains_letter(path) for path in samples.paths])
+        return banned
+
+    def must_draw_letter(self, samples: PartialSamples) -> np.ndarray:
+        """Return a mask of the samples that need a letter and have room for one more token."""
+        needs_letter = [not self.contains_letter(path) for path in samples.paths]
+        return (samples.lengths == self.max_length - 1) & needs_letter
+
+    def need_all_scores(self, samples: PartialSamples) -> np.ndarray:
+        """Return a mask of the samples for which `apply_to_each_token` is not enough.
+
+        For the others it does all that `apply` does, and raises no token's score.
+        """
+        needed = self.at_last_boundary(samples) | self.may_raise_scores
+        return needed if self.has_letter is None else needed | self.must_draw_letter(samples)
+
+    def extend(self, samples: PartialSamples, tokens: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """Add the chosen tokens to the samples, and return a mask of those that go on.
 
         If a sample has ended a sentence but needs another, its entries in `tokens` and `states`
         are set in place to start one.
         """
-        is_active = tokens != self.end
-        if self.counter and self.next_sentence:
-            has_begun = list(map(self.counter.has_begun, paths))
-            restarts = ~is_active & self.too_short(lengths, paths) & has_begun
+        is_active, chosen = tokens != self.end, tokens.tolist()
+        lengths = samples.lengths + is_active
+        if self.counter and self.next_sentence and not is_active.all():
+            short = np.flatnonzero(~is_active & self.too_short(samples)).tolist()
+            restarts = [row for row in short if self.counter.has_begun(samples.paths[row])]
             self.next_sentence.start(restarts, tokens, states)
-            is_active |= restarts
+            is_active[restarts] = True
+        for path, token in zip(samples.paths, chosen, strict=True):
+            self.append(path, token)
+        samples.lengths = lengths
         return is_active
-
-    def still_needs_letter(self, needs_letter: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-        return needs_letter if self.has_letter is None else needs_letter & ~self.has_letter[tokens]

@@ -3,8 +3,7 @@
 import logging
 import os
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -149,15 +148,17 @@ class DuplicateFilter:
         if not self.reference:
             return False
         lines = self.prompt.continued(ids)
-        added = [*chain(*lines)][len(self.prompt.tokens) :]
+        added = self.prompt.model.vocabulary.decode(self.prompt.added_ids(ids))
         is_line = any(self.reference.has_line(line, self.is_excerpt) for line in lines)
         return is_line or self.reference.shares_ngram(added)
 
-    def keep_new(self, continuations: Iterable[list[int]], n: int) -> Iterator[list[int]]:
+    def keep_new(
+        self, continuations: Iterable[list[int]], n: int, stop: Sequence[str]
+    ) -> Iterator[list[int]]:
         """Yield the first n continuations that pass the filter, and log how many did not."""
         found = copies = repeats = in_a_row = 0
         for ids in continuations if n else ():
-            text, in_a_row = self.prompt.sample_text(ids), in_a_row + 1
+            text, in_a_row = self.prompt.text + self.prompt.continuation(ids, stop), in_a_row + 1
             if self.is_copy(ids):
                 copies += 1
             elif self.seen is not None and text in self.seen:

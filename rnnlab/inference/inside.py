@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rnnlab.backend import Node, T, Tensor, theano
-from rnnlab.checks import instance, string, whole_number
+from rnnlab.checks import NumberRange, instance, string
 from rnnlab.compiler.functions import on_one_word
 from rnnlab.errors import UserError
 from rnnlab.graph.cell import Cell
@@ -38,7 +38,8 @@ class Inside:
 
     def choose(self, names: Sequence[str] = (), layer: int = -1) -> Values:
         """Return one layer's activations with these names, or by default its gates and states."""
-        values = self.layers[whole_number("layer", layer, -len(self.layers), len(self.layers) - 1)]
+        count = len(self.layers)
+        values = self.layers[NumberRange(int, -count, count - 1).check("layer", layer)]
         names = [names] if isinstance(names, str) else instance("names", names, Sequence, "a list")
         for name in names:
             if string("A name", name) not in values:

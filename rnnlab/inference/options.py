@@ -1,27 +1,27 @@
 """The options for scoring. Each is a flag of score.py and a keyword of `TextModel.scores`."""
 
 import math
+from argparse import ArgumentTypeError
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from rnnlab.checks import real_number, refusal, whole_number
+from rnnlab.checks import NumberRange, fraction, non_negative_int, positive_int, refusal
 from rnnlab.errors import UserError
-from rnnlab.flags import count, flag, fraction, number, whole
+from rnnlab.flags import flag
 from rnnlab.text.vocabulary import Vocabulary
 
 # How many different words the unknown token is assumed to stand for, if training counted none.
 UNCOUNTED_WORDS = 10_000_000
-MAX_PENALTY = 1_000_000
-VALID_PENALTIES = "auto, or a number from 0 to a million"
+penalty_range = NumberRange(float, at_least=0, at_most=1_000_000)
+VALID_PENALTIES = f"auto, or {penalty_range}"
 
 
 def penalty_flag(text: str) -> float | str:
     """Parse the value of --unknown-penalty, which is "auto" or a number."""
-    return (
-        text
-        if text == "auto"
-        else number(float, lambda x: 0 <= x <= MAX_PENALTY, VALID_PENALTIES)(text)
-    )
+    try:
+        return text if text == "auto" else penalty_range(text)
+    except ArgumentTypeError:
+        raise ArgumentTypeError(f"{text!r} is not {VALID_PENALTIES}") from None
 
 
 def unknown_penalty(choice: float | str, vocabulary: Vocabulary) -> float:
@@ -34,7 +34,7 @@ def unknown_penalty(choice: float | str, vocabulary: Vocabulary) -> float:
     if isinstance(choice, str) and choice == "auto":
         return math.log(vocabulary.unknown_words or UNCOUNTED_WORDS)
     try:
-        return real_number("unknown_penalty", choice, 0, MAX_PENALTY)
+        return penalty_range.check("unknown_penalty", choice)
     except UserError:
         raise refusal("unknown_penalty", VALID_PENALTIES, choice) from None
 
@@ -51,11 +51,11 @@ class ScoringOptions:
         penalty_flag,
         metavar="X|auto",
     )
-    cache: int = flag(0, "mix in a cache of the last N tokens", whole, metavar="N")
+    cache: int = flag(0, "mix in a cache of the last N tokens", non_negative_int, metavar="N")
     dynamic: bool = flag(False, "let a copy of the model learn from what it has scored", bool)
     dynamic_rate: float = flag(0.001, "the learning rate for --dynamic", fraction, metavar="X")
     dynamic_window: int = flag(
-        20, "the most tokens between updates of --dynamic", count, metavar="N"
+        20, "the most tokens between updates of --dynamic", positive_int, metavar="N"
     )
 
     @classmethod
@@ -67,9 +67,9 @@ class ScoringOptions:
         given = cls(**keywords)
         options = replace(
             given,
-            cache=whole_number("cache", 0 if given.cache is None else given.cache),
-            dynamic_rate=real_number("dynamic_rate", given.dynamic_rate, 0, 1),
-            dynamic_window=whole_number("dynamic_window", given.dynamic_window, 1),
+            cache=non_negative_int.check("cache", 0 if given.cache is None else given.cache),
+            dynamic_rate=fraction.check("dynamic_rate", given.dynamic_rate),
+            dynamic_window=positive_int.check("dynamic_window", given.dynamic_window),
         )
         if given.cache is True:
             raise UserError("cache is a number of tokens, such as 2000.")

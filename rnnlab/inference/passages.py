@@ -3,8 +3,6 @@
 This uses regular expressions, because importing NLTK would take longer than generating the text.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 import regex
 
@@ -16,6 +14,9 @@ from rnnlab.text.vocabulary import Vocabulary
 TERMINAL = regex.compile(r"\p{Sentence_Terminal}")
 ENDING = regex.compile(r"(?r)([\w.'’]*)(\p{Sentence_Terminal})[\s\p{Pe}\p{Pf}\"'*]*$")
 CLOSES = regex.compile(rf"{CLOSING.pattern}|\p{{Pf}}+", CLOSING.flags)
+# A token can be the last of a complete sentence only if its text matches this. The replacement
+# character stands for a token that is only some of a character's bytes.
+MAY_BE_LAST = regex.compile(r"(?:^|\p{Sentence_Terminal}|\ufffd)[\s\p{Pe}\p{Pf}\"'*]*$")
 PAIRED = "\"'*"  # The marks that use the same character to open and to close.
 # A sentence's end is looked for in this many last tokens, which is enough for an abbreviation, a
 # full stop and any closing quotes or brackets.
@@ -29,6 +30,25 @@ def ends_sentence(text: str) -> bool:
     word, mark = ending[1].lower().lstrip("'’"), ending[2]
     is_initial = len(word) == 1 and word.isalpha()
     return mark != "." or not (is_initial or word.endswith(".") or ABBREVIATIONS.fullmatch(word))
+
+
+class Punctuation:
+    """The part that each token of a vocabulary can play at the boundary between two sentences."""
+
+    def __init__(self, vocabulary: Vocabulary, tokenizer: Tokenizer) -> None:
+        self.join = tokenizer.decode if tokenizer.spells else " ".join
+        # Decoding a token after another one shows whether it is printed with a space before it.
+        texts = [self.join(["x", word])[1:] for word in vocabulary.words]
+        marks = {n: text for n, text in enumerate(texts) if not text.lstrip().isalnum()}
+        self.has_terminals = any(map(TERMINAL.search, marks.values()))
+        self.may_be_last = {n for n, text in marks.items() if MAY_BE_LAST.search(text)}
+        self.closers = [n for n, text in marks.items() if CLOSES.fullmatch(text.strip())]
+        # These two masks have the tokens that may start a sentence, when the text so far ends in
+        # a space and when it does not.
+        self.openers = np.ones(len(texts), bool)
+        self.openers[[*self.closers, vocabulary.end]] = False
+        self.spaced_openers = self.openers & [text[:1].isspace() for text in texts]
+        self.paired = vocabulary.encode(mark for mark in PAIRED if mark in vocabulary)
 
 
 class SentenceCounter:
@@ -46,67 +66,52 @@ class SentenceCounter:
         prompt: list[int],
         is_word: np.ndarray,
         vocabulary: Vocabulary,
-        tokenizer: Tokenizer,
+        punctuation: Punctuation | None,
     ) -> None:
         self.prompt, self.is_word, self.vocabulary = prompt, is_word, vocabulary
-        self.join = tokenizer.decode if tokenizer.spells else " ".join
-        words = vocabulary.words if tokenizer.documents else []
-        # Decoding a token after another one shows whether it is printed with a space before it.
-        texts = [self.join(["x", word])[1:] for word in words]
-        self.by_punctuation = any(map(TERMINAL.search, texts))
-        self.spaced = np.array([text[:1].isspace() for text in texts])
-        self.closes = np.array([bool(CLOSES.fullmatch(text.strip())) for text in texts])
-        self.paired = vocabulary.encode(mark for mark in PAIRED if mark in vocabulary)
+        self.start, self.end, self.punctuation = vocabulary.start, vocabulary.end, punctuation
+        self.by_punctuation = punctuation is not None and punctuation.has_terminals
+        self.may_be_last = punctuation.may_be_last if punctuation and self.by_punctuation else set()
+        self.prompt_has_word = bool(is_word[prompt].any())
         # A sentence that the prompt has already completed does not count.
-        self.wanted = wanted + (self.openers([]) is not None)
+        self.wanted = wanted + self.is_complete([])
 
     def needs_more(self, path: list[int]) -> bool:
         """Return whether another sentence must follow the one that is being written."""
-        return path.count(self.vocabulary.end) + path.count(self.vocabulary.start) + 1 < self.wanted
+        return path.count(self.end) + path.count(self.start) + 1 < self.wanted
 
     def has_begun(self, path: list[int]) -> bool:
         """Return whether the sentence that is being written has a word yet."""
-        for word in reversed(path):
-            if word in (self.vocabulary.end, self.vocabulary.start):
-                return False
-            if self.is_word[word]:
+        for token in reversed(path):
+            if self.is_word[token]:
                 return True
-        return bool(self.is_word[self.prompt].any())
+            if token in (self.end, self.start):
+                return False
+        return self.prompt_has_word
 
-    def openers(self, path: list[int]) -> np.ndarray | None:
-        """Return a mask of the tokens that would start a new sentence after this path.
+    def last_text(self, path: list[int]) -> str:
+        """Return the text of the last few tokens, which may reach back into the prompt."""
+        assert self.punctuation
+        ids = (self.prompt[-LOOKBACK:] + path[-LOOKBACK:])[-LOOKBACK:]
+        return self.punctuation.join(self.vocabulary.decode(ids))
 
-        The result is None unless the path has just completed a sentence inside a document.
-        """
-        if not (self.by_punctuation and self.has_begun(path)):
-            return None
-        tail = self.join(
-            self.vocabulary.decode((self.prompt[-LOOKBACK:] + path[-LOOKBACK:])[-LOOKBACK:])
-        )
-        if not ends_sentence(tail):
-            return None
-        needs_no_space = tail[-1].isspace() or not TERMINAL.findall(tail)[-1].isascii()
-        openers = ~self.closes & (self.spaced | needs_no_space)
-        for mark in self.paired:
-            openers[mark] &= (self.prompt + path).count(mark) % 2 == 0
-        openers[self.vocabulary.end] = False
-        return openers
+    def is_complete(self, path: list[int]) -> bool:
+        """Return whether the path has just completed a sentence inside a document."""
+        ids = path or self.prompt
+        if not (ids and ids[-1] in self.may_be_last):
+            return False
+        return self.has_begun(path) and ends_sentence(self.last_text(path))
 
-    def apply(self, scores: np.ndarray, short: np.ndarray, paths: Sequence[list[int]]) -> None:
-        """Change the next token's scores (B, N) in place, so that samples end at the right point.
+    def openers(self, path: list[int]) -> np.ndarray:
+        """Return a mask of the tokens that would start a new sentence after a complete one."""
+        assert self.punctuation
+        text = self.last_text(path)
+        needs_space = not text[-1].isspace() and TERMINAL.findall(text)[-1].isascii()
+        mask = (self.punctuation.spaced_openers if needs_space else self.punctuation.openers).copy()
+        for mark in self.punctuation.paired:
+            mask[mark] &= (self.prompt + path).count(mark) % 2 == 0
+        return mask
 
-        The end marker is banned where a sample is unfinished. After the last sentence, the
-        probability of starting another one is added to that of the end marker.
-        """
-        end = self.vocabulary.end
-        for row, is_short, path in zip(scores, short, paths, strict=True):
-            if not self.has_begun(path) or (is_short and self.by_punctuation):
-                row[end] = -np.inf
-            elif (openers := self.openers(path)) is not None:
-                row[end] = np.logaddexp.reduce(row[openers], initial=row[end])
-                row[openers] = -np.inf
-
-    def ids_to_append(self, path: list[int], word: int) -> list[int]:
-        """Return the chosen token as a list, after a start marker if it begins a sentence."""
-        openers = self.openers(path)
-        return [self.vocabulary.start, word] if openers is not None and openers[word] else [word]
+    def starts_sentence(self, path: list[int], token: int) -> bool:
+        """Return whether this token would start a new sentence inside a document."""
+        return token != self.end and self.is_complete(path) and self.openers(path)[token]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -15,15 +16,42 @@ class RepetitionRules:
     prompt: list[int]
     markers: tuple[int, int]  # The ids of the start and end markers, which both rules ignore.
 
-    def apply(self, scores: np.ndarray, paths: Sequence[list[int]]) -> None:
-        """Lower, in place, the logits or log-probabilities (B, N) of tokens that would repeat."""
-        for row, path in zip(scores, paths, strict=True):
-            seen = np.array(self.prompt + path, int)
-            seen = seen[(seen != self.markers[0]) & (seen != self.markers[1])]
-            before = row[seen].astype(np.float64)
+    def apply(self, scores: np.ndarray, paths: Sequence[list[int]], columns: np.ndarray) -> None:
+        """Lower, in place, the logits or log-probabilities of the tokens that would be repeats.
+
+        `paths` has the generated ids for each row. `columns` gives each token id's column in the
+        scores, or −1 if they do not cover that token.
+        """
+        texts = list(map(self.text_so_far, paths))
+        if self.penalty != 1:
+            seen = positions_of(texts, columns)
+            before = scores[seen].astype(np.float64)
             after = np.where(before < 0, before * self.penalty, before / self.penalty)
-            row[seen] = np.where(np.isfinite(before), after.clip(-1e30, 1e30), before)
-            if 0 < self.ngram <= len(seen):
-                ngrams = np.lib.stride_tricks.sliding_window_view(seen, self.ngram)
-                begun = seen[len(seen) - self.ngram + 1 :]
-                row[ngrams[(ngrams[:, :-1] == begun).all(axis=1), -1]] = -np.inf
+            scores[seen] = np.where(np.isfinite(before), after.clip(-1e30, 1e30), before)
+        if self.ngram and any(banned := list(map(self.banned_after, texts))):
+            scores[positions_of(banned, columns)] = -np.inf
+
+    def text_so_far(self, path: list[int]) -> list[int]:
+        """Return the ids of the prompt and of the generated path, without markers."""
+        if self.markers[0] in path or self.markers[1] in path:
+            path = [token for token in path if token not in self.markers]
+        return self.prompt + path
+
+    def banned_after(self, text: list[int]) -> list[int]:
+        """Return the tokens that would complete an n-gram that these ids already contain."""
+        if self.ngram <= 1 or not text:
+            return text if self.ngram else []
+        banned, last, position = [], text[-1], -1
+        for _ in range(text.count(last) - 1):  # Look at each earlier use of the last token.
+            position = text.index(last, position + 1)
+            first = position + 2 - self.ngram
+            if first >= 0 and text[first : position + 1] == text[1 - self.ngram :]:
+                banned.append(text[position + 1])
+        return banned
+
+
+def positions_of(ids: list[list[int]], columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the (rows, columns) index of each row's ids, leaving out those with no column."""
+    rows = np.repeat(np.arange(len(ids)), list(map(len, ids)))
+    found = columns[np.fromiter(chain.from_iterable(ids), int)]
+    return rows[found >= 0], found[found >= 0]

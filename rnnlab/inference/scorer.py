@@ -40,12 +40,31 @@ class Scorer:
         self.adds_ends, self.ends_word = adds_ends, ends_word
         self.model, self.vocabulary, self.first, self.options = model, vocabulary, first, options
         self.penalty = unknown_penalty(options.unknown_penalty, vocabulary)
-        self.states = model.zero_state(1)
+        self.start_marker = first
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all the lines so far: the hidden state, the cache and any adapted weights."""
+        options, self.first = self.options, self.start_marker
+        self.states = self.model.zero_state(1)
         self.cache = ContinuousCache(options.cache) if options.cache else None
-        self.learner = Learner(model, options.dynamic_rate) if options.dynamic else None
+        self.learner = Learner(self.model, options.dynamic_rate) if options.dynamic else None
+        self.has_scored = False
+
+    def score_separately(self, lines: Sequence[tuple[str, list[list[str]]]]) -> list[Score]:
+        """Return each line's score as if it were the only line."""
+        if not (self.options.stream or self.cache or self.learner):
+            return self(lines)
+        scores = []
+        for line in lines:
+            if self.has_scored:
+                self.reset()
+            scores += self([line])
+        return scores
 
     def __call__(self, lines: Sequence[tuple[str, list[list[str]]]]) -> list[Score]:
         """Return a `Score` for each line, given as (its text, the tokens of each sentence)."""
+        self.has_scored = True
         sentences = [sentence for _, sentences in lines for sentence in sentences]
         ends = [self.vocabulary.end] * self.adds_ends
         ids = [[self.first, *self.vocabulary.encode(sentence), *ends] for sentence in sentences]
@@ -64,19 +83,25 @@ class Scorer:
         """Build a line's `Score` from its log-probabilities, applying the unknown-word penalty."""
         table = np.concatenate(results, axis=1)
         logprobs = iter(table[0].tolist())
-        words, is_unknown, total_penalty = [], [], 0.0
+        words, is_unknown = [], []
         for sentence in sentences:
             for word in sentence:
                 is_unknown.append(word not in self.vocabulary)
-                # A literal <unk> in the text means any unknown word, so it has no penalty.
-                penalty = self.penalty if is_unknown[-1] and word != UNKNOWN else 0.0
-                words.append((END if word == LINE_FEED else word, next(logprobs) - penalty))
-                total_penalty += penalty
+                logprob = next(logprobs) - self.penalty_for(word, is_unknown[-1])
+                words.append((END if word == LINE_FEED else word, logprob))
             if self.adds_ends:
                 words.append((END, next(logprobs)))
                 is_unknown.append(False)
         word_ends = None if self.ends_word is None else table[1].tolist()
-        return Score(text, words, is_unknown, total_penalty, word_end_logprobs=word_ends)
+        penalty = self.total_penalty(words, is_unknown)
+        return Score(text, words, is_unknown, penalty, word_end_logprobs=word_ends)
+
+    def penalty_for(self, word: str, is_unknown: bool) -> float:
+        """Return a token's unknown-word penalty. A literal <unk> in the text has none."""
+        return self.penalty if is_unknown and word != UNKNOWN else 0.0
+
+    def total_penalty(self, words: list[tuple[str, float]], is_unknown: list[bool]) -> float:
+        return sum(map(self.penalty_for, (word for word, _ in words), is_unknown), 0.0)
 
     def blank(self, text: str) -> Score:
         """Score a blank line as an empty sentence, without changing the hidden state."""
@@ -131,7 +156,7 @@ def losses_and_outputs_graph(
     model: Network, x: Tensor, y: Tensor, mask: Tensor, start: Tensor
 ) -> list[Tensor]:
     states, final = model.forward(x, mask, start)
-    return [model.output.losses(states, y, mask), states, final]
+    return [scoring.cross_entropy(model.output, states, y, mask), states, final]
 
 
 def logits_graph(model: Network, x: Tensor, y: Tensor, mask: Tensor, start: Tensor) -> list[Tensor]:

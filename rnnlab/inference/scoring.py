@@ -7,14 +7,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress, pairwise
+from types import MethodType
 from typing import NamedTuple
 
 import numpy as np
 
-from rnnlab.graph.interfaces import Network
+from rnnlab.backend import T, Tensor, theano
+from rnnlab.graph.adaptive import AdaptiveSoftmax
+from rnnlab.graph.interfaces import Network, OutputLayer
 from rnnlab.inference.word_ends import starts_with_space
 from rnnlab.text.alignment import typed_words
-from rnnlab.text.batches import Ids, group_by_length
+from rnnlab.text.batches import Batch, Ids, group_by_length
 from rnnlab.text.scripts import unspaced_characters
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import END
@@ -108,12 +111,52 @@ def count_words(text: str) -> int:
     return len(text.split()) + 1
 
 
+def cross_entropy(output: OutputLayer, states: Tensor, y: Tensor, mask: Tensor) -> Tensor:
+    """Return the graph of each target's −log p (T, B), computed from the output layer's logits.
+
+    The layer's own `losses` may be something else, such as a focal or a label-smoothed loss.
+    """
+    if type(output) is AdaptiveSoftmax:
+        return sum(cross_entropy(*choice) for choice in output.choices(states, y, mask))
+    logits = output.logits(states).reshape((y.size, -1))
+    losses, _ = T.nnet.crossentropy_softmax_1hot(logits, y.flatten())
+    return losses.reshape(y.shape) * mask
+
+
+def cross_entropy_graph(
+    model: Network, x: Tensor, y: Tensor, mask: Tensor, start: Tensor
+) -> list[Tensor]:
+    states, final = model.forward(x, mask, start)
+    return [cross_entropy(model.output, states, y, mask), final]
+
+
+def has_stock_losses(model: Network) -> bool:
+    """Return whether the output layer's `losses` are the very graph of the cross-entropy."""
+
+    def compare() -> bool:
+        symbols = model.functions.symbols()
+        arguments = T.tensor3(dtype=model.dtype), symbols["y"], symbols["mask"]
+        graphs = [model.output.losses(*arguments)], [cross_entropy(model.output, *arguments)]
+        return theano.scan_module.scan_utils.equal_computations(*graphs)
+
+    return model.functions.cached(compare, key=has_stock_losses)
+
+
+def token_losses(model: Network, batch: Batch, start: np.ndarray | None = None) -> list[np.ndarray]:
+    """Return each target's −log p (T, B) for a batch, and the final hidden states."""
+    if has_stock_losses(model):
+        return model.losses(batch, start)  # Training has usually compiled this already.
+    start = model.zero_state(batch["x"].shape[1]) if start is None else start
+    return model.functions.evaluate(MethodType(cross_entropy_graph, model), batch, start=start)
+
+
 def score_independently(model: Network, sentences: Sequence[Ids]) -> list[np.ndarray]:
     """Return each sentence's token log-probabilities, starting each from a zero hidden state."""
     results = {}
     for group in group_by_length(np.array([len(s) for s in sentences]), batch_size=64):
         chosen = [sentences[n] for n in group]
-        losses, _ = model.losses(model.batch([s[:-1] for s in chosen], [s[1:] for s in chosen]))
+        batch = model.batch([s[:-1] for s in chosen], [s[1:] for s in chosen])
+        losses, _ = token_losses(model, batch)
         for column, n in enumerate(group):
             results[n] = -losses[1 - len(sentences[n]) :, column]
     return [results[n] for n in range(len(sentences))]
@@ -130,7 +173,7 @@ def score_consecutively(
     pieces = []
     for top in range(0, len(x), WINDOW):
         window = slice(top, top + WINDOW)
-        losses, states = model.losses(model.batch([x[window]], [y[window]]), states)
+        losses, states = token_losses(model, model.batch([x[window]], [y[window]]), states)
         pieces.append(-losses[:, 0])
     ends = np.cumsum([len(s) - 1 for s in sentences[:-1]], dtype=int)
     return np.split(np.concatenate(pieces), ends), states
@@ -150,6 +193,6 @@ def running_loss(model: Network, text: np.ndarray) -> float:
         places = np.arange(top, min(top + WINDOW, height))[:, None] + height * np.arange(columns)
         x, y = (text.take(places + ahead, mode="clip") for ahead in (0, 1))
         mask = ((places >= 0) & (places < targets)).astype(np.float32)
-        losses, states = model.losses({"x": x, "y": y, "mask": mask}, states)
+        losses, states = token_losses(model, {"x": x, "y": y, "mask": mask}, states)
         total += float(losses.sum(dtype=np.float64)) if top >= 0 else 0
     return total / targets

@@ -15,11 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rnnlab.checks import refusal, string, whole_number
+from rnnlab.checks import non_negative_int, refusal, string
 from rnnlab.errors import UserError
 from rnnlab.inference import DIVIDER
 from rnnlab.inference.base import LONGEST_DOCUMENT, LONGEST_SENTENCE, LanguageModel
-from rnnlab.inference.beam import log_softmax
 from rnnlab.inference.generation import samples
 from rnnlab.inference.prompt import Prompt
 
@@ -73,15 +72,26 @@ class TextModel(LanguageModel):
 
     def next_words(self, prompt: str = "", k: int = 10) -> list[tuple[str, float]]:
         """Return the k likeliest next tokens and their probabilities. SENTENCE_END may be one."""
-        logits = Prompt.read(self, prompt).next_logits()
-        k = min(whole_number("k", k), len(self.vocabulary))
-        probabilities = np.exp(log_softmax(logits[0]))
-        hidden = {*self.input_only_ids, self.vocabulary.unknown}
+        read = Prompt.read(self, prompt)
+        k = min(non_negative_int.check("k", k), len(self.vocabulary))
+        probabilities = read.next_probabilities()
+        hidden = {*self.input_only_ids, *read.banned_first(), self.vocabulary.unknown}
         ranked = (i for i in np.argsort(-probabilities, kind="stable") if i not in hidden)
         return [(self.vocabulary.words[i], float(probabilities[i])) for i in islice(ranked, k)]
 
-    def score(self, text: str, **options: Any) -> float:
-        """Return the natural log of the text's probability, including its end markers."""
+    def score(self, text: str, *, prompt: str | None = None, **options: Any) -> float:
+        """Return the natural log of the text's probability, including its end markers.
+
+        With a prompt, it is log p(text | prompt), the probability of the text following it.
+        """
+        if prompt:
+            from rnnlab.inference.continuations import score_continuations
+            from rnnlab.inference.options import ScoringOptions
+
+            pair = Prompt.read(self, prompt, warn=False), string("text", text)
+            return score_continuations(self.scorer(ScoringOptions.checked(**options)), [pair])[
+                0
+            ].logprob
         return next(self.scores([text], **options)).logprob
 
     def perplexity(self, lines: str | Iterable[str], **options: Any) -> float:
@@ -106,15 +116,6 @@ class TextModel(LanguageModel):
         tokenized = map(self.read_line, texts)
         while chunk := list(islice(tokenized, LINES_AT_ONCE)):
             yield from scorer(chunk)
-
-    def read_line(self, line: str) -> tuple[str, list[list[str]]]:
-        """Return (the line, the tokens of each of its sentences), which is a `Scorer`'s input.
-
-        A byte model uses the line feed as its end marker, so one is added if the line has none.
-        """
-        if not self.tokenizer.adds_ends:
-            line = line.removesuffix("\n") + "\n"
-        return line, self.split(line)
 
     def scorer(self, options: ScoringOptions, *, by_word: bool = False) -> Scorer:
         """Return a new `Scorer`. Set `by_word` if its scores will be split into whole words."""
@@ -157,7 +158,7 @@ class TextModel(LanguageModel):
         """Return the k words whose embeddings are nearest to this one's, and their cosines."""
         from rnnlab.inference.cache import unit_rows
 
-        k, vocabulary = min(whole_number("k", k), len(self.vocabulary)), self.vocabulary
+        k, vocabulary = min(non_negative_int.check("k", k), len(self.vocabulary)), self.vocabulary
         tokens = [word] if string("word", word) in vocabulary else self._words(word)
         if len(tokens) != 1 or tokens[0] not in vocabulary:
             raise UserError(f"{reprlib.repr(word)} is not one word of the model's vocabulary.")

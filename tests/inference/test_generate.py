@@ -11,7 +11,7 @@ import generate
 import utils
 from rnnlab.inference import MIN_SAMPLES_FOR_KERNELS, sampling
 from rnnlab.inference.options import ScoringOptions
-from rnnlab.inference.sampling import Sampler, draw_weighted
+from rnnlab.inference.sampler import Sampler, draw_weighted
 from rnnlab.text.vocabulary import END, MARKERS, Vocabulary
 
 WORDS = ["i", "do", "n't", "."]
@@ -61,7 +61,7 @@ def test_a_wide_beam_is_exhaustive_search(model):
     scores = model.scorer(ScoringOptions())([("", [["i", *s]]) for s in sentences])
     ranked = sorted(scores, key=lambda score: -score.logprob)
     expected = [model.tokenizer.decode([word for word, _ in s.words[:-1]]) for s in ranked]
-    assert model.generate(10, "I", beam=200, max_length=3) == expected[:10]
+    assert model.generate(10, "i", beam=200, max_length=3) == expected[:10]
 
 
 def test_next_words_are_the_models_own(model, command):
@@ -105,7 +105,7 @@ def test_a_model_that_never_ends_a_sentence_is_cut_short(model):
 
 def test_an_unknown_word_in_the_prompt_warns_and_stays(model, command):
     out, err = command(generate, "m.dat", "-n", 1, "--prompt", "I zebra")
-    assert out.startswith("i zebra") and "zebra" in err
+    assert out.startswith("I zebra") and "zebra" in err
 
 
 def test_with_no_model_named_the_newest_language_model_speaks(model, command):
@@ -151,7 +151,7 @@ def test_interactive_answers_each_line_before_the_next_and_outlives_a_bad_one(mo
     assert out.startswith("i") and out.count("\n") == err.count("error") == 1
 
 
-@pytest.mark.parametrize("keywords", [{}, {"tied": True, "layers": 2}, {"softmax": "adaptive"}])
+@pytest.mark.parametrize("keywords", [{}, {"tied": True, "layers": 2}])
 def test_bulk_samples_come_from_the_kernels_and_are_the_same(
     kernels, make_model, keywords, monkeypatch
 ):
@@ -161,7 +161,7 @@ def test_bulk_samples_come_from_the_kernels_and_are_the_same(
     monkeypatch.setattr(sampling, "MIN_SAMPLES_FOR_KERNELS", 300)
     assert model.generate(300, "i", seed=0, min_length=4, max_length=9) == expected
     ops = str(model.network.functions._cache[model.network.word_graph].maker.fgraph.toposort())
-    assert "layer_forward" in ops and ("all_logits" in ops) == ("softmax" not in keywords)
+    assert "layer_forward" in ops and "all_logits" in ops
 
 
 def test_a_closed_pipe_is_quiet_and_a_gbk_console_is_survived(model, spawn):

@@ -20,6 +20,7 @@ from rnnlab.text import subwords
 from rnnlab.text.tokenizers import TOKENIZERS, NltkTokenizer
 from rnnlab.text.vocabulary import END, MARKERS, START, Vocabulary
 from rnnlab.training.text_data import TextDataset
+from tests.inference.conftest import scripted_network
 
 SEARCHES = pytest.mark.parametrize("search", [{"seed": 0}, {"beam": 4}], ids=["drawn", "beam"])
 SPELLINGS = pytest.mark.parametrize("name", ["nltk", "whitespace", "char", "bpe"])
@@ -49,11 +50,7 @@ def reciter(texts, name="nltk", stream=False, **choices):
                     counts[row, ids[len(read) - 1]] += 1
         return [np.log(counts), states]
 
-    network = SimpleNamespace(
-        word_dim=len(vocabulary),
-        in_numpy=lambda: advance,
-        zero_state=lambda rows: np.zeros((1, 1, rows, 1)),
-    )
+    network = scripted_network(len(vocabulary), advance)
     return utils.TextModel(network, vocabulary, tokenizer, stream)
 
 
@@ -125,13 +122,15 @@ def test_what_ends_a_sentence():
 
 def test_the_penalty_acts_once_on_each_word_of_prompt_and_path_and_on_no_marker():
     scores = np.array([[4.0, 4, 4, -4, 4, -np.inf]] * 2)
-    RepetitionRules(2, 0, prompt=[2, 2], markers=(0, 1)).apply(scores, [[1, 3, 3, 0, 5], []])
+    RepetitionRules(2, 0, prompt=[2, 2], markers=(0, 1)).apply(
+        scores, [[1, 3, 3, 0, 5], []], np.arange(6)
+    )
     assert scores.tolist() == [[4, 4, 2, -8, 4, -np.inf], [4, 4, 2, -4, 4, -np.inf]]
 
 
 def test_a_beam_penalizes_log_probabilities_and_sampling_logits(model):
     logits = np.array([[0, 0, 0, -9, 10, 6, -9, -9]], float)  # "i" leads "do" by 4
-    model.network.in_numpy = lambda: lambda words, states: [logits.repeat(len(words), 0), states]
+    model.network = scripted_network(8, lambda ids, states: [logits.repeat(len(ids), 0), states])
     options = {"repetition_penalty": 2, "max_length": 1}
     assert model.generate(1, "i", temperature=0, **options) == ["i do"]
     assert model.generate(1, "i", beam=1, **options) == ["i i"]
