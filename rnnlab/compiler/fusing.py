@@ -152,8 +152,8 @@ class FusedBackend(Backend, ABC):
 
         variables, values = zip(*updates, strict=True)
         stable = stabilized(values, inputs=gradients)
-        values = rewrite(stable, norm, self.products, inputs=gradients)
-        new_values = dict(zip(variables, values, strict=True))
+        rewritten = rewrite(stable, norm, self.products, inputs=gradients)
+        new_values = dict(zip(variables, rewritten, strict=True))
         fused: dict[Tensor, Tensor | None] = dict(new_values)
         for traced in self.grouped(list(trace_updates(new_values, gradients))):
             fused |= dict.fromkeys(traced.targets) | self.update(traced, new_values)

@@ -65,5 +65,5 @@ def postpone_cycle_checks(theano: ModuleType) -> None:
 def read_c_file_once(op_class: Any) -> None:
     """Stop Theano from reading and parsing this op's C file again for every instance."""
     example = op_class([], [])
-    parsed = {"func_codes": example.func_codes, "code_sections": example.code_sections}
-    op_class.load_c_code = lambda op, files: vars(op).update(parsed)
+    op_class.func_codes, op_class.code_sections = example.func_codes, example.code_sections
+    op_class.load_c_code = lambda op, files: None
