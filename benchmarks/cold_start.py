@@ -5,7 +5,7 @@ cold_start.py hawk --checkout ../old-release    the same run with another checko
 cold_start.py --cell examples/deltanet.py:DeltaNet    any other cell or stack, with 4 layers of 256
 
 Each figure is the time from starting Python until the first step returns. CPU seconds include the
-compiler's, and are not reported on Windows.
+compiler's, except on Windows.
 """
 
 import argparse

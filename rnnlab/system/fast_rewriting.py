@@ -1,6 +1,8 @@
 """Shortens the time that Theano takes to optimize a large graph, without changing the result."""
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +17,17 @@ class CycleFound(AssertionError):
 def install(theano: ModuleType) -> None:
     postpone_cycle_checks(theano)
     read_c_file_once(theano.tensor.DimShuffle)
+
+
+@contextmanager
+def rare_garbage_collection() -> Iterator[None]:
+    """Run Python's cycle collector less often. It takes a quarter of the time spent on graphs."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(GC_THRESHOLD)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def postpone_cycle_checks(theano: ModuleType) -> None:
@@ -43,18 +56,15 @@ def postpone_cycle_checks(theano: ModuleType) -> None:
         except theano.gof.InconsistencyError as error:
             raise CycleFound from error
 
+    @rare_garbage_collection()
     def optimize_or_retry(
         maker: Any, inputs: Any, outputs: Any, mode: Any = None, *args: Any, **options: Any
     ) -> None:
-        thresholds = gc.get_threshold()
-        gc.set_threshold(GC_THRESHOLD)  # Otherwise, collecting takes a quarter of the time.
         try:
             optimize(maker, inputs, outputs, mode, *args, **options)
         except CycleFound:
             careful_mode = theano.compile.get_mode(mode).excluding(POSTPONE)
             optimize(maker, inputs, outputs, careful_mode, *args, **options)
-        finally:
-            gc.set_threshold(*thresholds)
 
     handler_class.validate, maker_class.__init__ = validate_unless_postponed, optimize_or_retry
     # Theano's first rewrite has position 0, and its in-place rewrites start at 49.5.

@@ -41,7 +41,8 @@ def compiled_sources(monkeypatch):
     original = compiler.compile_str
 
     def record(module_name, src_code, *args, **options):
-        sources.append(src_code)
+        if "NUMBER" in src_code:  # Theano may also build helper modules of its own.
+            sources.append(src_code)
         return original(module_name, src_code, *args, **options)
 
     monkeypatch.setattr(compiler, "compile_str", staticmethod(record))
