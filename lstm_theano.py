@@ -193,7 +193,7 @@ class RecurrentNetwork:
     ) -> Function:
         """Compile f(*inputs, learning_rate, decay), which applies the gradients to the weights.
 
-        They are summed over `count` targets. `more` are further (variable, next value) updates.
+        The gradients are sums over `count` targets. `more` are extra (variable, new value) updates.
         """
         learning_rate, decay = T.scalars("learning_rate", "decay")
         updates = self.optimizer.updates(self.parameters, gradients, count, learning_rate, decay)
@@ -316,6 +316,9 @@ class LSTM_Theano(RecurrentNetwork):
         start = self.zero_state(batch["x"].shape[1]) if start is None else start
         return self.functions.evaluate(self.loss_graph, batch, start=start)
 
+    def sentence_losses(self, batch: Batch) -> np.ndarray:
+        return self.functions.evaluate_first(self.loss_graph, batch)  # skips the final state
+
     def word_graph(self, words: Tensor, start: Tensor) -> list[Tensor]:
         """Map unpadded word ids (T, B) to the next words' logits (T, B, N) and the final state."""
         states, final = self.forward(words, T.ones_like(words, self.dtype), start)
@@ -365,7 +368,7 @@ class LSTM_Theano(RecurrentNetwork):
     def calculate_total_loss(self, X: Sequence[Ids], Y: Sequence[Ids]) -> float:
         groups = group_by_length(np.array(checks.paired_lengths(X, Y)), batch_size=64)
         batches = (self.batch([X[n] for n in group], [Y[n] for n in group]) for group in groups)
-        return float(sum(self.losses(batch)[0].sum(dtype=np.float64) for batch in batches))
+        return float(sum(self.sentence_losses(batch).sum(dtype=float) for batch in batches))
 
     def calculate_loss(self, X: Sequence[Ids], Y: Sequence[Ids]) -> float:
         """Return the mean cross-entropy per target token, in nats."""
@@ -390,8 +393,7 @@ class PeepholeCell(LSTMCell):
     ) -> list[Tensor]:
         a = math.split(Ux + math.dot(s, W), 4)  # each (B, H)
         i, f, o = (self.sigmoid(math, a[k] + P[k] * cell) for k in range(3))
-        g = math.tanh(a[3])
-        cell_next = f * cell + i * g
+        cell_next = f * cell + i * math.tanh(a[3])
         return [o * math.tanh(cell_next), cell_next]
 
 
@@ -410,11 +412,8 @@ class LayerNormCell(LSTMCell):
         return np.zeros((4, H))  # LN would rescale a forget-gate bias, so that goes in `shift`
 
     def parameters(self, H: int, rng: np.random.RandomState) -> Weights:
-        return {
-            "gain": np.ones((2, 4 * H)),
-            "shift": super().biases(H).flatten(),
-            "cell_norm": np.stack([np.ones(H), np.zeros(H)]),
-        }
+        gain, cell_norm = np.ones((2, 4 * H)), np.stack([np.ones(H), np.zeros(H)])
+        return {"gain": gain, "shift": super().biases(H).flatten(), "cell_norm": cell_norm}
 
     def step(
         self, math: Math, Ux: Tensor, s: Tensor, cell: Tensor, W: Tensor,

@@ -94,6 +94,11 @@ class Functions:
         values = self.call(compile, *self.feed(batch), *others.values(), key=graph)
         return list(map(np.asarray, values))
 
+    def evaluate_first(self, graph: Graph, batch: Batch) -> np.ndarray:
+        """Return `graph`'s first output for a batch, without computing its other outputs."""
+        first = self.cached(lambda: lambda **batch: graph(**batch)[:1], key=("first", graph))
+        return self.evaluate(first, batch)[0]
+
     def symbolic(self, graph: Graph) -> tuple[list[Tensor], list[Tensor]]:
         """Return a batch's symbolic inputs and `graph`'s outputs, with no kernels fused."""
 
