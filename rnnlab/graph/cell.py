@@ -46,7 +46,6 @@ class Math:
 
     def split(self, a: Tensor, count: int) -> list[Tensor]:
         """Split a tensor along its last axis into `count` equal parts, like `torch.chunk`."""
-        # Slices are used because, inside scan, T.split's gradient does not run on a GPU.
         width = a.shape[-1] // count
         return [a[..., k * width : (k + 1) * width] for k in range(count)]
 

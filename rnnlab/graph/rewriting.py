@@ -69,12 +69,6 @@ def match(variable: Tensor, graph: Callable[..., Tensor], kinds: str) -> list[Te
     return [found[symbol] for symbol in symbols] if same(pattern, variable) else None
 
 
-def before_transfer(variable: Tensor) -> Tensor:
-    """To the graph, a GPU's array is fetched anew at each use."""
-    is_fetched = variable.owner and type(variable.owner.op).__name__ == "HostFromGpu"
-    return variable.owner.inputs[0] if is_fetched else variable
-
-
 class Loop(NamedTuple):
     """The arguments of a `theano.scan` call that runs over sequences and outputs only states."""
 
