@@ -167,11 +167,6 @@ class BlocksTheano(LSTM_Theano):
 
     cell_type: type[Cell] = Cell  # the base class has no equations, so by default there is no cell
 
-    def __init_subclass__(cls) -> None:
-        """Checkpoints, files and messages name a model by its cell, which so takes this name."""
-        place = {"__module__": cls.__module__, "__qualname__": f"{cls.__qualname__}.cell_type"}
-        cls.cell_type = type(cls.__name__, (cls.cell_type,), place)
-
     def blocks(self, x: Tensor, layers: list[Block]) -> Tensor:
         """Map the word embeddings (T, B, H) to the output layer's inputs (T, B, H)."""
         raise NotImplementedError("a subclass of BlocksTheano must define the method blocks")

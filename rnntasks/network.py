@@ -11,7 +11,6 @@ from inspect import getattr_static
 from typing import Any, NamedTuple
 
 from lstm_theano import LSTM_Theano, RecurrentNetwork, Softmax, Stack
-from model_table import MODELS
 from rnnlab.backend import Tensor
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
@@ -53,13 +52,6 @@ def refuse_ignored_parts(model_class: type[LSTM_Theano]) -> None:
         )
 
 
-def require_only_a_cell(model_class: type[LSTM_Theano]) -> None:
-    """Refuse a custom stack too, for a caller that passes on only the class's cell."""
-    refuse_ignored_parts(model_class)
-    if has_own_stack(model_class):
-        raise UserError(f"task.py runs only a cell, but {model_class.__name__} changes make_stack.")
-
-
 class TaskNetwork(RecurrentNetwork):
     """A task's network. A subclass declares its `inputs`, creates its layers and defines `cost`.
 
@@ -67,7 +59,7 @@ class TaskNetwork(RecurrentNetwork):
     """
 
     def __init__(self, spec: NetworkSpec) -> None:
-        self.model_class = model_class = MODELS.choose(spec.model_class)
+        self.model_class = model_class = spec.model_class
         refuse_ignored_parts(model_class)
         # The model class's __init__ is skipped, since it would create a language model's weights.
         self._stack_maker = model_class.__new__(model_class)

@@ -41,7 +41,7 @@ class ModelTable(dict[str, ModelClass]):
 
     def name_of(self, model_class: ModelClass) -> str:
         """Return the value of --cell that a checkpoint records for a model of this class."""
-        named = model_class if issubclass(model_class, Cell) else defining_class(model_class)
+        named = defining_class(model_class)
         listed = (name for name, model in self.items() if defining_class(model) is named)
         return next(listed, f"{named.__module__}.py:{named.__name__}")
 
