@@ -20,7 +20,7 @@ from rnnlab.graph.config import ModelConfig
 from rnnlab.graph.options import options_of, set_options
 from rnnlab.graph.parameters import Parameters
 from rnnlab.graph.state_layout import StateLayout
-from rnnlab.graph.trial import Trial, blame_method
+from rnnlab.graph.trial import CellDryRun, blame_method
 
 
 def resolve_config(model: Any, config: ModelConfig, word_dim: int = 0) -> tuple[Cell, ModelConfig]:
@@ -47,7 +47,7 @@ def resolve_config(model: Any, config: ModelConfig, word_dim: int = 0) -> tuple[
 
 def uses_W(cell: Cell, H: int) -> bool:
     """Return whether the cell has a step that takes the recurrent weight matrix W."""
-    return hasattr(cell, "step") and Trial(cell, H).takes_W
+    return hasattr(cell, "step") and CellDryRun(cell, H).takes_W
 
 
 class ScanCell:
@@ -57,7 +57,7 @@ class ScanCell:
     units in the stack's widest layer, to which this layer's final states are padded.
     """
 
-    def __init__(self, dry_run: Trial, extra: dict[str, Tensor], widest: int) -> None:
+    def __init__(self, dry_run: CellDryRun, extra: dict[str, Tensor], widest: int) -> None:
         self.cell, self.H, self.keep_probs = dry_run.cell, dry_run.H, dry_run.keep_probs
         self.name, self.layout = type(self.cell).__name__, dry_run.layout
         self.extra_names, self.extra_weights = list(extra), list(extra.values())
@@ -102,7 +102,7 @@ class LayerGroup:
     """
 
     def __init__(
-        self, parameters: Parameters, dry_run: Trial, D: int, depth: int, widest: int
+        self, parameters: Parameters, dry_run: CellDryRun, D: int, depth: int, widest: int
     ) -> None:
         self.parameters, self.dry_run, self.widest = parameters, dry_run, widest
         self.H, self.depth, self.bounds = dry_run.H, depth, dict[str, float]()
@@ -168,7 +168,7 @@ def group_layers(
     parameters' names start with "top_".
     """
     for n, (H, layers) in enumerate(groupby(widths)):
-        dry_run = Trial(cell, H)
+        dry_run = CellDryRun(cell, H)
         dry_run.check()
         if len(set(widths)) > 1 and not dry_run.layout.are_all_H_wide:
             raise UserError("With this cell, --tied needs the embedding as wide as the layers.")

@@ -13,7 +13,7 @@ from rnnlab.backend import T, Tensor, theano
 HostSharedVariable: Any = T.sharedvar.TensorSharedVariable
 
 
-class Backlog(Protocol):
+class DeferredDecay(Protocol):
     """Decay steps that are owed to a shared variable, but have not been applied yet."""
 
     def catch_up(self) -> None:
@@ -27,7 +27,7 @@ class Stored(HostSharedVariable):
     """A shared variable in host memory that applies deferred updates before any read or write."""
 
     order: Literal["C", "F"] = "C"
-    backlog: Backlog | None = None
+    backlog: DeferredDecay | None = None
     may_fall_behind = True
 
     def keep_by_columns(self) -> None:

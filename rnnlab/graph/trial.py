@@ -30,7 +30,7 @@ LIBRARY_FOLDERS = (
 Frames = list[tuple[str, int]]  # the (file, line) of each call, outermost first
 
 
-class Trial:
+class CellDryRun:
     """Builds the graph of one step of a cell, with its initial weights, to check or inspect it."""
 
     def __init__(self, cell: Cell, H: int) -> None:
@@ -191,7 +191,7 @@ def forget_gate(cell: Cell, H: int) -> np.ndarray:
     −1 if it keeps it when it closes. It is 0 for the other gates, and for all if none has an
     effect.
     """
-    dry_run = Trial(with_options(cell, forget_bias=0), H)
+    dry_run = CellDryRun(with_options(cell, forget_bias=0), H)
 
     def retention(opened: np.ndarray) -> float:
         biases, others = opened[:, None].repeat(H, axis=1), [0.0] * (len(cell.states) - 1)
@@ -211,7 +211,7 @@ def has_effect(cell: Cell, option: str, value: object, H: int) -> bool:
     if not hasattr(cell, "step"):  # a stack such as Hawk, which uses no cell
         return False
 
-    def numbers(dry_run: Trial) -> list[np.ndarray]:
+    def numbers(dry_run: CellDryRun) -> list[np.ndarray]:
         biases = np.linspace(-3, 2, dry_run.b.size).reshape(dry_run.b.shape)
         return [
             dry_run.b,
@@ -219,5 +219,7 @@ def has_effect(cell: Cell, option: str, value: object, H: int) -> bool:
             *dry_run.run(biases, [0.5] * len(cell.states)),
         ]
 
-    before, after = (numbers(Trial(c, H)) for c in (cell, with_options(cell, **{option: value})))
+    before, after = (
+        numbers(CellDryRun(c, H)) for c in (cell, with_options(cell, **{option: value}))
+    )
     return not all(map(np.array_equal, before, after))

@@ -10,6 +10,7 @@ from rnnlab.graph.interfaces import Network, another
 from rnnlab.graph.optimizers import Optimizer
 from rnnlab.graph.parameters import Parameters
 from rnnlab.graph.rule_state import Gradients, State, UpdateRule, Updates
+from rnnlab.inference.scoring import cross_entropy
 from rnnlab.text.batches import Batch
 
 # These constants were all tuned on the Penn Treebank's validation text.
@@ -86,7 +87,7 @@ class Learner:
         tokens, seen = T.scalars("tokens", "seen")
         s, final = model.forward(x, mask, start)
         cost, *results = model.backend.fuse(
-            [model.output.cost(s, y, mask), model.output.losses(s, y, mask), s, final]
+            [model.output.cost(s, y, mask), cross_entropy(model.output, s, y, mask), s, final]
         )
         gradients = T.grad(cost, list(model.parameters.values()))
         model.optimizer = Optimizer(dynamic_rule(model.parameters, tokens, seen))

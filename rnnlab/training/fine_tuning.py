@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 SAMPLE_TOKENS = 500
 
 
-def network_to_tune(kind: ModelClass, config: Config, backend: Backend) -> Network:
+def network_to_tune(model_class: ModelClass, config: Config, backend: Backend) -> Network:
     """Return a model of this class with the checkpoint's weights, wherever the names match.
 
     The fingerprint is not checked, because --init-from is the way to use old weights with edited
@@ -31,12 +31,12 @@ def network_to_tune(kind: ModelClass, config: Config, backend: Backend) -> Netwo
     """
     checkpoint, path = config.checkpoint, config.checkpoint_path
     assert checkpoint
-    known = keywords_of(kind)
+    known = keywords_of(model_class)
     saved = {name: value for name, value in checkpoint.model.items() if name in known}
     keywords = config.explicit.get("cell_options", {}) | saved
     keywords |= {name: getattr(config.model, name) for name in FOR_TRAINING}
     with unpacking(path):
-        network = kind(**keywords, seed=config.run.seed, backend=backend)
+        network = model_class(**keywords, seed=config.run.seed, backend=backend)
         weights, fresh = checkpoint.weights, network.parameters.weights()
         network.parameters.assign({name: weights.get(name, fresh[name]) for name in fresh})
     if new := fresh.keys() - weights.keys():
