@@ -22,6 +22,10 @@ from rnnlab.graph.rewriting import match
 from rnnlab.graph.stabilizing import stabilized
 from rnnlab.system.threads import LOCK
 
+# Up to this many rows are multiplied by a tail's matrix one at a time. BLAS copies the whole matrix
+# before it multiplies several rows, which takes as long as a few products with one row.
+FEW_ROWS = 4
+
 ArrayFunction = Callable[..., list[np.ndarray]]
 
 
@@ -44,12 +48,21 @@ class Scores:
     head: np.ndarray  # (B, C)
     step: "NetworkStep | None" = None  # Only an adaptive softmax has this and `top_outputs`.
     top_outputs: np.ndarray = field(default_factory=partial(np.zeros, 0))  # (1, B, H)
+    groups: np.ndarray | None = None  # If given, rows with the same number have the same scores.
 
     def tail(self, k: int, rows: np.ndarray) -> np.ndarray:
         """Return these rows' log-probabilities of the tokens of tail k."""
         assert self.step
-        (logits,) = self.step.tail_functions[k](self.top_outputs[:, rows])
-        return normalize(logits, self.head[rows, self.step.graph.tails[k].column, None])
+        function = self.step.tail_functions[k]
+        copies: slice | np.ndarray = slice(None)
+        if self.groups is not None:
+            _, firsts, copies = np.unique(self.groups[rows], return_index=True, return_inverse=True)
+            rows = rows[firsts]
+        if 1 < len(rows) <= FEW_ROWS:
+            logits = np.concatenate([function(self.top_outputs[:, [row]])[0] for row in rows])
+        else:
+            (logits,) = function(self.top_outputs[:, rows])
+        return normalize(logits, self.head[rows, self.step.graph.tails[k].column, None])[copies]
 
     def full(self, rows: np.ndarray) -> np.ndarray:
         """Return a new array with these rows' scores for the whole vocabulary."""
@@ -110,6 +123,22 @@ class NetworkStep:
         if top_outputs:
             return Scores(normalize(logits), self, *top_outputs), states
         return Scores(logits), states
+
+    def run_distinct(
+        self, tokens: np.ndarray, states: np.ndarray, keys: np.ndarray
+    ) -> tuple[Scores, np.ndarray]:
+        """Run one step, computing only once the rows that have equal keys and so equal inputs.
+
+        The result's `groups` numbers the distinct keys. It is None if no two keys are equal.
+        """
+        _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+        if len(firsts) == len(keys):
+            return self(tokens, states)
+        scores, states = self(tokens[firsts], states.take(firsts, axis=2))
+        scores.head, scores.groups = scores.head[groups], groups
+        if scores.step:
+            scores.top_outputs = scores.top_outputs[:, groups]
+        return scores, states.take(groups, axis=2)
 
     def logits(self, tokens: ArrayLike, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Run one step, and return the logits of the whole vocabulary and the new states."""

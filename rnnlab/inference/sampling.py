@@ -39,19 +39,25 @@ def sample(
     logprobs = np.array([completion.logprob for completion in completions])
 
     def draw(how_many: int, constraints: Rules) -> list[list[int]]:
-        chosen = [completions[0]] * how_many
+        choices = np.zeros(how_many, int)
         if len(completions) > 1:
-            chosen = [completions[n] for n in sampler.draw(np.tile(logprobs, (how_many, 1)), rng)]
+            choices = sampler.draw(np.tile(logprobs, (how_many, 1)), rng)
+        chosen = [completions[n] for n in choices]
         tokens, states = first_inputs(step, prefix[-1], start, chosen)
         samples = constraints.begin(chosen)
         paths, is_active = samples.paths, ~constraints.must_stop(samples)
-        while is_active.any():
-            if not is_active.all():
-                rows = np.flatnonzero(is_active)
+        # Many samples start alike. Until all differ, those with the same group share their work.
+        groups: np.ndarray | None = choices
+        while len(rows := is_active.nonzero()[0]):
+            if len(rows) < len(tokens):
                 samples, tokens, states = samples.take(rows), tokens[rows], states.take(rows, 2)
-            scores, states = step(tokens, states)
+            if groups is None:
+                scores, states = step(tokens, states)
+            else:
+                keys = groups[rows] * model.word_dim + tokens
+                scores, states = step.run_distinct(tokens, states, keys)
             constraints.start_next_sentences(step, scores, states, samples)
-            tokens = draw_next(scores, samples, constraints, sampler, rng)
+            tokens, groups = draw_next(scores, samples, constraints, sampler, rng), scores.groups
             is_active = constraints.extend(samples, tokens, states)
             is_active &= ~constraints.must_stop(samples)
         return paths

@@ -124,6 +124,13 @@ def test_only_the_chosen_tail_is_computed(monkeypatch):
     }
 
 
+def test_samples_that_start_alike_share_their_work_and_keep_their_own_states(monkeypatch):
+    model, options = adaptive_model(), {"seed": 0, "min_length": 3, "max_length": 6, "raw": True}
+    shared = model.generate(300, "a", **options)
+    monkeypatch.setattr(NetworkStep, "run_distinct", lambda step, *inputs: step(*inputs[:2]))
+    assert model.generate(300, "a", **options) == shared
+
+
 def test_samples_follow_weights_that_change_in_place():
     model = adaptive_model()
     model.generate(1)
