@@ -65,8 +65,9 @@ def sample(
     # A sample with no letter is drawn again, twice. Only then is a letter forced, because a new
     # sample reads better than a row of "!" that is made to go on.
     free, has_letter = replace(constraints, has_letter=None), constraints.has_letter
-    batch_size = max(1, min(MAX_BATCH_SIZE, MAX_LOGITS_AT_ONCE // model.word_dim))
-    batch_size = MAX_BATCH_SIZE if step.graph.tails else batch_size
+    # Few rows need any one tail, so an adaptive softmax can take a larger batch in the same memory.
+    rows_in_memory = MAX_LOGITS_AT_ONCE // model.word_dim * (4 if step.graph.tails else 1)
+    batch_size = max(1, min(MAX_BATCH_SIZE, rows_in_memory))
     for done in range(0, count, batch_size):
         sentences = draw(min(batch_size, count - done), free)
         for again in () if has_letter is None else (free, free, constraints):
@@ -98,18 +99,19 @@ def draw_next(
     if len(rows := (~needs_all).nonzero()[0]):
         tokens[rows] = draw_by_rejection(scores, rows, sampler, restrict, rng)
     if len(rows := needs_all.nonzero()[0]):
-        # These samples have mostly just finished their last sentence, and will nearly all end.
+        # Most of these samples have finished their last sentence, and the head alone shows that
+        # they end with at least some probability. That part of the draw needs no tail.
         floor = least_end_probability(scores, rows, samples, constraints, sampler)
-        end_floor[rows] = (
-            floor if sampler.keeps_all_tokens else floor > max(0.5, sampler.top_p or 1)
-        )
-        tokens[rows[rng.random(len(rows)) < end_floor[rows]]] = constraints.end
+        if not sampler.keeps_all_tokens:  # Above top-p, the end marker is the only token kept.
+            floor = floor > max(0.5, sampler.top_p or 1)
+        end_floor[rows] = floor
+        tokens[rows[rng.random(len(rows)) < floor]] = constraints.end
     undecided = (tokens == UNDECIDED).nonzero()[0]
     height = max(1, MAX_LOGITS_AT_ONCE // len(scores.step.graph.head_columns))
     for top in range(0, len(undecided), height):
         logprobs = scores.full(rows := undecided[top : top + height])
         constraints.apply(logprobs, samples.take(rows))
-        if end_floor[rows].any():  # That much of the end marker's probability has been used.
+        if end_floor[rows].any():  # Draw from what is left once that part is taken away.
             weights = sampler.weights(logprobs, logprobs.max(axis=1, keepdims=True))
             remainder = weights[:, constraints.end] - end_floor[rows] * weights.sum(axis=1)
             weights[:, constraints.end] = remainder.clip(min=0)

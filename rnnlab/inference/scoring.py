@@ -156,7 +156,8 @@ def score_independently(model: Network, sentences: Sequence[Ids]) -> list[np.nda
     for group in group_by_length(np.array([len(s) for s in sentences]), batch_size=64):
         chosen = [sentences[n] for n in group]
         batch = model.batch([s[:-1] for s in chosen], [s[1:] for s in chosen])
-        losses, _ = token_losses(model, batch)
+        is_stock = has_stock_losses(model)  # The stock way also skips the final hidden states.
+        losses = model.sentence_losses(batch) if is_stock else token_losses(model, batch)[0]
         for column, n in enumerate(group):
             results[n] = -losses[1 - len(sentences[n]) :, column]
     return [results[n] for n in range(len(sentences))]
