@@ -199,7 +199,8 @@ class Rules:
                 scores[:, column] = -np.inf
         if self.banned_first and not all(samples.paths):
             banned = columns[list(self.banned_first)]
-            scores[np.ix_([not path for path in samples.paths], banned[banned >= 0])] = -np.inf
+            is_first = np.array([not path for path in samples.paths])
+            scores[np.ix_(is_first, banned[banned >= 0])] = -np.inf
         if self.repetition:
             self.repetition.apply(scores, samples.paths, columns)
 
