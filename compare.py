@@ -1,4 +1,4 @@
-"""Set runs side by side: the settings that differ, their size, perplexity and speed.
+"""Compare runs: the settings that differ, and each one's size, perplexity and speed.
 
 compare.py a.dat b.dat                  a row for each; runs that differ only in seed share one
 compare.py a.dat b.dat --data new.txt   score them all, and test each against the best
@@ -19,18 +19,18 @@ from rnnlab import backend, cli
 from rnnlab.checkpoint.format import Json
 from rnnlab.cli.device import ready_device
 from rnnlab.comparison.markdown import print_table
-from rnnlab.comparison.ranking import Scored, ranked
-from rnnlab.comparison.repeating import repeating
+from rnnlab.comparison.ranking import LineScores, rank_rows
+from rnnlab.comparison.repeat_commands import repeat_commands
 from rnnlab.comparison.runs import (
     BITS,
     DIGESTS,
-    Run,
+    SavedRun,
     describe,
-    differing,
+    differing_settings,
     grouped,
     mean_and_spread,
+    read_runs,
     rows_of,
-    runs_in,
 )
 from rnnlab.errors import UserError
 from rnnlab.inference import picture
@@ -48,12 +48,14 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("rnnlab")
 
-APART = "Its vocabulary or held-out text is its own, so compare perplexities only within it."
-AS_ONE = (
+SEPARATE_TABLE_NOTE = (
+    "Its vocabulary or held-out text is its own, so compare perplexities only within it."
+)
+UNKNOWN_WORDS_NOTE = (
     "On --data, all unknown words count as one, as in training. "
     "score.py's first figure has the unknown-word penalty, unless given --unknown-penalty 0."
 )
-FOR_DATA = ("format", "column", "encoding", "cell", "device", "threads")
+DATA_FLAGS = ("format", "column", "encoding", "cell", "device", "threads")
 
 
 def make_parser() -> cli.Parser:
@@ -63,26 +65,29 @@ def make_parser() -> cli.Parser:
     add("--json", action="store_true", help="print one JSON object for each row")
     add("--plot", metavar="FILE.png", help="draw their held-out losses")
     add("--overwrite", action="store_true", help="replace that picture if it exists")
-    add("--data", metavar="FILE", help="a text to score, which none of them has learnt from")
+    add("--data", metavar="FILE", help="a text to score, which none of them was trained on")
     add("--format", choices=FORMATS, help="as for train.py")
     add("--column", metavar="NAME", help="as for train.py")
     add("--encoding", default="utf-8", metavar="NAME", help="as for train.py")
-    add("--cell", action="append", metavar="FILE.py:CLASS", help="once for each cell of yours")
+    add("--cell", action="append", metavar="FILE.py:CLASS", help="once for each custom cell")
     cli.add_device_flags(parser)
     return parser
 
 
-def model_of(run: Run, choices: list[str]) -> "TextModel":
-    """Under the cell that its fingerprint accepts, as two files may have one class name."""
+def load_model(run: SavedRun, choices: list[str]) -> "TextModel":
+    """Load a run's model, with whichever of the --cell `choices` its fingerprint accepts.
+
+    The class's name is not enough, since two files may define classes with the same name.
+    """
     import utils
 
-    def likeness(choice: str | None) -> tuple[bool, bool, bool]:
+    def similarity(choice: str | None) -> tuple[bool, bool, bool]:
         saved, given = (Path(name or "").name for name in (run.settings["cell"], choice))
         return saved == given, saved.split(":")[-1] == given.split(":")[-1], choice is None
 
     cells = {choice: utils.MODELS.choose(choice) for choice in choices} | {None: None}
-    nearest, refusals = sorted(cells, key=likeness, reverse=True), []
-    if choices and not run.fingerprint and likeness(nearest[0]) == likeness(nearest[1]):
+    nearest, errors = sorted(cells, key=similarity, reverse=True), []
+    if choices and not run.fingerprint and similarity(nearest[0]) == similarity(nearest[1]):
         raise UserError(
             f"{run.path} has no fingerprint to tell {nearest[0]} from {nearest[1]}. Save it again "
             "from Python, with utils.save(utils.load(FILE, cell=...), FILE)."
@@ -91,21 +96,22 @@ def model_of(run: Run, choices: list[str]) -> "TextModel":
         try:
             return utils.load(run.path, cell=cells[choice])
         except UserError as error:
-            refusals.append(error)
-    raise refusals[0]
+            errors.append(error)
+    raise errors[0]
 
 
-@cache  # a pipe can be read only once
-def records_in(path: str, usual_column: str | None, **how: Any) -> list[Record]:
+@cache  # A pipe can be read only once.
+def read_data_records(path: str, usual_column: str | None, **how: Any) -> list[Record]:
+    """Return all records of --data. `usual_column` is the column that the model was trained on."""
     if Path(path).is_dir():
         return [record for _, record in read_records([path], **how)]
     return list(chain.from_iterable(records_as_they_come(path, usual_column=usual_column, **how)))
 
 
 def texts_for(model: "TextModel", args: argparse.Namespace) -> list[str]:
-    """--data, as score.py reads it for this model."""
+    """Return the texts of --data, read in the way that score.py would read them for this model."""
     tokenizer = model.tokenizer
-    records = records_in(
+    records = read_data_records(
         args.data,
         model.reading.get("column"),
         format=format_to_read(model, argparse.Namespace(**vars(args), file=args.data, ids=False)),
@@ -116,25 +122,29 @@ def texts_for(model: "TextModel", args: argparse.Namespace) -> list[str]:
     return [as_read_by(tokenizer, record) for record in records]
 
 
-def score_of(run: Run, args: argparse.Namespace) -> Scored:
-    model = model_of(run, args.cell or [])
+def score_run(run: SavedRun, args: argparse.Namespace) -> LineScores:
+    """Return one model's loss on each line of --data."""
+    model = load_model(run, args.cell or [])
     lines = [(text, model.split(text)) for text in texts_for(model, args)]
     scores = [s for s in model.scorer(ScoringOptions(unknown_penalty=0))(lines) if s.is_counted]
     if not scores:
         raise UserError(f"{args.data} has no text to score.")
     losses, tokens = np.array([(-s.logprob, s.tokens) for s in scores]).T
-    return Scored(losses, tokens, [model.size_of(s.text) for s in scores])
+    return LineScores(losses, tokens, [model.size_of(s.text) for s in scores])
 
 
-def scored(rows: list[list[Run]], args: argparse.Namespace) -> list[Json]:
-    results = [[score_of(run, args) for run in row] for row in rows]
-    return ranked(results, args.data, by_byte=len({row[0].tokens for row in rows}) > 1)
+def score_rows(rows: list[list[SavedRun]], args: argparse.Namespace) -> list[Json]:
+    """Score every run on --data, and return each row's metrics and its verdict against the best."""
+    results = [[score_run(run, args) for run in row] for row in rows]
+    return rank_rows(results, args.data, by_byte=len({row[0].tokens for row in rows}) > 1)
 
 
 def as_cells(row: Json) -> dict[str, str]:
+    """Return a row's values as text, under the headings of the table."""
+
     def shown(name: str, form: str) -> str:
-        figures = row[name], row.get(f"{name}_spread")
-        return " ± ".join(format(figure, form) for figure in figures if figure is not None)
+        numbers = row[name], row.get(f"{name}_spread")
+        return " ± ".join(format(figure, form) for figure in numbers if figure is not None)
 
     seeds = len(row["files"])
     cells = {
@@ -159,7 +169,8 @@ def as_cells(row: Json) -> dict[str, str]:
     return cells
 
 
-def draw(tables: list[list[Run]], path: Path) -> None:
+def draw(tables: list[list[SavedRun]], path: Path) -> None:
+    """Save a picture of the loss curves, with one panel for each group of comparable runs."""
     panels = []
     for table in tables:
         key = "valid_loss" if table[0].held_out else "loss"
@@ -177,37 +188,41 @@ def draw(tables: list[list[Run]], path: Path) -> None:
 def main(argv: list[str] | None = None) -> None:
     parser = make_parser()
     args = parser.parse_intermixed_args(argv)
-    parser.refuse_unused(args, [] if args.data else FOR_DATA, "without --data")
+    parser.refuse_unused(args, [] if args.data else DATA_FLAGS, "without --data")
     parser.refuse_unused(args, [] if args.plot else ["overwrite"], "without --plot")
     plot = args.plot and picture.picture_file(args.plot)
     refuse_to_replace([plot] if plot else [], [*args.models, args.data], overwrite=args.overwrite)
-    runs = runs_in(args.models)
+    runs = read_runs(args.models)
     if plot:
         draw(grouped(runs, lambda run: (run.tokens, run.held_out)), plot)
-    tables = grouped(runs, lambda run: run.spelt or (run.tokens, run.held_out))
+    tables = grouped(runs, lambda run: run.held_out_text or (run.tokens, run.held_out))
     if args.data:
-        records_in.cache_clear()
+        read_data_records.cache_clear()
         backend.start(args.device)
         from model_table import MODELS
 
         ready_device(MODELS, args.threads)
-        tables = grouped(runs, lambda run: run.spells or run.tokens)
+        tables = grouped(runs, lambda run: run.has_subwords or run.tokens)
 
     defaults = json.loads(json.dumps(Settings.from_dict({}).to_dict()))
     own = [name for name, value in runs[0].settings.items() if value != defaults.get(name)]
-    names = differing(runs) if len(runs) > 1 else ["cell", *(n for n in own if n not in DIGESTS)]
+    names = (
+        differing_settings(runs)
+        if len(runs) > 1
+        else ["cell", *(n for n in own if n not in DIGESTS)]
+    )
     for number, table in enumerate(tables, 1):
         rows = [describe(row, names) | {"table": number} for row in rows_of(table)]
-        if len({(run.tokens, run.held_out) for run in table}) > 1:  # so that these do not compare
+        if len({(run.tokens, run.held_out) for run in table}) > 1:  # Perplexities do not compare.
             rows = [row | mean_and_spread("perplexity", []) for row in rows]
-        if len({run.spelt for run in table}) > 1:
+        if len({run.held_out_text for run in table}) > 1:
             rows = [
                 row | mean_and_spread(BITS[0], []) | mean_and_spread(BITS[1], []) for row in rows
             ]
         if len(runs) == 1:
-            rows[0] |= (again := repeating(runs[0]))
+            rows[0] |= (again := repeat_commands(runs[0]))
         if args.data:
-            rows = list(map(dict.__or__, rows, scored(rows_of(table), args)))
+            rows = list(map(dict.__or__, rows, score_rows(rows_of(table), args)))
         if args.json:
             print(*map(json.dumps, rows), sep="\n")
         elif len(runs) == 1:
@@ -217,11 +232,12 @@ def main(argv: list[str] | None = None) -> None:
         else:
             if len(tables) > 1:
                 print(
-                    "\n" * (number > 1) + f"Table {number}, of {table[0].words:,} words. {APART}\n"
+                    "\n" * (number > 1)
+                    + f"Table {number}, of {table[0].words:,} words. {SEPARATE_TABLE_NOTE}\n"
                 )
             print_table(list(map(as_cells, rows)))
     if args.data:
-        log.info(AS_ONE)
+        log.info(UNKNOWN_WORDS_NOTE)
 
 
 if __name__ == "__main__":

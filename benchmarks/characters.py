@@ -11,7 +11,7 @@ from common import ROOT, print_header, print_row, read_log
 
 import train
 from rnnlab import cli
-from rnnlab.comparison.runs import Run
+from rnnlab.comparison.runs import SavedRun
 
 RECIPE = "--preset fast --tokenizer char --stream --window 70 --state-reset 0"
 RECIPE += " --dropout 0 --epochs 2"
@@ -42,7 +42,7 @@ def main() -> None:
             flags += ["--cell-options", *options] if options else []
             began = time.process_time()
             train.main([*RECIPE.split(), *map(str, flags)])
-            last, weights = read_log(path)[-1], Run.read(path).parameters
+            last, weights = read_log(path)[-1], SavedRun.read(path).parameters
         minutes = (time.process_time() - began) / 60
         bits = (f"{last[f'{part}_bits_per_character']:.3f}" for part in ("valid", "test"))
         print_row(name, f"{layers} × {H}", f"{weights:,}", *bits, f"{minutes:.1f}")

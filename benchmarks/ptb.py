@@ -9,8 +9,9 @@ import numpy as np
 
 import utils
 from rnnlab import cli
+from rnnlab.checks import positive_int
 from rnnlab.cli.device import ready_device
-from rnnlab.flags import add_flags, count, given_flags
+from rnnlab.flags import add_flags, given_flags
 from rnnlab.graph.interfaces import Network
 from rnnlab.inference.options import ScoringOptions
 from rnnlab.inference.scoring import WINDOW, perplexity
@@ -32,7 +33,7 @@ def main() -> None:
     parser = cli.Parser(description=__doc__)
     parser.add_argument("text", help="such as ptb.test.txt")
     parser.add_argument("models", nargs="+")
-    parser.add_argument("--columns", type=count, default=10)
+    parser.add_argument("--columns", type=positive_int, default=10)
     add_flags(parser.add_argument, ScoringOptions(), without=["stream", "unknown_penalty"])
     args = parser.parse_args()
     options = ScoringOptions.checked(**given_flags(args, ScoringOptions), stream=True)

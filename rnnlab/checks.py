@@ -79,16 +79,8 @@ def seed_or_random(text: str) -> int | None:
 
 
 def refusal(name: str, wanted: str, value: object) -> UserError:
-    """Return the error for a bad argument: "<name> must be <wanted>, not <value>."."""
+    """Return a UserError which says that the argument `name` must be `wanted`, and is `value`."""
     return UserError(f"{name} must be {wanted}, not {reprlib.repr(value)}.")
-
-
-def real_number(name: str, value: object, least: float = 0, most: float = math.inf) -> float:
-    return NumberRange(float, least, most).check(name, value)
-
-
-def whole_number(name: str, value: object, least: int = 0, most: float = math.inf) -> int:
-    return NumberRange(int, least, most).check(name, value)
 
 
 def string(name: str, value: object) -> str:

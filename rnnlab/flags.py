@@ -1,18 +1,17 @@
-"""Dataclass fields that are also command-line flags, and the parsers of their values."""
+"""Turning dataclass fields into command-line flags, and settings back into a command line."""
 
 import json
-import math
 from argparse import SUPPRESS, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import field, fields
-from typing import Any, TypeVar
-
-from rnnlab import checks
-
-Number = TypeVar("Number", int, float)
+from typing import Any
 
 
 def flag(default: object, help: str, type: Callable[[str], object] = str, **options: object) -> Any:
+    """Return a dataclass field that is also a flag. The other arguments are as in argparse.
+
+    In `help`, a closing "; by default ..." is shown only if the default is None or empty.
+    """
     metadata = {"help": help, "type": type, **options}
     if default == {}:
         return field(default_factory=dict, metadata=metadata)
@@ -20,70 +19,57 @@ def flag(default: object, help: str, type: Callable[[str], object] = str, **opti
 
 
 def add_flags(add: Callable[..., object], defaults: Any, without: Collection[str] = ()) -> None:
-    """One for each field of a dataclass. Those not given stay out of the parsed arguments."""
-    for each in fields(defaults):
-        if not each.metadata or each.name in without:
+    """Call `add`, which is a parser's `add_argument`, for each flag in the dataclass `defaults`.
+
+    A flag that the user does not give is left out of the parsed arguments altogether.
+    """
+    for setting in fields(defaults):
+        if not setting.metadata or setting.name in without:
             continue
-        options, default = dict(each.metadata), getattr(defaults, each.name)
+        options, default = dict(setting.metadata), getattr(defaults, setting.name)
         if default not in (None, (), {}):
             purpose = options["help"].partition("; by default")[0]
             options["help"] = f"{purpose} (default: {default})"
         if options["type"] is bool:
             options = {"help": options["help"], "action": BooleanOptionalAction}
         elif "choices" not in options:
-            metavar = "NAME" if "str" in str(each.type) else "N" if "int" in str(each.type) else "X"
+            metavar = (
+                "NAME" if "str" in str(setting.type) else "N" if "int" in str(setting.type) else "X"
+            )
             options.setdefault("metavar", metavar)
-        add(flag_of(each.name), default=SUPPRESS, **options)
+        add(flag_of(setting.name), default=SUPPRESS, **options)
 
 
-def given_flags(args: Namespace, *kinds: Any) -> dict[str, Any]:
-    """The fields of these dataclasses that the command line has set."""
-    names = (each.name for kind in kinds for each in fields(kind))
+def given_flags(args: Namespace, *classes: Any) -> dict[str, Any]:
+    """Return the values of those fields of these dataclasses that were given as flags."""
+    names = (setting.name for each in classes for setting in fields(each))
     return {name: getattr(args, name) for name in names if name in args}
 
 
 def flag_of(name: str) -> str:
+    """Return the flag for a name: "--batch-size" for "batch_size", or "-n" for "n"."""
     return ("--" if len(name) > 1 else "-") + name.replace("_", "-")
 
 
 def as_flags(keywords: Mapping[str, object]) -> list[str]:
-    words = []
+    """Return the command-line arguments that give these settings these values."""
+    arguments = []
     for name, value in keywords.items():
         if isinstance(value, Mapping):
             value = [f"{key}={item}" for key, item in value.items()]
         if isinstance(value, bool):
-            words += [flag_of(name if value else f"no_{name}")] * (value or name != "overwrite")
+            arguments += [flag_of(name if value else f"no_{name}")] * (value or name != "overwrite")
         elif isinstance(value, list | tuple):
-            words += [flag_of(name), *map(str, value)] * bool(value)
+            arguments += [flag_of(name), *map(str, value)] * bool(value)
         elif str(value).startswith("-"):
-            words.append(f"{flag_of(name)}={value}")
+            arguments.append(f"{flag_of(name)}={value}")
         else:
-            words += [flag_of(name), str(value)]
-    return words
-
-
-def number(
-    kind: type[Number], test: Callable[[Number], bool], wanted: str
-) -> Callable[[str], Number]:
-    def parse(text: str) -> Number:
-        try:
-            if math.isfinite(value := kind(text)) and test(value):
-                return value
-        except (ValueError, OverflowError):
-            pass
-        raise ArgumentTypeError(f"{text!r} is not {wanted}")
-
-    return parse
-
-
-count, whole, finite = checks.positive_int, checks.non_negative_int, checks.finite_float
-positive, amount, fraction = checks.positive_float, checks.non_negative_float, checks.fraction
-seed_number, seed_or_random = checks.seed_number, checks.seed_or_random
-beam_width, divisor = checks.beam_width, checks.NumberRange(float, at_least=1)
+            arguments += [flag_of(name), str(value)]
+    return arguments
 
 
 def assignment(text: str) -> tuple[str, object]:
-    """("leak", 0.1) from "leak=0.1". A value that is no number, true or false is a string."""
+    """Parse "leak=0.1" into ("leak", 0.1). A value that is not a number or JSON stays a string."""
     name, equals, value = text.partition("=")
     if not (name and equals):
         raise ArgumentTypeError(f"{text!r} is not NAME=VALUE")

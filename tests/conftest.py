@@ -41,7 +41,7 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_collection_finish():
-    """At Python's usual rate, looking for cycles in Theano's graphs takes a quarter of the time."""
+    """Collect garbage less often. At the usual rate it takes a quarter of the tests' time."""
     gc.freeze()
     gc.set_threshold(100_000)
 
@@ -61,7 +61,7 @@ def own_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def default_backend(request, monkeypatch):
-    """The tests of other devices and systems are there for the kernels."""
+    """Turn the kernels off, except in the tests of other devices and systems."""
     elsewhere = any(map(request.node.get_closest_marker, ["gpu", "emulated", "port"]))
     monkeypatch.setenv("LSTM_THEANO_KERNELS", "1" if elsewhere else "0")
 
@@ -74,7 +74,7 @@ def kernels(default_backend, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def quick_loss_curve(request, monkeypatch):
-    """Drawing one takes longer than a small run's epoch."""
+    """Skip drawing the loss curve, which takes longer than a small run's epoch."""
     if not request.node.get_closest_marker("draws"):
         blank = SimpleNamespace(savefig=lambda file, format: None)
         monkeypatch.setattr("rnnlab.training.checkpointer.loss_curve", lambda history: blank)
@@ -82,7 +82,7 @@ def quick_loss_curve(request, monkeypatch):
 
 @pytest.fixture
 def plain(default_backend, monkeypatch):
-    """For one test of a file that otherwise has the kernels."""
+    """Use plain Theano for one test, in a file whose other tests use the kernels."""
     monkeypatch.setenv("LSTM_THEANO_KERNELS", "0")
 
 
@@ -111,7 +111,7 @@ class Command:
         return self.capsys.readouterr()
 
     def refusal(self, module, *arguments):
-        """The message of a command that must fail."""
+        """Run a command that must fail, and return its error message."""
         with pytest.raises(SystemExit) as stop:
             self(module, *arguments)
         assert stop.value.code not in (0, None)

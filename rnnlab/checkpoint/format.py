@@ -19,28 +19,32 @@ from rnnlab.text.vocabulary import Vocabulary
 
 FORMAT, VERSION = "lstm-theano", 5
 LANGUAGE_MODEL = "language-model"
-WIDTHS = ("word_dim", "embedding_dim", "hidden_dim")
+SIZE_KEYWORDS = ("word_dim", "embedding_dim", "hidden_dim")
 
 Json = dict[str, Any]
 
 
 @dataclass
 class Checkpoint:
+    """The contents of a .dat file: a model, and perhaps the state of the run that trained it."""
+
     kind: str  # LANGUAGE_MODEL or a task's name
-    cell: str  # as in --cell
+    cell: str  # the model's name, in the form that --cell takes
     model: Json  # the keyword arguments of the model's class
-    text: Json | None  # vocabularies, labels and the tokenizer
-    training: Json | None  # what a resumed run needs beside the arrays
+    text: Json | None  # the vocabularies, any labels, and the tokenizer
+    training: Json | None  # the settings and counters that --resume needs
     arrays: dict[str, np.ndarray] = field(repr=False)
-    state: list[str] = field(default_factory=list)  # the arrays that only training needs
-    fingerprint: Json | None = None  # of the equations
-    rule: str | None = None  # the name of the update rule whose state it holds
+    state: list[str] = field(default_factory=list)  # names of arrays that only training needs
+    fingerprint: Json | None = None  # losses on fixed inputs, which identify the equations
+    rule: str | None = None  # the name of the update rule whose state is saved
 
     @property
     def weights(self) -> dict[str, np.ndarray]:
+        """The model's own arrays, without the optimizer's state or other training buffers."""
         return {name: array for name, array in self.arrays.items() if name not in self.state}
 
     def tokenizer(self, path: str | Path) -> Tokenizer:
+        """Return the saved tokenizer. `path` is this checkpoint's file, for error messages."""
         if self.text is None:
             raise UserError(
                 f"{path} holds weights but no words. "
@@ -50,12 +54,13 @@ class Checkpoint:
             return tokenizer_from_json(self.text["tokenizer"])
 
     def vocabulary(self, path: str | Path) -> Vocabulary:
-        """A language model's."""
+        """Return a language model's saved vocabulary. `path` is only for error messages."""
         with unpacking(path):
             vocabulary = Vocabulary.from_json((self.text or {})["vocabulary"])
         return self.fitting(vocabulary, path)
 
     def fitting(self, vocabulary: Vocabulary, path: str | Path) -> Vocabulary:
+        """Return the vocabulary, after checking that it has as many words as the model."""
         if len(vocabulary) != (words := self.model.get("word_dim", 0)):
             raise UserError(
                 f"The vocabulary has {len(vocabulary):,} words, but {path} has {words:,}."
@@ -63,11 +68,12 @@ class Checkpoint:
         return vocabulary
 
     def save(self, *paths: str | Path, like: Sequence[Path] = ()) -> None:
-        """Write it under each name. No old file is replaced until all the new ones are written.
+        """Write the checkpoint to each path. No old file is replaced until all new ones are
+        written.
 
-        No more people may read it than may read the files that it is `like`.
+        The new files get no wider read permissions than the existing files in `like` have.
         """
-        if broken := self.not_finite():
+        if broken := self.first_non_finite_array():
             raise UserError(f"{paths[0]} was not written: {broken} holds NaN or infinity.")
         header = {"format": FORMAT, "version": VERSION} | vars(self)
         del header["arrays"]
@@ -78,12 +84,12 @@ class Checkpoint:
                 file = renamed_at_exit.enter_context(replacing(file_name(path), like))
                 write_archive(file, members)
                 file.flush()
-                os.fsync(file.fileno())  # a full disk may show only now
+                os.fsync(file.fileno())  # A full disk may only be reported now.
 
     @classmethod
     def load(cls, path: str | Path, kind: str) -> "Checkpoint":
-        """Read a checkpoint of this kind. Nothing in the file is ever unpickled."""
-        with opening(path) as archive:
+        """Read a checkpoint of this kind, migrating it if it is old. Nothing is ever unpickled."""
+        with open_archive(path) as archive:
             header = read_header(archive, path)
             arrays = {name: archive.read(name) for name in archive.members if name != "json"}
             if have_changed_places(arrays, header.pop("crc32", {})):
@@ -96,30 +102,34 @@ class Checkpoint:
                 migrate(version, header, arrays)
             checkpoint = cls(arrays=arrays, **header)
             longest = max(length for array in arrays.values() for length in array.shape)
-            if any((checkpoint.model.get(size) or 0) > longest for size in WIDTHS):
+            if any((checkpoint.model.get(size) or 0) > longest for size in SIZE_KEYWORDS):
                 raise ValueError("the header asks for a larger model than the arrays hold")
         if checkpoint.kind != kind:
             raise UserError(
                 f"{path} is for {command_for(checkpoint.kind)}, not {command_for(kind)}."
             )
-        if broken := checkpoint.not_finite():
-            raise UserError(f"{path} is of no use: its {broken} holds NaN or infinity.")
+        if broken := checkpoint.first_non_finite_array():
+            raise UserError(f"{path} cannot be used: its {broken} holds NaN or infinity.")
         return checkpoint
 
-    def not_finite(self) -> str | None:
+    def first_non_finite_array(self) -> str | None:
+        """Return the name of an array that holds NaN or infinity, or None if there is none."""
         return next((name for name, a in self.arrays.items() if not np.isfinite(a).all()), None)
 
 
 def command_for(kind: str) -> str:
+    """Return the names of the commands that use this kind of checkpoint, for a message."""
     return "train.py, generate.py and score.py" if kind == LANGUAGE_MODEL else f"task.py {kind}"
 
 
 def kind_of(path: Path) -> str:
-    with opening(path) as archive:
+    """Return LANGUAGE_MODEL or a task's name for a checkpoint, without reading its arrays."""
+    with open_archive(path) as archive:
         return read_header(archive, path)["kind"]
 
 
 def read_header(archive: Archive, path: str | Path) -> Json:
+    """Return an archive's JSON header. WildML's files have none, and count as version 0."""
     if "json" not in archive.members and {"U", "V", "W"} <= set(archive.members):
         return {"version": 0, "kind": LANGUAGE_MODEL, "text": None, "training": None}
     header = json.loads(archive.read("json").item())
@@ -131,9 +141,10 @@ def read_header(archive: Archive, path: str | Path) -> Json:
 
 
 @contextmanager
-def opening(path: str | Path) -> Iterator[Archive]:
+def open_archive(path: str | Path) -> Iterator[Archive]:
+    """Open a checkpoint's archive. An unexpected error in the `with` block becomes `Damaged`."""
     try:
-        file = file_name(path).open("rb")  # only this line's errors are about the path
+        file = file_name(path).open("rb")
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from None
     try:
@@ -141,7 +152,7 @@ def opening(path: str | Path) -> Iterator[Archive]:
             yield Archive(file)
     except (UserError, MemoryError):
         raise
-    except Exception as error:  # zipfile, zlib, NumPy and json each have their own
+    except Exception as error:  # zipfile, zlib, NumPy and json each raise their own types.
         raise Damaged(
             f"{path} is not a checkpoint, or is truncated or damaged. "
             "Name a .dat file that training wrote, or copy it again."
@@ -150,7 +161,7 @@ def opening(path: str | Path) -> Iterator[Archive]:
 
 @contextmanager
 def unpacking(path: str | Path) -> Iterator[None]:
-    """For making objects from a checkpoint whose parts may not fit each other."""
+    """Within the block, report errors such as a KeyError as damage to this checkpoint."""
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError) as error:

@@ -1,4 +1,4 @@
-"""Older checkpoints, and WildML's own files, as the present format would have them."""
+"""Converting older checkpoints, and WildML's own weight files, to the current format."""
 
 import json
 import os
@@ -9,34 +9,35 @@ import numpy as np
 
 Header = dict[str, Any]
 
-STOCK_LOSSES = Path(__file__).with_name("stock_losses.json")  # as formats 1 and 2 computed them
+# The fingerprint losses of the built-in cells, as computed by the releases of formats 1 and 2.
+STOCK_LOSSES = Path(__file__).with_name("stock_losses.json")
 
 
 def migrate(version: int, header: Header, arrays: dict[str, np.ndarray]) -> None:
-    """In place. Version 0 is WildML's, which has no header of its own."""
+    """Update an old checkpoint's header and arrays in place. Version 0 is WildML's format."""
     if version == 0:
-        adopt_wildml_weights(header, arrays)
+        convert_wildml_weights(header, arrays)
     if version < 2 and header["cell"] != "rnn":
-        header["model"].pop("relu", None)  # which every cell took
+        header["model"].pop("relu", None)  # Version 1 saved this option for every cell.
     if version < 3:
-        header["state"] = training_state(arrays)
+        header["state"] = training_array_names(arrays)
         header["fingerprint"] = stock_fingerprint(header, version)
-        if "adam_steps" in arrays:  # m was the second moment, and v the first
+        if "adam_steps" in arrays:  # Adam's two moments had each other's names.
             for name in [name for name in arrays if "m" + name in arrays and "v" + name in arrays]:
                 arrays["m" + name], arrays["v" + name] = arrays["v" + name], arrays["m" + name]
         text = header["text"] or {}
         if text.get("stream"):
             text["tokenizer"]["running"] = True
         if header["kind"] == "tag" and "headline" not in text:
-            choose_headline(text, header["training"])
+            choose_tagger_metric(text, header["training"])
         if header["training"]:
             migrate_settings(header["training"]["settings"], header["kind"])
-    if version < 4 and header["training"]:  # it goes on with the split that it began with
+    if version < 4 and header["training"]:  # An old run must keep its old held-out split.
         header["training"]["settings"] |= {"copies_together": False, "singleton_dropout": 0.0}
     if version < 5 and header["text"]:
         header["text"]["tokenizer"] = migrate_tokenizer(header["text"]["tokenizer"])
         rename_format(header["text"].get("reading", {}))
-    if version < 5 and header["training"]:  # it keeps its held-out text and its batches
+    if version < 5 and header["training"]:  # An old run must keep its split and its batches.
         settings = header["training"]["settings"]
         rename_format(settings)
         if settings["held_out"] and not settings["valid"]:
@@ -46,9 +47,10 @@ def migrate(version: int, header: Header, arrays: dict[str, np.ndarray]) -> None
 
 
 def migrate_tokenizer(old: Header) -> Header:
-    """Up to version 4, one class held every tokenizer's fields. Keep those that this one uses.
+    """Return a tokenizer's JSON in the current form, given its JSON from version 4 or earlier.
 
-    A field that is absent had not been invented, and has the value that gives the old tokens.
+    Back then one class held every tokenizer's fields. A missing field did not exist yet, and gets
+    the value that reproduces the old tokens.
     """
     name = old.get("name", "nltk")
     if name == "byte":
@@ -69,22 +71,22 @@ def migrate_tokenizer(old: Header) -> Header:
 
 
 def rename_format(settings: Header) -> None:
-    """Version 4 wrote these in place of --format when it resumed an older run."""
+    """Replace the two special values of --format that version 4 saved on resuming an older run."""
     if settings.get("format") == "by name, but subtitles as lines":
         settings["format"] = "by name"
     elif settings.get("format") == "by content, but FASTA and SMILES as lines":
         settings["format"] = None
 
 
-def choose_headline(text: Header, training: Header | None) -> None:
-    """Version 1 kept its best tagger by a figure that is no longer measured."""
+def choose_tagger_metric(text: Header, training: Header | None) -> None:
+    """Give a version 1 tagger a main metric, and forget its best score on the old metric."""
     text["headline"] = "entity_f1" if "O" in text["tags"] else "accuracy"
     if training:
         training["progress"] |= {"best_error": None, "best_epoch_error": None}
 
 
 def migrate_settings(settings: Header, kind: str) -> None:
-    """Up to version 2, only a file's name told its format."""
+    """Update settings from version 1 or 2, when a file's format was chosen by its name alone."""
     from rnnlab.text.formats.readers import BY_NAME, WITH_COLUMNS, format_of
 
     settings["format"] = settings.get("format") or BY_NAME
@@ -92,14 +94,15 @@ def migrate_settings(settings: Header, kind: str) -> None:
     formats = {format_of(name, settings["format"]) for name in names}
     is_plain = formats.isdisjoint(WITH_COLUMNS) and not any(map(os.path.isdir, names))
     if is_plain and kind == "language-model":
-        settings["column"] = None  # it was passed over
+        settings["column"] = None  # The old readers ignored --column for plain text.
     settings["decay_biases"] = bool(settings.get("weight_decay"))
 
 
-def adopt_wildml_weights(header: Header, arrays: dict[str, np.ndarray]) -> None:
-    """WildML's files name no cell, but the shapes tell."""
+def convert_wildml_weights(header: Header, arrays: dict[str, np.ndarray]) -> None:
+    """Fill in the header of one of WildML's files, inferring the cell from the arrays' shapes."""
     N, H = arrays["V"].shape
-    if "E" not in arrays:  # its plain RNN, s′ = tanh(U[:, word] + W·s): U is the embedding
+    # WildML's plain RNN computes s′ = tanh(U[:, word] + W·s), so its U is our embedding.
+    if "E" not in arrays:
         arrays |= {"E": arrays["U"], "U": np.eye(H)[None], "W": arrays["W"][None]}
         arrays |= {"b": np.zeros((1, H)), "c": np.zeros(N)}
     header["cell"], layers = {1: ("rnn", 1), 4: ("lstm", 1), 6: ("gru", 2)}[len(arrays["W"])]
@@ -107,8 +110,12 @@ def adopt_wildml_weights(header: Header, arrays: dict[str, np.ndarray]) -> None:
     header["model"] |= {"layers": layers, "smooth_sigmoid": False, "relu": False}
 
 
-def training_state(arrays: dict[str, np.ndarray]) -> list[str]:
-    """In a file with any such state, each weight had a cache, whose name is m and its own."""
+def training_array_names(arrays: dict[str, np.ndarray]) -> list[str]:
+    """Return the names of the arrays in an old file that only training needs.
+
+    If the file has any, then each weight X has an optimizer array named mX, which is how the
+    weights are recognized.
+    """
     weights = [name for name in arrays if "m" + name in arrays]
     return [
         name
@@ -119,7 +126,10 @@ def training_state(arrays: dict[str, np.ndarray]) -> list[str]:
 
 
 def stock_fingerprint(header: Header, version: int) -> Header | None:
-    """That of a small language model with the same stock cell and options, if there is one."""
+    """Return a fingerprint for a file that predates them, or None if none is known.
+
+    It is that of a small language model with the same built-in cell and options.
+    """
     cell, model = header["cell"], header["model"]
     switch = "relu" if cell == "rnn" else "smooth_sigmoid"
     options = {
@@ -136,6 +146,6 @@ def stock_fingerprint(header: Header, version: int) -> Header | None:
         "losses": losses,
         "tolerance": 3e-4,
         "small_model": options,
-        # From Python, version 1 saved a subclass of a cell under the name that it inherits.
+        # When saving from Python, version 1 stored a cell's subclass under its parent's name.
         "may_be_a_subclass": version < 2 and not header["training"],
     }

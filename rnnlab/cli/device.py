@@ -1,4 +1,4 @@
-"""A command's device: its back end and its threads."""
+"""Choosing the backend and the number of CPU threads for a command."""
 
 import logging
 import os
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-MAX_THREADS = 16  # a batch has too little work in it for more
+MAX_THREADS = 16  # A batch has too little work to keep more threads busy.
 
 
 def ready_device(
@@ -29,10 +29,11 @@ def ready_device(
     insist: bool = False,
     sizes: Sizes | None = None,
 ) -> tuple["Backend", int]:
-    """Returns the back end and the CPU threads. A GPU is first checked with the stock LSTM.
+    """Return the backend to use and the number of CPU threads. A GPU is tested first.
 
-    Under MPI, `sharing_cores` ranks may run on this one's cores. With `insist`, a precision that
-    cannot be had is refused.
+    `sharing_cores` is the number of MPI ranks that share this process's cores, and `sizes` are
+    those of the model to test with. With `insist`, an unavailable precision is an error and does
+    not fall back to float32.
     """
     from rnnlab.compiler.choice import choose_backend, kernels_allowed
 

@@ -1,6 +1,7 @@
-"""The first run of a size on a GPU trains such a model briefly, and compares it with the CPU.
+"""A self-test that trains a model for a few steps on the GPU, and compares it with the CPU.
 
-A process has one device, so the CPU's numbers come from running this module in another.
+It runs once for each size of model. A process can use only one device, so the CPU's results come
+from running this module in a subprocess.
 """
 
 import json
@@ -26,11 +27,17 @@ from rnnlab.graph.table import ModelClass, ModelTable
 
 log = logging.getLogger(__name__)
 
-STEPS, LENGTH = 3, 6  # the second is recorded, and the third replayed
-MOST_WEIGHTS, MOST_SENTENCES = 2**23, 128  # past these the CPU is slow, and no other code runs
-TOLERANCE, ROUNDED_TOLERANCE = 0.01, 0.1
+STEPS = 3  # With CUDA graphs, the second step is recorded and the third is replayed.
+LENGTH = 6
+# Larger sizes would be slow on the CPU, and would not test any further GPU code.
+MAX_WEIGHTS, MAX_BATCH_SIZE = 2**23, 128
+TOLERANCE, LOW_PRECISION_TOLERANCE = (
+    0.01,
+    0.1,
+)  # relative errors, for float32 and for lower precisions
 
-WITHOUT = {
+# The optional parts of the GPU path, in the order they are checked, with their names in messages.
+OPTIONAL_PARTS = {
     "kernels": "the kernels",
     "graphs": "CUDA graphs",
     "loop": "the one-kernel loop",
@@ -38,13 +45,15 @@ WITHOUT = {
 
 
 class Case(NamedTuple):
+    """The model class, update rule and sizes to test with."""
+
     model: ModelClass
     rule: UpdateRule
     sizes: Sizes
 
 
 def train_briefly(backend: Backend, case: Case) -> list[list[float]]:
-    """The losses, and a projection of how each weight has changed."""
+    """Train for a few steps. Return the losses, and a random projection of each weight's change."""
     N, H, B = case.sizes
     model, rng = case.model(N, H, seed=0, backend=backend), np.random.default_rng(0)
     model.E.set_value(rng.uniform(-1, 1, (H, N)).astype(model.dtype))
@@ -61,13 +70,14 @@ def train_briefly(backend: Backend, case: Case) -> list[list[float]]:
 
 @cache
 def cpu_results(case: Case) -> list[list[float]]:
+    """Return the results of `train_briefly` on plain Theano, computed by a CPU subprocess."""
     variables = {
         "THEANO_FLAGS": f"device=cpu,cxx=,floatX={theano.config.floatX}",
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     command = [sys.executable, "-m", __name__]
-    asked = pickle.dumps(tuple(case))  # which names the class and the rule, and holds no code
-    child = subprocess.run(command, input=asked, env=os.environ | variables, capture_output=True)
+    request = pickle.dumps(tuple(case))  # This holds only the names of the class and the rule.
+    child = subprocess.run(command, input=request, env=os.environ | variables, capture_output=True)
     if child.returncode:
         cause = child.stderr.decode(errors="replace")[-200:]
         raise UserError(f"The CPU's side of the GPU's check failed: {cause}")
@@ -75,17 +85,21 @@ def cpu_results(case: Case) -> list[list[float]]:
 
 
 def backend_for(part: str) -> Backend:
-    """One that uses this part, and none that is checked after it."""
+    """Return a backend that uses this optional part or precision, but none checked later."""
     from rnnlab.compiler.gpu.gpu_backend import GpuBackend
 
     if part == "plain":
         return Backend()
     loop = {"graphs": "graph", "loop": "kernel"}.get(part, "calls")
-    return GpuBackend("float32" if part in WITHOUT else part, loop)
+    return GpuBackend("float32" if part in OPTIONAL_PARTS else part, loop)
 
 
-def fault_of(part: str, case: Case) -> str | None:
-    """Only a verdict on the numbers is remembered. An error may be gone by the next run."""
+def find_fault(part: str, case: Case) -> str | None:
+    """Test one part of the GPU path. Return a description of its failure, or None if it passes.
+
+    Agreement or disagreement with the CPU is cached on disk. An exception is not, since its cause
+    may be gone by the next run.
+    """
     key = "-".join(map(str, [part, *case.sizes, theano.config.floatX]))
     if device_cache.load(key) == "passed":
         return None
@@ -96,14 +110,14 @@ def fault_of(part: str, case: Case) -> str | None:
     expected = cpu_results(case)
     try:
         found = train_briefly(backend_for(part), case)
-    except MemoryError:  # the run itself will say what to do, if it does not fit
+    except MemoryError:  # If the real model does not fit either, the run will report that.
         return None
-    except Exception as error:  # whatever the GPU or its compiler refuses
+    except Exception as error:  # The GPU or its compiler may fail in many ways.
         device_cache.in_memory[part] = "failed"
         return str(error).strip().partition("\n")[0]
     pairs = zip(found, expected, strict=True)
     difference = np.max([np.linalg.norm(np.subtract(a, b)) / np.linalg.norm(b) for a, b in pairs])
-    if difference < (TOLERANCE if part in (*WITHOUT, "plain") else ROUNDED_TOLERANCE):
+    if difference < (TOLERANCE if part in (*OPTIONAL_PARTS, "plain") else LOW_PRECISION_TOLERANCE):
         device_cache.store(key, "passed")
         return None
     device_cache.store(part, "failed")
@@ -111,20 +125,23 @@ def fault_of(part: str, case: Case) -> str | None:
 
 
 def check_gpu(models: ModelTable, sizes: Sizes, *, kernels: bool, precision: str) -> None:
-    """Afterwards, `choose_backend` gives up whichever part has failed."""
+    """Test each part of the GPU path, so that `choose_backend` can leave out any that fails.
+
+    Raises a UserError if even the plain Theano graph gives wrong results.
+    """
     N, H, B = sizes
-    sizes = Sizes(max(2, min(N, MOST_WEIGHTS // H)), H, min(B, MOST_SENTENCES))
+    sizes = Sizes(max(2, min(N, MAX_WEIGHTS // H)), H, min(B, MAX_BATCH_SIZE))
     case = Case(models["lstm"], models.update_rules["rmsprop"], sizes)
-    parts = list(WITHOUT) if kernels else []
+    parts = list(OPTIONAL_PARTS) if kernels else []
     if precision != "float32" and not what_is_lacking(precision, kernels):
         parts.append(precision)
     for part in parts:
-        if fault := fault_of(part, case):
-            log.warning("Going on without %s: %s.", WITHOUT.get(part, part), fault)
+        if fault := find_fault(part, case):
+            log.warning("Going on without %s: %s.", OPTIONAL_PARTS.get(part, part), fault)
             if part == "kernels":
                 kernels = False
                 break
-    if not kernels and (fault := fault_of("plain", case)):
+    if not kernels and (fault := find_fault("plain", case)):
         raise UserError(
             f"Theano's plain graph fails on {device_name()}: {fault}.\n"
             "Try another driver, or use --device cpu."

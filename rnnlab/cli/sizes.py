@@ -1,4 +1,4 @@
-"""The sizes of a run, and which to shrink when memory runs out."""
+"""The main sizes of a run, and advice on which of them to reduce when memory runs out."""
 
 import gc
 from typing import NamedTuple
@@ -13,13 +13,15 @@ SMALLER_BATCH = "Try a smaller --batch-size, or with --stream a shorter --window
 
 
 class Sizes(NamedTuple):
+    """A run's vocabulary size, hidden size and batch size. The defaults are a tiny model's."""
+
     words: int = 50
     units: int = 12
     batch: int = 3
 
 
 def memory_advice(error: BaseException) -> str | None:
-    """What to tell the user, if the error is a lack of memory."""
+    """Return advice for the user if the error is a lack of memory, and otherwise None."""
     if isinstance(error, GpuMemoryError):
         in_a_step = "Apply node that caused the error" in str(error)
         too_large = not in_a_step or sum(weight_sizes()) * 4 > backend.gpu().total_memory / 2
@@ -32,7 +34,7 @@ def memory_advice(error: BaseException) -> str | None:
 
 
 def weight_sizes() -> list[int]:
-    """The number of elements in each shared variable on the GPU, whichever model it belongs to."""
+    """Return the number of elements in each shared variable on the GPU, from any model."""
     from rnnlab.cuda.shared import DeviceStorage
 
     return [found.array.size for found in gc.get_objects() if type(found) is DeviceStorage]

@@ -1,1 +1,1 @@
-"""Runs side by side: what differs between them, and whether their perplexities do."""
+"""The parts of compare.py: which settings differ between runs, and whether their results do."""

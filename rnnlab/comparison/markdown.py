@@ -1,20 +1,22 @@
-"""A table in Markdown, whose cells stay the text that they are."""
+"""Printing a Markdown table, with its cells escaped so that they are shown literally."""
 
 import re
 
 from rnnlab.system.terminal import visible
 
-MARKUP = re.compile(r"[\\`*\[\]<>&|~$]|(?<![^\W_])_|_(?![^\W_])")  # within a word, _ is no markup
+# The characters that Markdown gives a meaning. An underscore inside a word has none.
+MARKUP = re.compile(r"[\\`*\[\]<>&|~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def as_text(cell: str) -> str:
+def escape(cell: str) -> str:
+    """Return the text with Markdown syntax, line breaks and control characters escaped."""
     return MARKUP.sub(r"\\\g<0>", visible(cell).replace("\n", r"\x0a"))
 
 
 def print_table(rows: list[dict[str, str]]) -> None:
-    """Without the columns that are empty."""
+    """Print the rows as an aligned table, leaving out any column that is empty in every row."""
     names = [name for name in rows[0] if any(row[name] for row in rows)]
-    cells = [[as_text(row[name]) for name in names] for row in rows]
+    cells = [[escape(row[name]) for name in names] for row in rows]
     widths = [max(map(len, column)) for column in zip(names, *cells, strict=True)]
     for line in (names, ["-" * width for width in widths], *cells):
         print("|", " | ".join(map(str.ljust, line, widths)), "|")

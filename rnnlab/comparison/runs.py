@@ -1,4 +1,4 @@
-"""What a run's files say of it, and which runs belong in one row and in one table."""
+"""Reading runs from their checkpoints, and grouping them into the rows of a comparison."""
 
 import json
 import logging
@@ -20,9 +20,13 @@ from rnnlab.training.state import TrainingState
 
 log = logging.getLogger(__name__)
 
-NO_DIFFERENCE = {"seed", "save_every", "word_dim", "cell_output", "cell_options", "blog_rules"}
-NO_DIFFERENCE |= {"test", "samples"}
-NOT_OF_THE_TOKENS = {
+# Runs that differ only in these settings share a row of the table.
+IGNORED_SETTINGS = {
+    "seed", "save_every", "samples", "test",
+    "word_dim", "cell_output", "cell_options", "blog_rules",
+}  # fmt: skip
+# Perplexities can be compared even if the tokenizers differ in these fields.
+IGNORED_TOKENIZER_FIELDS = {
     "spacing",
     "library",
     "trailing_spaces",
@@ -31,33 +35,39 @@ NOT_OF_THE_TOKENS = {
     "single_dotted_i",
 }
 BITS = ("bits_per_character", "bits_per_byte")
-DIGESTS = {"text": "training", "valid_text": "validation"}
-NAMED_BY = {"text": ["data"], "valid_text": ["text", "valid", "held_out"],
-            "start": ["init_from", "embeddings"]}  # fmt: skip
-OF_THE_UPDATES = ("cell", "optimizer", "clip", "mean_loss", "weight_decay", "decay_biases")
+DIGESTS = {"text": "training", "valid_text": "validation"}  # the name shown for each data hash
+# A hash is shown only if it distinguishes apart runs that these settings do not.
+EXPLAINED_BY = {
+    "text": ["data"],
+    "valid_text": ["text", "valid", "held_out"],
+    "start": ["init_from", "embeddings"],
+}
+UPDATE_SETTINGS = ("cell", "optimizer", "clip", "mean_loss", "weight_decay", "decay_biases")
 
 
 @dataclass(eq=False)
-class Run:
+class SavedRun:
+    """What a checkpoint says about the run that made it."""
+
     path: Path
-    settings: Json  # only those that its file holds, and what else tells it from another run
-    seed: int | None  # None in a file with no record of training
+    settings: Json  # the saved settings, plus hashes and other facts that tell runs apart
+    seed: int | None  # None if the file has no record of training
     parameters: int
-    model: Json
+    model: Json  # the keyword arguments of the model's class
     history: list[Record]
-    loss: float | None  # on the held-out text, of this file's weights
+    loss: float | None  # the held-out loss of the weights in this file
     perplexity: float | None  # None if that loss is not the cross-entropy
     fingerprint: Json | None
-    code: str | None  # a digest of the objective, the update rule and the initial weights
-    tokens: str  # these two are equal where perplexities compare
-    held_out: str | None
-    bits: Json  # per character and per byte, on the held-out text
-    spelt: str | None  # equal where those compare
-    spells: bool
-    training: Json
+    code: str | None  # a hash of the objective, the update rule and the initial weights
+    tokens: str  # the vocabulary and tokenizer, which must be equal for perplexities to compare
+    held_out: str | None  # a hash of the held-out tokens, which must be equal too
+    bits: Json  # the bits per character and per byte on the held-out text
+    held_out_text: str | None  # a hash of that text's characters; bits compare if it is equal
+    has_subwords: bool  # whether its tokens are characters, bytes or subwords
+    training: Json  # the checkpoint's whole `training` entry
 
     @classmethod
-    def read(cls, path: Path) -> "Run":
+    def read(cls, path: Path) -> "SavedRun":
         checkpoint, outputs = Checkpoint.load(path, LANGUAGE_MODEL), Outputs.beside(path)
         training, text = checkpoint.training or {}, checkpoint.text or {}
         if not text:
@@ -65,17 +75,17 @@ class Run:
         with unpacking(path):
             own = training.get("progress", {})
             reports = [r for r in own.get("history", []) if r["steps"] == own["steps"]]
-            with suppress(UserError):  # the best model's own record ends where it was saved
+            with suppress(UserError):  # FILE.last.dat has the reports after the best model's.
                 last = Checkpoint.load(outputs.last, LANGUAGE_MODEL).training or {}
-                training = last if training and goes_on_from(training, last) else training
+                training = last if training and is_continued_by(training, last) else training
             settings: Json = checkpoint.model | {"cell": checkpoint.cell}
             settings = settings_of(training) if training else settings
             settings |= {name: settings[name] or None for name in CELL_FLAGS if name in settings}
             fields = text["tokenizer"] | text["tokenizer"].get("rules", {})
-            rules = {k: v for k, v in fields.items() if k not in NOT_OF_THE_TOKENS}
+            rules = {k: v for k, v in fields.items() if k not in IGNORED_TOKENIZER_FIELDS}
             return cls(
                 path,
-                {k: v for k, v in settings.items() if k not in NO_DIFFERENCE},
+                {k: v for k, v in settings.items() if k not in IGNORED_SETTINGS},
                 settings.get("seed"),
                 sum(array.size for array in checkpoint.weights.values()),
                 checkpoint.model,
@@ -96,32 +106,33 @@ class Run:
     def words(self) -> int:
         return self.model["word_dim"]
 
-    def has_code_of(self, other: "Run") -> bool:
-        """Where a file has no fingerprint, nothing says so."""
+    def has_same_code(self, other: "SavedRun") -> bool:
+        """Return whether both runs used the same equations. Without fingerprints, assume not."""
         if not (self.fingerprint and other.fingerprint):
             return self is other
         return self.code == other.code and same_equations(self.fingerprint, other.fingerprint)
 
 
-def runs_in(paths: list[Path]) -> list[Run]:
-    """As `models/*.dat` names them: a run's two checkpoints are one run, and a task's is none."""
+def read_runs(paths: list[Path]) -> list[SavedRun]:
+    """Read the language-model runs in these files. FILE.dat and FILE.last.dat are one run."""
     paths = [p for p in dict.fromkeys(paths) if Outputs.beside(p).best not in set(paths) - {p}]
     ours = [path for path in paths if kind_of(path) == LANGUAGE_MODEL] or paths
     for path in paths:
         if path not in ours:
             log.warning("%s is left out, as it is no language model.", path)
-    runs = list(map(Run.read, ours))
-    number_the_code(runs)
+    runs = list(map(SavedRun.read, ours))
+    number_code_versions(runs)
     return runs
 
 
-def goes_on_from(training: Json, later: Json) -> bool:
-    """Each report holds its time, so no other run has the same."""
+def is_continued_by(training: Json, later: Json) -> bool:
+    """Return whether `later` is the same run further on. Reports have times, so they are unique."""
     history = training["progress"]["history"]
     return bool(history) and later.get("progress", {}).get("history", [])[: len(history)] == history
 
 
 def settings_of(training: Json) -> Json:
+    """Return a run's settings, with its data's hashes and whether it was changed or cut short."""
     saved, progress = (
         Settings.from_dict(training["settings"]),
         TrainingState(**training["progress"]),
@@ -134,29 +145,30 @@ def settings_of(training: Json) -> Json:
     return settings | {"unfinished_at_sentence": None if is_finished else progress.sentences}
 
 
-def number_the_code(runs: Sequence[Run]) -> None:
-    """Runs with the same model and update rule by name, but not by their code, get code=1, 2 …"""
+def number_code_versions(runs: Sequence[SavedRun]) -> None:
+    """Add code=1, code=2, ... to the settings of runs whose models have one name but other code."""
 
-    def names(run: Run) -> str:
-        return json.dumps([run.model, *map(run.settings.get, OF_THE_UPDATES)], sort_keys=True)
+    def names(run: SavedRun) -> str:
+        return json.dumps([run.model, *map(run.settings.get, UPDATE_SETTINGS)], sort_keys=True)
 
     for alike in grouped((run for run in runs if run.seed is not None), names):
-        first_like = {run: next(filter(run.has_code_of, alike)) for run in alike}
+        first_like = {run: next(filter(run.has_same_code, alike)) for run in alike}
         versions = grouped(alike, first_like.get)
         for number, version in enumerate(versions if len(versions) > 1 else [], 1):
             for run in version:
                 run.settings["code"] = number
 
 
-def grouped(runs: Iterable[Run], key: Callable[[Run], object]) -> list[list[Run]]:
+def grouped(runs: Iterable[SavedRun], key: Callable[[SavedRun], object]) -> list[list[SavedRun]]:
+    """Return the runs in lists that share the same key, in order of first appearance."""
     groups = defaultdict(list)
     for run in runs:
         groups[key(run)].append(run)
     return list(groups.values())
 
 
-def rows_of(runs: Sequence[Run]) -> list[list[Run]]:
-    """Two with the same settings and seed are one run twice, and so no second sample."""
+def rows_of(runs: Sequence[SavedRun]) -> list[list[SavedRun]]:
+    """Group runs that differ only in their seed. A repeat of the same seed gets its own row."""
     repeats = {
         run: sum((r.settings, r.seed) == (run.settings, run.seed) for r in runs[:n])
         for n, run in enumerate(runs)
@@ -164,29 +176,33 @@ def rows_of(runs: Sequence[Run]) -> list[list[Run]]:
     return grouped(runs, lambda r: (json.dumps(r.settings, sort_keys=True), repeats[r]))
 
 
-def differing(runs: Sequence[Run]) -> list[str]:
-    """A digest is left out where the names of the files already tell."""
+def differing_settings(runs: Sequence[SavedRun]) -> list[str]:
+    """Return the names of the settings that differ between the runs.
+
+    A hash of the data is left out if the names of the files already show the difference.
+    """
 
     def count(name: str, *others: str) -> int:
         known = (run for run in runs if run.seed is not None or name in run.settings)
         return len({repr([run.settings.get(n) for n in (name, *others)]) for run in known})
 
-    def tells(name: str) -> bool:
-        files = NAMED_BY.get(name)
+    def distinguishes(name: str) -> bool:
+        files = EXPLAINED_BY.get(name)
         return count(name, *files) > count(*files) if files else count(name) > 1
 
     names = dict.fromkeys(name for run in runs for name in run.settings)
-    return [name for name in names if tells(name) or name == "unfinished_at_sentence"]
+    return [name for name in names if distinguishes(name) or name == "unfinished_at_sentence"]
 
 
 def mean_and_spread(name: str, values: Sequence[float | None]) -> Json:
-    """The spread is the standard deviation over the seeds."""
+    """Return the values' mean under `name`, and their standard deviation under `name_spread`."""
     known = [value for value in values if value is not None]
     spread = statistics.stdev(known) if len(known) > 1 else None
     return {name: statistics.mean(known) if known else None, f"{name}_spread": spread}
 
 
-def describe(row: Sequence[Run], names: Sequence[str]) -> Json:
+def describe(row: Sequence[SavedRun], names: Sequence[str]) -> Json:
+    """Return one row of the comparison as JSON, with the settings in `names`."""
     ends = [run.history[-1] for run in row if run.history]
     seconds = sum(end["seconds"] for end in ends)
     settings = {name: row[0].settings.get(name) for name in names}

@@ -80,7 +80,8 @@ def resumed_config(
     fixed = {name: value for name, value in saved.items() if name not in CHANGEABLE_ON_RESUME}
     refuse_changes(without_folders(fixed), without_folders(flags), "resume")
     saved_rule = saved["optimizer"] or "rmsprop"  # An edited model file may have another default.
-    if flags.get("optimizer", saved_rule).rpartition(":")[2] != saved_rule.rpartition(":")[2]:
+    rule = flags.get("optimizer") or saved_rule
+    if rule.rpartition(":")[2] != saved_rule.rpartition(":")[2]:  # Only its file may change.
         refuse_changes({"optimizer": saved_rule}, flags, "resume")
     chosen = saved | {name: flags[name] for name in flags.keys() & CHANGEABLE_ON_RESUME}
     return Config(

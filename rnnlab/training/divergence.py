@@ -82,7 +82,7 @@ class LossMonitor:
         if self.network.optimizer.clip:
             sums = state.clipping_since_report + parameters.clipping.take().astype(float)
             state.clipping_since_report = sums.tolist()
-        values = (state.loss_since_report, *parameters.arrays().values())
+        values = [np.array(state.loss_since_report), *parameters.arrays().values()]
         self._raise_if(not all(np.isfinite(value).all() for value in values), NOT_FINITE)
 
     def check_final_loss(self) -> None:

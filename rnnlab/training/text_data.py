@@ -206,7 +206,8 @@ class StreamDataset(TextDataset):
         self.ids = self.as_stream(self.train)
         self.columns = min(self.settings.batch_size, len(self.ids) // 2)
         shape = self.network.zero_state(self.columns).shape
-        self.network.carried = self.network.parameters.buffer("carried", shape)
+        self.hidden_state = self.network.parameters.buffer("carried", shape)
+        self.network.carried = self.hidden_state
 
     def as_stream(self, sentences: Sentences) -> np.ndarray:
         """Return the sentences' ids as one array, without their start tokens."""
@@ -248,13 +249,13 @@ class StreamDataset(TextDataset):
     def prepare_batch(self, group: Batch, seed: int) -> Batch:
         """Return a window's arrays, after zeroing the hidden state of the columns it resets."""
         if "reset" in group:
-            states = self.network.carried.get_value()  # (layers, S, B, H)
+            states = self.hidden_state.get_value()  # (layers, S, B, H)
             states[:, :, group["reset"][0]] = 0
-            self.network.carried.set_value(states)
+            self.hidden_state.set_value(states)
         return {name: self.id_map[group[name]] for name in "xy"} | {"mask": group["mask"]}
 
     def reset_hidden_state(self) -> None:
-        self.network.carried.set_value(np.zeros_like(self.network.carried.get_value()))
+        self.hidden_state.set_value(np.zeros_like(self.hidden_state.get_value()))
 
     def eval_batches(self, sentences: Sentences) -> Iterator[Batch]:
         text = np.insert(self.as_stream(sentences), 0, self.model.vocabulary.end)

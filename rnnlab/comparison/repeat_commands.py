@@ -1,42 +1,44 @@
-"""The commands that repeat a run: the first, and each --resume that changed a setting."""
+"""The commands that repeat a run: its first, and each --resume that changed a setting."""
 
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from rnnlab.checkpoint.format import Json, unpacking
-from rnnlab.comparison.runs import Run
+from rnnlab.comparison.runs import SavedRun
 from rnnlab.flags import as_flags
 from rnnlab.system.terminal import as_typed
 from rnnlab.training.data_paths import file_finder
 from rnnlab.training.settings import PATH_SETTINGS
 
-NO_LIMIT = 10**15  # sentences
+NO_LIMIT = 10**15  # a value of --max-sentences that is never reached
 
 
-def repeating(run: Run) -> Json:
+def repeat_commands(run: SavedRun) -> Json:
+    """Return the `release` that made a run, and the shell `commands` that repeat it."""
     with unpacking(run.path):
-        if not (legs := run.training.get("provenance", {}).get("commands")):
+        if not (stages := run.training.get("provenance", {}).get("commands")):
             return {"release": "not recorded, nor are its flags", "commands": []}
-        releases = ", then ".join(dict.fromkeys(str(leg["release"]) for leg in legs))
-        return {"release": f"lstm-theano {releases}", "commands": commands_of(run, legs)}
+        releases = ", then ".join(dict.fromkeys(str(stage["release"]) for stage in stages))
+        return {"release": f"lstm-theano {releases}", "commands": commands_of(run, stages)}
 
 
-def commands_of(run: Run, legs: list[Json]) -> list[str]:
+def commands_of(run: SavedRun, stages: list[Json]) -> list[str]:
+    """Return a command line for each stage of a run, pausing where the original run was stopped."""
     path, platform = run.path, run.training["platform"]
     end = {"cut_at": run.settings["unfinished_at_sentence"]}
-    if end["cut_at"] is not None and "cut_at" not in legs[-1]:  # its release has --pause-at
+    if end["cut_at"] is not None and "cut_at" not in stages[-1]:  # Its release has --pause-at.
         end = {"paused_at": run.training["progress"]["steps"]}
     again, lines, is_cut = f"{path.stem}-again.dat", list[str](), False
-    for leg, following in pairwise([*legs, end]):
-        flags = with_folders(leg["flags"], leg["run"], path)
+    for stage, following in pairwise([*stages, end]):
+        flags = with_folders(stage["flags"], stage["run"], path)
         if lines:
             flags = {"resume": again} | ({"max_sentences": NO_LIMIT} if is_cut else {}) | flags
         else:
-            flags |= {"seed": run.seed} | ({"output": again} if legs[1:] else {})
+            flags |= {"seed": run.seed} | ({"output": again} if stages[1:] else {})
         if following.get("paused_at") is not None:
             flags["pause_at"] = following["paused_at"]
-        if is_cut := following.get("cut_at") is not None:  # format 4 recorded only the sentences
+        if is_cut := following.get("cut_at") is not None:  # Format 4 saved no step.
             flags["max_sentences"] = following["cut_at"]
         if (device := platform["device"].partition(",")[0]) != "cpu":
             flags["device"] = device
@@ -49,7 +51,7 @@ def commands_of(run: Run, legs: list[Json]) -> list[str]:
 
 
 def with_folders(flags: Json, run: str, checkpoint: Path) -> Json:
-    """A checkpoint has only the files' names."""
+    """Return the flags with each file's full path, since a checkpoint stores only their names."""
     find = file_finder(run, checkpoint)
 
     def found(name: Any) -> Any:
