@@ -111,10 +111,11 @@ def read_data_records(path: str, usual_column: str | None, **how: Any) -> list[R
 def texts_for(model: "TextModel", args: argparse.Namespace) -> list[str]:
     """Return the texts of --data, read in the way that score.py would read them for this model."""
     tokenizer = model.tokenizer
+    score_args = argparse.Namespace(**vars(args), file=args.data, ids=False, prompt_column=None)
     records = read_data_records(
         args.data,
         model.reading.get("column"),
-        format=format_to_read(model, argparse.Namespace(**vars(args), file=args.data, ids=False)),
+        format=format_to_read(model, score_args),
         column=args.column,
         encoding=args.encoding,
         long_lines=tokenizer.running,

@@ -75,9 +75,10 @@ def train(data: TextDataset, config: Config, runtime: Runtime) -> Checkpointer:
                 with averaging.use_averaged_weights(network):  # only under --average
                     result = runtime.run_on_rank0(report, data, state, config, display)
                 state.add_report(result.metrics, result.train_loss)
-                schedule.react_to_validation(state, config, result.valid_error)  # as by --rate-cut
+                # An epoch with no improvement may cut the learning rate, or count against patience.
+                schedule.react_to_validation(state, config, result.valid_error)
                 checkpoints.save_report(result)  # the best model so far, and the latest
-                if runtime.call_on_report(state, config):  # The callback of utils.train said stop.
+                if runtime.call_on_report(state, config):  # true if utils.train's callback stops
                     break
             if schedule.stop_reason(state, config):  # --epochs, --patience or --max-sentences
                 break
@@ -88,7 +89,7 @@ def train(data: TextDataset, config: Config, runtime: Runtime) -> Checkpointer:
             if checkpoints.save_is_due():  # once a minute, in case the process is killed
                 checkpoints.save_latest()
 
-            # Take one step. The rate is --learning-rate, times any warmup and cosine decay.
+            # Take one step, at --learning-rate scaled by any warmup, cosine decay and rate cuts.
             with state.timer():
                 batch = loader.next_batch()  # the words x, and as targets y the words that follow
                 learning_rate = schedule.learning_rate_at(state, config) * batch.learning_rate_scale

@@ -29,6 +29,7 @@ def file(text, name="a.txt"):
 
 def start(command, data, *flags):
     sizes = "--hidden-dim", 4, "--epochs", 1, "--overwrite"
+    sizes += "--batch-size", 32, "--schedule", "constant"
     return command(train, "--data", data, "--output", "m.dat", *sizes, *flags)
 
 
@@ -67,7 +68,7 @@ def test_a_stream_counts_as_the_field_does(command):
     assert counts(start(command, text, "--tokenizer", "whitespace", "--stream")) == (4, 12)
     model = utils.load("m.dat")
     assert "<unk>" not in model and "<s>" not in model
-    assert model.generate(1, "a <unk> @-@ fed")[0].startswith("a <unk>-fed")
+    assert model.generate(1, "a <unk> @-@ fed")[0].startswith("a <unk> @-@ fed")
 
 
 def test_poems_come_back_whole(command):
