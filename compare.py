@@ -17,7 +17,7 @@ import numpy as np
 
 from rnnlab import backend, cli
 from rnnlab.checkpoint.format import Json
-from rnnlab.cli.device import ready_device
+from rnnlab.cli.device import set_up_device
 from rnnlab.comparison.markdown import print_table
 from rnnlab.comparison.ranking import LineScores, rank_rows
 from rnnlab.comparison.repeat_commands import repeat_commands
@@ -34,12 +34,12 @@ from rnnlab.comparison.runs import (
 )
 from rnnlab.errors import UserError
 from rnnlab.inference import picture
-from rnnlab.inference.curves import curves
+from rnnlab.inference.curves import plot_panels
 from rnnlab.inference.options import ScoringOptions
-from rnnlab.system.atomic import refuse_to_replace
+from rnnlab.system.atomic import check_outputs_are_safe
 from rnnlab.text.formats.readers import FORMATS, Record, read_records
-from rnnlab.text.formats.streaming import records_as_they_come
-from rnnlab.text.spool import as_read_by
+from rnnlab.text.formats.streaming import stream_records
+from rnnlab.text.spool import text_for_tokenizer
 from rnnlab.training.settings import Settings
 from score import format_to_read
 
@@ -105,7 +105,7 @@ def read_data_records(path: str, usual_column: str | None, **how: Any) -> list[R
     """Return all records of --data. `usual_column` is the column that the model was trained on."""
     if Path(path).is_dir():
         return [record for _, record in read_records([path], **how)]
-    return list(chain.from_iterable(records_as_they_come(path, usual_column=usual_column, **how)))
+    return list(chain.from_iterable(stream_records(path, usual_column=usual_column, **how)))
 
 
 def texts_for(model: "TextModel", args: argparse.Namespace) -> list[str]:
@@ -120,7 +120,7 @@ def texts_for(model: "TextModel", args: argparse.Namespace) -> list[str]:
         encoding=args.encoding,
         long_lines=tokenizer.running,
     )
-    return [as_read_by(tokenizer, record) for record in records]
+    return [text_for_tokenizer(tokenizer, record) for record in records]
 
 
 def score_run(run: SavedRun, args: argparse.Namespace) -> LineScores:
@@ -131,7 +131,7 @@ def score_run(run: SavedRun, args: argparse.Namespace) -> LineScores:
     if not scores:
         raise UserError(f"{args.data} has no text to score.")
     losses, tokens = np.array([(-s.logprob, s.tokens) for s in scores]).T
-    return LineScores(losses, tokens, [model.size_of(s.text) for s in scores])
+    return LineScores(losses, tokens, [model.text_size(s.text) for s in scores])
 
 
 def score_rows(rows: list[list[SavedRun]], args: argparse.Namespace) -> list[Json]:
@@ -180,7 +180,7 @@ def draw(tables: list[list[SavedRun]], path: Path) -> None:
     for run in (run for table in tables for run in table if not run.history):
         log.warning("%s holds no reports of training, so it has no curve.", run.path)
     if panels:
-        picture.save(curves(*panels), path)
+        picture.save(plot_panels(*panels), path)
     else:
         log.warning("%s was not written. Train a model first.", path)
 
@@ -192,7 +192,9 @@ def main(argv: list[str] | None = None) -> None:
     parser.refuse_unused(args, [] if args.data else DATA_FLAGS, "without --data")
     parser.refuse_unused(args, [] if args.plot else ["overwrite"], "without --plot")
     plot = args.plot and picture.picture_file(args.plot)
-    refuse_to_replace([plot] if plot else [], [*args.models, args.data], overwrite=args.overwrite)
+    check_outputs_are_safe(
+        [plot] if plot else [], [*args.models, args.data], overwrite=args.overwrite
+    )
     runs = read_runs(args.models)
     if plot:
         draw(grouped(runs, lambda run: (run.tokens, run.held_out)), plot)
@@ -202,7 +204,7 @@ def main(argv: list[str] | None = None) -> None:
         backend.start(args.device)
         from model_table import MODELS
 
-        ready_device(MODELS, args.threads)
+        set_up_device(MODELS, args.threads)
         tables = grouped(runs, lambda run: run.has_subwords or run.tokens)
 
     defaults = json.loads(json.dumps(Settings.from_dict({}).to_dict()))

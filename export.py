@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rnnlab import backend, cli
 from rnnlab.export.formats import export_model, format_of
-from rnnlab.system.atomic import refuse_to_replace
+from rnnlab.system.atomic import check_outputs_are_safe
 
 log = logging.getLogger("rnnlab")
 
@@ -31,7 +31,7 @@ def main(argv: list[str] | None = None) -> None:
     if not args.vocabulary:
         parser.refuse_unused(args, ["encoding"], "without --vocabulary")
     format_of(args.output)
-    refuse_to_replace([args.output], [args.model, args.vocabulary], overwrite=args.overwrite)
+    check_outputs_are_safe([args.output], [args.model, args.vocabulary], overwrite=args.overwrite)
     backend.start("cpu", compiler=False)
     import utils
 

@@ -26,7 +26,7 @@ from rnnlab.checks import (
     positive_int,
     seed_or_random,
 )
-from rnnlab.flags import flag_of
+from rnnlab.flags import flag_name
 from rnnlab.inference import DIVIDER, MIN_SAMPLES_FOR_KERNELS, sample_length
 from rnnlab.inference.sampler import top_p_range
 from rnnlab.system.folders import shipped
@@ -149,7 +149,7 @@ def fill_sampling_defaults(args: argparse.Namespace) -> None:
     if is_shipped and not (is_chosen or args.raw or args.beam or args.next):
         unset = {k: v for k, v in SHIPPED_MODEL_DEFAULTS.items() if getattr(args, k) is None}
         vars(args).update(unset)
-        log.info("Using %s", " ".join(f"{flag_of(name)} {unset[name]}" for name in unset))
+        log.info("Using %s", " ".join(f"{flag_name(name)} {unset[name]}" for name in unset))
     if args.temperature is None:
         args.temperature = 1.0
 
@@ -228,7 +228,7 @@ def main(argv: list[str] | None = None) -> None:
         parser.refuse_unused(args, ["encoding"], "without --interactive, --vocabulary or --unlike")
     if args.n is None:
         args.n = 1 if args.interactive else 10
-    backend.start("cpu", compiler=args.n >= MIN_SAMPLES_FOR_KERNELS, missed=False)
+    backend.start("cpu", compiler=args.n >= MIN_SAMPLES_FOR_KERNELS, warn_if_no_compiler=False)
     from model_table import MODELS
     from rnnlab.checkpoint.language_model import default_model, load
 

@@ -22,16 +22,16 @@ from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
 from rnnlab.graph.adaptive import AdaptiveSoftmax
 from rnnlab.graph.causality import CausalityCheck
-from rnnlab.graph.cell import Cell, Math, Weights, side_by_side
+from rnnlab.graph.cell import Cell, Math, Weights, concatenate_gates
 from rnnlab.graph.config import ModelConfig
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout, activation_penalties
+from rnnlab.graph.dry_run import forget_gate
 from rnnlab.graph.interfaces import OutputLayer
 from rnnlab.graph.layers import ScanCell, group_layers, resolve_config
-from rnnlab.graph.numeric import NumPyFunction
+from rnnlab.graph.numpy_function import NumPyFunction
+from rnnlab.graph.optimizer_state import Gradients, State, UpdateRule, Updates
 from rnnlab.graph.optimizers import Optimizer, adam, muon, sgd
 from rnnlab.graph.parameters import Parameters
-from rnnlab.graph.rule_state import Gradients, State, UpdateRule, Updates
-from rnnlab.graph.trial import forget_gate
 from rnnlab.text.batches import Batch, Ids, group_by_length, sentence_batch
 
 
@@ -76,8 +76,10 @@ class Layer:
         self, x: Tensor, mask: Tensor, start: Tensor | None = None, dropout: Dropout = NO_DROPOUT
     ) -> tuple[Tensor, Tensor]:
         """Map x (T, B, D) and a start state (S, B, H) to outputs (T, B, H) and a final state."""
-        Ux = T.dot(x, side_by_side(self.U)) + self.b.flatten()  # (T, B, G·H), all steps at once
-        W = [] if self.W is None else [side_by_side(dropout.weights(self.W))]  # (H, G·H)
+        Ux = (
+            T.dot(x, concatenate_gates(self.U)) + self.b.flatten()
+        )  # (T, B, G·H), all steps at once
+        W = [] if self.W is None else [concatenate_gates(dropout.weights(self.W))]  # (H, G·H)
 
         def step(Ux_t: Tensor, is_word: Tensor, *rest: Tensor) -> list[Tensor]:
             masks, states, weights = self.cell.split_arguments(rest)  # LSTM: [], [s, cell], [W]
@@ -170,7 +172,7 @@ class RecurrentNetwork:
 
     optimizer = Optimizer(rmsprop)  # train.py uses this too, unless its flags choose otherwise
     inputs = {"x": (IDS, 2), "y": (IDS, 2), "mask": (FLOATS, 2)}  # each batch array's type and ndim
-    carried: Tensor | None = None  # under --stream, the hidden state after the previous batch
+    hidden_state: Tensor | None = None  # under --stream, the hidden state after the previous batch
     training_graph: Callable[..., list[Tensor]]  # a subclass computes its costs here
 
     def __init__(self, cell: Cell, config: ModelConfig, seed: int | None, backend: Backend) -> None:
@@ -186,7 +188,7 @@ class RecurrentNetwork:
         self.functions.check(1)  # refuses a model that sees future words, before it is compiled
         loss, minimized, *final = self.backend.fuse(self.training_graph(dropout, **batch))
         gradients = T.grad(minimized, list(self.parameters.values()), disconnected_inputs="ignore")
-        return loss, gradients, [(self.carried, states) for states in final]
+        return loss, gradients, [(self.hidden_state, states) for states in final]
 
     def compile_update(
         self, inputs: list[Tensor], outputs: Any, gradients: list[Tensor], count: Tensor, *more: Any
@@ -213,7 +215,7 @@ class RecurrentNetwork:
     ) -> SupportsFloat:
         """Take one training step, and return the batch's loss before it. `seed` seeds dropout."""
         self.parameters.use_state_of(self.optimizer.rule)
-        arrays = self.functions.feed(batch, bucketed=self.carried is None)
+        arrays = self.functions.feed(batch, bucketed=self.hidden_state is None)
         values = *arrays, seed, learning_rate, decay
         return self.functions.call(self.compile_step, *values, key=self.optimizer)
 
@@ -277,9 +279,9 @@ class LSTM_Theano(RecurrentNetwork):
         """Return a batch's reported and minimized costs, and under --stream its final state."""
         if self.bptt_truncate > 0:
             return self.truncated_graph(dropout, **batch)
-        states, final = self.forward(batch["x"], batch["mask"], self.carried, dropout)
+        states, final = self.forward(batch["x"], batch["mask"], self.hidden_state, dropout)
         costs = self.objective(states, batch["y"], batch["mask"], dropout)
-        return [*costs] if self.carried is None else [*costs, final]
+        return [*costs] if self.hidden_state is None else [*costs, final]
 
     def truncated_graph(self, dropout: Dropout, x: Tensor, y: Tensor, mask: Tensor) -> list[Tensor]:
         """The training costs when only the last k words give gradients, even to V and c."""
@@ -287,14 +289,14 @@ class LSTM_Theano(RecurrentNetwork):
         # It is padded on the left, so its last k rows hold the end of every sentence.
         k = self.bptt_truncate
         early_mask = T.set_subtensor(mask[-k:], 0)
-        states, early_final = self.forward(x, early_mask, self.carried, dropout)
+        states, early_final = self.forward(x, early_mask, self.hidden_state, dropout)
         early_cost, _ = self.objective(states, y, early_mask, dropout)
         start = theano.gradient.disconnected_grad(early_final)
         dropout = dropout.continued(after=T.maximum(x.shape[0] - k, 0))  # with the same masks
         states, final = self.forward(x[-k:], mask[-k:], start, dropout)
         cost, minimized = self.objective(states, y[-k:], mask[-k:], dropout)
         costs = [early_cost + cost, minimized]
-        return costs if self.carried is None else [*costs, final]
+        return costs if self.hidden_state is None else [*costs, final]
 
     def keywords(self) -> dict[str, Any]:
         """Return the constructor's keyword arguments for a model like this one."""

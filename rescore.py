@@ -17,7 +17,7 @@ from pathlib import Path
 from rnnlab import backend, cli
 from rnnlab.checks import NumberRange
 from rnnlab.errors import UserError
-from rnnlab.flags import add_flags, flag_of, given_flags
+from rnnlab.flags import add_flags, flag_name, given_flags
 from rnnlab.inference.options import penalty_flag
 from rnnlab.speech.error_rate import Errors, count_errors, read_references, sum_errors
 from rnnlab.speech.input_files import MAX_PATHS, WHY_UNUSED, Inputs, UtteranceResult
@@ -116,10 +116,12 @@ def given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, object]:
 def check_flags(parser: cli.Parser, args: argparse.Namespace) -> None:
     for name in given(args, CONFLICTS):
         for other in given(args, CONFLICTS[name]):
-            parser.error(f"{flag_of(other)} would do nothing with {flag_of(name)}. Give only one.")
+            parser.error(
+                f"{flag_name(other)} would do nothing with {flag_name(name)}. Give only one."
+            )
     for name, value in given(args, ["symbols", "references", "arpa"]).items():
         if not value:
-            parser.error(f"{flag_of(name)} needs the name of a file")
+            parser.error(f"{flag_name(name)} needs the name of a file")
     if args.tune and not args.references:
         parser.error("--tune needs --references")
     if args.tune and len(given_flags(args, Weights)) == 3:
@@ -136,7 +138,7 @@ def find_inputs(args: argparse.Namespace, source: Source, weights: Weights) -> I
         for path in files_in(args.inputs)
         if path in args.inputs or Path(path).resolve() not in not_lattices
     ]
-    flags = WHY_UNUSED.keys() & map(flag_of, given(args, vars(args)))
+    flags = WHY_UNUSED.keys() & map(flag_name, given(args, vars(args)))
     if args.arpa or weights.lstm_weight == 1:
         flags.discard("--lstm-weight")
     return Inputs(paths, replace(source, symbols=symbols), args.format, args.no_pruning, flags)

@@ -14,17 +14,17 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rnnlab import backend, cli
-from rnnlab.cli.device import ready_device
+from rnnlab.cli.device import set_up_device
 from rnnlab.errors import UserError
 from rnnlab.flags import add_flags, given_flags
 from rnnlab.inference import bits
 from rnnlab.inference.options import ScoringOptions
 from rnnlab.inference.picture import picture_file
-from rnnlab.system.atomic import refuse_to_replace
+from rnnlab.system.atomic import check_outputs_are_safe
 from rnnlab.text.formats.readers import FORMATS, RAW, Record, format_of
-from rnnlab.text.formats.streaming import records_as_they_come
+from rnnlab.text.formats.streaming import stream_records
 from rnnlab.text.minimal_pairs import read_minimal_pairs
-from rnnlab.text.spool import as_read_by
+from rnnlab.text.spool import text_for_tokenizer
 from rnnlab.text.tokenizers import SentenceTooLong
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def format_to_read(model: "TextModel", args: argparse.Namespace) -> str | None:
 
 def read_chunks(model: "TextModel", args: argparse.Namespace) -> Iterator[list[Record]]:
     """Yield the input's records in lists. A pipe's lines come as soon as its input pauses."""
-    return records_as_they_come(
+    return stream_records(
         args.file,
         format=format_to_read(model, args),
         column=args.column,
@@ -160,7 +160,7 @@ def scored_lines(
     for chunk in read_chunks(model, args):
         tokenized = []
         for record in chunk:
-            text = as_read_by(tokenizer, record)
+            text = text_for_tokenizer(tokenizer, record)
             try:
                 tokenized.append((text, model.split(text)))
             except SentenceTooLong as error:
@@ -215,7 +215,7 @@ def report_perplexity(totals: Counter[str], is_bpe: bool) -> None:
         changed = f"; its tokenizer has changed {totals['changed']} of the lines"
         log.info(
             "Bits per character: %.4f, per byte: %.4f (%d characters, %d bytes%s)",
-            *bits.in_bits(loss - totals["penalty"], totals).values(),
+            *bits.bits_per_character_and_byte(loss - totals["penalty"], totals).values(),
             *(totals["characters"], totals["bytes"], changed * bool(totals["changed"])),
         )
 
@@ -239,7 +239,7 @@ def main(argv: list[str] | None = None) -> None:
         pairs = list(read_minimal_pairs(args.pairs, args.encoding))
     if plot_path := None if args.plot is None else picture_file(args.plot):
         inputs = args.model, args.file, args.vocabulary
-        refuse_to_replace([plot_path], inputs, overwrite=args.overwrite)
+        check_outputs_are_safe([plot_path], inputs, overwrite=args.overwrite)
     else:
         parser.refuse_unused(args, ["overwrite"], "without --plot")
     backend.start(args.device)
@@ -247,7 +247,7 @@ def main(argv: list[str] | None = None) -> None:
     from rnnlab.inference.linguistics import SurprisalTable, report_pair_accuracy
     from rnnlab.inference.scoring import by_typed_word
 
-    ready_device(utils.MODELS, args.threads)
+    set_up_device(utils.MODELS, args.threads)
     model = utils.load(args.model, args.vocabulary, encoding=args.encoding, cell=args.cell)
     if args.pairs:
         return report_pair_accuracy(
@@ -268,7 +268,7 @@ def main(argv: list[str] | None = None) -> None:
         if score.is_counted:
             totals.update({metric: getattr(score, metric) for metric in SUMMED})
             totals.update(lines=1, words=len(score.text.split()) + len(score.sentences))
-            totals.update(model.size_of(score.text))
+            totals.update(model.text_size(score.text))
     if plot_path:
         raise UserError(f"There were no words to draw, so {plot_path} was not written.")
     if totals["tokens"]:

@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Any
 from rnnlab import backend, cli
 from rnnlab.checkpoint.format import Checkpoint
 from rnnlab.checks import NumberRange, beam_width, non_negative_float, seed_or_random
-from rnnlab.cli.device import ready_device
+from rnnlab.cli.device import set_up_device
 from rnnlab.errors import UserError
-from rnnlab.system.atomic import refuse_to_replace
-from rnnlab.text.formats.streaming import lines_as_they_come
+from rnnlab.system.atomic import check_outputs_are_safe
+from rnnlab.text.formats.streaming import stream_lines
 from rnnlab.text.music import MAX_STEPS, name_step, read_steps
 from rnnlab.text.tokenizers import TOKENIZERS
 from rnnlab.training import averaging, run_setup, schedule
@@ -177,7 +177,7 @@ def report(data: "TaskData", state: TrainingState, config: Config, display: Disp
     line = f"Epoch {metrics['epoch']}: loss {metrics['loss']:.4f}"
     if data.has_validation:
         line += f", validation loss {metrics['valid_loss']:.4f}"
-        if name := data.task.stops_on:
+        if name := data.task.selection_metric:
             line += f", {name} {metrics[f'valid_{name}']:.4f}"
     display.show_report(metrics, [line])
     return result
@@ -203,7 +203,7 @@ def load(args: argparse.Namespace) -> Any:
         backend.start(args.device)
         from model_table import MODELS
 
-        ready_device(MODELS, args.threads)
+        set_up_device(MODELS, args.threads)
     from rnntasks.task_data import TASKS
 
     task: Any = TASKS[args.task].restore(checkpoint, args.model, args.cell)
@@ -219,14 +219,16 @@ def load(args: argparse.Namespace) -> Any:
 def eval_command(args: argparse.Namespace) -> None:
     """Print a saved model's metrics on a file with known answers."""
     task = load(args)
-    from rnntasks.base import Reading
+    from rnntasks.base import ReadOptions
 
     if getattr(args, "split", None) and task.has_splits(args.file, args.encoding) is False:
         raise UserError(f"--split has no effect: {args.file} has no named splits.")
     names = ("encoding", "column", "split", "target")
     options = {name: getattr(args, name) for name in names if getattr(args, name, None)}
-    metrics = task.evaluate(task.read_some(args.file, Reading(task.tokenizer, **options)))
-    print(json.dumps(metrics) if args.json else "\n".join(as_lines(task.worth_reading(metrics))))
+    metrics = task.evaluate(task.read_nonempty(args.file, ReadOptions(task.tokenizer, **options)))
+    print(
+        json.dumps(metrics) if args.json else "\n".join(as_lines(task.printable_metrics(metrics)))
+    )
 
 
 def as_lines(metrics: dict[str, Any]) -> Iterator[str]:
@@ -247,7 +249,7 @@ def as_lines(metrics: dict[str, Any]) -> Iterator[str]:
 def run_command(args: argparse.Namespace) -> None:
     """Print the model's answer for each line of input. A blank line gets a blank answer."""
     task = load(args)
-    for chunk in lines_as_they_come(args.file, args.encoding):
+    for chunk in stream_lines(args.file, args.encoding):
         texts = [task.tokenizer.encode_line(line, args.file, number) for number, line in chunk]
         answers = iter(task.answer([words for words in texts if words]))
         for words in texts:
@@ -266,7 +268,7 @@ def compose_command(args: argparse.Namespace) -> None:
     if not midi.name or midi.suffix.lower() not in (".mid", ".midi"):
         raise UserError(f"--output {midi} must end in .mid.")
     roll = midi.with_suffix(".png")
-    refuse_to_replace([midi, roll], [args.model, args.file], overwrite=args.overwrite)
+    check_outputs_are_safe([midi, roll], [args.model, args.file], overwrite=args.overwrite)
     opening = read_steps(args.file, args.encoding) if args.file else []
     piece = load(args).compose(opening, args.steps, args.temperature, args.seed)
     write_midi(piece, midi)

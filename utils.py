@@ -16,9 +16,11 @@ from rnnlab import checks
 from rnnlab.checkpoint import language_model as files
 from rnnlab.errors import UserError
 from rnnlab.graph.table import CellChoice
-from rnnlab.inference.sampling import Rules, Sampler, sample
+from rnnlab.inference.constraints import DecodingConstraints
+from rnnlab.inference.sampler import Sampler
+from rnnlab.inference.sampling import sample
 from rnnlab.inference.text_model import TextModel
-from rnnlab.system.terminal import visible
+from rnnlab.system.terminal import escape_controls
 from rnnlab.text.batches import Ids, group_by_length
 from rnnlab.text.corpus import read_corpus
 from rnnlab.text.formats.readers import BY_NAME
@@ -187,7 +189,7 @@ def print_sentence(ids: Ids, index_to_word: Sequence[str]) -> None:
         sentence = " ".join(index_to_word[index] for index in ids)
     except (LookupError, TypeError):
         raise checks.refusal("ids", "a list of indices of index_to_word", ids) from None
-    print(visible(sentence), flush=True)
+    print(escape_controls(sentence), flush=True)
 
 
 def gradient_check_theano(
@@ -218,7 +220,7 @@ def _draw_sentences(
     start = word_to_index[START]
     never = [word_to_index[word] for word in (START, MASK) if word in word_to_index]
     never += range(len(word_to_index), N)  # A small corpus may have fewer than N words.
-    rules = Rules(word_to_index[END], never, min_words, max_length=99)
+    rules = DecodingConstraints(word_to_index[END], never, min_words, max_length=99)
     return [[start, *ids] for ids in sample(model, [start], n, rules, Sampler(), _fresh_rng())]
 
 

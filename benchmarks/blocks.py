@@ -11,7 +11,7 @@ from speed import CASES, make_parser
 
 from model_table import MODELS
 from rnnlab import cli
-from rnnlab.cli.device import ready_device
+from rnnlab.cli.device import set_up_device
 from rnnlab.text.corpus import Corpus, read_corpus
 from rnnlab.text.tokenizers import BLOG_RULES, NltkTokenizer
 
@@ -55,7 +55,7 @@ def main() -> None:
     args, case = make_parser(__doc__).parse_args(), CASES[0]
     corpus, (_, threads) = (
         read_corpus([args.data], NltkTokenizer(rules=BLOG_RULES)),
-        ready_device(MODELS, args.threads),
+        set_up_device(MODELS, args.threads),
     )
     with tempfile.TemporaryDirectory() as folder:
         race(corpus, args.torch_python, threads, args.rounds, Path(folder))

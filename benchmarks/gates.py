@@ -13,7 +13,7 @@ from common import new_axes, print_header, print_row
 import utils
 from lstm_theano import LSTM_Theano, Optimizer
 from rnnlab import cli
-from rnnlab.cli.device import ready_device
+from rnnlab.cli.device import set_up_device
 from rnnlab.graph.optimizers import adam
 
 NOUNS = ["cat", "cats", "dog", "dogs", "hen", "hens", "owl", "owls"]  # the odd places are plural
@@ -61,7 +61,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=500, help="for each gap")
     parser.add_argument("--plot", type=Path, default="gates.png")
     args = parser.parse_args()
-    ready_device(utils.MODELS)
+    set_up_device(utils.MODELS)
     axes = new_axes("words between the noun and its verb", "is/are right")
     print_header("cell", *(f"gap {gap}" for gap in GAPS), f"each seed at {GAPS[-1]}")
     for cell, model_class in utils.MODELS.items():

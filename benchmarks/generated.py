@@ -6,7 +6,7 @@ from speed import CASES
 
 from model_table import MODELS
 from rnnlab import cli
-from rnnlab.cli.device import ready_device
+from rnnlab.cli.device import set_up_device
 from rnnlab.text.corpus import read_corpus
 from rnnlab.text.tokenizers import BLOG_RULES, NltkTokenizer
 
@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("data", help="a corpus, such as the blog's CSV")
     parser.add_argument("cells", nargs="*", help="your own, as FILE.py:CLASS")
     args = parser.parse_args()
-    _, threads = ready_device(MODELS)
+    _, threads = set_up_device(MODELS)
     case, cells = CASES[0], [*MODELS, *args.cells]
     batches, tokens = case.batches(read_corpus([args.data], NltkTokenizer(rules=BLOG_RULES)))
     models = {cell: MODELS.choose(cell)(case.N, case.H, layers=1, seed=0) for cell in cells}

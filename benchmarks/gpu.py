@@ -17,7 +17,7 @@ import numpy as np
 from common import ROOT, TORCH_SPEED, Sentences, print_header, print_row, timer
 
 from rnnlab import backend, cli
-from rnnlab.cli.device import ready_device
+from rnnlab.cli.device import set_up_device
 from rnnlab.errors import UserError
 from rnnlab.system.folders import shipped
 from rnnlab.text.batches import group_by_length
@@ -148,23 +148,23 @@ def main() -> None:
     add("--torch-python", help="a Python that has PyTorch (default: look on PATH)")
     add("--quick", action="store_true", help="fewer cells, sizes and strategies; run this first")
     args, began = parser.parse_args(), time.perf_counter()
-    backend.start(args.device or backend.users_flags().get("device", "cuda"))
+    backend.start(args.device or backend.user_theano_flags().get("device", "cuda"))
     from model_table import MODELS
 
-    ready_device(MODELS, threads=1)
+    set_up_device(MODELS, threads=1)
     if not backend.on_gpu():
         raise UserError("This needs a GPU: add --device cuda. benchmarks/speed.py times the CPU.")
     device, torch_python = backend.theano.config.device, find_torch(args.torch_python)
     print(f"{backend.device_name()}, {backend.theano.config.floatX}\n", flush=True)
 
-    from rnnlab.compiler.choice import what_is_lacking
+    from rnnlab.compiler.choice import missing_requirement
 
     cells = ["lstm", "gru"] if args.quick else list(gpu_checks.CELLS)
     passed = [check_cells(cells), check_checkpoint(device)]
     print(f"\nPyTorch: {torch_python or 'none sees a GPU; name one with --torch-python'}\n")
     print("Tokens/s, with the logistic function and the same precision on both sides\n")
     print_header("N", "model", "batch", "precision", *COLUMNS, "default / the faster PyTorch")
-    rounded = [name for name in ("bf16", "fp16", "tf32") if not what_is_lacking(name, True)]
+    rounded = [name for name in ("bf16", "fp16", "tf32") if not missing_requirement(name, True)]
     precisions = ["float32", *(rounded[:1] if args.quick else rounded)]
     sizes, batch_sizes = SIZES, BATCH_SIZES[:1] if args.quick else BATCH_SIZES
     if "EMULATED" in backend.device_name():  # on which those would take hours

@@ -10,10 +10,10 @@ from speed import CASES, LARGE, Case, make_parser
 
 import utils
 from rnnlab import cli
-from rnnlab.cli.device import ready_device
+from rnnlab.cli.device import set_up_device
 from rnnlab.compiler.choice import choose_backend
 from rnnlab.text.corpus import Corpus, read_corpus
-from rnnlab.text.cutoffs import cutoffs_for, in_order_of_count
+from rnnlab.text.cutoffs import cutoffs_for, sort_by_frequency
 from rnnlab.text.tokenizers import BLOG_RULES, NltkTokenizer
 
 PARTS = ("bf16", "threading", "adaptive")
@@ -54,7 +54,7 @@ class Races:
 
     def adaptive(self) -> None:
         vocabulary = self.corpus.vocabulary(45_000)
-        vocabulary = in_order_of_count(vocabulary, self.corpus.encode(vocabulary).ids)
+        vocabulary = sort_by_frequency(vocabulary, self.corpus.encode(vocabulary).ids)
         cutoffs = cutoffs_for(vocabulary, self.corpus.encode(vocabulary).ids)
         case = Case("lstm", 1, len(vocabulary), 256, 32)
         batches, tokens = real_batches(self.corpus.encode(vocabulary), case.batch_size, 8)
@@ -91,7 +91,7 @@ def main() -> None:
     args = parser.parse_args()
     corpus = read_corpus([args.data], NltkTokenizer(rules=BLOG_RULES))
     races = Races(
-        corpus, args.torch_python, ready_device(utils.MODELS, args.threads)[1], args.rounds
+        corpus, args.torch_python, set_up_device(utils.MODELS, args.threads)[1], args.rounds
     )
     print_header("LSTM", "way", "tokens/s", "beside", "tokens/s", "ratio")
     for part in args.only:

@@ -10,7 +10,7 @@ import numpy as np
 import utils
 from rnnlab import cli
 from rnnlab.checks import positive_int
-from rnnlab.cli.device import ready_device
+from rnnlab.cli.device import set_up_device
 from rnnlab.flags import add_flags, given_flags
 from rnnlab.graph.interfaces import Network
 from rnnlab.inference.options import ScoringOptions
@@ -37,7 +37,7 @@ def main() -> None:
     add_flags(parser.add_argument, ScoringOptions(), without=["stream", "unknown_penalty"])
     args = parser.parse_args()
     options = ScoringOptions.checked(**given_flags(args, ScoringOptions), stream=True)
-    ready_device(utils.MODELS)
+    set_up_device(utils.MODELS)
     model, *_ = models = [utils.load(path) for path in args.models]
     weights = [each.network.parameters.weights() for each in models]
     model.network.parameters.assign(

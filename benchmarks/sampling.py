@@ -35,7 +35,7 @@ from common import ROOT, print_header, print_row  # noqa: E402
 
 from rnnlab import backend  # noqa: E402
 
-backend.start("cpu", compiler=False, missed=False)
+backend.start("cpu", compiler=False, warn_if_no_compiler=False)
 
 import utils  # noqa: E402
 from generate import SHIPPED_MODEL_DEFAULTS  # noqa: E402

@@ -9,7 +9,7 @@ from racing import at_peak, in_turn, lead, peak, real_batches, speed, training
 
 import utils
 from rnnlab import cli
-from rnnlab.cli.device import ready_device
+from rnnlab.cli.device import set_up_device
 from rnnlab.text.corpus import Corpus, read_corpus
 from rnnlab.text.tokenizers import BLOG_RULES, NltkTokenizer
 
@@ -54,7 +54,7 @@ def make_parser(description: str | None) -> cli.Parser:
 def main() -> None:
     args = make_parser(__doc__).parse_args()
     corpus = read_corpus([args.data], NltkTokenizer(rules=BLOG_RULES))
-    _, threads = ready_device(utils.MODELS, args.threads)
+    _, threads = set_up_device(utils.MODELS, args.threads)
     columns = "our tokens/s", "PyTorch's", "ratio", "share of the peak", "ratio, hard sigmoid"
     print_header(*HEADINGS, *columns)
     for case in CASES:

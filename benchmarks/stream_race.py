@@ -17,7 +17,7 @@ from speed import make_parser
 
 from model_table import MODELS
 from rnnlab import cli
-from rnnlab.cli.device import ready_device
+from rnnlab.cli.device import set_up_device
 from rnnlab.text.batches import Batch, windows
 from rnnlab.text.corpus import read_corpus
 from rnnlab.text.tokenizers import CharTokenizer
@@ -32,8 +32,8 @@ MODES = ["eager", "compiled"]
 
 def loss_and_gradients(model: Any, batches: list[Batch]) -> tuple[float, dict[str, np.ndarray]]:
     """Of the second batch, from the states that the first one leaves."""
-    model.carried.set_value(model.losses(batches[0])[1])
-    loss = model.losses(batches[1], model.carried.get_value())[0].sum(dtype=np.float64)
+    model.hidden_state.set_value(model.losses(batches[0])[1])
+    loss = model.losses(batches[1], model.hidden_state.get_value())[0].sum(dtype=np.float64)
     gradients = model.functions.evaluate(model.gradients, batches[1])
     return loss, dict(zip(model.parameters, gradients, strict=True))
 
@@ -56,7 +56,7 @@ def race(size: str, N: int, batches: list[Batch], threads: int, args: Any) -> No
     }
     model_class = MODELS.choose(f"{ROOT}/examples/{args.model}.py:{CLASSES[args.model]}")
     model = model_class(N, H, layers=layers, seed=0, **options)
-    model.carried = model.parameters.buffer("carried", model.zero_state(BATCH).shape)
+    model.hidden_state = model.parameters.buffer("carried", model.zero_state(BATCH).shape)
     loss, gradients = loss_and_gradients(model, batches)
     columns = [list(np.vstack([batch["x"], batch["y"][-1:]]).T) for batch in batches]
 
@@ -90,7 +90,7 @@ def main() -> None:
     parser.set_defaults(rounds=2)
     args = parser.parse_args()
     corpus = read_corpus([args.data], CharTokenizer())
-    _, threads = ready_device(MODELS, args.threads)
+    _, threads = set_up_device(MODELS, args.threads)
     vocabulary = corpus.vocabulary(1000)
     ids = corpus.encode(vocabulary).ids
     batches = windows(ids[ids != vocabulary.start], BATCH, WINDOW)[:STEPS]

@@ -19,7 +19,7 @@ import numpy as np
 import train
 import utils
 from rnnlab.checkpoint.language_model import read_checkpoint
-from rnnlab.graph.interfaces import another
+from rnnlab.graph.interfaces import clone_model
 from rnnlab.inference.text_model import TextModel
 from rnnlab.text.corpus import read_corpus
 from rnnlab.text.formats.readers import read_records
@@ -102,7 +102,7 @@ def without_rare_word(model: TextModel, word: str) -> TextModel:
     tail = f"tail{len(model.network.config.cutoffs or ())}_c"
     weights["E"] = np.delete(weights["E"], word_id, axis=1)
     weights[tail] = np.delete(weights[tail], word_id - 2)
-    network = another(model.network, word_dim=len(model.vocabulary) - 1)
+    network = clone_model(model.network, word_dim=len(model.vocabulary) - 1)
     network.parameters.assign(weights)
     words = (other for other in model.vocabulary.words if other != word)
     unknown = (model.vocabulary.unknown_words or 0) + 1

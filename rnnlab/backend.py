@@ -54,7 +54,7 @@ def start(
     device: str | None = None,
     *,
     compiler: bool = True,
-    missed: bool = True,
+    warn_if_no_compiler: bool = True,
     rank: int | None = None,
 ) -> None:
     """Configure and import Theano. Calls after the first one do nothing.
@@ -66,7 +66,7 @@ def start(
     global theano, T
     if "theano" in globals():
         return
-    chosen = users_flags()
+    chosen = user_theano_flags()
     flags = {"floatX": "float32", "compile.wait": "1"}
     flags["compiledir_format"] = toolchain.compile_folder_name()
     flags |= {} if "base_compiledir" in chosen else toolchain.writable_compile_folder()
@@ -74,7 +74,7 @@ def start(
     flags["device"] = checked_device(device or flags.get("device", "cpu"))
     if flags["device"] != "cpu":
         flags |= {"device": start_gpu(flags["device"], rank), "cxx": ""}  # a GPU needs no g++
-    elif not (compiler and toolchain.find_compiler(flags, missed)):
+    elif not (compiler and toolchain.find_compiler(flags, warn_if_no_compiler)):
         flags = PYTHON_MODE | flags | {"cxx": ""}
     toolchain.link_blas(flags)
 
@@ -107,7 +107,7 @@ def checked_device(name: str) -> str:
     return current_name
 
 
-def users_flags() -> dict[str, str]:
+def user_theano_flags() -> dict[str, str]:
     """Return the Theano settings from the user's .theanorc and THEANO_FLAGS, which overrides it."""
     flags = {}
     rc = configparser.RawConfigParser()

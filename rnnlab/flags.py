@@ -37,7 +37,7 @@ def add_flags(add: Callable[..., object], defaults: Any, without: Collection[str
                 "NAME" if "str" in str(setting.type) else "N" if "int" in str(setting.type) else "X"
             )
             options.setdefault("metavar", metavar)
-        add(flag_of(setting.name), default=SUPPRESS, **options)
+        add(flag_name(setting.name), default=SUPPRESS, **options)
 
 
 def given_flags(args: Namespace, *classes: Any) -> dict[str, Any]:
@@ -46,7 +46,7 @@ def given_flags(args: Namespace, *classes: Any) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if name in args}
 
 
-def flag_of(name: str) -> str:
+def flag_name(name: str) -> str:
     """Return the flag for a name: "--batch-size" for "batch_size", or "-n" for "n"."""
     return ("--" if len(name) > 1 else "-") + name.replace("_", "-")
 
@@ -58,13 +58,15 @@ def as_flags(keywords: Mapping[str, object]) -> list[str]:
         if isinstance(value, Mapping):
             value = [f"{key}={item}" for key, item in value.items()]
         if isinstance(value, bool):
-            arguments += [flag_of(name if value else f"no_{name}")] * (value or name != "overwrite")
+            arguments += [flag_name(name if value else f"no_{name}")] * (
+                value or name != "overwrite"
+            )
         elif isinstance(value, list | tuple):
-            arguments += [flag_of(name), *map(str, value)] * bool(value)
+            arguments += [flag_name(name), *map(str, value)] * bool(value)
         elif str(value).startswith("-"):
-            arguments.append(f"{flag_of(name)}={value}")
+            arguments.append(f"{flag_name(name)}={value}")
         else:
-            arguments += [flag_of(name), str(value)]
+            arguments += [flag_name(name), str(value)]
     return arguments
 
 

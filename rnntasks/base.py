@@ -11,7 +11,7 @@ import numpy as np
 
 from model_table import MODELS
 from rnnlab.checkpoint.equations import check_model_class, load_weights
-from rnnlab.checkpoint.format import Checkpoint, Json, unpacking
+from rnnlab.checkpoint.format import Checkpoint, Json, reporting_damage
 from rnnlab.compiler.choice import choose_backend
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
@@ -31,7 +31,7 @@ EVAL_BATCH_SIZE = 64
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """The options for reading a task's data file."""
 
     tokenizer: Tokenizer
@@ -51,7 +51,7 @@ class Task(ABC):
     kind: ClassVar[str]
     verbatim: ClassVar[bool] = False  # keep the words' case, and treat none as a special token
     # the metric of `evaluate` that selects the best model; None for the loss
-    stops_on: str | None = None
+    selection_metric: str | None = None
     # the loss of random guessing, if it is not log(classes)
     guessing_loss: ClassVar[float | None] = None
     network: TaskNetwork
@@ -70,7 +70,7 @@ class Task(ABC):
         """Return the task that a checkpoint holds, with its network's weights loaded."""
         model = MODELS.choose_saved(checkpoint.cell, cell, path)
         check_model_class(MODELS, checkpoint, path, model)
-        with unpacking(path):
+        with reporting_damage(path):
             config = ModelConfig.of(**checkpoint.model)
             spec = NetworkSpec(model, config, 0, backend or choose_backend())
             task = cls(spec, checkpoint.text or {})
@@ -81,11 +81,11 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def read(cls, path: str, reading: Reading) -> list[Example]:
+    def read(cls, path: str, reading: ReadOptions) -> list[Example]:
         """Return the examples in a file."""
 
     @classmethod
-    def read_some(cls, path: str, reading: Reading) -> list[Example]:
+    def read_nonempty(cls, path: str, reading: ReadOptions) -> list[Example]:
         """Return the examples in a file, and raise a UserError if there are none."""
         if not (examples := cls.read(path, reading)):
             raise UserError(f"{path} holds no examples.")
@@ -97,7 +97,7 @@ class Task(ABC):
         return []
 
     @classmethod
-    def own_validation(cls, path: str, reading: Reading) -> list[Example]:
+    def read_validation_split(cls, path: str, reading: ReadOptions) -> list[Example]:
         """Return the validation split that a training file itself contains, or [] if none."""
         return []
 
@@ -128,7 +128,7 @@ class Task(ABC):
         """Return the batches on which a checkpoint's fingerprint of the equations is computed."""
         return [self.batch([self.encode(self.dummy_example(length))]) for length in range(2, 7)]
 
-    def vary(self, batch: Batch, settings: DataSettings, rng: np.random.Generator) -> Batch:
+    def augment(self, batch: Batch, settings: DataSettings, rng: np.random.Generator) -> Batch:
         """Return a training batch with some words replaced by the unknown word (word dropout)."""
         is_dropped = rng.random(batch["x"].shape) < settings.word_dropout
         return batch | {"x": np.where(is_dropped, np.int32(UNKNOWN_ID), batch["x"])}
@@ -137,7 +137,7 @@ class Task(ABC):
     def evaluate(self, examples: Sequence[Example]) -> Json:
         """Return the metrics on these examples, which `task.py ... eval` prints."""
 
-    def worth_reading(self, metrics: Json) -> Json:
+    def printable_metrics(self, metrics: Json) -> Json:
         """Return the subset of the metrics that `task.py ... eval` prints without --json."""
         return metrics
 

@@ -14,10 +14,10 @@ from rnnlab.errors import UserError
 from rnnlab.graph.dropout import Dropout
 from rnnlab.inference.beam import log_softmax
 from rnnlab.text.batches import Batch, pad, pad_mask
-from rnnlab.text.formats.readers import plain_label, read_labelled
+from rnnlab.text.formats.readers import normalize_label, read_labelled
 from rnnlab.text.vocabulary import Vocabulary
 from rnnlab.training.settings import DataSettings
-from rnntasks.base import Example, Reading, Task, build_vocabulary
+from rnntasks.base import Example, ReadOptions, Task, build_vocabulary
 from rnntasks.layers import EMBEDDING_RANGE
 from rnntasks.network import Labeller, NetworkSpec
 
@@ -52,9 +52,9 @@ class ClassifierNetwork(Labeller):
 
 def refuse_respellings(labels: Sequence[str], known: Sequence[str]) -> None:
     """Raise a UserError if a label differs from a known one only in case or a final full stop."""
-    spellings = {plain_label(label): label for label in known}
+    spellings = {normalize_label(label): label for label in known}
     for label in labels:
-        if (other := spellings.get(plain_label(label), label)) != label:
+        if (other := spellings.get(normalize_label(label), label)) != label:
             raise UserError(
                 f"One file has the label {label!r}, another {other!r}. Spell them alike."
             )
@@ -63,7 +63,7 @@ def refuse_respellings(labels: Sequence[str], known: Sequence[str]) -> None:
 class Classifier(Task):
     """The classification task. An example is a pair (list of words, label)."""
 
-    kind, stops_on = "classify", "accuracy"
+    kind, selection_metric = "classify", "accuracy"
     network: ClassifierNetwork
 
     def __init__(self, spec: NetworkSpec, text: Json) -> None:
@@ -73,7 +73,7 @@ class Classifier(Task):
         self.network = ClassifierNetwork(spec, len(self.words), len(self.labels))
 
     @classmethod
-    def read(cls, path: str, reading: Reading) -> list[Example]:
+    def read(cls, path: str, reading: ReadOptions) -> list[Example]:
         rows = read_labelled(path, column=reading.column, encoding=reading.encoding)
         return [
             (reading.tokenizer.encode_line(text, path, line), label) for line, label, text in rows

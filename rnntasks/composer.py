@@ -10,11 +10,11 @@ from rnnlab.checkpoint.format import Json
 from rnnlab.compiler.functions import FLOATS
 from rnnlab.errors import UserError
 from rnnlab.graph.dropout import Dropout
-from rnnlab.graph.numeric import NumPyFunction, one_step
+from rnnlab.graph.numpy_function import NumPyFunction, unroll_one_step
 from rnnlab.text.batches import Batch, pad, pad_mask
 from rnnlab.text.music import KEYS, LOWEST, Piece, read_json, read_pieces
 from rnnlab.training.settings import DataSettings
-from rnntasks.base import Example, Reading, Task
+from rnntasks.base import Example, ReadOptions, Task
 from rnntasks.layers import Dense
 from rnntasks.network import NetworkSpec, TaskNetwork
 
@@ -42,7 +42,7 @@ class ComposerNetwork(TaskNetwork):
         keys, start = T.matrix("keys", self.dtype), T.tensor4("start", self.dtype)
         x = T.unbroadcast(T.shape_padleft(keys), 0)
         states, final = self.stack(x, T.ones_like(x[:, :, 0]), start)
-        return NumPyFunction([keys, start], one_step([self.keys(states)[0], final]))
+        return NumPyFunction([keys, start], unroll_one_step([self.keys(states)[0], final]))
 
 
 class Composer(Task):
@@ -57,7 +57,7 @@ class Composer(Task):
         self.network = ComposerNetwork(spec)
 
     @classmethod
-    def read(cls, path: str, reading: Reading) -> list[Example]:
+    def read(cls, path: str, reading: ReadOptions) -> list[Example]:
         pieces = read_pieces(path, reading.split, reading.encoding)
         if pieces is None:
             raise UserError(f"{path} has named splits, but none is called {reading.split!r}.")
@@ -69,7 +69,7 @@ class Composer(Task):
         return isinstance(read_json(path, encoding), dict) if Path(path).is_file() else None
 
     @classmethod
-    def own_validation(cls, path: str, reading: Reading) -> list[Example]:
+    def read_validation_split(cls, path: str, reading: ReadOptions) -> list[Example]:
         has_splits = cls.has_splits(path, reading.encoding)
         return (has_splits and read_pieces(path, reading.split, reading.encoding)) or []
 
@@ -97,7 +97,7 @@ class Composer(Task):
         x = np.concatenate([np.zeros_like(y[:1]), y[:-1]])  # the first step follows silence
         return {"x": x, "y": y, "mask": pad_mask([len(roll) for roll in encoded])}
 
-    def vary(self, batch: Batch, settings: DataSettings, rng: np.random.Generator) -> Batch:
+    def augment(self, batch: Batch, settings: DataSettings, rng: np.random.Generator) -> Batch:
         """Return a training batch with each piece randomly transposed, and some input notes
         dropped.
         """

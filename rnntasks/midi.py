@@ -6,7 +6,7 @@ from pathlib import Path
 
 import mido
 
-from rnnlab.system.atomic import replacing
+from rnnlab.system.atomic import write_user_file
 from rnnlab.system.figures import new_figure
 from rnnlab.text.music import Piece, name_pitch
 
@@ -24,7 +24,7 @@ def write_midi(piece: Piece, path: Path) -> None:
                 track.append(mido.Message(kind, note=pitch, time=wait))
                 wait = 0
         wait += TICKS
-    with replacing(path) as file:
+    with write_user_file(path) as file:
         mido.MidiFile(ticks_per_beat=TICKS, tracks=[track]).save(file=file)
 
 
@@ -51,5 +51,5 @@ def write_roll(piece: Piece, path: Path) -> None:
     limits = min(pitches, default=48) - 2, max(pitches, default=72) + 2
     axes.set(xlabel="step", xlim=(0, len(piece)), ylim=limits)
     axes.grid(alpha=0.3)
-    with replacing(path) as file:
+    with write_user_file(path) as file:
         figure.savefig(file, format="png")

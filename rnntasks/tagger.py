@@ -17,7 +17,7 @@ from rnnlab.text.tokenizers import TextRules, TokenizerOptions, tokenizer_class
 from rnnlab.text.tokenizers.text import lower_case
 from rnnlab.text.vocabulary import Vocabulary
 from rnnlab.training.settings import DataSettings
-from rnntasks.base import Example, Reading, Task, build_vocabulary
+from rnntasks.base import Example, ReadOptions, Task, build_vocabulary
 from rnntasks.layers import EMBEDDING_RANGE, Bidirectional, Dense
 from rnntasks.network import Labeller, NetworkSpec
 from rnntasks.tag_scores import OUTSIDE, headline, tag_scores
@@ -84,14 +84,14 @@ class Tagger(Task):
         super().__init__(spec, text)
         self.words, self.pieces = (Vocabulary.from_json(text[key]) for key in ("words", "spelling"))
         self.tags: list[str] = text["tags"]
-        self.stops_on = text["headline"]
+        self.selection_metric = text["headline"]
         self.tag_ids = {tag: n for n, tag in enumerate(self.tags)}
         sizes = len(self.words), len(self.pieces), len(self.tags)
         self.network = TaggerNetwork(spec, *sizes)
         self.features = lru_cache(100_000)(self._features)
 
     @classmethod
-    def read(cls, path: str, reading: Reading) -> list[Example]:
+    def read(cls, path: str, reading: ReadOptions) -> list[Example]:
         return list(read_conll(path, reading.encoding))
 
     @classmethod
@@ -143,10 +143,10 @@ class Tagger(Task):
             "mask": pad_mask([len(rows) for rows in encoded]),
         }  # fmt: skip
 
-    def vary(self, batch: Batch, settings: DataSettings, rng: np.random.Generator) -> Batch:
+    def augment(self, batch: Batch, settings: DataSettings, rng: np.random.Generator) -> Batch:
         """Apply word dropout to a batch. Spelling features reveal a word, so drop some too."""
         is_kept = rng.random(batch["piece_weights"].shape) >= settings.word_dropout
-        return super().vary(batch, settings, rng) | {
+        return super().augment(batch, settings, rng) | {
             "piece_weights": piece_weights(batch["pieces"] * is_kept)
         }
 
@@ -162,9 +162,9 @@ class Tagger(Task):
 
     def evaluate(self, examples: Sequence[Example]) -> Json:
         sentences, true = zip(*examples, strict=True)
-        return tag_scores(true, self.tag(sentences), self.tags, self.stops_on)
+        return tag_scores(true, self.tag(sentences), self.tags, self.selection_metric)
 
-    def worth_reading(self, metrics: Json) -> Json:
+    def printable_metrics(self, metrics: Json) -> Json:
         """Leave out the per-entity metrics if the tags, like parts of speech, mark no entities."""
         return {k: v for k, v in metrics.items() if k != "entities" or "entity_f1" in metrics}
 

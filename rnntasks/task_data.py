@@ -15,14 +15,14 @@ from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
 from rnnlab.graph.table import ModelClass
 from rnnlab.text.batches import Batch, group_by_length
-from rnnlab.text.choice import needs_characters
 from rnnlab.text.formats.files import files_in
-from rnnlab.text.held_out import MOST_HELD_OUT, choose_held_out, originals
+from rnnlab.text.held_out import MAX_HELD_OUT, choose_held_out, first_occurrences
+from rnnlab.text.tokenizer_choice import needs_characters
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.training.config import Config
 from rnnlab.training.dataset import Dataset, Evaluation
 from rnnlab.training.settings import DataSettings
-from rnntasks.base import Example, Reading, Task
+from rnntasks.base import Example, ReadOptions, Task
 from rnntasks.classifier import Classifier
 from rnntasks.composer import Composer
 from rnntasks.network import NetworkSpec
@@ -61,7 +61,7 @@ class TaskData(Dataset):
 
     def prepare_batch(self, group: np.ndarray, seed: int) -> Batch:
         batch = self.task.batch([self.train[n] for n in group])
-        return self.task.vary(batch, self.settings, np.random.default_rng(seed))
+        return self.task.augment(batch, self.settings, np.random.default_rng(seed))
 
     def uniform_loss(self) -> float:
         return self.task.guessing_loss or math.log(self.network.parameters.shapes["c"][0])
@@ -73,7 +73,7 @@ class TaskData(Dataset):
             return Evaluation({}, train_loss, None)
         error = self.task.loss(list(map(self.task.encode, self.valid)))
         metrics = {"valid_loss": error}
-        if name := self.task.stops_on:
+        if name := self.task.selection_metric:
             metrics[f"valid_{name}"] = score = self.task.evaluate(self.valid)[name]
             error = 1e-6 * error - score  # The loss breaks ties, for example while F1 is still 0.
         return Evaluation(metrics, train_loss, error)
@@ -117,7 +117,7 @@ def new_tokenizer(kind: type[Task], settings: DataSettings, name: str | None) ->
 
 
 def read_files(
-    kind: type[Task], paths: Sequence[str], targets: Sequence[str], reading: Reading
+    kind: type[Task], paths: Sequence[str], targets: Sequence[str], reading: ReadOptions
 ) -> list[Example]:
     """Return the examples in these files or folders. `targets` has a file for each, or is empty."""
     paths, targets = files_in(paths), files_in(targets)
@@ -129,7 +129,7 @@ def read_files(
     return [
         example
         for path, target in zip_longest(paths, targets)
-        for example in kind.read_some(path, replace(reading, target=target))
+        for example in kind.read_nonempty(path, replace(reading, target=target))
     ]
 
 
@@ -140,7 +140,7 @@ def read_data(
 
     Validation uses --valid, or else the data's own validation split, or else a held-out part.
     """
-    reading = Reading(tokenizer, settings.encoding, settings.column)
+    reading = ReadOptions(tokenizer, settings.encoding, settings.column)
     training, validation = (replace(reading, split=split) for split in ("train", "valid"))
     train = read_files(kind, settings.data, settings.target, training)
     if settings.valid:
@@ -149,15 +149,15 @@ def read_data(
     if not settings.held_out:
         return train, []
     paths = files_in(settings.data)
-    valid = [example for path in paths for example in kind.own_validation(path, validation)]
+    valid = [example for path in paths for example in kind.read_validation_split(path, validation)]
     if valid and held_out_is_explicit:
         raise UserError("--held-out has no effect: the data has a validation split of its own.")
     if valid:
         return train, valid
     first_copy = np.arange(len(train))
     if settings.copies_together:
-        first_copy = originals(json.dumps(example).encode() for example in train)
-    held_out = choose_held_out(first_copy, np.ones(len(train)), settings.held_out, MOST_HELD_OUT)
+        first_copy = first_occurrences(json.dumps(example).encode() for example in train)
+    held_out = choose_held_out(first_copy, np.ones(len(train)), settings.held_out, MAX_HELD_OUT)
     return list(compress(train, ~np.isin(first_copy, held_out))), [
         train[n] for n in sorted(held_out)
     ]

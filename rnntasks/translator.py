@@ -12,12 +12,12 @@ from rnnlab.compiler.functions import FLOATS, IDS
 from rnnlab.errors import UserError
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout
 from rnnlab.inference.beam import beam_search
-from rnnlab.inference.sampling import Rules
+from rnnlab.inference.constraints import DecodingConstraints
 from rnnlab.text.annotated import read_aligned, read_pairs
 from rnnlab.text.batches import Batch, pad, pad_mask
 from rnnlab.text.vocabulary import Vocabulary
 from rnnlab.training.settings import DataSettings
-from rnntasks.base import Example, Reading, Task, build_vocabulary
+from rnntasks.base import Example, ReadOptions, Task, build_vocabulary
 from rnntasks.layers import EMBEDDING_RANGE, Bidirectional, Dense, attend
 from rnntasks.network import NetworkSpec, TaskNetwork
 
@@ -107,7 +107,7 @@ class Translator(Task):
         self.network = TranslatorNetwork(spec, len(self.source), len(self.target))
 
     @classmethod
-    def read(cls, path: str, reading: Reading) -> list[Example]:
+    def read(cls, path: str, reading: ReadOptions) -> list[Example]:
         def words(text: str, path: str, line: int) -> list[str]:
             if len(tokens := reading.tokenizer.encode_line(text, path, line)) > MAX_TOKENS:
                 raise UserError(f"{path}, line {line} is over the limit of {MAX_TOKENS:,} tokens.")
@@ -164,7 +164,7 @@ class Translator(Task):
         """Return each source's best translation from beam search, as a list of words."""
         words = self.target
         banned = [n for n in (words.mask, words.start, words.unknown) if n is not None]
-        rules = Rules(words.end, banned, max_length=2 * self.text["longest"])
+        rules = DecodingConstraints(words.end, banned, max_length=2 * self.text["longest"])
 
         def search(batch: Batch) -> Iterator[list[str]]:
             for memory, states in self.network.read(batch):

@@ -110,10 +110,10 @@ def test_dropout_and_a_carried_state_leave_nothing_on_the_host():
     case = gpu_checks.CASES["lstm"]
     dropouts = {"dropout": 0.3, "embedding_dropout": 0.1, "weight_drop": 0.2}
     model, batches = replace(case, model=case.model | dropouts).make()
-    model.carried = model.parameters.buffer("carried", model.zero_state(5).shape)
+    model.hidden_state = model.parameters.buffer("carried", model.zero_state(5).shape)
     model.step(batches[0], 0.01, 0.9)
     assert linked_step(model).program.host_ops == [] and linked_step(model).can_be_recorded
-    assert model.carried.get_value().any()
+    assert model.hidden_state.get_value().any()
 
 
 def test_a_checkpoint_from_the_pygpu_release_resumes_to_its_losses(command):

@@ -53,5 +53,6 @@ def test_sampling_loads_nothing_of_training(spawn):
     loaded = out.splitlines()[-1].split()
     ours = [name for name in loaded if name.partition(".")[0] in {"rnnlab", "rnntasks", *FILES}]
     assert "rnnlab.inference.sampling" in ours
-    assert not [name for name in ours if name.startswith("rnnlab.training")]
-    assert len(ours) + 1 < 70, ours  # with generate.py itself
+    others = ("training", "speech", "export", "comparison", "cuda", "compiler.cpu", "compiler.gpu")
+    unneeded = (*(f"rnnlab.{name}" for name in others), "rnnlab.text.formats", "rnntasks", "train")
+    assert not [name for name in ours if name.startswith(unneeded)]

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from rnnlab.checkpoint.fingerprint import fixed_sentences, matches
-from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint, unpacking
+from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint, reporting_damage
 from rnnlab.errors import UserError
 from rnnlab.graph.interfaces import Network
 from rnnlab.graph.table import ModelClass, ModelTable, display_name
@@ -29,7 +29,7 @@ def check_model_class(
             small = model_class(**options, seed=0)
         except UserError as error:
             raise mismatch_error(checkpoint, path, model_class, str(error)) from None
-        with unpacking(path):
+        with reporting_damage(path):
             same = matches(small, fixed_sentences(small), fingerprint)
         if not same:
             raise mismatch_error(checkpoint, path, model_class)
@@ -57,7 +57,7 @@ def load_weights(
     except UserError as error:
         raise mismatch(str(error)) from None
     network.parameters.state.rule = checkpoint.rule if state else None
-    with unpacking(path):
+    with reporting_damage(path):
         needs_no_check = not fingerprint or "small_model" in fingerprint
         same = needs_no_check or matches(network, batches, fingerprint or {})
     if not same:

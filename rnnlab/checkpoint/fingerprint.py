@@ -14,7 +14,7 @@ from rnnlab.backend import T, Tensor
 from rnnlab.checkpoint.agreement import agrees
 from rnnlab.checkpoint.format import Json
 from rnnlab.graph.interfaces import Network
-from rnnlab.graph.numeric import NumPyFunction, one_step
+from rnnlab.graph.numpy_function import NumPyFunction, unroll_one_step
 from rnnlab.graph.parameters import Parameters
 from rnnlab.text.batches import Batch
 
@@ -138,7 +138,7 @@ def cell_step(network: Any, B: int, nudge: float) -> Step:
         vectors, start = T.matrix(), T.tensor4()
         x = T.unbroadcast(T.shape_padleft(vectors), 0)
         outputs, final = layer(x, T.ones_like(x[:, :, 0]), start)
-        return parameters, layer.state_shape, [vectors, start], one_step([outputs[0], final])
+        return parameters, layer.state_shape, [vectors, start], unroll_one_step([outputs[0], final])
 
     H = network.hidden_dim
     parameters, (layers, S, width), inputs, outputs = network.functions.cached(graph, key=cell_step)

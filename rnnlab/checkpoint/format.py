@@ -12,8 +12,8 @@ import numpy as np
 
 from rnnlab.checks import file_name
 from rnnlab.errors import Damaged, UserError
-from rnnlab.system.archive import Archive, checksums, have_changed_places, write_archive
-from rnnlab.system.atomic import replacing
+from rnnlab.system.archive import Archive, arrays_are_swapped, checksums, write_archive
+from rnnlab.system.atomic import write_user_file
 from rnnlab.text.tokenizers import Tokenizer, tokenizer_from_json
 from rnnlab.text.vocabulary import Vocabulary
 
@@ -50,16 +50,16 @@ class Checkpoint:
                 f"{path} holds weights but no words. "
                 "Give generate.py or score.py its words, one a line, with --vocabulary FILE."
             )
-        with unpacking(path):
+        with reporting_damage(path):
             return tokenizer_from_json(self.text["tokenizer"])
 
     def vocabulary(self, path: str | Path) -> Vocabulary:
         """Return a language model's saved vocabulary. `path` is only for error messages."""
-        with unpacking(path):
+        with reporting_damage(path):
             vocabulary = Vocabulary.from_json((self.text or {})["vocabulary"])
-        return self.fitting(vocabulary, path)
+        return self.check_vocabulary_size(vocabulary, path)
 
-    def fitting(self, vocabulary: Vocabulary, path: str | Path) -> Vocabulary:
+    def check_vocabulary_size(self, vocabulary: Vocabulary, path: str | Path) -> Vocabulary:
         """Return the vocabulary, after checking that it has as many words as the model."""
         if len(vocabulary) != (words := self.model.get("word_dim", 0)):
             raise UserError(
@@ -81,7 +81,7 @@ class Checkpoint:
         members = {"json": np.array(json.dumps(header).encode())} | self.arrays
         with ExitStack() as renamed_at_exit:
             for path in paths:
-                file = renamed_at_exit.enter_context(replacing(file_name(path), like))
+                file = renamed_at_exit.enter_context(write_user_file(file_name(path), like))
                 write_archive(file, members)
                 file.flush()
                 os.fsync(file.fileno())  # A full disk may only be reported now.
@@ -92,7 +92,7 @@ class Checkpoint:
         with open_archive(path) as archive:
             header = read_header(archive, path)
             arrays = {name: archive.read(name) for name in archive.members if name != "json"}
-            if have_changed_places(arrays, header.pop("crc32", {})):
+            if arrays_are_swapped(arrays, header.pop("crc32", {})):
                 raise ValueError("arrays have each other's names")
             if any(array.dtype.kind != "f" for array in arrays.values()):
                 raise ValueError("an array does not hold floats")
@@ -160,7 +160,7 @@ def open_archive(path: str | Path) -> Iterator[Archive]:
 
 
 @contextmanager
-def unpacking(path: str | Path) -> Iterator[None]:
+def reporting_damage(path: str | Path) -> Iterator[None]:
     """Within the block, report errors such as a KeyError as damage to this checkpoint."""
     try:
         yield

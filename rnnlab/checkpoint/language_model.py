@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rnnlab.checkpoint.equations import check_model_class, load_weights
 from rnnlab.checkpoint.fingerprint import fingerprint, fixed_sentences
-from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint, Json, kind_of, unpacking
+from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint, Json, kind_of, reporting_damage
 from rnnlab.checkpoint.outputs import Outputs
 from rnnlab.checks import file_name, string
 from rnnlab.compiler.plain_backend import Backend
@@ -50,7 +50,7 @@ def restore_network(
     """
     model_class = models.choose_saved(checkpoint.cell, cell, path)
     check_model_class(models, checkpoint, path, model_class)
-    with unpacking(path):
+    with reporting_damage(path):
         keywords = checkpoint.model
         # Drop a subclass's options. If they mattered, the fingerprint will not match.
         if cell is None and checkpoint.fingerprint:
@@ -78,12 +78,12 @@ def load(
         words = Vocabulary.read(file_name(vocabulary), string("encoding", encoding))
         if checkpoint.text is None:
             as_the_blog = NltkTokenizer(clean=False, rules=BLOG_RULES)
-            return TextModel(network, checkpoint.fitting(words, path), as_the_blog)
+            return TextModel(network, checkpoint.check_vocabulary_size(words, path), as_the_blog)
     tokenizer, own = checkpoint.tokenizer(path), checkpoint.vocabulary(path)
     tokenizer.check_library(path)
     if words not in (None, own):
         raise UserError(f"{path} has a vocabulary of its own. Leave out --vocabulary.")
-    with unpacking(path):
+    with reporting_damage(path):
         text = checkpoint.text or {}
         longest, reading = int(text.get("longest", 0)), dict(text.get("reading", {}))
         history = checkpoint.training["progress"]["history"] if checkpoint.training else []

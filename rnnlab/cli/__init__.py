@@ -16,13 +16,13 @@ from rnnlab import __version__, backend
 from rnnlab.checks import NumberRange
 from rnnlab.cli.sizes import memory_advice
 from rnnlab.errors import Interrupted, UserError
-from rnnlab.flags import flag_of
+from rnnlab.flags import flag_name
 from rnnlab.system.terminal import (
-    VisibleFormatter,
-    VisibleStream,
+    EscapingFormatter,
+    EscapingStream,
+    escape_controls,
     is_broken_pipe,
     prepare_streams,
-    visible,
 )
 
 log = logging.getLogger("rnnlab")
@@ -43,13 +43,13 @@ class Parser(argparse.ArgumentParser):
         print(self.format_help(), end="", file=file, flush=True)
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {visible(message)}\nSee {self.prog} --help.\n")
+        self.exit(2, f"error: {escape_controls(message)}\nSee {self.prog} --help.\n")
 
     def refuse_unused(self, args: argparse.Namespace, names: Iterable[str], cause: str) -> None:
         """Exit with an error if any of these flags was given. `cause` says why it has no effect."""
         for name in names:
             if (value := getattr(args, name)) not in (None, self.get_default(name)):
-                flag = flag_of(f"no_{name}" if value is False else name)
+                flag = flag_name(f"no_{name}" if value is False else name)
                 self.error(f"{flag} has no effect {cause}.")
 
 
@@ -68,7 +68,7 @@ def command() -> Iterator[None]:
         if is_broken_pipe(error):  # The reader, such as `head`, wants no more output.
             return
         if message := explanation(error):
-            sys.exit(f"error: {visible(message)}")
+            sys.exit(f"error: {escape_controls(message)}")
         raise
     finally:
         drop_unwritable_output()
@@ -79,13 +79,13 @@ def console() -> Iterator[None]:
     """Within the `with` block, send log messages to stderr and escape control characters."""
     prepare_streams()
     handler = logging.StreamHandler()
-    handler.setFormatter(VisibleFormatter())
+    handler.setFormatter(EscapingFormatter())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
         if sys.stdout is None:
             raise UserError(f"Standard output is closed. To discard it, send it to {os.devnull}.")
-        with redirect_stdout(VisibleStream(sys.stdout)):
+        with redirect_stdout(EscapingStream(sys.stdout)):
             yield
         sys.stdout.flush()
     finally:

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 MAX_THREADS = 16  # A batch has too little work to keep more threads busy.
 
 
-def ready_device(
+def set_up_device(
     models: "ModelTable",
     threads: int | None = None,
     sharing_cores: int = 1,

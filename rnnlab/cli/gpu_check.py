@@ -17,12 +17,12 @@ import numpy as np
 
 from rnnlab.backend import device_name, theano
 from rnnlab.cli.sizes import Sizes
-from rnnlab.compiler.choice import what_is_lacking
+from rnnlab.compiler.choice import missing_requirement
 from rnnlab.compiler.gpu import device_cache
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
+from rnnlab.graph.optimizer_state import UpdateRule
 from rnnlab.graph.optimizers import Optimizer
-from rnnlab.graph.rule_state import UpdateRule
 from rnnlab.graph.table import ModelClass, ModelTable
 
 log = logging.getLogger(__name__)
@@ -133,7 +133,7 @@ def check_gpu(models: ModelTable, sizes: Sizes, *, kernels: bool, precision: str
     sizes = Sizes(max(2, min(N, MAX_WEIGHTS // H)), H, min(B, MAX_BATCH_SIZE))
     case = Case(models["lstm"], models.update_rules["rmsprop"], sizes)
     parts = list(OPTIONAL_PARTS) if kernels else []
-    if precision != "float32" and not what_is_lacking(precision, kernels):
+    if precision != "float32" and not missing_requirement(precision, kernels):
         parts.append(precision)
     for part in parts:
         if fault := find_fault(part, case):

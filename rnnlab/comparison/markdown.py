@@ -2,7 +2,7 @@
 
 import re
 
-from rnnlab.system.terminal import visible
+from rnnlab.system.terminal import escape_controls
 
 # The characters that Markdown gives a meaning. An underscore inside a word has none.
 MARKUP = re.compile(r"[\\`*\[\]<>&|~$]|(?<![^\W_])_|_(?![^\W_])")
@@ -10,7 +10,7 @@ MARKUP = re.compile(r"[\\`*\[\]<>&|~$]|(?<![^\W_])_|_(?![^\W_])")
 
 def escape(cell: str) -> str:
     """Return the text with Markdown syntax, line breaks and control characters escaped."""
-    return MARKUP.sub(r"\\\g<0>", visible(cell).replace("\n", r"\x0a"))
+    return MARKUP.sub(r"\\\g<0>", escape_controls(cell).replace("\n", r"\x0a"))
 
 
 def print_table(rows: list[dict[str, str]]) -> None:

@@ -10,7 +10,7 @@ from rnnlab.checkpoint.format import Json
 from rnnlab.comparison.bootstrap import ratio_interval
 from rnnlab.comparison.runs import BITS, mean_and_spread
 from rnnlab.errors import UserError
-from rnnlab.inference.bits import in_bits
+from rnnlab.inference.bits import bits_per_character_and_byte
 
 
 class LineScores(NamedTuple):
@@ -53,7 +53,9 @@ def rank_rows(results: list[list[LineScores]], path: str, *, by_byte: bool) -> l
         perplexities = [] if by_byte else np.exp(totals / first.tokens.sum()).tolist()
         row = mean_and_spread("data_perplexity", perplexities)
         for name in BITS if (size := first.total) else ():
-            row |= mean_and_spread(f"data_{name}", [in_bits(x, size)[name] for x in totals])
+            row |= mean_and_spread(
+                f"data_{name}", [bits_per_character_and_byte(x, size)[name] for x in totals]
+            )
             row["data_lines_changed"] = size["changed"]
         rows.append(row | {"unknown_penalty": 0, "ratio_to_best": interval, "verdict": verdict})
     return rows

@@ -4,10 +4,10 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from rnnlab.checkpoint.format import Json, unpacking
+from rnnlab.checkpoint.format import Json, reporting_damage
 from rnnlab.comparison.runs import SavedRun
 from rnnlab.flags import as_flags
-from rnnlab.system.terminal import as_typed
+from rnnlab.system.terminal import shell_command
 from rnnlab.training.data_paths import file_finder
 from rnnlab.training.settings import PATH_SETTINGS
 
@@ -16,7 +16,7 @@ NO_LIMIT = 10**15  # a value of --max-sentences that is never reached
 
 def repeat_commands(run: SavedRun) -> Json:
     """Return the `release` that made a run, and the shell `commands` that repeat it."""
-    with unpacking(run.path):
+    with reporting_damage(run.path):
         if not (stages := run.training.get("provenance", {}).get("commands")):
             return {"release": "not recorded, nor are its flags", "commands": []}
         releases = ", then ".join(dict.fromkeys(str(stage["release"]) for stage in stages))
@@ -46,7 +46,7 @@ def commands_of(run: SavedRun, stages: list[Json]) -> list[str]:
             flags["threads"] = platform["blas_threads"]
         before = ["env", "THEANO_FLAGS=floatX=float64"] * (platform["floatX"] == "float64")
         before += ["mpiexec", "-n", str(platform["ranks"])] * (platform["ranks"] > 1)
-        lines.append(as_typed([*before, "python", "train.py", *as_flags(flags)]))
+        lines.append(shell_command([*before, "python", "train.py", *as_flags(flags)]))
     return lines
 
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rnnlab.checkpoint.agreement import same_equations
-from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint, Json, kind_of, unpacking
+from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint, Json, kind_of, reporting_damage
 from rnnlab.checkpoint.outputs import Outputs
 from rnnlab.errors import UserError
-from rnnlab.inference.curves import Record
+from rnnlab.inference.curves import Metrics
 from rnnlab.training.schedule import is_complete
 from rnnlab.training.settings import CELL_FLAGS, Settings
 from rnnlab.training.state import TrainingState
@@ -54,7 +54,7 @@ class SavedRun:
     seed: int | None  # None if the file has no record of training
     parameters: int
     model: Json  # the keyword arguments of the model's class
-    history: list[Record]
+    history: list[Metrics]
     loss: float | None  # the held-out loss of the weights in this file
     perplexity: float | None  # None if that loss is not the cross-entropy
     fingerprint: Json | None
@@ -72,7 +72,7 @@ class SavedRun:
         training, text = checkpoint.training or {}, checkpoint.text or {}
         if not text:
             raise UserError(f"{path} holds weights but no words, so it has no perplexity.")
-        with unpacking(path):
+        with reporting_damage(path):
             own = training.get("progress", {})
             reports = [r for r in own.get("history", []) if r["steps"] == own["steps"]]
             with suppress(UserError):  # FILE.last.dat has the reports after the best model's.
@@ -98,7 +98,7 @@ class SavedRun:
                 training.get("digests", {}).get("validation"),
                 {name: reports[0].get(f"valid_{name}") if reports else None for name in BITS},
                 training.get("digests", {}).get("spelt"),
-                checkpoint.tokenizer(path).spells,
+                checkpoint.tokenizer(path).splits_words,
                 training,
             )
 

@@ -26,7 +26,7 @@ def choose_backend(
     With `insist`, which is for a precision that the user asked for, UserError is raised instead.
     """
     kernels = kernels and kernels_allowed() and not has_failed("kernels")
-    if precision != "float32" and (requirement := what_is_lacking(precision, kernels)):
+    if precision != "float32" and (requirement := missing_requirement(precision, kernels)):
         if insist:
             raise UserError(f"--precision {precision} needs {requirement}. Leave it out.")
         precision = "float32"
@@ -51,7 +51,7 @@ def has_failed(part: str) -> bool:
     return device_cache.load(part) == "failed"
 
 
-def what_is_lacking(precision: str, kernels: bool) -> str | None:
+def missing_requirement(precision: str, kernels: bool) -> str | None:
     """Describe what this machine would need to use the precision, or return None if it can."""
     from rnnlab.compiler.cpu.bf16 import has_bf16
 

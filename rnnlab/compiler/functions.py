@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from rnnlab.backend import Function, T, Tensor, theano
 from rnnlab.compiler.plain_backend import Backend
-from rnnlab.graph.numeric import NumPyFunction, one_step
+from rnnlab.graph.numpy_function import NumPyFunction, unroll_one_step
 from rnnlab.graph.stabilizing import stabilized
 from rnnlab.system.threads import LOCK
 from rnnlab.text.batches import Batch
@@ -117,7 +117,7 @@ class Functions:
 
         def unrolled() -> tuple[list[Tensor], list[Tensor]]:
             inputs, (logits, final) = on_one_word(word_graph)
-            return inputs, one_step([logits[0], final])
+            return inputs, unroll_one_step([logits[0], final])
 
         return self.cached(unrolled, key=("one word", word_graph))
 

@@ -23,8 +23,8 @@ from rnnlab.compiler.unfused_ops import (
     unfused_update_rule,
 )
 from rnnlab.compiler.update_tracer import TracedUpdate, trace_updates
+from rnnlab.graph.optimizer_state import Updates
 from rnnlab.graph.rewriting import match, read_loop, rewrite, scan_behind
-from rnnlab.graph.rule_state import Updates
 from rnnlab.graph.stabilizing import RowMaximum, stabilized
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from rnnlab.backend import Function, Tensor
-from rnnlab.graph.rule_state import Updates
+from rnnlab.graph.optimizer_state import Updates
 from rnnlab.text.batches import Batch
 
 Platform = dict[str, Any]  # the settings that affect rounding, in a form that JSON can store

@@ -16,9 +16,9 @@ import numpy as np
 from rnnlab.backend import Node, T, Tensor, theano
 from rnnlab.compiler import expression as e
 from rnnlab.compiler.expression import Expr, Matrix, Place, Untraceable
-from rnnlab.graph.cell import side_by_side
+from rnnlab.graph.cell import concatenate_gates
 from rnnlab.graph.dropout import KeepMask
-from rnnlab.graph.numeric import NumPyFunction, Storage
+from rnnlab.graph.numpy_function import NumPyFunction, Storage
 from rnnlab.graph.rewriting import Loop, match
 from rnnlab.graph.stabilizing import RowMaximum, stabilized
 
@@ -49,7 +49,7 @@ class Step:
 
 
 def input_product(x: Tensor, U: Tensor, b: Tensor) -> Tensor:
-    return T.dot(x, side_by_side(U)) + b.flatten()
+    return T.dot(x, concatenate_gates(U)) + b.flatten()
 
 
 def by_row(mask: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rnnlab.errors import UserError, require_extra
-from rnnlab.system.atomic import replacing
+from rnnlab.system.atomic import write_user_file
 
 if TYPE_CHECKING:
     from rnnlab.inference.text_model import TextModel
@@ -34,7 +34,7 @@ def export_model(model: "TextModel", path: str | Path, like: Iterable[Path] = ()
     The new file's permissions allow no more readers than those of the files in `like`.
     """
     suffix = format_of(path := Path(path))
-    with replacing(path, like) as file:
+    with write_user_file(path, like) as file:
         if suffix == ".onnx":
             from rnnlab.export.onnx_model import onnx_model
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from rnnlab.backend import Node, T, Tensor, theano
-from rnnlab.graph.numeric import NumPyFunction
+from rnnlab.graph.numpy_function import NumPyFunction
 
 ROTARY_BASE = 10_000
 MASKED = np.float32(-1e30)  # the score of a key that a query may not see

@@ -14,9 +14,9 @@ import numpy as np
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.errors import UserError
 from rnnlab.graph.dropout import NO_DROPOUT, Dropout
-from rnnlab.graph.numeric import Storage
+from rnnlab.graph.dry_run import LIBRARY_FOLDERS, check_broadcasting, describe_exception, frames_of
+from rnnlab.graph.numpy_function import Storage
 from rnnlab.graph.parameters import Parameters
-from rnnlab.graph.trial import LIBRARY_FOLDERS, check_broadcasting, describe_exception, frames_of
 
 STEPS, SENTENCES = 5, 3  # the size of the batch for the first call
 

@@ -12,7 +12,7 @@ import numpy as np
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.errors import UserError
 from rnnlab.graph.interfaces import Network
-from rnnlab.graph.numeric import NumPyFunction
+from rnnlab.graph.numpy_function import NumPyFunction
 from rnnlab.graph.time_dependence import reaches_only_through_states
 
 SHORT_LENGTH, LONG_LENGTH = 4, 128  # the numbers of words in the test sentences

@@ -123,6 +123,6 @@ class Cell:
         return math.logistic(a) if self.smooth_sigmoid else math.clip(0.2 * a + 0.5, 0, 1)
 
 
-def side_by_side(M: Tensor) -> Tensor:
+def concatenate_gates(M: Tensor) -> Tensor:
     """Rearrange the gates' matrices (G, H, D) into one (D, G·H), for a single product."""
     return M.reshape((-1, M.shape[2])).T

@@ -147,7 +147,7 @@ class ModelConfig:
             raise UserError(f"--cutoffs must rise, and stay below the model's {word_dim:,} words.")
         return cutoffs
 
-    def require_room(self, gates: int = 1, word_dim: int = 0) -> None:
+    def check_fits_in_memory(self, gates: int = 1, word_dim: int = 0) -> None:
         """Raise a UserError if the model has too many layers, or would not fit in memory.
 
         The default arguments give a lower bound, for use before the cell and the vocabulary are
@@ -168,11 +168,11 @@ class ModelConfig:
 
 FIELDS = [field for field in fields(ModelConfig) if field.metadata]
 SIZES = ("layers", "embedding_dim", "hidden_dim", "bptt_truncate")
-PLACED_DROPOUTS = ("input_dropout", "layer_dropout", "output_dropout")  # these override `dropout`
-DROPOUTS = ("dropout", *PLACED_DROPOUTS, "embedding_dropout", "weight_drop")
+DROPOUT_OVERRIDES = ("input_dropout", "layer_dropout", "output_dropout")  # these override `dropout`
+DROPOUTS = ("dropout", *DROPOUT_OVERRIDES, "embedding_dropout", "weight_drop")
 PENALTIES = ("activation_penalty", "temporal_penalty")
 # These settings affect only training, so fine-tuning may change them.
-FOR_TRAINING = (*DROPOUTS, *PENALTIES, "locked_dropout", "bptt_truncate")
+TRAINING_ONLY = (*DROPOUTS, *PENALTIES, "locked_dropout", "bptt_truncate")
 RANGES: dict[str, NumberRange[Any]] = {
     **dict.fromkeys(SIZES, positive_int),
     **dict.fromkeys(DROPOUTS, fraction),

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rnnlab.compiler.plain_backend import Backend
     from rnnlab.graph.cell import Cell
     from rnnlab.graph.config import ModelConfig
-    from rnnlab.graph.numeric import NumPyFunction
+    from rnnlab.graph.numpy_function import NumPyFunction
     from rnnlab.graph.optimizers import Optimizer
     from rnnlab.graph.parameters import Parameters
 
@@ -45,7 +45,7 @@ class Network(Protocol):
     backend: "Backend"
     functions: "Functions"
     E: Tensor
-    carried: Tensor | None
+    hidden_state: Tensor | None
 
     @property
     def model_class(self) -> Any: ...
@@ -73,7 +73,7 @@ class Network(Protocol):
     def bptt(self, x: Ids, y: Ids) -> list[np.ndarray]: ...
 
 
-def another(network: Network, **changes: object) -> Network:
+def clone_model(network: Network, **changes: object) -> Network:
     """Return a model of the same class and config, except for `changes`, with fresh weights."""
     model_class: Any = type(network)
     return model_class(**network.keywords() | {"seed": 0, "backend": network.backend} | changes)

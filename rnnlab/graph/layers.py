@@ -15,12 +15,12 @@ import numpy as np
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.checks import positive_int
 from rnnlab.errors import UserError
-from rnnlab.graph.cell import Cell, Math, side_by_side
+from rnnlab.graph.cell import Cell, Math, concatenate_gates
 from rnnlab.graph.config import ModelConfig
+from rnnlab.graph.dry_run import CellDryRun, blame_method
 from rnnlab.graph.options import options_of, set_options
 from rnnlab.graph.parameters import Parameters
 from rnnlab.graph.state_layout import StateLayout
-from rnnlab.graph.trial import CellDryRun, blame_method
 
 
 def resolve_config(model: Any, config: ModelConfig, word_dim: int = 0) -> tuple[Cell, ModelConfig]:
@@ -39,7 +39,7 @@ def resolve_config(model: Any, config: ModelConfig, word_dim: int = 0) -> tuple[
         config, layers=layers, cell_options=options_of(cell, model), cell_output=output
     )
     config = config.resolved(word_dim)
-    config.require_room(getattr(cell, "gates", 1), word_dim)
+    config.check_fits_in_memory(getattr(cell, "gates", 1), word_dim)
     if config.weight_drop and word_dim and not uses_W(cell, H):
         raise UserError("--weight-drop has no effect on a cell that takes no W.")
     return cell, config
@@ -142,7 +142,7 @@ class LayerGroup:
         for n in range(self.depth):
             extra, matrix, bias = {name: parts[n] for name, parts in stacked.items()}, U[n], b[n]
             if cell.reads_input:  # such a cell applies U and b itself, after it has changed x
-                extra |= {"U": side_by_side(matrix), "b": bias.flatten()}
+                extra |= {"U": concatenate_gates(matrix), "b": bias.flatten()}
                 matrix, bias = self.projections[n]
             yield ScanCell(self.dry_run, extra, self.widest), matrix, W[n] if W else None, bias
 

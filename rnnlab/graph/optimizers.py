@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from rnnlab.backend import T, Tensor
+from rnnlab.graph.optimizer_state import Gradients, State, UpdateRule, Updates
 from rnnlab.graph.parameters import Parameters
-from rnnlab.graph.rule_state import Gradients, State, UpdateRule, Updates
 
 
 @dataclass(frozen=True)

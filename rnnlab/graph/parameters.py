@@ -10,8 +10,8 @@ from numpy.random import RandomState
 from rnnlab.backend import Tensor, theano
 from rnnlab.checks import seed_number
 from rnnlab.errors import UserError
-from rnnlab.graph.rule_state import State, UpdateRule, as_array
-from rnnlab.graph.stored import make_shared
+from rnnlab.graph.lazy_shared import make_shared
+from rnnlab.graph.optimizer_state import State, UpdateRule, as_array
 
 LIVE = "live_"  # under --average, the name prefix of the second copy of each weight
 RESERVED = {"json", "file", "carried", "adam_steps"}  # names that checkpoints and training use
@@ -108,7 +108,9 @@ class Parameters(dict[str, Tensor]):
         """
         if rule not in self._states:
             is_in_use = self.state in self._states.values()
-            if is_in_use or (self.state.variables and not self.state.suits(rule, self.values())):
+            if is_in_use or (
+                self.state.variables and not self.state.belongs_to(rule, self.values())
+            ):
                 self.state = State(self.shapes, self.dtype)
             self.state.rule = self.state.signature(rule, self.values())
             self._states[rule] = self.state

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias, cast
 
 from rnnlab.errors import UserError
 from rnnlab.graph.cell import Cell
-from rnnlab.graph.rule_state import UpdateRule
-from rnnlab.system.user_code import named_in_file
+from rnnlab.graph.optimizer_state import UpdateRule
+from rnnlab.system.user_code import load_from_file
 
 ModelClass: TypeAlias = Any  # LSTM_Theano, or a subclass
 CellChoice: TypeAlias = str | type  # a value of --cell, a cell class or a model class
@@ -57,7 +57,7 @@ class ModelTable(dict[str, ModelClass]):
                 raise UserError(
                     f"There is no cell {choice!r}. Use {', '.join(self)} or FILE.py:CLASS."
                 )
-            found = self.get(choice) or named_in_file(choice, "--cell")
+            found = self.get(choice) or load_from_file(choice, "--cell")
         if isinstance(found, type) and issubclass(found, self["lstm"]):
             return found
         if not (isinstance(found, type) and issubclass(found, Cell)):
@@ -92,6 +92,6 @@ class ModelTable(dict[str, ModelClass]):
         if ".py:" not in choice:
             known = ", ".join(self.update_rules)
             raise UserError(f"There is no optimizer {choice!r}. Use {known} or FILE.py:NAME.")
-        if not callable(rule := named_in_file(choice, "--optimizer")):
+        if not callable(rule := load_from_file(choice, "--optimizer")):
             raise UserError(f"--optimizer {choice} is not a function. See docs/extending.md.")
         return cast(UpdateRule, rule)

@@ -38,7 +38,7 @@ class LanguageModel:
     usual_sentences: int | None = None  # The default number of sentences in a sample, if any.
 
     @property
-    def usual_max_length(self) -> int:
+    def default_max_length(self) -> int:
         """The default limit on the number of tokens that are generated for one sample."""
         is_long = self.tokenizer.documents or self.tokenizer.layout
         return max(LONGEST_DOCUMENT if is_long else LONGEST_SENTENCE, self.longest * 5 // 4)

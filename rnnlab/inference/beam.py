@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rnnlab.inference.constraints import Rules
+from rnnlab.inference.constraints import DecodingConstraints
 from rnnlab.inference.next_token import Scores
 from rnnlab.inference.word_completion import Completion
 
@@ -23,7 +23,7 @@ def beam_search(
     advance: Advance,
     first: int | np.ndarray,
     states: np.ndarray,
-    constraints: Rules,
+    constraints: DecodingConstraints,
     width: int,
     completions: Sequence[Completion] = (Completion(),),
 ) -> list[tuple[float, list[int]]]:

@@ -15,7 +15,7 @@ def decode_sentences(tokenizer: Tokenizer, sentences: Iterable[Sequence[str]]) -
     return "".join(tokenizer.decode(sentence) + end for sentence in sentences)
 
 
-def size_of(
+def text_size(
     tokenizer: Tokenizer, vocabulary: Vocabulary, sentences: Sequence[Sequence[str]]
 ) -> Counter[str]:
     """Count the `characters`, `bytes` and `extra_bits` of these tokenized sentences.
@@ -29,7 +29,7 @@ def size_of(
     return Counter(characters=len(text), bytes=len(as_bytes(text)), extra_bits=extra_bits)
 
 
-def in_bits(nats: float, size: Mapping[str, int]) -> dict[str, float]:
+def bits_per_character_and_byte(nats: float, size: Mapping[str, int]) -> dict[str, float]:
     """Convert a text's total loss, without unknown-word penalties, to bits per character and byte.
 
     `size` holds the text's counts of `characters`, `bytes` and `extra_bits`.

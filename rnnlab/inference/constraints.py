@@ -62,7 +62,7 @@ class NextSentence:
 
 
 @dataclass(frozen=True)
-class Rules:
+class DecodingConstraints:
     """Says which tokens may be generated, and how long a sample may be."""
 
     end: int  # The id of the end marker.

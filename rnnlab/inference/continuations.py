@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rnnlab.inference.base import LanguageModel
-from rnnlab.inference.constraints import Rules
+from rnnlab.inference.constraints import DecodingConstraints
 from rnnlab.inference.prompt import Prompt
 from rnnlab.inference.sampler import Sampler
 from rnnlab.inference.sampling import sample
@@ -61,7 +61,7 @@ def possible_readings(prompt: Prompt, text: str) -> list[Reading]:
         ends = [] if tokenizer.adds_ends else ["\n"]
         finished = [sentence + ends for sentence in prompt.finished]
         return [Reading(finished + (model.read_line(text)[1] or [[]]), context)]
-    if not tokenizer.spells:
+    if not tokenizer.splits_words:
         return [join_words(prompt, text)]
     is_spaced = prompt.text[-1].isspace() or not text[:1].strip()
     may_add_space = not is_spaced and SPACE in model.vocabulary
@@ -115,7 +115,9 @@ def greedy_matches(model: LanguageModel, pairs: Iterable[tuple[str, str]]) -> li
         prompt = Prompt.read(model, text, warn=False).close_if_complete(by_punctuation=False)
         prompt = prompt.reopen_last_word()
         # No token is shorter than a byte, so a right answer ends within this limit.
-        constraints = Rules(vocabulary.end, banned, max_length=len(as_bytes(answer)) + 2)
+        constraints = DecodingConstraints(
+            vocabulary.end, banned, max_length=len(as_bytes(answer)) + 2
+        )
         constraints = replace(constraints, banned_first=prompt.banned_first())
         (ids,) = sample(model.network, prompt.ids, 1, constraints, greedy, rng, prompt.completions)
         written, expected = (

@@ -4,23 +4,23 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rnnlab.system.figures import new_figure
-from rnnlab.system.terminal import visible
+from rnnlab.system.terminal import escape_controls
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-Record = dict[str, Any]  # The metrics of one evaluation during training, by name.
-History = Sequence[Record]
+Metrics = dict[str, Any]  # The metrics of one evaluation during training, by name.
+History = Sequence[Metrics]
 # Maps each label of a legend to its curves. A curve is a run's history and the name of a metric.
 Lines = Mapping[str, Sequence[tuple[History, str]]]
 
 
 def loss_curve(history: History) -> "Figure":
-    return curves({"training": [(history, "loss")], "validation": [(history, "valid_loss")]})
+    return plot_panels({"training": [(history, "loss")], "validation": [(history, "valid_loss")]})
 
 
-def curves(*panels: Lines) -> "Figure":
+def plot_panels(*panels: Lines) -> "Figure":
     """Return a figure with one panel below another, for losses that are on different scales."""
     figure = new_figure(6.4, 3.6 * len(panels))
     for axes, lines in zip(figure.subplots(len(panels), squeeze=False).flat, panels, strict=True):
@@ -42,4 +42,4 @@ def draw_panel(axes: "Axes", lines: Lines) -> None:
     box = axes.legend(legend.values(), [""] * len(legend), ncols=1 + len(legend) // 8)
     # The labels are set afterwards, since Matplotlib gives $ and a leading _ a special meaning.
     for text, label in zip(box.get_texts(), legend, strict=True):
-        text.set(text=visible(label), parse_math=False)
+        text.set(text=escape_controls(label), parse_math=False)

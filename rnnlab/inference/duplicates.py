@@ -100,7 +100,7 @@ class ReferenceText:
             corpus = tokenized(spool, tokenizer, self.name)
         self.ids = {word: n for n, word in enumerate(corpus.types)}
         self.ngram_size = NGRAM_OF_WORDS
-        if tokenizer.by_letter:
+        if tokenizer.is_character_level:
             self.ngram_size = (
                 NGRAM_OF_IDEOGRAPHS if len(self.ids) > LARGEST_ALPHABET else NGRAM_OF_LETTERS
             )

@@ -6,10 +6,10 @@ import numpy as np
 
 from rnnlab.backend import Function, T, Tensor, theano
 from rnnlab.errors import UserError
-from rnnlab.graph.interfaces import Network, another
+from rnnlab.graph.interfaces import Network, clone_model
+from rnnlab.graph.optimizer_state import Gradients, State, UpdateRule, Updates
 from rnnlab.graph.optimizers import Optimizer
 from rnnlab.graph.parameters import Parameters
-from rnnlab.graph.rule_state import Gradients, State, UpdateRule, Updates
 from rnnlab.inference.scoring import cross_entropy
 from rnnlab.text.batches import Batch
 
@@ -55,12 +55,12 @@ def dynamic_rule(parameters: Parameters, tokens: Tensor, seen: Tensor) -> Update
     return rule
 
 
-class Learner:
+class DynamicEvaluator:
     """Scores batches with a copy of the model, which takes a training step on each afterwards."""
 
     def __init__(self, model: Network, learning_rate: float) -> None:
         with theano.change_flags(floatX=model.dtype):
-            self.model = another(model)
+            self.model = clone_model(model)
         self.model.parameters.assign(model.parameters.weights())
         self.learning_rate, self.seen = learning_rate, 0
 

@@ -13,7 +13,7 @@ from rnnlab.errors import UserError
 from rnnlab.inference import MAX_SAMPLE_TOKENS, sample_length, samples_were
 from rnnlab.inference.base import LanguageModel, has_letter
 from rnnlab.inference.beam import beam_search
-from rnnlab.inference.constraints import Rules
+from rnnlab.inference.constraints import DecodingConstraints
 from rnnlab.inference.next_token import NetworkStep
 from rnnlab.inference.passages import SentenceCounter
 from rnnlab.inference.prompt import Prompt
@@ -77,13 +77,13 @@ def samples(
         if one_sentence:
             raise UserError("Give sentences or one_sentence, and not both.")
     if max_length is None:  # Every requested sentence gets the default limit.
-        limit = model.usual_max_length
+        limit = model.default_max_length
         if sentences and model.tokenizer.documents:
-            limit = MAX_CHARACTERS if model.tokenizer.by_letter else MAX_WORDS
+            limit = MAX_CHARACTERS if model.tokenizer.is_character_level else MAX_WORDS
         max_length = min(max(min_length - 1, 0) + limit * (sentences or 1), MAX_SAMPLE_TOKENS)
     lengths = min_length, sample_length.check("max_length", max_length)
     banned = model.input_only_ids + ([] if raw else [model.vocabulary.unknown])
-    constraints = Rules(model.vocabulary.end, banned, *lengths)
+    constraints = DecodingConstraints(model.vocabulary.end, banned, *lengths)
     if may_go_on := sentences or (min_length and not one_sentence):
         prompt = prompt.close_if_complete(bool(sentences) and not model.tokenizer.documents)
     needs_letter = not (raw or has_letter(model.tokenizer.decode(prompt.tokens)))
@@ -133,7 +133,9 @@ def stop_texts(stop: object) -> list[str]:
     return list(texts)
 
 
-def with_sentence_count(constraints: Rules, prompt: Prompt, sentences: int, raw: bool) -> Rules:
+def with_sentence_count(
+    constraints: DecodingConstraints, prompt: Prompt, sentences: int, raw: bool
+) -> DecodingConstraints:
     """Return a copy of the constraints under which a sample has exactly this many sentences."""
     model, vocabulary = prompt.model, prompt.model.vocabulary
     if model.has_letter.any() and not raw:
@@ -152,8 +154,8 @@ def with_sentence_count(constraints: Rules, prompt: Prompt, sentences: int, raw:
 
 
 def with_repetition_rules(
-    constraints: Rules, prompt: Prompt, penalty: float, ngram: int | None
-) -> Rules:
+    constraints: DecodingConstraints, prompt: Prompt, penalty: float, ngram: int | None
+) -> DecodingConstraints:
     """Return a copy of the constraints with a repetition penalty and a ban on repeated n-grams."""
     penalty = positive_float.check("repetition_penalty", penalty)
     ngram = 0 if ngram is None else non_negative_int.check("no_repeat_ngram", ngram)
@@ -169,7 +171,7 @@ def with_repetition_rules(
 def random_continuations(
     prompt: Prompt,
     n: int,
-    constraints: Rules,
+    constraints: DecodingConstraints,
     sampler: Sampler,
     rng: np.random.Generator,
     endlessly: bool,
@@ -183,7 +185,7 @@ def random_continuations(
         n = min(2 * n, MAX_REDRAWN)
 
 
-def allowed_completions(prompt: Prompt, constraints: Rules) -> list[Completion]:
+def allowed_completions(prompt: Prompt, constraints: DecodingConstraints) -> list[Completion]:
     """Return the spellings of the prompt's open word, without those that add a banned n-gram."""
     repetition = constraints.repetition
 
@@ -196,7 +198,9 @@ def allowed_completions(prompt: Prompt, constraints: Rules) -> list[Completion]:
     return [*filterfalse(is_banned, prompt.completions)] or [Completion()]
 
 
-def beam_continuations(prompt: Prompt, n: int, constraints: Rules, beam: int) -> list[list[int]]:
+def beam_continuations(
+    prompt: Prompt, n: int, constraints: DecodingConstraints, beam: int
+) -> list[list[int]]:
     """Return the ids of the continuations that a beam search finds, with the likeliest first."""
     require_memory(8 * beam * prompt.model.network.word_dim, "This beam", "Try a narrower one.")
     if beam < n:
@@ -209,7 +213,7 @@ def beam_continuations(prompt: Prompt, n: int, constraints: Rules, beam: int) ->
 
 
 def warn_of_early_ends(
-    continuations: Iterable[list[int]], constraints: Rules, prompt: Prompt
+    continuations: Iterable[list[int]], constraints: DecodingConstraints, prompt: Prompt
 ) -> Iterator[list[int]]:
     """Yield the continuations unchanged, and then log how many of them had to end early."""
     cut = stuck = 0

@@ -15,7 +15,7 @@ from rnnlab.compiler.functions import on_one_word
 from rnnlab.errors import UserError
 from rnnlab.graph.cell import Cell
 from rnnlab.graph.interfaces import Network
-from rnnlab.graph.numeric import NumPyFunction, one_step
+from rnnlab.graph.numpy_function import NumPyFunction, unroll_one_step
 from rnnlab.text.batches import Ids
 
 GATE_FUNCTIONS = (T.clip, T.tanh, T.nnet.sigmoid)
@@ -124,7 +124,7 @@ def make_probe(model: Network) -> Probe:
         )
     finally:
         del vars(model.cell)["next_states"]
-    top, final = one_step([top[0], final])
+    top, final = unroll_one_step([top[0], final])
 
     def varies(value: Tensor) -> bool:
         return value.ndim > 0 and bool({words, start} & set(theano.gof.graph.inputs([value])))

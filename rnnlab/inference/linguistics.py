@@ -30,7 +30,7 @@ def refuse_rows_of_words(model: TextModel, texts: Iterable[str], path: str) -> N
 
     A character model that has never seen a space, such as a model of names, may read such a file.
     """
-    if model.tokenizer.by_letter and SPACE not in model.vocabulary:
+    if model.tokenizer.is_character_level and SPACE not in model.vocabulary:
         return
     alone = [is_one_word(text) for text in texts if text.strip()]
     if len(alone) >= 3 and sum(alone) > 0.8 * len(alone):

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.graph.interfaces import Network
-from rnnlab.graph.numeric import NumPyFunction
+from rnnlab.graph.numpy_function import NumPyFunction
 from rnnlab.graph.rewriting import match
 from rnnlab.graph.stabilizing import stabilized
 from rnnlab.system.threads import LOCK

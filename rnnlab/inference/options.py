@@ -11,7 +11,7 @@ from rnnlab.flags import flag
 from rnnlab.text.vocabulary import Vocabulary
 
 # How many different words the unknown token is assumed to stand for, if training counted none.
-UNCOUNTED_WORDS = 10_000_000
+DEFAULT_UNKNOWN_WORD_COUNT = 10_000_000
 penalty_range = NumberRange(float, at_least=0, at_most=1_000_000)
 VALID_PENALTIES = f"auto, or {penalty_range}"
 
@@ -32,7 +32,7 @@ def unknown_penalty(choice: float | str, vocabulary: Vocabulary) -> float:
     count is used.
     """
     if isinstance(choice, str) and choice == "auto":
-        return math.log(vocabulary.unknown_words or UNCOUNTED_WORDS)
+        return math.log(vocabulary.unknown_words or DEFAULT_UNKNOWN_WORD_COUNT)
     try:
         return penalty_range.check("unknown_penalty", choice)
     except UserError:

@@ -6,8 +6,8 @@ This uses regular expressions, because importing NLTK would take longer than gen
 import numpy as np
 import regex
 
+from rnnlab.text.detokenize import CLOSING
 from rnnlab.text.english import ABBREVIATIONS
-from rnnlab.text.joining import CLOSING
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import Vocabulary
 
@@ -36,7 +36,7 @@ class Punctuation:
     """The part that each token of a vocabulary can play at the boundary between two sentences."""
 
     def __init__(self, vocabulary: Vocabulary, tokenizer: Tokenizer) -> None:
-        self.join = tokenizer.decode if tokenizer.spells else " ".join
+        self.join = tokenizer.decode if tokenizer.splits_words else " ".join
         # Decoding a token after another one shows whether it is printed with a space before it.
         texts = [self.join(["x", word])[1:] for word in vocabulary.words]
         marks = {n: text for n, text in enumerate(texts) if not text.lstrip().isalnum()}

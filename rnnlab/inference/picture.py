@@ -10,9 +10,9 @@ import numpy as np
 
 from rnnlab.checks import file_name
 from rnnlab.errors import UserError
-from rnnlab.system.atomic import replacing
+from rnnlab.system.atomic import write_user_file
 from rnnlab.system.figures import new_figure
-from rnnlab.system.terminal import visible
+from rnnlab.system.terminal import escape_controls
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -101,7 +101,7 @@ def draw_units(axes: "Axes", name: str, value: np.ndarray) -> None:
 
 
 def label(word: str) -> str:
-    shown = visible(word).encode(errors="backslashreplace").decode()
+    shown = escape_controls(word).encode(errors="backslashreplace").decode()
     return shown if len(shown) <= MAX_LABEL_LENGTH else shown[: MAX_LABEL_LENGTH - 1] + "…"
 
 
@@ -124,6 +124,6 @@ def fonts_for(text: str) -> list[str]:
 
 
 def save(figure: "Figure", path: Path) -> None:
-    with replacing(path) as file, warnings.catch_warnings():
+    with write_user_file(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure.savefig(file, format=path.suffix[1:].lower())

@@ -15,7 +15,7 @@ from rnnlab.inference.constraints import NextSentence
 from rnnlab.inference.next_token import NetworkStep, Scores, normalize
 from rnnlab.inference.passages import ends_sentence
 from rnnlab.inference.word_completion import Completion, find_completions
-from rnnlab.text.joining import join_sentences
+from rnnlab.text.detokenize import join_sentences
 from rnnlab.text.subwords import SPACE, WORD, as_bytes, split_pieces
 from rnnlab.text.vocabulary import END, START
 
@@ -120,7 +120,7 @@ class Prompt:
         These are tokens such as "n't" and ",", which are printed with no space before them.
         """
         tokenizer, words = self.model.tokenizer, self.model.vocabulary.words
-        if tokenizer.spells or not (self.tokens and self.text[-1].isspace()):
+        if tokenizer.splits_words or not (self.tokens and self.text[-1].isspace()):
             return []
         closers = self.model.punctuation.closers
         return [n for n in closers if " " not in tokenizer.decode(["x", words[n]])]
@@ -143,7 +143,7 @@ class Prompt:
         def may_end(ids: list[int]) -> bool:
             # A character or BPE model may have learnt a list, such as names. A name that is too
             # short should grow longer, so only punctuation lets a second sentence follow.
-            if tokenizer.spells and not model.stream:
+            if tokenizer.splits_words and not model.stream:
                 return ends_sentence(tokenizer.decode(self.tokens + vocabulary.decode(ids[-100:])))
             return bool(self.tokens or ids)
 
@@ -230,7 +230,9 @@ def decode_sentences(model: LanguageModel, sentences: list[list[str]]) -> str:
     if tokenizer.line_breaks:
         return "\n\n".join(texts)
     is_prose = not model.stream and all(map(ends_sentence, texts[:-1]))
-    return "\n".join(texts) if tokenizer.by_letter and not is_prose else join_sentences(texts)
+    return (
+        "\n".join(texts) if tokenizer.is_character_level and not is_prose else join_sentences(texts)
+    )
 
 
 def without_start(text: str, start: str) -> str:

@@ -7,13 +7,11 @@ import numpy as np
 
 from rnnlab.graph.interfaces import Network
 from rnnlab.inference import MIN_SAMPLES_FOR_KERNELS
-from rnnlab.inference.constraints import PartialSamples, Rules
+from rnnlab.inference.constraints import DecodingConstraints, PartialSamples
 from rnnlab.inference.next_token import NetworkStep, Scores
 from rnnlab.inference.rejection import UNDECIDED, draw_by_rejection, head_weights
 from rnnlab.inference.sampler import Sampler, draw_weighted
 from rnnlab.inference.word_completion import Completion, first_inputs
-
-__all__ = ["Rules", "Sampler", "sample"]
 
 MAX_BATCH_SIZE = 1024
 MAX_LOGITS_AT_ONCE = 8_200_000  # This limits the batch size of a model with a large vocabulary.
@@ -23,7 +21,7 @@ def sample(
     model: Network,
     prefix: Sequence[int],
     count: int,
-    constraints: Rules,
+    constraints: DecodingConstraints,
     sampler: Sampler,
     rng: np.random.Generator,
     completions: Sequence[Completion] = (),
@@ -38,7 +36,7 @@ def sample(
     completions = completions or [Completion()]
     logprobs = np.array([completion.logprob for completion in completions])
 
-    def draw(how_many: int, constraints: Rules) -> list[list[int]]:
+    def draw(how_many: int, constraints: DecodingConstraints) -> list[list[int]]:
         choices = np.zeros(how_many, int)
         if len(completions) > 1:
             choices = sampler.draw(np.tile(logprobs, (how_many, 1)), rng)
@@ -82,7 +80,7 @@ def sample(
 def draw_next(
     scores: Scores,
     samples: PartialSamples,
-    constraints: Rules,
+    constraints: DecodingConstraints,
     sampler: Sampler,
     rng: np.random.Generator,
 ) -> np.ndarray:
@@ -122,7 +120,11 @@ def draw_next(
 
 
 def least_end_probability(
-    scores: Scores, rows: np.ndarray, samples: PartialSamples, constraints: Rules, sampler: Sampler
+    scores: Scores,
+    rows: np.ndarray,
+    samples: PartialSamples,
+    constraints: DecodingConstraints,
+    sampler: Sampler,
 ) -> np.ndarray:
     """Return a lower bound, from the head alone, on the end marker's probability in these rows.
 

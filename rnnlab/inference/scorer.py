@@ -10,7 +10,7 @@ from rnnlab.backend import Tensor
 from rnnlab.graph.interfaces import Network
 from rnnlab.inference import scoring
 from rnnlab.inference.cache import ContinuousCache
-from rnnlab.inference.dynamic import Learner
+from rnnlab.inference.dynamic import DynamicEvaluator
 from rnnlab.inference.options import ScoringOptions, unknown_penalty
 from rnnlab.inference.scoring import Score
 from rnnlab.inference.word_ends import word_end_logprobs
@@ -48,7 +48,9 @@ class Scorer:
         options, self.first = self.options, self.start_marker
         self.states = self.model.zero_state(1)
         self.cache = ContinuousCache(options.cache) if options.cache else None
-        self.learner = Learner(self.model, options.dynamic_rate) if options.dynamic else None
+        self.learner = (
+            DynamicEvaluator(self.model, options.dynamic_rate) if options.dynamic else None
+        )
         self.has_scored = False
 
     def score_separately(self, lines: Sequence[tuple[str, list[list[str]]]]) -> list[Score]:

@@ -180,7 +180,7 @@ def score_consecutively(
     return np.split(np.concatenate(pieces), ends), states
 
 
-def running_loss(model: Network, text: np.ndarray) -> float:
+def stream_loss(model: Network, text: np.ndarray) -> float:
     """Return the mean loss per token of a continuous text, given as an array of ids.
 
     For speed, a long text is cut into parts that run as one batch. Each part first reads the

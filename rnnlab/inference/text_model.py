@@ -18,7 +18,7 @@ import numpy as np
 from rnnlab.checks import non_negative_int, refusal, string
 from rnnlab.errors import UserError
 from rnnlab.inference import DIVIDER
-from rnnlab.inference.base import LONGEST_DOCUMENT, LONGEST_SENTENCE, LanguageModel
+from rnnlab.inference.base import LanguageModel
 from rnnlab.inference.generation import samples
 from rnnlab.inference.prompt import Prompt
 
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
     from rnnlab.inference.options import ScoringOptions
     from rnnlab.inference.scorer import Scorer
     from rnnlab.inference.scoring import Score
-
-__all__ = ["LONGEST_DOCUMENT", "LONGEST_SENTENCE", "TextModel"]
 
 
 class TextModel(LanguageModel):
@@ -107,14 +105,14 @@ class TextModel(LanguageModel):
     def scores(self, lines: str | Iterable[str], **options: Any) -> Iterator[Score]:
         """Yield a `Score` for each line, in order. The options are `ScoringOptions`' fields."""
         from rnnlab.inference.options import ScoringOptions
-        from rnnlab.text.formats.streaming import LINES_AT_ONCE
+        from rnnlab.text.formats.streaming import LINES_PER_CHUNK
 
         if not isinstance(lines, Iterable):
             raise refusal("lines", "a string, or several", lines)
         scorer = self.scorer(ScoringOptions.checked(**options))
         texts = (string("A line", line) for line in ([lines] if isinstance(lines, str) else lines))
         tokenized = map(self.read_line, texts)
-        while chunk := list(islice(tokenized, LINES_AT_ONCE)):
+        while chunk := list(islice(tokenized, LINES_PER_CHUNK)):
             yield from scorer(chunk)
 
     def scorer(self, options: ScoringOptions, *, by_word: bool = False) -> Scorer:
@@ -125,18 +123,18 @@ class TextModel(LanguageModel):
         if options.stream is None:
             options = replace(options, stream=self.stream)
         vocabulary, tokenizer, ends_word = self.vocabulary, self.tokenizer, None
-        if by_word and tokenizer.spells:
+        if by_word and tokenizer.splits_words:
             ends_word = word_ending_tokens(vocabulary, tokenizer)
         first = self.prefix([])[0]
         return Scorer(self.network, vocabulary, first, options, tokenizer.adds_ends, ends_word)
 
-    def size_of(self, text: str) -> dict[str, int]:
+    def text_size(self, text: str) -> dict[str, int]:
         """Count the text's characters and bytes, for bits per character. Word models return {}."""
         from rnnlab.inference import bits
 
-        if not self.tokenizer.spells:
+        if not self.tokenizer.splits_words:
             return {}
-        size = bits.size_of(self.tokenizer, self.vocabulary, sentences := self.split(text))
+        size = bits.text_size(self.tokenizer, self.vocabulary, sentences := self.split(text))
         return {**size, "changed": int(bits.is_changed(self.tokenizer, text, sentences))}
 
     def inside(self, text: str) -> Inside:

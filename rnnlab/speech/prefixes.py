@@ -48,7 +48,7 @@ class PrefixScorer:
         self.vocabulary, self.tokenizer = model.vocabulary, model.tokenizer
         self.advance, self.zero = model.network.in_numpy(), model.network.zero_state(1)[:, :, 0]
         self.first_token = self.vocabulary.end if model.stream else self.vocabulary.start
-        self.between_words = self.vocabulary.encode([SPACE] * self.tokenizer.by_letter)
+        self.between_words = self.vocabulary.encode([SPACE] * self.tokenizer.is_character_level)
         self.speller = Speller(self.vocabulary, self.tokenizer)
         self.start_states, self.unigrams = self._sample()
 

@@ -13,7 +13,7 @@ With sums over the words and the end of the sentence, `language` is
 import math
 from typing import NamedTuple
 
-from rnnlab.inference.options import UNCOUNTED_WORDS
+from rnnlab.inference.options import DEFAULT_UNKNOWN_WORD_COUNT
 from rnnlab.speech.lattice import Lattice
 from rnnlab.speech.settings import DEFAULT_LM_SCALE, DEFAULT_LSTM_WEIGHT, Weights
 
@@ -45,7 +45,7 @@ class ScoreCombiner:
         # The penalty is "auto". An ARPA file does not say how many words <unk> stands for, so a
         # typical number is assumed. An n-gram model that is used alone gets no penalty.
         if isinstance(unknown_penalty, str):
-            unknown_penalty = math.log(UNCOUNTED_WORDS) if self.lstm_weight else 0.0
+            unknown_penalty = math.log(DEFAULT_UNKNOWN_WORD_COUNT) if self.lstm_weight else 0.0
         self.ngram_penalty = unknown_penalty
 
     def word(self, scores: WordScores) -> float:

@@ -59,7 +59,7 @@ def checksums(arrays: Mapping[str, np.ndarray]) -> dict[str, int]:
     return {name: zlib.crc32(np.ascontiguousarray(array).data) for name, array in arrays.items()}
 
 
-def have_changed_places(arrays: Mapping[str, np.ndarray], listed: Mapping[str, int]) -> bool:
+def arrays_are_swapped(arrays: Mapping[str, np.ndarray], listed: Mapping[str, int]) -> bool:
     """Return whether the arrays match the `listed` checksums, but under each other's names.
 
     That indicates a corrupt file. Any other mismatch has passed the archive's own CRC checks, so it

@@ -74,7 +74,7 @@ def set_permissions(temporary: Path, target: Path, like: Iterable[Path]) -> None
 
 
 @contextmanager
-def replacing(path: Path, like: Iterable[Path] = ()) -> Iterator[BinaryIO]:
+def write_user_file(path: Path, like: Iterable[Path] = ()) -> Iterator[BinaryIO]:
     """Write a file atomically, and turn any OSError into a one-line message for the user."""
     try:
         with atomic_write(path, like) as file:
@@ -83,7 +83,7 @@ def replacing(path: Path, like: Iterable[Path] = ()) -> Iterator[BinaryIO]:
         raise UserError(f"{path} cannot be written: {error.strerror or error}.") from error
 
 
-def refuse_to_replace(
+def check_outputs_are_safe(
     outputs: Iterable[Path], inputs: Iterable[str | Path | None], *, overwrite: bool = True
 ) -> None:
     """Raise UserError if an output path is also an input, or is inside an input folder.

@@ -17,30 +17,30 @@ from typing import Any, TextIO
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\udc80-\udcff]")
 
 
-def visible(text: str) -> str:
+def escape_controls(text: str) -> str:
     r"""Return the text with control characters escaped, as in \x1b, so terminals ignore them."""
     return CONTROL.sub(lambda match: f"\\x{ord(match[0]) % 256:02x}", text)
 
 
-class VisibleStream:
+class EscapingStream:
     """Wraps a text stream, and escapes control characters in everything that is written to it."""
 
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
 
     def write(self, text: str) -> int:
-        self.stream.write(visible(text))
+        self.stream.write(escape_controls(text))
         return len(text)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.stream, name)
 
 
-class VisibleFormatter(logging.Formatter):
+class EscapingFormatter(logging.Formatter):
     """A log formatter that escapes control characters."""
 
     def format(self, record: logging.LogRecord) -> str:
-        return visible(super().format(record))
+        return escape_controls(super().format(record))
 
 
 def prepare_streams() -> None:
@@ -78,7 +78,7 @@ def is_broken_pipe(error: BaseException | None) -> bool:
     return isinstance(error, BrokenPipeError)
 
 
-def as_typed(words: Sequence[str]) -> str:
+def shell_command(words: Sequence[str]) -> str:
     """Join command-line arguments into one string, quoted for this system's shell."""
     if sys.platform != "win32":
         return shlex.join(words)

@@ -98,7 +98,7 @@ def build_library(cxx: str, source: str, options: Sequence[str], library: Path) 
         return False
 
 
-def find_compiler(flags: dict[str, str], missed: bool = True) -> bool:
+def find_compiler(flags: dict[str, str], warn_if_no_compiler: bool = True) -> bool:
     """Return whether a working C++ compiler exists. If so, add it and its options to `flags`.
 
     The compiler is tested on a three-line program, so that a broken installation gives one line of
@@ -125,7 +125,7 @@ def find_compiler(flags: dict[str, str], missed: bool = True) -> bool:
                     options += [f'-L"{sys.base_prefix}"', "-w"]
                 flags["gcc.cxxflags"] = " ".join([*options, user_options]).strip()
                 return True
-    if missed:
+    if warn_if_no_compiler:
         log.warning("%s, so Theano runs in Python, many times slower. %s", cause, COMPILER_ADVICE)
     return False
 

@@ -25,7 +25,7 @@ class InMemory(str):
         return named
 
 
-def named_in_file(choice: str, flag: str) -> object:
+def load_from_file(choice: str, flag: str) -> object:
     """Run the file in "FILE.py:NAME" and return its NAME. `flag` is for error messages."""
     if isinstance(choice, InMemory):
         return choice.value
@@ -34,7 +34,7 @@ def named_in_file(choice: str, flag: str) -> object:
         raise UserError(f"{flag} {choice}: there is no file {file}.")
     if (folder := str(file.resolve().parent)) not in sys.path:
         sys.path.append(folder)  # Let the file import modules from its own folder.
-    with blaming(str(file)):
+    with errors_located_in(str(file)):
         names = runpy.run_path(str(file), run_name=file.stem)
     if title not in names:
         raise UserError(f"{flag} {choice}: {file} defines no {title}.")
@@ -42,7 +42,7 @@ def named_in_file(choice: str, flag: str) -> object:
 
 
 @contextmanager
-def blaming(file: str) -> Iterator[None]:
+def errors_located_in(file: str) -> Iterator[None]:
     """Turn any exception into a one-line UserError that points at the line in the user's `file`."""
     try:
         yield

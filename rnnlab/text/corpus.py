@@ -27,7 +27,7 @@ from rnnlab.text.held_out import (
     choose_by_hash,
     choose_held_out,
     content_hashes,
-    originals,
+    first_occurrences,
 )
 from rnnlab.text.progress import with_progress
 from rnnlab.text.prompts import UnknownLabel, encode_pair, find_labels, reserved_tokens
@@ -139,7 +139,7 @@ class Corpus:
     def distinct(self) -> "Corpus":
         """Return the corpus with only the first copy of each repeated sentence."""
         sentences = chain.from_iterable(self._blocks("Finding repeated sentences"))
-        first = originals(ids.tobytes() for ids in sentences)
+        first = first_occurrences(ids.tobytes() for ids in sentences)
         return self._subset(first == np.arange(len(self)))
 
     def _subset(self, is_kept: np.ndarray) -> "Corpus":
@@ -150,7 +150,7 @@ class Corpus:
         first group that has the same tokens."""
         edges = self.tokens.offsets[np.concatenate([[0], np.cumsum(sizes)])]
         groups = with_progress(pairwise(edges), "Finding repeated documents", len(sizes))
-        return originals(self.tokens.ids[start:end].tobytes() for start, end in groups)
+        return first_occurrences(self.tokens.ids[start:end].tobytes() for start, end in groups)
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -170,11 +170,11 @@ class Corpus:
         counts = self.counts | dict.fromkeys(self.reserved_tokens, len(self.tokens.ids) + 1)
         return Vocabulary.from_counts(counts, len(self), size)
 
-    def lacking(self, vocabulary: Vocabulary) -> dict[str, int]:
+    def oov_counts(self, vocabulary: Vocabulary) -> dict[str, int]:
         """Return the count of each token in this set that is not in the vocabulary."""
         return {w: n for w, n in self.counts.items() if w not in vocabulary and w != UNKNOWN}
 
-    def in_pieces(self, model: str) -> "Corpus":
+    def split_into_subwords(self, model: str) -> "Corpus":
         """Return the same corpus with each word split into subwords by this BPE model."""
         types: dict[str, int] = {}
         ids, lengths = array("i"), []
@@ -267,7 +267,7 @@ def tokenized(
         labels,
         reserved_tokens(tokenizer, labels) if spool.prompt_counts else (),
     )
-    return corpus.in_pieces(tokenizer.pieces) if tokenizer.pieces else corpus
+    return corpus.split_into_subwords(tokenizer.pieces) if tokenizer.pieces else corpus
 
 
 def _all_rows(count: int) -> np.ndarray:

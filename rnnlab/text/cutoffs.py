@@ -11,7 +11,7 @@ COVERED = (0.9, 0.97)
 COVERED_IF_TIED = (0.8, 0.91, 0.97)
 
 
-def in_order_of_count(vocabulary: Vocabulary, ids: np.ndarray) -> Vocabulary:
+def sort_by_frequency(vocabulary: Vocabulary, ids: np.ndarray) -> Vocabulary:
     """Return the vocabulary sorted by the counts in `ids`: the mask and unknown tokens first,
     and then the other tokens from rarest to most frequent."""
     markers = vocabulary.words.index(MASK), vocabulary.words.index(UNKNOWN)
@@ -21,7 +21,7 @@ def in_order_of_count(vocabulary: Vocabulary, ids: np.ndarray) -> Vocabulary:
 
 
 def cutoffs_for(vocabulary: Vocabulary, ids: np.ndarray, *, tied: bool = False) -> list[int]:
-    """Return the adaptive softmax's cutoffs, for a vocabulary sorted by `in_order_of_count`."""
+    """Return the adaptive softmax's cutoffs, for a vocabulary sorted by `sort_by_frequency`."""
     counts = target_counts(vocabulary, ids)
     covered = np.cumsum([*counts[:2], *counts[:1:-1]]) / counts.sum()
     shares = COVERED_IF_TIED if tied else COVERED

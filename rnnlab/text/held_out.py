@@ -8,7 +8,7 @@ import numpy as np
 from rnnlab.text.disk_arrays import concatenate_on_disk, in_blocks
 
 MIN_TO_SPLIT = 20
-MOST_HELD_OUT = 2_000  # the largest validation set, in sentences or in a task's examples
+MAX_HELD_OUT = 2_000  # the largest validation set, in sentences or in a task's examples
 MAX_DOCUMENT_SHARE = 0.2  # A held-out document may be at most this fraction of the text.
 
 # Tokenizers write spaces and quotation marks differently, so the hash ignores them. Do not change
@@ -29,7 +29,7 @@ def content_hashes(types: Sequence[str], documents: Iterable[np.ndarray]) -> np.
     return np.fromiter((int.from_bytes(digest[:6], "big") / 2**48 for digest in digests), float)
 
 
-def originals(contents: Iterable[bytes]) -> np.ndarray:
+def first_occurrences(contents: Iterable[bytes]) -> np.ndarray:
     """Return, for each byte string, the index of the first string that is equal to it."""
     digests = (hashlib.sha256(content).digest()[:8] for content in contents)
     keys = np.fromiter((int.from_bytes(digest, "little") for digest in digests), np.uint64)

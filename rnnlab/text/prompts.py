@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from urllib.parse import quote
 
 from rnnlab.errors import UserError
-from rnnlab.text.formats.readers import plain_label
+from rnnlab.text.formats.readers import normalize_label
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.tokenizers.base import within_limit
 from rnnlab.text.vocabulary import LABEL_PREFIX, LINE_FEED, PROMPT_END
@@ -42,7 +42,7 @@ def find_labels(prompt_counts: Mapping[str, int]) -> tuple[str, ...]:
         return ()
     labels: dict[str, str] = {}
     for prompt in prompt_counts:
-        if (first := labels.setdefault(plain_label(prompt), prompt)) != prompt:
+        if (first := labels.setdefault(normalize_label(prompt), prompt)) != prompt:
             raise UserError(
                 f"The prompts include both {first!r} and {prompt!r}. "
                 "Spell them alike if they are one label, or else rename one."
@@ -55,7 +55,7 @@ def match_label(prompt: str, labels: Sequence[str]) -> str:
     if prompt in labels:
         return prompt
     for label in labels:
-        if plain_label(label) == plain_label(prompt.strip()):
+        if normalize_label(label) == normalize_label(prompt.strip()):
             return label
     raise UnknownLabel(
         f"{prompt[:80]!r} is not one of the model's labels: {', '.join(map(repr, labels))}."

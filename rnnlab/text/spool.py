@@ -19,7 +19,7 @@ SAMPLE_DOCUMENTS, SAMPLE_CHARACTERS = 2_000, 1_000
 Chunk = tuple[str, list[tuple[int, str, str | None]]]
 
 
-def as_read_by(tokenizer: Tokenizer, record: Record) -> str:
+def text_for_tokenizer(tokenizer: Tokenizer, record: Record) -> str:
     """Return a record's text with only the whitespace that this tokenizer preserves."""
     if tokenizer.reads_bytes:
         return record.text
@@ -70,7 +70,7 @@ class Spool:
         for path, rows_of_file in groupby(rows, lambda row: row[0]):
             chunk, characters = [], 0
             for record in (Record(*row[1:]) for row in rows_of_file):
-                text = as_read_by(tokenizer, record)
+                text = text_for_tokenizer(tokenizer, record)
                 if text.strip() or (tokenizer.blank_lines and record.prompt is None):
                     chunk.append((record.line, text, record.prompt))
                     characters += len(text) + len(record.prompt or "")

@@ -20,9 +20,9 @@ import numpy as np
 from rnnlab.checkpoint.format import Checkpoint, Json
 from rnnlab.checkpoint.outputs import MODELS_FOLDER, Outputs
 from rnnlab.errors import UserError
-from rnnlab.inference.curves import Record, loss_curve
-from rnnlab.system.atomic import replacing
-from rnnlab.system.terminal import as_typed
+from rnnlab.inference.curves import Metrics, loss_curve
+from rnnlab.system.atomic import write_user_file
+from rnnlab.system.terminal import shell_command
 from rnnlab.training.averaging import use_averaged_weights
 from rnnlab.training.config import Config
 from rnnlab.training.data_paths import remember_paths
@@ -63,7 +63,7 @@ class Checkpointer:
         self.writes_files = runtime.saves_files and runtime.world.rank == 0
         self.owns_files = bool(config.resumed)  # Until then, any files are an overwritten run's.
         self.best_weights: Arrays = {}  # These are kept in memory by a run that writes no files.
-        self.unplotted: list[Record] = []
+        self.unplotted: list[Metrics] = []
         self.plotted_at = time.monotonic()
 
         self.model_name = runtime.models.name_of(self.network.model_class)
@@ -151,7 +151,7 @@ class Checkpointer:
             flags = ["--resume", str(self.outputs.best)]
             for name, code in self.config.user_code.items():
                 flags += [f"--{name}", code]
-            log.warning("Stopped and saved. To go on: %s", as_typed(flags))
+            log.warning("Stopped and saved. To go on: %s", shell_command(flags))
 
         self.monitor.flush_and_check()
         if self.state.steps and self.runtime.saves_files:
@@ -170,13 +170,13 @@ class Checkpointer:
     def write_log(self) -> None:
         """Write FILE.log.jsonl, with one line for each report."""
         if self.writes_files:
-            with replacing(self.outputs.log, [self.outputs.best]) as file:
+            with write_user_file(self.outputs.log, [self.outputs.best]) as file:
                 file.writelines(json.dumps(each).encode() + b"\n" for each in self.state.history)
 
-    def _plot(self, history: list[Record]) -> None:
+    def _plot(self, history: list[Metrics]) -> None:
         """Draw the losses of these reports in FILE.loss.png."""
         if self.writes_files and history:
-            with replacing(self.outputs.plot, [self.outputs.best]) as file:
+            with write_user_file(self.outputs.plot, [self.outputs.best]) as file:
                 loss_curve(history).savefig(file, format="png")
         self.unplotted, self.plotted_at = [], time.monotonic()
 

@@ -51,5 +51,5 @@ class Communicator:
         """Return whether the flag is true on at least one rank."""
         return flag
 
-    def add_up(self, array: np.ndarray) -> None:
+    def all_reduce(self, array: np.ndarray) -> None:
         """Replace the array's contents with their sum over all ranks."""

@@ -11,9 +11,9 @@ import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rnnlab.checkpoint.format import Checkpoint, Json, unpacking
+from rnnlab.checkpoint.format import Checkpoint, Json, reporting_damage
 from rnnlab.errors import UserError
-from rnnlab.graph.config import FOR_TRAINING, PLACED_DROPOUTS, ModelConfig
+from rnnlab.graph.config import DROPOUT_OVERRIDES, TRAINING_ONLY, ModelConfig
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.training.flag_validation import as_flag, refuse_changes
 from rnnlab.training.presets import FINE_TUNING_DEFAULTS
@@ -63,7 +63,7 @@ def new_run_config(
 ) -> Config:
     """Merge the settings of a new run. `explicit` holds the environment variables and the flags."""
     if "dropout" in explicit:  # It also replaces a preset's input, layer and output dropout.
-        preset = {name: value for name, value in preset.items() if name not in PLACED_DROPOUTS}
+        preset = {name: value for name, value in preset.items() if name not in DROPOUT_OVERRIDES}
     chosen = preset | explicit
     settings = Settings.from_dict(defaults | chosen)
     return Config(**vars(settings), defaults=defaults, chosen=chosen, explicit=explicit)
@@ -105,12 +105,12 @@ def fine_tuning_config(
     config = new_run_config(FINE_TUNING_DEFAULTS, preset | {"embedding_range": None}, explicit)
     config = replace(config, checkpoint=checkpoint, checkpoint_path=path)
     tokenizer = config.saved_tokenizer()
-    with unpacking(path):
+    with reporting_damage(path):
         keywords = explicit.get("cell_options", {}) | checkpoint.model
         vocabulary_size, stream = keywords.pop("word_dim"), (checkpoint.text or {})["stream"]
         model = ModelConfig.of(**keywords)
 
-    fixed = {name: value for name, value in vars(model).items() if name not in FOR_TRAINING}
+    fixed = {name: value for name, value in vars(model).items() if name not in TRAINING_ONLY}
     fixed |= tokenizer_settings(tokenizer)
     fixed |= {"cell": explicit.get("cell", checkpoint.cell), "stream": stream}
     if tokenizer.pieces or explicit.get("vocabulary_size", math.inf) < vocabulary_size:

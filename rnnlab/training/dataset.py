@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rnnlab.graph.interfaces import Network
-from rnnlab.inference.curves import Record
+from rnnlab.inference.curves import Metrics
 from rnnlab.text.batches import Batch
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.training.communicator import Communicator
@@ -18,7 +18,7 @@ from rnnlab.training.state import TrainingState
 class Evaluation(NamedTuple):
     """The result of measuring the current weights on the training and validation data."""
 
-    metrics: Record  # These go to the log, the checkpoint and TensorBoard.
+    metrics: Metrics  # These go to the log, the checkpoint and TensorBoard.
     train_loss: float  # The loss per target. Weights for which it is too high are not saved.
     valid_error: float | None  # The lowest one marks the best model. None if nothing is held out.
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from rnnlab.inference.curves import Record
+from rnnlab.inference.curves import Metrics
 from rnnlab.system.terminal import NotebookLine, in_notebook
 from rnnlab.training.dataset import Dataset
 from rnnlab.training.divergence import INTERVAL, LossMonitor
@@ -64,7 +64,7 @@ class Display:
     def __exit__(self, *exception: Any) -> None:
         self._stack.close()
 
-    def show_report(self, metrics: Record, lines: list[str]) -> None:
+    def show_report(self, metrics: Metrics, lines: list[str]) -> None:
         """Print a report's lines, and log them and its metrics to any TensorBoard.
 
         If stdout is closed or full, the runtime is told, and the run stops once it has been saved.

@@ -3,7 +3,7 @@
 import hashlib
 
 from rnnlab.inference import bits
-from rnnlab.inference.curves import Record
+from rnnlab.inference.curves import Metrics
 from rnnlab.inference.options import unknown_penalty
 from rnnlab.inference.scoring import count_words, perplexity
 from rnnlab.inference.text_model import TextModel
@@ -23,22 +23,24 @@ class EvalSet:
         self.penalty = 0.0  # nats per target, added to the loss if most words are unknown
         self.words, self.size = 0, None  # These are counted only for tokens smaller than words.
         if unknown_share(text, vocabulary) > MAJORITY:
-            unknown_rate = sum(text.lacking(vocabulary).values()) / self.targets
+            unknown_rate = sum(text.oov_counts(vocabulary).values()) / self.targets
             self.penalty = unknown_penalty("auto", vocabulary) * unknown_rate
-        if tokenizer.spells:
-            self.size = bits.size_of(tokenizer, vocabulary, tokens := text.as_tokens())
+        if tokenizer.splits_words:
+            self.size = bits.text_size(tokenizer, vocabulary, tokens := text.as_tokens())
             self.text_digest = hashlib.sha256(bits.comparable(tokenizer, tokens)).hexdigest()
             if tokenizer.pieces:
                 self.words = sum(count_words(tokenizer.decode(pieces)) for pieces in tokens)
 
-    def metrics(self, loss: float) -> Record:
+    def metrics(self, loss: float) -> Metrics:
         """Return the loss, the perplexity and any bit rates, given the cross-entropy per target."""
         metrics = {"loss": loss + self.penalty, "perplexity": perplexity(loss + self.penalty)}
         if self.words:
             metrics["word_perplexity"] = perplexity(loss * self.targets / self.words)
-        return metrics | (bits.in_bits(loss * self.targets, self.size) if self.size else {})
+        return metrics | (
+            bits.bits_per_character_and_byte(loss * self.targets, self.size) if self.size else {}
+        )
 
-    def format(self, metrics: Record) -> str:
+    def format(self, metrics: Metrics) -> str:
         """Return the metrics as one line of a report."""
         line = f"loss: {metrics['loss']:.6f}"
         if "perplexity" not in metrics:

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logit, softmax
 
-from rnnlab.checkpoint.format import unpacking
+from rnnlab.checkpoint.format import reporting_damage
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
-from rnnlab.graph.config import FOR_TRAINING
-from rnnlab.graph.interfaces import Network, another
+from rnnlab.graph.config import TRAINING_ONLY
+from rnnlab.graph.interfaces import Network, clone_model
 from rnnlab.graph.options import keywords_of
 from rnnlab.graph.table import ModelClass
 from rnnlab.text.corpus import Corpus
@@ -34,8 +34,8 @@ def network_to_tune(model_class: ModelClass, config: Config, backend: Backend) -
     known = keywords_of(model_class)
     saved = {name: value for name, value in checkpoint.model.items() if name in known}
     keywords = config.explicit.get("cell_options", {}) | saved
-    keywords |= {name: getattr(config.model, name) for name in FOR_TRAINING}
-    with unpacking(path):
+    keywords |= {name: getattr(config.model, name) for name in TRAINING_ONLY}
+    with reporting_damage(path):
         network = model_class(**keywords, seed=config.run.seed, backend=backend)
         weights, fresh = checkpoint.weights, network.parameters.weights()
         network.parameters.assign({name: weights.get(name, fresh[name]) for name in fresh})
@@ -54,12 +54,12 @@ def with_new_words(
     Each new word starts with the unknown word's weights. If the output layer has a bias, it is
     adjusted to divide the unknown word's probability among the new words by their counts.
     """
-    new, oov_counts = vocabulary.words[len(old) :], text.lacking(old)
+    new, oov_counts = vocabulary.words[len(old) :], text.oov_counts(old)
     if not new:
         return network
     # the new words go into an adaptive softmax's head
     cutoffs = [cutoff + len(new) for cutoff in network.config.cutoffs or ()]
-    larger = another(network, word_dim=len(vocabulary), cutoffs=cutoffs or None)
+    larger = clone_model(network, word_dim=len(vocabulary), cutoffs=cutoffs or None)
     weights = network.parameters.weights()
     for name, shape in larger.parameters.shapes.items():
         for axis in np.flatnonzero(np.subtract(shape, weights[name].shape)):

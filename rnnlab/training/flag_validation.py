@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 from rnnlab.errors import UserError
-from rnnlab.flags import as_flags, flag_of
-from rnnlab.graph.config import PLACED_DROPOUTS
+from rnnlab.flags import as_flags, flag_name
+from rnnlab.graph.config import DROPOUT_OVERRIDES
 from rnnlab.training.settings import Settings, SettingValues
 
 UNUSED_BY_BYTE_TOKENIZER = {"format", "column", "encoding", "vocabulary", "vocabulary_size"}
@@ -30,7 +30,7 @@ def refuse_unused_flags(
     s = SimpleNamespace(**settings.to_dict())
     if has_validation is None:
         has_validation = bool(s.valid or s.held_out)
-    dropouts = [name for name in PLACED_DROPOUTS if name != "layer_dropout" or s.layers != 1]
+    dropouts = [name for name in DROPOUT_OVERRIDES if name != "layer_dropout" or s.layers != 1]
     rates = [s.dropout if getattr(s, name) is None else getattr(s, name) for name in dropouts]
     no_validation = (
         not has_validation,
@@ -71,11 +71,11 @@ def refuse_unused_flags(
             if name in UNUSED_BY_BYTE_TOKENIZER or value != BYTE_TOKENIZER_SETTINGS.get(
                 name, value
             ):
-                flag = as_flag(name, value) if isinstance(value, bool) else flag_of(name)
+                flag = as_flag(name, value) if isinstance(value, bool) else flag_name(name)
                 raise UserError(f"--tokenizer byte takes a file as it is. Leave out {flag}.")
     for name, (is_unused, cause) in unused.items():
         if is_unused and explicit.get(name):
-            raise UserError(f"{flag_of(name)} has no effect {cause}.")
+            raise UserError(f"{flag_name(name)} has no effect {cause}.")
 
 
 def refuse_changes(saved: SettingValues, explicit: SettingValues, action: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rnnlab.backend import theano
-from rnnlab.graph.interfaces import Network, another
+from rnnlab.graph.interfaces import Network, clone_model
 from rnnlab.text.batches import Ids
 
 
@@ -17,7 +17,7 @@ def gradient_errors(model: Network, x: Ids, y: Ids, h: float) -> Iterator[tuple[
     truncated gradient is not the loss's true gradient.
     """
     with theano.change_flags(floatX="float64"):
-        reference = another(model, bptt_truncate=-1, backend=None)
+        reference = clone_model(model, bptt_truncate=-1, backend=None)
     reference.parameters.assign(model.parameters.weights())
     gradients = (reference if model.config.bptt_truncate else model).bptt(x, y)
     weights = reference.parameters.weights()

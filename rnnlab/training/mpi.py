@@ -12,9 +12,9 @@ import numpy as np
 
 from rnnlab.cli import explanation
 from rnnlab.errors import Interrupted, UserError
-from rnnlab.flags import flag_of
+from rnnlab.flags import flag_name
 from rnnlab.system.launcher import SEPARATE_RUNS, Launcher, find_launcher
-from rnnlab.system.terminal import visible
+from rnnlab.system.terminal import escape_controls
 from rnnlab.system.workers import core_numbers
 from rnnlab.training.communicator import Communicator, Result
 
@@ -50,7 +50,7 @@ class MPICommunicator(Communicator):
             return
         with suppress(OSError):
             if message := explanation(error):
-                print(f"error: {visible(message)}", file=sys.stderr, flush=True)
+                print(f"error: {escape_controls(message)}", file=sys.stderr, flush=True)
             elif isinstance(error, Exception):  # A signal needs no traceback.
                 traceback.print_exception(error)
         time.sleep(0.2)  # Otherwise mpiexec would drop the output that it has not yet passed on.
@@ -63,7 +63,7 @@ class MPICommunicator(Communicator):
                 differing = [name for name in flags | other if flags.get(name) != other.get(name)]
                 if differing:
                     raise UserError(
-                        f"The MPI ranks train one model, but differ in {flag_of(differing[0])}. "
+                        f"The MPI ranks train one model, but differ in {flag_name(differing[0])}. "
                         + SEPARATE_RUNS
                     )
 
@@ -83,7 +83,7 @@ class MPICommunicator(Communicator):
     def any(self, flag: bool) -> bool:
         return self.world.allreduce(flag, self.MPI.LOR)
 
-    def add_up(self, array: np.ndarray) -> None:
+    def all_reduce(self, array: np.ndarray) -> None:
         self.world.Allreduce(self.MPI.IN_PLACE, array)
 
 

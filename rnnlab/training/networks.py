@@ -9,14 +9,14 @@ import numpy as np
 from rnnlab.checkpoint.language_model import restore_network
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
-from rnnlab.flags import flag_of
+from rnnlab.flags import flag_name
+from rnnlab.graph.dry_run import has_effect
 from rnnlab.graph.interfaces import Network
 from rnnlab.graph.layers import uses_W
+from rnnlab.graph.optimizer_state import State, name_of_rule
 from rnnlab.graph.optimizers import Optimizer
 from rnnlab.graph.options import set_options
-from rnnlab.graph.rule_state import State, name_of_rule
 from rnnlab.graph.table import ModelClass, ModelTable, display_name
-from rnnlab.graph.trial import has_effect
 from rnnlab.text.cutoffs import cutoffs_for
 from rnnlab.text.embeddings import read_embeddings
 from rnnlab.text.sentences import Sentences
@@ -61,10 +61,10 @@ def choose_class(models: ModelTable, config: Config) -> ModelClass:
     set_options(settings.config().cell_options, cell, model_class.__new__(model_class))
     for name in explicit.keys() & CELL_FLAGS:
         if settings.cell_options.get(name, explicit[name]) != explicit[name]:
-            raise UserError(f"{flag_of(name)} and --cell-options disagree. Leave one out.")
+            raise UserError(f"{flag_name(name)} and --cell-options disagree. Leave one out.")
         if explicit[name] and not has_effect(cell, name, False, settings.hidden_dim):
             title = display_name(model_class)
-            raise UserError(f"{flag_of(name)} has no effect on the equations of {title}.")
+            raise UserError(f"{flag_name(name)} has no effect on the equations of {title}.")
     return model_class
 
 
@@ -142,10 +142,10 @@ def choose_optimizer(models: ModelTable, network: Network, config: Config) -> Op
     flags, name = vars(config.optimization), config.optimization.optimizer
     rule = models.update_rule(name) if name else network.optimizer.rule
     saved, weights = network.parameters.state, network.parameters.values()
-    inputs = State(saved.shapes, saved.dtype).tried(rule, weights)
+    inputs = State(saved.shapes, saved.dtype).dry_run(rule, weights)
     if "decay" in config.explicit and "decay" not in (variable.name for variable in inputs):
         raise UserError(f"--decay has no effect on the update rule {name_of_rule(rule)}.")
-    if config.resumed and not saved.suits(rule, weights):
+    if config.resumed and not saved.belongs_to(rule, weights):
         raise UserError(
             f"Cannot resume with the update rule {name_of_rule(rule)}: the checkpoint holds the "
             "state of another, or of this one before an edit. "

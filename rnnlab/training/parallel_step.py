@@ -20,15 +20,15 @@ class ParallelStep:
     """
 
     def __init__(self, model: Network, world: Communicator) -> None:
-        self.model, self.all_reduce, self.columns = model, world.add_up, world.part
+        self.model, self.all_reduce, self.columns = model, world.all_reduce, world.part
         shapes = [(), (), *model.parameters.shapes.values()]
         ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
         self.flat = np.zeros(ends[-1], model.dtype)
         self.parts = list(map(np.reshape, np.split(self.flat, ends[:-1]), shapes))
-        if model.carried is not None:
-            full_state = model.carried.get_value()
+        if model.hidden_state is not None:
+            full_state = model.hidden_state.get_value()
             self.state_shape = full_state.shape
-            model.carried.set_value(full_state[:, :, self.columns].copy())
+            model.hidden_state.set_value(full_state[:, :, self.columns].copy())
 
     def compile(self) -> tuple[Function, Function]:
         return self.model.functions.cached(self.compile_halves)
@@ -50,7 +50,7 @@ class ParallelStep:
         `batch` is this process's share. It is empty if there are fewer sentences than processes.
         """
         differentiate, update = self.compile()
-        feed = partial(self.model.functions.feed, bucketed=self.model.carried is None)
+        feed = partial(self.model.functions.feed, bucketed=self.model.hidden_state is None)
         values = differentiate(*feed(batch), seed) if batch else [0] * len(self.parts)
         for part, value in zip(self.parts, values, strict=True):
             part[...] = value
@@ -64,7 +64,7 @@ class ParallelStep:
         This is a collective operation, so every process must call it.
         """
         arrays = self.model.parameters.arrays()
-        if self.model.carried is not None:
+        if self.model.hidden_state is not None:
             full_state = np.zeros(self.state_shape, self.model.dtype)
             full_state[:, :, self.columns] = arrays["carried"]
             self.all_reduce(full_state)

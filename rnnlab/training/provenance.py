@@ -15,7 +15,7 @@ from rnnlab.backend import T, Tensor, theano
 from rnnlab.checkpoint.format import LANGUAGE_MODEL, Json
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.graph.dropout import Dropout
-from rnnlab.graph.interfaces import Network, another
+from rnnlab.graph.interfaces import Network, clone_model
 from rnnlab.graph.rewriting import is_scan
 from rnnlab.training.config import Config
 from rnnlab.training.dataset import Dataset
@@ -71,7 +71,7 @@ def code_digest(network: Network) -> str:
     They are built on a clone of the network, so that the run's own state is left alone.
     """
     smaller = {"word_dim": MAX_WORDS, "cutoffs": None} if network.word_dim > MAX_WORDS else {}
-    clone = another(network, backend=Backend(), **smaller)
+    clone = clone_model(network, backend=Backend(), **smaller)
     costs = clone.training_graph(Dropout(clone.config), **clone.functions.symbols())
     gradients = [T.tensor(clone.dtype, w.broadcastable) for w in clone.parameters.values()]
     updates = network.optimizer.updates(clone.parameters, gradients, *T.scalars(3))

@@ -6,7 +6,7 @@ from types import ModuleType
 
 from rnnlab import cli
 from rnnlab.errors import Interrupted
-from rnnlab.graph.interfaces import another
+from rnnlab.graph.interfaces import clone_model
 from rnnlab.inference.text_model import TextModel
 from rnnlab.training.run_setup import load_config
 from rnnlab.training.runtime import Runtime
@@ -26,7 +26,7 @@ def train_from_python(script: ModuleType, runtime: Runtime) -> TextModel:
             with runtime.world.rank0_first():
                 data, config = script.prepare(config, runtime)
             script.train(data, config, runtime).restore_best_weights()
-        status = 128 + runtime.signals.noted[0] if runtime.signals.noted else 0
+        status = 128 + runtime.signals.received[0] if runtime.signals.received else 0
     except Interrupted as stop:
         status = stop.status
     except KeyboardInterrupt:
@@ -48,6 +48,6 @@ def train_from_python(script: ModuleType, runtime: Runtime) -> TextModel:
 
 def without_training_state(model: TextModel) -> TextModel:
     """Return a model with the same weights, but no optimizer state or carried hidden state."""
-    network = another(model.network)
+    network = clone_model(model.network)
     network.parameters.assign(model.network.parameters.weights())
     return replace(model, network=network)

@@ -4,15 +4,15 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rnnlab.checkpoint.format import Checkpoint, unpacking
+from rnnlab.checkpoint.format import Checkpoint, reporting_damage
 from rnnlab.errors import UserError
 from rnnlab.system.user_code import InMemory
-from rnnlab.text.choice import choose_tokenizer
 from rnnlab.text.corpus import Corpus, tokenized
-from rnnlab.text.cutoffs import in_order_of_count
+from rnnlab.text.cutoffs import sort_by_frequency
 from rnnlab.text.formats.readers import RAW, Record, read_records
-from rnnlab.text.held_out import MOST_HELD_OUT
+from rnnlab.text.held_out import MAX_HELD_OUT
 from rnnlab.text.spool import Spool
+from rnnlab.text.tokenizer_choice import choose_tokenizer
 from rnnlab.text.tokenizers import Tokenizer, tokenizer_class
 from rnnlab.text.vocabulary import MARKERS, UNKNOWN, Vocabulary
 from rnnlab.training.config import Config
@@ -72,7 +72,10 @@ def read_and_tokenize(config: Config) -> Text:
         words = Vocabulary(dict.fromkeys(lowered))
     tokenizer = tokenizer.fit_to_counts(train.counts, settings.vocabulary_size)
     if pieces := tokenizer.pieces:
-        train, held_out = train.in_pieces(pieces), held_out.in_pieces(pieces) if held_out else None
+        train, held_out = (
+            train.split_into_subwords(pieces),
+            held_out.split_into_subwords(pieces) if held_out else None,
+        )
     words = tokenizer.fixed_vocabulary() or words
     return Text(tokenizer, train, held_out, words, read_test(settings, tokenizer))
 
@@ -90,7 +93,7 @@ def read_with_saved_tokenizer(config: Config, checkpoint: Checkpoint) -> Text:
         raise UserError(f"{error} {RESUME_NEEDS_SAME_TEXT}") from None
 
     # Documents with a low hash are held out. Other tokenizer options would give other hashes.
-    with unpacking(path):
+    with reporting_damage(path):
         provenance = (checkpoint.training or {}).get("provenance", {})
         has_same_hashes = tokenizer == checkpoint.tokenizer(path)
         unseen_below = float(provenance.get("unseen_below", 0)) if has_same_hashes else 0.0
@@ -125,9 +128,9 @@ def choose_vocabulary(text: Text, config: Config) -> Vocabulary:
             vocabulary, train, size, is_total="vocabulary_size" in config.explicit
         )
     else:
-        vocabulary = Vocabulary(vocabulary.words, len(train.lacking(vocabulary)))
+        vocabulary = Vocabulary(vocabulary.words, len(train.oov_counts(vocabulary)))
         if config.model.softmax == "adaptive":
-            vocabulary = in_order_of_count(vocabulary, train.encode(vocabulary).ids)
+            vocabulary = sort_by_frequency(vocabulary, train.encode(vocabulary).ids)
     if (share := unknown_share(train, vocabulary)) > MAX_UNKNOWN_FRACTION:
         raise UserError(
             f"{share:.0%} of the words are unknown, so there is little to learn. "
@@ -141,7 +144,7 @@ def extend_vocabulary(old: Vocabulary, train: Corpus, size: int, *, is_total: bo
 
     If `is_total`, the result has at most `size` words in all.
     """
-    oov_counts, most_common = train.lacking(old), train.vocabulary(size).words[::-1]
+    oov_counts, most_common = train.oov_counts(old), train.vocabulary(size).words[::-1]
     new = [word for word in most_common if word in oov_counts and word not in MARKERS]
     new = new[: size - len(old)] if is_total else new
     if not new:
@@ -191,7 +194,7 @@ def tokenize_and_split(
     if not settings.valid:
         return corpus.split(
             settings.held_out,
-            MOST_HELD_OUT,
+            MAX_HELD_OUT,
             by_hash=settings.split_by_hash,
             copies_together=settings.copies_together,
         )

@@ -4,11 +4,11 @@ import logging
 import os
 from pathlib import Path
 
-from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint, unpacking
+from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint, reporting_damage
 from rnnlab.checkpoint.outputs import Outputs
 from rnnlab.errors import Damaged, UserError
-from rnnlab.flags import flag_of
-from rnnlab.system.atomic import replacing
+from rnnlab.flags import flag_name
+from rnnlab.system.atomic import write_user_file
 from rnnlab.training.averaging import discard_average, swap_with_average
 from rnnlab.training.config import Config, resumed_config
 from rnnlab.training.data_paths import file_finder
@@ -26,7 +26,7 @@ def load_resumed_config(path: Path, kind: str, flags: SettingValues) -> Config:
     source, checkpoint = load_latest_checkpoint(Outputs.beside(path), kind)
     if checkpoint.training is None:
         raise UserError(f"{source} has no training state. Use --init-from, not --resume.")
-    with unpacking(source):
+    with reporting_damage(source):
         find = file_finder(checkpoint.training.get("run"), source)
         found = map_data_files(find, checkpoint.training["settings"])
         saved = Settings.from_dict(map_data_files(os.path.abspath, found))
@@ -40,7 +40,9 @@ def load_resumed_config(path: Path, kind: str, flags: SettingValues) -> Config:
         value = getattr(config.data, name)
         for file in value if isinstance(value, tuple) else [value]:
             if file in config.data.paths and not Path(file).exists():
-                raise UserError(f"{file}: no such file. Say where it is now, with {flag_of(name)}.")
+                raise UserError(
+                    f"{file}: no such file. Say where it is now, with {flag_name(name)}."
+                )
     return config
 
 
@@ -77,7 +79,7 @@ def resumed_state(data: Dataset, config: Config, runtime: Runtime) -> TrainingSt
         config.optimization,
         config.resumed["settings"],
     )
-    with unpacking(source):
+    with reporting_damage(source):
         state = TrainingState(**config.resumed["progress"])
         digests, platform = config.resumed["digests"], config.resumed["platform"]
     for part, names in (("training", config.data.data), ("validation", [config.data.valid])):
@@ -127,7 +129,7 @@ def carry_over_best_model(source: Path, outputs: Outputs, kind: str) -> bool:
             log.warning("%s is damaged. Until the next report, use %s.", old.best, source)
             is_intact = False
     if is_intact and old.lock != outputs.lock:
-        with replacing(outputs.best, [old.best, source]) as file:
+        with write_user_file(outputs.best, [old.best, source]) as file:
             file.write(old.best.read_bytes())
         outputs.last.unlink(missing_ok=True)  # It belonged to a run that has just been overwritten.
     return is_intact

@@ -12,7 +12,7 @@ from rnnlab.checkpoint.outputs import MODELS_FOLDER, Outputs
 from rnnlab.checks import positive_int
 from rnnlab.errors import UserError, require_extra
 from rnnlab.flags import add_flags, given_flags
-from rnnlab.system.atomic import refuse_to_replace
+from rnnlab.system.atomic import check_outputs_are_safe
 from rnnlab.training.config import Config, fine_tuning_config, new_run_config
 from rnnlab.training.dataset import Dataset
 from rnnlab.training.fitted_defaults import FITTED
@@ -126,7 +126,7 @@ def lock_outputs(runtime: Runtime, settings: Settings) -> None:
         raise UserError(f"{args.resume} cannot be resumed: there is no such file.")
     outputs = Outputs(args.output) if args.output else resumed
     outputs.check_writable()
-    refuse_to_replace(outputs.files, settings.input_files)
+    check_outputs_are_safe(outputs.files, settings.input_files)
     resumes_in_place = bool(resumed) and outputs.best.resolve() == resumed.best.resolve()
     runtime.lock.acquire(outputs, overwrite=args.overwrite or resumes_in_place)
     if resumed and outputs.has_foreign_log() and not args.overwrite:
@@ -137,7 +137,7 @@ def validated(config: Config, runtime: Runtime) -> Config:
     """Refuse a config that cannot run. Return it, with the default data if it named none."""
     args = runtime.args
     refuse_unused_flags(config.explicit, config)
-    config.model.require_room()
+    config.model.check_fits_in_memory()
     if args.tensorboard:
         require_extra("tensorboard", "tensorboardX", "--tensorboard")
     if not config.data.data:
@@ -145,7 +145,7 @@ def validated(config: Config, runtime: Runtime) -> Config:
     written = [args.tensorboard] if args.tensorboard else []
     if runtime.saves_files:
         written += runtime.lock.outputs.files if args.output or args.resume else [MODELS_FOLDER]
-    refuse_to_replace(written, config.input_files)
+    check_outputs_are_safe(written, config.input_files)
     return config
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from rnnlab import backend
 from rnnlab.checkpoint.format import Json
 from rnnlab.checkpoint.lock import OutputLock
-from rnnlab.cli.device import ready_device
+from rnnlab.cli.device import set_up_device
 from rnnlab.cli.sizes import Sizes
 from rnnlab.errors import Interrupted, UserError
 from rnnlab.graph.interfaces import Network
@@ -88,7 +88,7 @@ class Runtime:
         """
         world, saved_platform = self.world, config.resumed.get("platform", {})
         batch_size = max(1, config.data.batch_size // world.size)
-        chosen, threads = ready_device(
+        chosen, threads = set_up_device(
             models,
             self.args.threads or saved_platform.get("blas_threads"),
             world.sharing_cores,
@@ -138,14 +138,14 @@ class Runtime:
     def stop_requested(self, state: TrainingState) -> bool:
         """Return whether a signal came, stdout failed, or --pause-at was reached, on any rank."""
         return self.world.any(
-            bool(self.signals.noted or self.stdout_error)
+            bool(self.signals.received or self.stdout_error)
             or state.steps >= (self.args.pause_at or math.inf)
         )
 
     def stop_exception(self, state: TrainingState) -> Exception:
         """Return the exception that ends a stopped run with the right exit status."""
-        if self.signals.noted:
-            return Interrupted(self.signals.noted[0])
+        if self.signals.received:
+            return Interrupted(self.signals.received[0])
         if self.stdout_error:
             is_closed = is_broken_pipe(self.stdout_error)
             return Interrupted(BROKEN_PIPE) if is_closed else self.stdout_error
@@ -163,9 +163,9 @@ class Runtime:
             try:
                 return function(*arguments), None
             except Exception as error:
-                if not self.signals.noted or isinstance(error, UserError):
+                if not self.signals.received or isinstance(error, UserError):
                     raise
-                return None, self.signals.noted[0]
+                return None, self.signals.received[0]
 
         result, signal_number = self.world.run_on_rank0(attempt)
         if signal_number:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from rnnlab.inference.curves import Record
+from rnnlab.inference.curves import Metrics
 
 
 @dataclass
@@ -26,7 +26,7 @@ class TrainingState:
     seconds: float = 0.0  # the time spent in training steps, without evaluation and saving
 
     # The reports so far, and the sums for the next one.
-    history: list[Record] = field(default_factory=list)
+    history: list[Metrics] = field(default_factory=list)
     loss_since_report: float = 0.0
     # The number of steps, the sum of their gradient norms, and the number that were clipped.
     clipping_since_report: list[float] = field(default_factory=lambda: [0, 0, 0])
@@ -64,7 +64,7 @@ class TrainingState:
         if self.batch == self.steps_in_epoch:
             self.epoch, self.batch = self.epoch + 1, 0
 
-    def add_report(self, metrics: Record, train_loss: float) -> None:
+    def add_report(self, metrics: Metrics, train_loss: float) -> None:
         """Append a report's metrics to the history, and start the sums for the next report."""
         self.history.append(metrics)
         self.reported_loss = train_loss

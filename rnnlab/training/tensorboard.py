@@ -9,8 +9,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from rnnlab.errors import UserError
-from rnnlab.inference.curves import Record
-from rnnlab.system.terminal import visible
+from rnnlab.inference.curves import Metrics
+from rnnlab.system.terminal import escape_controls
 
 log = logging.getLogger(__name__)
 
@@ -54,13 +54,18 @@ class TensorBoardLog:
         self.writer.add_scalar("steps/rate", rate, step)
         self.writer.add_scalar("steps/tokens_per_second", tokens_per_second, step)
 
-    def report(self, record: Record, lines: Sequence[str]) -> None:
+    def report(self, record: Metrics, lines: Sequence[str]) -> None:
         """Log a report's numeric metrics as scalars, and its printed lines as text."""
         for name, value in record.items():
             if name not in COUNTERS and isinstance(value, int | float):
                 self.writer.add_scalar(f"reports/{name}", value, record["steps"])
         # The text goes in a Markdown code block, whose fence is longer than any backticks in it.
-        if text := visible("\n".join(lines)).strip("\n").encode(errors="backslashreplace").decode():
+        if (
+            text := escape_controls("\n".join(lines))
+            .strip("\n")
+            .encode(errors="backslashreplace")
+            .decode()
+        ):
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
             self.writer.add_text("reports", f"{fence}\n{text}\n{fence}", record["steps"])
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from rnnlab.checkpoint.format import LANGUAGE_MODEL
-from rnnlab.inference.curves import Record
-from rnnlab.inference.scoring import running_loss
-from rnnlab.inference.text_model import LONGEST_DOCUMENT, LONGEST_SENTENCE, TextModel
+from rnnlab.inference.base import LONGEST_DOCUMENT, LONGEST_SENTENCE
+from rnnlab.inference.curves import Metrics
+from rnnlab.inference.scoring import stream_loss
+from rnnlab.inference.text_model import TextModel
 from rnnlab.text.batches import Batch, group_by_length, windows, with_resets
 from rnnlab.text.sentences import Sentences
 from rnnlab.training.dataset import Dataset, Evaluation
@@ -50,7 +51,7 @@ class TextDataset(Dataset):
         self.singletons = np.zeros(0, int)  # the ids of words to hide; see `hide_singletons`
         if text.held_out:
             self.digests["validation"] = text.held_out.digest
-            if self.tokenizer.spells:
+            if self.tokenizer.splits_words:
                 self.digests["spelt"] = self.eval_sets["valid"].text_digest
             has_new_words = text.held_out.counts.keys() - text.train.counts.keys()
             if has_new_words and not self.tokenizer.reads_bytes:
@@ -157,7 +158,7 @@ class TextDataset(Dataset):
         chosen = np.concatenate([run[: math.ceil(wanted / 10)] for run in runs])
         return self.loss(self.train.select(chosen))
 
-    def held_out_metrics(self, part: str = "valid") -> Record:
+    def held_out_metrics(self, part: str = "valid") -> Metrics:
         """Return the metrics on the "valid" or "test" text, under names such as "valid_loss"."""
         eval_set = self.eval_sets[part]
         if (cost := self.custom_cost(eval_set.sentences)) is not None:
@@ -165,7 +166,7 @@ class TextDataset(Dataset):
         metrics = eval_set.metrics(self.held_out_loss(eval_set.sentences))
         return {f"{part}_{name}": value for name, value in metrics.items()}
 
-    def format_held_out(self, metrics: Record, part: str = "valid") -> str:
+    def format_held_out(self, metrics: Metrics, part: str = "valid") -> str:
         """Return the line of a report that shows the "valid" or "test" metrics."""
         own = {name.removeprefix(f"{part}_"): x for name, x in metrics.items() if part in name}
         line = f"{'Test' if part == 'test' else 'Held-out'} {self.eval_sets[part].format(own)}"
@@ -183,11 +184,11 @@ class TextDataset(Dataset):
         They are printed as raw tokens, as in the blog, unless that would be hard to read.
         """
         tokenizer = self.tokenizer
-        raw = not (tokenizer.documents or tokenizer.spells)
-        longest = min(self.model.usual_max_length, LONGEST_DOCUMENT)
+        raw = not (tokenizer.documents or tokenizer.splits_words)
+        longest = min(self.model.default_max_length, LONGEST_DOCUMENT)
         if as_blog := raw and tokenizer.blog_rules:
             longest = LONGEST_SENTENCE
-        if tokenizer.by_letter:
+        if tokenizer.is_character_level:
             longest = min(longest, MAX_SAMPLE_CHARACTERS)
         return {"raw": raw, "max_length": longest, "one_sentence": True, "quiet": not as_blog}
 
@@ -207,7 +208,7 @@ class StreamDataset(TextDataset):
         self.columns = min(self.settings.batch_size, len(self.ids) // 2)
         shape = self.network.zero_state(self.columns).shape
         self.hidden_state = self.network.parameters.buffer("carried", shape)
-        self.network.carried = self.hidden_state
+        self.network.hidden_state = self.hidden_state
 
     def as_stream(self, sentences: Sentences) -> np.ndarray:
         """Return the sentences' ids as one array, without their start tokens."""
@@ -264,11 +265,11 @@ class StreamDataset(TextDataset):
         return iter(windows(text, columns, steps))
 
     def cross_entropy(self, sentences: Sentences) -> float:
-        return running_loss(self.network, self.as_stream(sentences))
+        return stream_loss(self.network, self.as_stream(sentences))
 
     def held_out_loss(self, sentences: Sentences) -> float:
         text = np.insert(self.as_stream(sentences), 0, self.model.vocabulary.end)
-        return running_loss(self.network, text)
+        return stream_loss(self.network, text)
 
 
 def overlap(sentences: Sentences, others: Sentences) -> float:

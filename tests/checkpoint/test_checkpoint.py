@@ -13,7 +13,7 @@ import utils
 from rnnlab.checkpoint import language_model as files
 from rnnlab.checkpoint.format import LANGUAGE_MODEL, Checkpoint
 from rnnlab.errors import UserError
-from rnnlab.system.atomic import replacing
+from rnnlab.system.atomic import write_user_file
 from rnnlab.text.tokenizers import CharTokenizer
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 
@@ -137,7 +137,7 @@ def test_a_checkpoint_that_does_not_fit_says_how(saved, header, arrays, cause):
 
 def test_a_save_that_fails_leaves_the_old_file_and_no_litter(saved):
     before = saved.read_bytes()
-    with pytest.raises(UserError, match="No space"), replacing(saved) as file:
+    with pytest.raises(UserError, match="No space"), write_user_file(saved) as file:
         file.write(b"half")
         raise OSError(28, "No space left on device")
     assert saved.read_bytes() == before and [path.name for path in Path().iterdir()] == ["m.dat"]
@@ -149,7 +149,7 @@ def test_a_save_clears_away_old_drafts_of_ours_and_nothing_else(saved):
         Path(name).touch()
         os.utime(name, (0, 0))
     Path(".n.dat.18.part").touch()  # which another run is writing
-    with replacing(saved):
+    with write_user_file(saved):
         pass
     assert {path.name for path in Path().iterdir()} == {"m.dat", ".n.dat.18.part", *others}
 

@@ -15,7 +15,7 @@ import train
 from rnnlab.checkpoint.format import VERSION
 from rnnlab.checkpoint.migration import migrate_tokenizer
 from rnnlab.text.tokenizers import tokenizer_from_json
-from rnntasks.base import Reading
+from rnntasks.base import ReadOptions
 from tests.training.test_own_text import rewrite_header
 
 RELEASED = Path(__file__).parents[1] / "released"
@@ -45,7 +45,7 @@ def numbers(command, path):
         lines = command(score, path, data, "--json", "--no-stream", *flags).out.splitlines()
         return [json.loads(line)["logprob"] for line in lines]
     model = task.load(task.make_parser().parse_args([path.stem, "eval", str(path), str(data)]))
-    examples = model.read(str(data), Reading(model.tokenizer))
+    examples = model.read(str(data), ReadOptions(model.tokenizer))
     return [model.loss([model.encode(example)]) for example in examples]
 
 

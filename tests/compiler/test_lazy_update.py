@@ -91,7 +91,7 @@ def undisturbed():
 def test_the_bits_are_those_of_a_cache_that_never_waits_in_float32(undisturbed):
     model = new_model()
     train(model, range(3))
-    stale = model.mE.as_it_lies()
+    stale = model.mE.raw_view()
 
     def is_up_to_date():
         np.testing.assert_array_equal(stale.get_value(), model.mE.get_value())

@@ -14,7 +14,7 @@ from rnnlab import backend
 from rnnlab.backend import theano
 from rnnlab.compiler.choice import choose_backend
 from rnnlab.graph.attention import Attention
-from rnnlab.graph.numeric import NumPyFunction
+from rnnlab.graph.numpy_function import NumPyFunction
 from tests.attention_cases import BATCHES, gradient_graph, random_values
 from tests.cuda.test_emulated import assert_is_one_launch, made_by
 
@@ -59,15 +59,15 @@ def test_the_equations_run_on_the_gpu_without_kernels():
 def test_a_transformers_step_on_running_text_is_one_launch_and_agrees_with_the_cpu():
     model = utils.MODELS.choose(TRANSFORMER)(20, 8, seed=0, head_dim=4, context=7)
     model.optimizer = lstm_theano.Optimizer(lstm_theano.adam, clip=1, mean_loss=True)
-    model.carried = model.parameters.buffer("carried", model.zero_state(2).shape)
+    model.hidden_state = model.parameters.buffer("carried", model.zero_state(2).shape)
     losses = []
     for x in np.random.default_rng(0).integers(20, size=(4, 2, 5)):
-        advance, states, expected = model.in_numpy(), model.carried.get_value(), 0
+        advance, states, expected = model.in_numpy(), model.hidden_state.get_value(), 0
         for words in x.T:
             logits, states = advance(words, states)
             expected += (np.logaddexp.reduce(logits, axis=1) - logits[range(2), words]).sum()
         step = partial(model.step, model.batch(x, x), 0.01, 0.9)
         made = made_by(lambda step=step: losses.append(step()))
         assert float(losses[-1]) == pytest.approx(expected, abs=1e-4)
-        np.testing.assert_allclose(model.carried.get_value(), states, atol=1e-5)
+        np.testing.assert_allclose(model.hidden_state.get_value(), states, atol=1e-5)
     assert_is_one_launch(made)

@@ -14,7 +14,7 @@ def test_a_column_that_is_reset_starts_from_the_zero_state(comments, monkeypatch
 
     def noting_batch(data, group, seed):
         batch = make_batch(data, group, seed)
-        starts.append(data.network.carried.get_value()[:, :, batch["mask"][0] == 0])
+        starts.append(data.network.hidden_state.get_value()[:, :, batch["mask"][0] == 0])
         return batch
 
     monkeypatch.setattr(StreamDataset, "prepare_batch", noting_batch)

@@ -11,7 +11,7 @@ from lstm_theano import LSTM_Theano
 from rnnlab.compiler.calls import Kernel
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
-from rnnlab.text.cutoffs import cutoffs_for, in_order_of_count
+from rnnlab.text.cutoffs import cutoffs_for, sort_by_frequency
 from rnnlab.text.vocabulary import MARKERS, Vocabulary
 
 N = 23
@@ -86,7 +86,7 @@ def test_bad_cutoffs_are_refused(cutoffs):
 def test_the_cutoffs_follow_the_counts():
     vocabulary = Vocabulary([*MARKERS, "often", "never", "always", "seldom", "once"])
     counts = [0, 5, 1000, 15, 11, 0, 60, 8, 1]  # 100 targets
-    ordered = in_order_of_count(vocabulary, np.repeat(range(9), counts))
+    ordered = sort_by_frequency(vocabulary, np.repeat(range(9), counts))
     places = [ordered.words.index(word) for word in vocabulary.words]
     cutoffs = cutoffs_for(ordered, np.repeat(places, counts))
     assert ordered.words[:2] == list(MARKERS[:2])

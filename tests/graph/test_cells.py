@@ -24,7 +24,7 @@ def random_model(cell, **options):
     return model
 
 
-def one_step(cell, sigma, x, s, c, U, W, b, P):
+def unroll_one_step(cell, sigma, x, s, c, U, W, b, P):
     a = U @ x + W @ s + b
     if cell == "rnn":
         return np.tanh(a[0]), c
@@ -48,7 +48,7 @@ def test_two_layers_follow_the_equations(cell, smooth):
     for word in X[0]:
         for n, weights in enumerate(layers):
             below = s[0] if n else w["E"][:, word]
-            s[n], c[n] = one_step(cell, sigma, below, s[n], c[n], *weights)
+            s[n], c[n] = unroll_one_step(cell, sigma, below, s[n], c[n], *weights)
         expected.append(softmax(w["V"] @ s[1] + w["c"]))
     np.testing.assert_allclose(model.predict(X[0]), expected, atol=1e-12)
 

@@ -117,7 +117,7 @@ def test_with_nothing_to_learn_the_scores_are_the_plain_ones(model, stream, monk
 
 
 def test_the_command_gives_pythons_scores_however_its_input_arrives(model, command, monkeypatch):
-    monkeypatch.setattr("rnnlab.text.formats.streaming.LINES_AT_ONCE", 2)
+    monkeypatch.setattr("rnnlab.text.formats.streaming.LINES_PER_CHUNK", 2)
     Path("lines.txt").write_text("\n".join(LINES))
     file, flags = Path("m.dat").read_bytes(), "--cache 6 --dynamic --dynamic-rate 0.05 --stream"
     out, _ = command(score, "m.dat", "lines.txt", "--json", *flags.split())

@@ -119,7 +119,7 @@ def test_ids_that_cannot_be_found_are_refused(model, command, name, content, rem
 
 def test_a_stream_is_scored_as_one_text_across_windows_and_chunks(model, command, monkeypatch):
     monkeypatch.setattr(scoring, "WINDOW", 3)
-    monkeypatch.setattr("rnnlab.text.formats.streaming.LINES_AT_ONCE", 3)
+    monkeypatch.setattr("rnnlab.text.formats.streaming.LINES_PER_CHUNK", 3)
     rows, _ = scored(command, "\n".join(LINES), "--stream", "--unknown-penalty", 0)
     del rows[1]  # the blank line, which is no part of the text
     x = [i for ids in filter(None, IDS) for i in [2, *ids]]

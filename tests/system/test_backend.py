@@ -13,7 +13,7 @@ import pytest
 
 from model_table import MODELS
 from rnnlab import backend, cli
-from rnnlab.cli.device import ready_device
+from rnnlab.cli.device import set_up_device
 from rnnlab.errors import GpuMemoryError, UserError
 from rnnlab.system import cuda
 from rnnlab.system.workers import usable_cores
@@ -129,8 +129,8 @@ def test_each_kind_of_processor_has_its_own_compile_cache(python):
 
 
 def test_more_threads_than_cores_are_cut_with_a_notice(caplog):
-    assert ready_device(MODELS, 999)[1] == usable_cores() and "999 is cut" in caplog.text
-    ready_device(MODELS)
+    assert set_up_device(MODELS, 999)[1] == usable_cores() and "999 is cut" in caplog.text
+    set_up_device(MODELS)
 
 
 def test_a_home_that_cannot_be_written(start, tmp_path):

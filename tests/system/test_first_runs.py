@@ -153,7 +153,7 @@ def test_windows_reads_theanorc_txt_too(monkeypatch, system, floatX):
     monkeypatch.delenv("THEANORC", raising=False)
     monkeypatch.delenv("THEANO_FLAGS", raising=False)
     monkeypatch.setattr(backend, "sys", SimpleNamespace(platform=system))
-    assert backend.users_flags() == {"floatX": floatX}
+    assert backend.user_theano_flags() == {"floatX": floatX}
 
 
 # macOS

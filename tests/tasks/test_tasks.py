@@ -12,7 +12,7 @@ from rnnlab.checkpoint.format import Checkpoint
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.graph.config import ModelConfig
 from rnnlab.training.settings import DataSettings
-from rnntasks.base import Reading
+from rnntasks.base import ReadOptions
 from rnntasks.network import NetworkSpec
 from rnntasks.task_data import TASKS
 
@@ -133,7 +133,7 @@ def test_no_copy_of_a_held_out_example_is_learnt(command):
 
 def losses_of(model, path):
     """Of some examples of several lengths: in one batch, and one by one."""
-    some = list(map(model.encode, model.read(path, Reading(model.tokenizer))[:6]))
+    some = list(map(model.encode, model.read(path, ReadOptions(model.tokenizer))[:6]))
     assert len({model.size(encoded)[0] for encoded in some}) > 1
     apart = sum(model.network.batch_loss(model.batch([encoded])) for encoded in some)
     return model.network.batch_loss(model.batch(some)), apart
@@ -171,7 +171,7 @@ def test_transposing_moves_input_and_target_together_and_stays_on_the_piano(comm
     composer = TASKS["compose"].restore(Checkpoint.load("m.dat", "compose"), "m.dat")
     settings = DataSettings(transpose=3)
     batch = composer.batch([composer.encode([[22], [30]])] * 50)
-    batch = composer.vary(batch, settings, np.random.default_rng(0))
+    batch = composer.augment(batch, settings, np.random.default_rng(0))
     assert set(batch["y"][0].argmax(axis=1) + 21) == {21, 22, 23, 24, 25}
     assert (batch["x"][1] == batch["y"][0]).all()
 

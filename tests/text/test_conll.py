@@ -6,8 +6,8 @@ import pytest
 
 from rnnlab.errors import UserError
 from rnnlab.text.annotated import read_conll
-from rnnlab.text.choice import suitable_tokenizer
 from rnnlab.text.formats.readers import read_records
+from rnnlab.text.tokenizer_choice import suitable_tokenizer
 
 WORDS = [["Mia", "said", '"', "hi", '"', ",", "twice", "."], ["Oslo", "is", "cold", "."]] * 3
 TAGS = [["B-PER", *"OOOOOOO"], ["B-LOC", *"OOO"]] * 3

@@ -10,10 +10,10 @@ import pytest
 from rnnlab.errors import UserError
 from rnnlab.text import corpus as corpus_module
 from rnnlab.text import spool, token_cache
-from rnnlab.text.choice import suitable_tokenizer
 from rnnlab.text.corpus import read_corpus
 from rnnlab.text.formats.files import MAX_SENTENCE_TOKENS
 from rnnlab.text.sentences import Sentences
+from rnnlab.text.tokenizer_choice import suitable_tokenizer
 from rnnlab.text.tokenizers import BLOG_RULES, NltkTokenizer, WhitespaceTokenizer
 from rnnlab.text.vocabulary import END, START, UNKNOWN
 
@@ -225,7 +225,7 @@ def test_blank_lines_can_count_but_are_never_all_that_is_held_out(save):
     corpus = read_corpus([save(" \n a <unk> \n\nb\n \n")], tokenizer)
     assert spelled(corpus) == ["", f"a {UNKNOWN}", "", "b", ""]
     assert corpus.documents.tolist() == [0, 0, 1, 1, 1]
-    assert len(corpus.lacking(corpus.vocabulary(5))) == 1
+    assert len(corpus.oov_counts(corpus.vocabulary(5))) == 1
     assert len(read_corpus([save("body\na\n\nb\n", "a.csv")], tokenizer)) == 2
 
 

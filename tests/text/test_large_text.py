@@ -15,7 +15,7 @@ from rnnlab.errors import UserError
 from rnnlab.text import corpus as corpus_module
 from rnnlab.text import disk_arrays, progress, spool
 from rnnlab.text.corpus import read_corpus
-from rnnlab.text.held_out import originals
+from rnnlab.text.held_out import first_occurrences
 from rnnlab.text.sentences import Sentences
 from rnnlab.text.tokenizers import WhitespaceTokenizer
 
@@ -86,7 +86,7 @@ def test_offsets_do_not_overflow_past_two_billion_tokens(monkeypatch):
 
 
 def test_each_string_is_matched_with_its_first_copy():
-    assert originals([b"b", b"a", b"b", b"", b"a"]).tolist() == [0, 1, 0, 3, 1]
+    assert first_occurrences([b"b", b"a", b"b", b"", b"a"]).tolist() == [0, 1, 0, 3, 1]
 
 
 def test_a_full_disk_is_named(monkeypatch):

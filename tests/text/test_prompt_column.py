@@ -7,7 +7,7 @@ import pytest
 
 from rnnlab.errors import UserError
 from rnnlab.text.formats.readers import RAW, read_records
-from rnnlab.text.formats.streaming import records_as_they_come
+from rnnlab.text.formats.streaming import stream_records
 
 PAIRS = [("Who rows?", "Ann, mostly."), ("How far?", "3")]
 ROWS = [{"question": question, "answer": answer} for question, answer in PAIRS]
@@ -70,7 +70,7 @@ def test_labels_and_answers_may_be_numbers_or_booleans(name):
 )
 def test_the_id_is_never_taken_from_the_prompt_column(name, content):
     Path(name).write_text(content)
-    [[record]] = records_as_they_come(name, with_ids=True, prompt_column="question")
+    [[record]] = stream_records(name, with_ids=True, prompt_column="question")
     assert (record.prompt, record.id, record.text) == ("Who?", "k1", "Ann")
 
 

@@ -27,7 +27,7 @@ def prepared(pairs, name):
     """Return the tokenizer, the corpus and the vocabulary, made in the order that training uses."""
     corpus = corpus_of(pairs, tokenizer := TOKENIZERS[name]())
     tokenizer = tokenizer.fit_to_counts(corpus.counts, 300)
-    corpus = corpus.in_pieces(tokenizer.pieces) if tokenizer.pieces else corpus
+    corpus = corpus.split_into_subwords(tokenizer.pieces) if tokenizer.pieces else corpus
     vocabulary = tokenizer.fixed_vocabulary() or corpus.vocabulary(300)
     return tokenizer, corpus, vocabulary.including(corpus.reserved_tokens)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from rnnlab.text import subwords
 from rnnlab.text.alignment import typed_words
-from rnnlab.text.joining import learn_spacing
+from rnnlab.text.detokenize import learn_spacing
 from rnnlab.text.tokenizers import (
     BLOG_RULES,
     TOKENIZERS,

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rnnlab.errors import UserError
-from rnnlab.text.formats.streaming import records_as_they_come
+from rnnlab.text.formats.streaming import stream_records
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def texts(chunk):
     ],
 )
 def test_a_pipe_is_answered_as_it_comes(write, header, row):
-    chunks = records_as_they_come("-")
+    chunks = stream_records("-")
     write(header)
     for text in ("Well, it rained.", "Then it snowed."):
         write(row.format(text))
@@ -46,9 +46,9 @@ def test_a_pipe_is_answered_as_it_comes(write, header, row):
 
 
 def test_all_that_has_arrived_is_one_chunk_up_to_the_limit(write, monkeypatch):
-    monkeypatch.setattr("rnnlab.text.formats.streaming.LINES_AT_ONCE", 3)
+    monkeypatch.setattr("rnnlab.text.formats.streaming.LINES_PER_CHUNK", 3)
     write("Export\nid,body\n" + "".join(f"{n},row {n}\n" for n in range(5)))
-    chunks = records_as_they_come("-")
+    chunks = stream_records("-")
     assert texts(next(chunks)) == ["row 0", "row 1", "row 2"]
     assert texts(next(chunks)) == ["row 3", "row 4"]
 
@@ -65,7 +65,7 @@ def test_all_that_has_arrived_is_one_chunk_up_to_the_limit(write, monkeypatch):
 )
 def test_the_records_above_a_bad_line_come_before_its_error(content):
     Path("f").write_bytes(content)
-    chunks = records_as_they_come("f")
+    chunks = stream_records("f")
     assert texts(next(chunks))[-2:] == ["one", "two"]
     with pytest.raises(UserError, match="line 4"):
         next(chunks)
@@ -76,6 +76,6 @@ def test_the_records_above_a_bad_line_come_before_its_error(content):
 )
 def test_the_column_of_training_is_taken_where_the_file_has_it(content):
     Path("f").write_text(content)
-    assert texts(*records_as_they_come("f", usual_column="Reply")) == ["said"]
-    assert texts(*records_as_they_come("f", usual_column="absent")) == ["asked"]
-    assert texts(*records_as_they_come("f", column="body", usual_column="reply")) == ["asked"]
+    assert texts(*stream_records("f", usual_column="Reply")) == ["said"]
+    assert texts(*stream_records("f", usual_column="absent")) == ["asked"]
+    assert texts(*stream_records("f", column="body", usual_column="reply")) == ["asked"]

@@ -12,7 +12,7 @@ import score
 import task
 import train
 import utils
-from rnnlab.text.choice import suitable_tokenizer
+from rnnlab.text.tokenizer_choice import suitable_tokenizer
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
@@ -135,6 +135,6 @@ def test_samples_may_be_as_long_as_the_text_and_a_cut_is_said(command):
     Path("long.txt").write_text(" ".join(f"w{n}" for n in range(160)))
     command(train, "--data", "long.txt", *TINY)
     model = utils.load("m.dat")
-    assert model.usual_max_length == 200
+    assert model.default_max_length == 200
     run = command(generate, "m.dat", "-n", 2, "--min-length", 7, "--max-length", 7)
     assert "2 samples were cut" in run.err

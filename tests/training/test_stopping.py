@@ -14,7 +14,7 @@ from runs import NO_NLTK, finish, hidden_files, progress
 
 import train
 import utils
-from rnnlab.system.signals import STOPPING
+from rnnlab.system.signals import STOP_SIGNALS
 from rnnlab.training.text_data import TextDataset
 
 pytestmark = pytest.mark.usefixtures("kernels")
@@ -35,8 +35,8 @@ def no_nohup():
 
 def test_each_signal_saves_the_run_and_sets_the_exit_status(command, tiny, after_step):
     flags = *tiny, "--output", "cut.dat"
-    assert set(STOPPING) >= {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1}
-    for step, number in zip([1, 15, 16, 20], STOPPING, strict=True):
+    assert set(STOP_SIGNALS) >= {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1}
+    for step, number in zip([1, 15, 16, 20], STOP_SIGNALS, strict=True):
         after_step[step] = lambda _, number=number: signal.raise_signal(number)
         assert status_of(command, *flags) == 128 + number
         assert "To go on: --resume cut.dat" in command.capsys.readouterr().err

@@ -11,8 +11,8 @@ from rnnlab.compiler.cpu.kernel import CpuKernel, openmp
 from rnnlab.compiler.cpu.sparse_update import as_sparse, sparse_update, take_rows
 from rnnlab.compiler.fusing import FusedBackend
 from rnnlab.compiler.update_tracer import TracedUpdate
+from rnnlab.graph.lazy_shared import LazyShared
 from rnnlab.graph.rewriting import match
-from rnnlab.graph.stored import Stored
 
 
 class CpuBackend(FusedBackend):
@@ -30,8 +30,8 @@ class CpuBackend(FusedBackend):
         return self.kernel(calls.Logits())(*found)[0] if found else logits
 
     def embed(self, E: Tensor, ids: Tensor) -> Tensor:
-        if isinstance(E, Stored):
-            E.keep_by_columns()
+        if isinstance(E, LazyShared):
+            E.use_column_major()
         return take_rows(E.T, ids)[0]
 
     def transposed(self, E: Tensor) -> Tensor:
@@ -48,7 +48,7 @@ class CpuBackend(FusedBackend):
     def update(
         self, traced: TracedUpdate, new_values: dict[Tensor, Tensor]
     ) -> dict[Tensor, Tensor]:
-        if not any(isinstance(array, Stored) and array.order == "F" for array in traced.inputs):
+        if not any(isinstance(array, LazyShared) and array.order == "F" for array in traced.inputs):
             return super().update(traced, new_values)
         if sparse_updates := sparse_update(traced, new_values):
             return sparse_updates

@@ -12,8 +12,8 @@ from rnnlab.backend import T, Tensor, theano
 from rnnlab.compiler.cpu import embedding_calls as calls
 from rnnlab.compiler.cpu.kernel import CpuKernel
 from rnnlab.compiler.update_tracer import TracedUpdate, zero_gradient_factors
+from rnnlab.graph.lazy_shared import LazyShared
 from rnnlab.graph.rewriting import match
-from rnnlab.graph.stored import Stored
 from rnnlab.system.threads import LOCK
 
 take_rows, put_rows = CpuKernel(calls.TakeRows()), CpuKernel(calls.PutRows())
@@ -45,9 +45,9 @@ class DeferredDecay:
     The kernel that applies them is in deferred_decay.c.
     """
 
-    def __init__(self, cache: Stored) -> None:
-        cache.keep_by_columns()
-        self.cache = cache.as_it_lies()
+    def __init__(self, cache: LazyShared) -> None:
+        cache.use_column_major()
+        self.cache = cache.raw_view()
         _, vocabulary_size = self.cache.get_value(borrow=True).shape
         self.last_update = theano.shared(np.zeros(vocabulary_size, "int32"))
         self.steps = theano.shared(np.zeros(1, "int32"))
@@ -99,9 +99,9 @@ def sparse_update(
     for target in targets:
         variable, table = target, target.T
         if target in factors:
-            target.backlog = backlog = target.backlog or DeferredDecay(target)
-            table, counts = backlog.step(gradient.words, factors[target])
-            variable = backlog.cache
+            target.deferred_decay = deferred_decay = target.deferred_decay or DeferredDecay(target)
+            table, counts = deferred_decay.step(gradient.words, factors[target])
+            variable = deferred_decay.cache
             updates |= counts
         tables[variable], rows[target] = table, take_rows(table, gradient.words)[0]
     updated = CpuKernel(call)(*(rows.get(array, array) for array in inputs))
@@ -115,4 +115,4 @@ def can_defer(states: list[Tensor], traced: TracedUpdate, new_values: dict[Tenso
     elsewhere = [value for variable, value in new_values.items() if variable not in traced.targets]
     elsewhere += [array for array in traced.inputs if array not in traced.targets]
     read = theano.gof.graph.inputs(elsewhere)
-    return all(isinstance(c, Stored) and c.may_fall_behind and c not in read for c in states)
+    return all(isinstance(c, LazyShared) and c.allows_deferral and c not in read for c in states)

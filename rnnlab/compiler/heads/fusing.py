@@ -10,7 +10,7 @@ from rnnlab.compiler.expression import Untraceable
 from rnnlab.compiler.heads.calls import HeadsForward
 from rnnlab.compiler.heads.tracer import InputArray, StepGraph, trace
 from rnnlab.compiler.tracer import by_row, input_product, is_random_mask, weight_shapes, width_of
-from rnnlab.graph.numeric import without_mask
+from rnnlab.graph.numpy_function import without_mask
 from rnnlab.graph.rewriting import Loop, match
 from rnnlab.graph.stabilizing import stabilized
 

@@ -24,7 +24,7 @@ from rnnlab.compiler.expression import Expr, Untraceable
 from rnnlab.compiler.heads import tensors
 from rnnlab.compiler.heads.tensors import Access
 from rnnlab.compiler.tracer import REARRANGING, SPAN
-from rnnlab.graph.numeric import Storage
+from rnnlab.graph.numpy_function import Storage
 from rnnlab.graph.stabilizing import RowMaximum
 
 REDUCTIONS = {

@@ -250,7 +250,7 @@ def _text_and_id(line: str) -> tuple[str, str]:
     return text, id
 
 
-def plain_label(label: str) -> str:
+def normalize_label(label: str) -> str:
     """Normalize a class label, so that "Spam", "spam" and "spam." compare equal."""
     return normalize("NFKC", label).lower().rstrip(".")
 
@@ -269,7 +269,7 @@ def read_labelled(
         if not (label and text):
             missing = "text" if label else "label"
             raise UserError(f"{path}, line {line} has no {missing}. Fill it in, or delete the row.")
-        first = spellings.setdefault(plain_label(label), label)
+        first = spellings.setdefault(normalize_label(label), label)
         if normalize("NFC", first) != normalize("NFC", label):
             raise UserError(
                 f"{path}, line {line} has the label {label!r}, and a line above has {first!r}. "

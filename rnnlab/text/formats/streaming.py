@@ -11,18 +11,18 @@ from rnnlab.text.formats.raw import raw_lines
 from rnnlab.text.formats.readers import RAW, Reader, Record
 from rnnlab.text.formats.source import Source
 
-LINES_AT_ONCE = 512
+LINES_PER_CHUNK = 512
 
 Item = TypeVar("Item", tuple[int, str], Record)
 
 
-def lines_as_they_come(path: str, encoding: str) -> Iterator[list[tuple[int, str]]]:
+def stream_lines(path: str, encoding: str) -> Iterator[list[tuple[int, str]]]:
     """Yield lists of (line number, line), without waiting for input that has not yet arrived."""
     source = Source(path, encoding, live=True)
     return _chunks(source, source.lines())
 
 
-def records_as_they_come(
+def stream_records(
     path: str,
     *,
     format: str | None = None,
@@ -55,7 +55,7 @@ def _chunks(source: Source, items: Iterator[Item]) -> Iterator[list[Item]]:
         for item in items:
             chunk.append(item)
             characters += len(item[1])
-            full = len(chunk) == LINES_AT_ONCE or characters > MAX_RECORD_CHARACTERS / 2
+            full = len(chunk) == LINES_PER_CHUNK or characters > MAX_RECORD_CHARACTERS / 2
             if full or source.would_wait():
                 yield chunk
                 chunk, characters = [], 0

@@ -47,8 +47,8 @@ class Tokenizer(ABC):
 
     name: ClassVar[str]  # the value of --tokenizer that selects it
     package: ClassVar[str | None] = None  # the library whose version affects the tokens
-    spells: ClassVar[bool] = False  # whether its tokens are characters, bytes or subwords
-    by_letter: ClassVar[bool] = False  # whether its tokens are characters or bytes
+    splits_words: ClassVar[bool] = False  # whether its tokens are characters, bytes or subwords
+    is_character_level: ClassVar[bool] = False  # whether its tokens are characters or bytes
     reads_bytes: ClassVar[bool] = False  # whether it reads raw bytes, ignoring format and encoding
     adds_ends: ClassVar[bool] = True  # whether an end marker is appended to each sentence
     suits_tasks: ClassVar[bool] = True  # whether task.py can use it

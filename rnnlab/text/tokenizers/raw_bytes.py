@@ -18,7 +18,7 @@ class ByteTokenizer(Tokenizer):
     """
 
     name = "byte"
-    spells = by_letter = reads_bytes = True
+    splits_words = is_character_level = reads_bytes = True
     adds_ends = suits_tasks = False
     layout = blank_lines = running = True
 

@@ -24,7 +24,7 @@ CHARACTER_OF_SIGN = {sign: character for character, sign in SIGN_OF_CHARACTER.it
 class SpellingTokenizer(TextTokenizer):
     """A tokenizer whose tokens include spaces. With --keep-case it preserves all whitespace."""
 
-    spells = True
+    splits_words = True
 
     layout: bool = False  # Keep all whitespace. Otherwise each run of it becomes one space.
     trailing_spaces: bool = False  # Keep whitespace at the ends of lines too.
@@ -44,7 +44,7 @@ class CharTokenizer(SpellingTokenizer):
     """A tokenizer with one token for each character, which treats each line as a sentence."""
 
     name = "char"
-    by_letter = True
+    is_character_level = True
     marker_pattern = CLEAR_MARKER  # Any other <name> or [NAME] is spelled out, as in source code.
 
     lowercase: bool = False

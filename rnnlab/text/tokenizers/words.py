@@ -10,7 +10,7 @@ from typing import Any
 
 from rnnlab.errors import require_extra
 from rnnlab.text import english, scripts
-from rnnlab.text.joining import QUOTES, join_chinese, join_english, join_marked, learn_spacing
+from rnnlab.text.detokenize import QUOTES, join_chinese, join_english, join_marked, learn_spacing
 from rnnlab.text.tokenizers.base import TokenizerOptions
 from rnnlab.text.tokenizers.text import TextTokenizer, prose_sentences
 from rnnlab.text.vocabulary import STANDARD_MARKERS

@@ -17,7 +17,7 @@ import numpy as np
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.errors import UserError
 from rnnlab.graph.cell import Cell, Math
-from rnnlab.graph.numeric import Storage
+from rnnlab.graph.numpy_function import Storage
 from rnnlab.graph.state_layout import StateLayout
 
 log = logging.getLogger(__name__)

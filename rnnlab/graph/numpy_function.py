@@ -104,7 +104,7 @@ class NumPyFunction:
         return [self.storage[variable][0] for variable in self.outputs]
 
 
-def one_step(outputs: list[Tensor]) -> list[Tensor]:
+def unroll_one_step(outputs: list[Tensor]) -> list[Tensor]:
     """Return the graph with each `scan` replaced by one step, for a single unpadded time step."""
 
     @cache

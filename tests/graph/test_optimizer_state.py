@@ -9,7 +9,7 @@ import train
 import utils
 from lstm_theano import UPDATE_RULES, LSTM_Theano, Optimizer
 from rnnlab.backend import T, theano
-from rnnlab.graph.rule_state import same_rule
+from rnnlab.graph.optimizer_state import same_rule
 
 X, Y = [1, 2, 3], [2, 3, 4]
 RULE = """

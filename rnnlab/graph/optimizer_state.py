@@ -8,9 +8,9 @@ import numpy as np
 
 from rnnlab.backend import T, Tensor, theano
 from rnnlab.errors import UserError
-from rnnlab.graph.numeric import NumPyFunction
-from rnnlab.graph.stored import make_shared
-from rnnlab.system.user_code import blaming
+from rnnlab.graph.lazy_shared import make_shared
+from rnnlab.graph.numpy_function import NumPyFunction
+from rnnlab.system.user_code import errors_located_in
 
 Updates = list[tuple[Tensor, Tensor]]
 Gradients = Mapping[Tensor, Tensor]  # maps each parameter to its gradient
@@ -66,7 +66,7 @@ class State:
         else:
             self.variables[name] = make_shared(value, name)
 
-    def tried(self, rule: UpdateRule, weights: Iterable[Tensor]) -> list[Tensor]:
+    def dry_run(self, rule: UpdateRule, weights: Iterable[Tensor]) -> list[Tensor]:
         """Call the rule on dummy gradients, and return the graph inputs that its updates read.
 
         An exception in the rule becomes a UserError that names the line.
@@ -77,7 +77,7 @@ class State:
     def call(self, rule: UpdateRule, gradients: Gradients) -> dict[Tensor, Tensor]:
         """Call the rule, check the types of its updates, and return them as a dict."""
         code = getattr(rule, "__code__", None)
-        with blaming(code.co_filename if code else "The update rule"):
+        with errors_located_in(code.co_filename if code else "The update rule"):
             next_values = dict(rule(gradients, self, *T.scalars("rate", "decay")))
             for variable, value in next_values.items():
                 kinds = {
@@ -107,13 +107,13 @@ class State:
         except (ValueError, IndexError, TypeError, AssertionError):
             return name_of_rule(rule)
 
-    def suits(self, rule: UpdateRule, weights: Iterable[Tensor]) -> bool:
+    def belongs_to(self, rule: UpdateRule, weights: Iterable[Tensor]) -> bool:
         """Return whether this saved optimizer state can have been made by the given update rule.
 
         A rule with no state, such as SGD, accepts extra variables, because checkpoints before
         format 4 always held RMSprop's caches.
         """
-        (fresh := State(self.shapes, self.dtype)).tried(rule, weights)
+        (fresh := State(self.shapes, self.dtype)).dry_run(rule, weights)
         needed, saved = (
             {name for name in state.variables if not name.removeprefix("random").isdecimal()}
             for state in (fresh, self)

@@ -23,21 +23,21 @@ class DeferredDecay(Protocol):
         """Apply all the deferred updates now, and never defer another."""
 
 
-class Stored(HostSharedVariable):
+class LazyShared(HostSharedVariable):
     """A shared variable in host memory that applies deferred updates before any read or write."""
 
     order: Literal["C", "F"] = "C"
-    backlog: DeferredDecay | None = None
-    may_fall_behind = True
+    deferred_decay: DeferredDecay | None = None
+    allows_deferral = True
 
-    def keep_by_columns(self) -> None:
+    def use_column_major(self) -> None:
         """Store the array in column-major order from now on."""
         self.order = "F"
         self.set_value(self.get_value(borrow=True), borrow=True)
 
     def catch_up(self) -> None:
-        if self.backlog:
-            self.backlog.catch_up()
+        if self.deferred_decay:
+            self.deferred_decay.catch_up()
 
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> np.ndarray:
         self.catch_up()
@@ -56,18 +56,18 @@ class Stored(HostSharedVariable):
         Theano clones the variables of each function that it compiles, and such a function reads the
         memory directly, so it would see stale values.
         """
-        self.may_fall_behind = False
-        if self.backlog:
-            self.backlog.end()
+        self.allows_deferral = False
+        if self.deferred_decay:
+            self.deferred_decay.end()
         return super().clone()
 
-    def as_it_lies(self) -> Tensor:
+    def raw_view(self) -> Tensor:
         """Return a plain shared variable on the same memory, which applies no deferred updates."""
         return HostSharedVariable(self.name, self.type, None, None, container=self.container)
 
     def __getstate__(self) -> dict[str, object]:
         self.catch_up()
-        return super().__getstate__() | {"backlog": None, "may_fall_behind": True}
+        return super().__getstate__() | {"deferred_decay": None, "allows_deferral": True}
 
 
 def make_shared(value: np.ndarray, name: str) -> Tensor:
@@ -75,4 +75,4 @@ def make_shared(value: np.ndarray, name: str) -> Tensor:
     shared = theano.shared(value, name, borrow=True)
     if type(shared) is not HostSharedVariable:
         return shared
-    return Stored(name, shared.type, None, None, container=shared.container)
+    return LazyShared(name, shared.type, None, None, container=shared.container)
