@@ -33,6 +33,22 @@ UFUNCS: dict[theano.Op, Callable[..., np.ndarray]] = {
 }
 
 
+def indexing_function(node: Node) -> Callable[..., np.ndarray] | None:
+    """Return a function for a node that only indexes or transposes an array, or else None.
+
+    Theano works out the index anew at each call, which for one token takes longer than the
+    arithmetic. Here it is worked out once.
+    """
+    op = node.op
+    if isinstance(op, T.Subtensor) and all(isinstance(i, theano.Constant) for i in node.inputs[1:]):
+        index = tuple(op.get_constant_idx(node.inputs))
+        return lambda x, *_: x[index]
+    if isinstance(op, T.DimShuffle) and op.inplace and not op.drop:
+        new_axes = tuple(None if axis == "x" else slice(None) for axis in op.new_order)
+        return lambda x: np.asarray(x).transpose(op.shuffle)[new_axes]
+    return None
+
+
 class Storage(dict[Tensor, list[Any]]):
     """Maps each graph variable to a one-element list with its value, as Theano's ops expect."""
 
@@ -48,12 +64,14 @@ class Storage(dict[Tensor, list[Any]]):
             return partial(run_loop, node.op, inputs, outputs)
         name, arity, _ = getattr(node.op, "nfunc_spec", None) or ("", 0, 0)
         ufunc = UFUNCS.get(node.op) or (getattr(np, name, None) if arity == len(inputs) else None)
-        if not ufunc:
+        if not (function := ufunc or indexing_function(node)):
             computed = {variable: [True] for variable in node.inputs + node.outputs}
             return node.op.make_thunk(node, self, computed, [], impl="py")
 
+        result, dtype = outputs[0], node.out.dtype if ufunc else None
+
         def run() -> None:
-            outputs[0][0] = np.asarray(ufunc(*[cell[0] for cell in inputs]), node.out.dtype)
+            result[0] = np.asarray(function(*[cell[0] for cell in inputs]), dtype)
 
         return run
 
