@@ -108,26 +108,33 @@ def read_data_records(path: str, usual_column: str | None, **how: Any) -> list[R
     return list(chain.from_iterable(stream_records(path, usual_column=usual_column, **how)))
 
 
-def texts_for(model: "TextModel", args: argparse.Namespace) -> list[str]:
-    """Return the texts of --data, read in the way that score.py would read them for this model."""
-    tokenizer = model.tokenizer
-    score_args = argparse.Namespace(**vars(args), file=args.data, ids=False, prompt_column=None)
-    records = read_data_records(
+def records_for(model: "TextModel", args: argparse.Namespace) -> list[Record]:
+    """Return the records of --data, read in the way that score.py would for this model."""
+    prompts = model.reading.get("prompt_column")
+    score_args = argparse.Namespace(**vars(args), file=args.data, ids=False, prompt_column=prompts)
+    return read_data_records(
         args.data,
         model.reading.get("column"),
         format=format_to_read(model, score_args),
         column=args.column,
         encoding=args.encoding,
-        long_lines=tokenizer.running,
+        long_lines=model.tokenizer.running,
+        prompt_column=prompts,
     )
-    return [text_for_tokenizer(tokenizer, record) for record in records]
 
 
 def score_run(run: SavedRun, args: argparse.Namespace) -> LineScores:
     """Return one model's loss on each line of --data."""
+    from rnnlab.inference.continuations import read_pair, score_continuations
+
     model = load_model(run, args.cell or [])
-    lines = [(text, model.split(text)) for text in texts_for(model, args)]
-    scores = [s for s in model.scorer(ScoringOptions(unknown_penalty=0))(lines) if s.is_counted]
+    scorer, records = model.scorer(ScoringOptions(unknown_penalty=0)), records_for(model, args)
+    if model.has_prompts:
+        pairs = [read_pair(model, record, args.data) for record in records if record.text.strip()]
+        scores = score_continuations(scorer, pairs)
+    else:
+        texts = [text_for_tokenizer(model.tokenizer, record) for record in records]
+        scores = [s for s in scorer([(text, model.split(text)) for text in texts]) if s.is_counted]
     if not scores:
         raise UserError(f"{args.data} has no text to score.")
     losses, tokens = np.array([(-s.logprob, s.tokens) for s in scores]).T

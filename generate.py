@@ -56,7 +56,12 @@ def make_parser() -> cli.Parser:
     add(
         "--sentences", type=positive_int, metavar="N", help="the number of sentences in each sample"
     )
-    add("--prompt", default="", metavar="TEXT", help="the text to continue")
+    add(
+        "--prompt",
+        default="",
+        metavar="TEXT",
+        help="the text to continue, or for a model of pairs a label or a question",
+    )
     add("--interactive", action="store_true", help="take each line of standard input as a prompt")
     add(
         "--temperature",
@@ -197,12 +202,14 @@ def input_on_terminal(sign: str) -> str:
 
 def run_interactively(model: "TextModel", args: argparse.Namespace) -> None:
     """Continue each typed line. The seed goes up by one each time, so repeats give new samples."""
+    from rnnlab.text.prompts import BadPrompt
+
     for turn, prompt in enumerate(typed_lines(args.encoding)):
         if turn and not (args.raw or args.next):
             print(end=model.divider)
         try:
             answer(model, prompt, args.seed + turn, args)
-        except SentenceTooLong as error:
+        except (SentenceTooLong, BadPrompt) as error:
             log.warning("error: %s", error)
 
 

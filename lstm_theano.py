@@ -205,9 +205,9 @@ class RecurrentNetwork:
 
     def compile_step(self) -> Function:
         batch, dropout = self.functions.symbols(), Dropout(self.config)
-        loss, gradients, state_update = self.differentiate(dropout, **batch)
-        inputs, output = [*batch.values(), dropout.seed], self.backend.deferred(loss)
-        step = self.compile_update(inputs, output, gradients, batch["mask"].sum(), *state_update)
+        loss, gradients, updates = self.differentiate(dropout, **batch)
+        inputs, count = [*batch.values(), dropout.seed], self.functions.count_targets(batch)
+        step = self.compile_update(inputs, self.backend.deferred(loss), gradients, count, *updates)
         return self.backend.replayed(step)
 
     def step(
@@ -275,26 +275,26 @@ class LSTM_Theano(RecurrentNetwork):
         cost = self.output.cost(states, y, mask)
         return cost, sum(activation_penalties(states, mask, dropout), start=cost)
 
-    def training_graph(self, dropout: Dropout, **batch: Tensor) -> list[Tensor]:
+    def training_graph(self, dropout: Dropout, x: Tensor, y: Tensor, mask: Tensor) -> list[Tensor]:
         """Return a batch's reported and minimized costs, and under --stream its final state."""
         if self.bptt_truncate > 0:
-            return self.truncated_graph(dropout, **batch)
-        states, final = self.forward(batch["x"], batch["mask"], self.hidden_state, dropout)
-        costs = self.objective(states, batch["y"], batch["mask"], dropout)
+            return self.truncated_graph(dropout, x, y, mask)
+        states, final = self.forward(x, mask, self.hidden_state, dropout)
+        costs = self.objective(states, y, self.functions.loss_mask(y, mask), dropout)  # no prompts
         return [*costs] if self.hidden_state is None else [*costs, final]
 
     def truncated_graph(self, dropout: Dropout, x: Tensor, y: Tensor, mask: Tensor) -> list[Tensor]:
         """The training costs when only the last k words give gradients, even to V and c."""
         # Theano's own rewrites break scan's truncate_gradient, so the batch is run in two parts.
         # It is padded on the left, so its last k rows hold the end of every sentence.
-        k = self.bptt_truncate
+        k, loss_mask = self.bptt_truncate, self.functions.loss_mask
         early_mask = T.set_subtensor(mask[-k:], 0)
         states, early_final = self.forward(x, early_mask, self.hidden_state, dropout)
-        early_cost, _ = self.objective(states, y, early_mask, dropout)
+        early_cost, _ = self.objective(states, y, loss_mask(y, early_mask), dropout)
         start = theano.gradient.disconnected_grad(early_final)
         dropout = dropout.continued(after=T.maximum(x.shape[0] - k, 0))  # with the same masks
         states, final = self.forward(x[-k:], mask[-k:], start, dropout)
-        cost, minimized = self.objective(states, y[-k:], mask[-k:], dropout)
+        cost, minimized = self.objective(states, y[-k:], loss_mask(y[-k:], mask[-k:]), dropout)
         costs = [early_cost + cost, minimized]
         return costs if self.hidden_state is None else [*costs, final]
 

@@ -47,7 +47,8 @@ def make_parser() -> cli.Parser:
     add(
         "--prompt-column",
         metavar="NAME",
-        help="score each text as the continuation of the prompt in this column",
+        help="score each text as the continuation of the prompt in this column "
+        "(default: the column that the model was trained with, if any)",
     )
     add("--json", action="store_true", help="print one JSON object for each line")
     add(
@@ -118,18 +119,18 @@ def scored_continuations(
 
     If every text is a short answer, the accuracy of greedy decoding is logged at the end.
     """
-    from rnnlab.inference.continuations import greedy_matches, is_short_answer, score_continuations
-    from rnnlab.inference.prompt import Prompt
+    from rnnlab.inference.answers import is_short_answer
+    from rnnlab.inference.continuations import greedy_matches, read_pair, score_continuations
 
     scorer, all_short = model.scorer(options), True
     answered: list[tuple[int, bool]] = []  # Each prompt's length, and whether the answer was right.
     for chunk in read_chunks(model, args):
         rows = [record for record in chunk if record.text.strip()]
-        pairs = [(Prompt.read(model, row.prompt, warn=False), row.text.strip()) for row in rows]
+        pairs = [read_pair(model, row, args.file) for row in rows]
         yield from zip((row.id for row in rows), score_continuations(scorer, pairs), strict=True)
         sys.stdout.flush()
         if all_short := all_short and all(is_short_answer(text) for _, text in pairs):
-            matches = greedy_matches(model, [(prompt.text, text) for prompt, text in pairs])
+            matches = greedy_matches(model, pairs)
             answered += zip((prompt.length for prompt, _ in pairs), matches, strict=True)
     if all_short and answered:
         report_accuracy(answered)
@@ -227,10 +228,6 @@ def main(argv: list[str] | None = None) -> None:
     options = ScoringOptions.checked(**given_flags(args, ScoringOptions))
     if args.table:
         parser.refuse_unused(args, ["json", "words"], "with --table")
-    if args.prompt_column is not None:
-        parser.refuse_unused(args, ["words", "table", "plot", "pairs"], "with --prompt-column")
-        if options.cache or options.dynamic:
-            parser.error("--prompt-column scores each row by itself, with no --cache or --dynamic.")
     if args.pairs:
         unused = ["format", "column", "words", "table", "ids", "plot"]
         parser.refuse_unused(args, unused, "with --pairs")
@@ -249,6 +246,15 @@ def main(argv: list[str] | None = None) -> None:
 
     set_up_device(utils.MODELS, args.threads)
     model = utils.load(args.model, args.vocabulary, encoding=args.encoding, cell=args.cell)
+    if args.prompt_column is None:
+        args.prompt_column = model.reading.get("prompt_column")
+    if args.prompt_column is not None:
+        cause = (
+            "on a model that was trained on pairs" if model.has_prompts else "with --prompt-column"
+        )
+        parser.refuse_unused(args, ["words", "table", "plot", "pairs"], cause)
+        if options.cache or options.dynamic:
+            parser.error("--prompt-column scores each row by itself, with no --cache or --dynamic.")
     if args.pairs:
         return report_pair_accuracy(
             model, pairs, replace(options, stream=False), args.pairs, args.json

@@ -18,10 +18,11 @@ from rnnlab.training.display import Display
 from rnnlab.training.divergence import LossMonitor
 from rnnlab.training.evaluation import evaluate, report_test_metrics
 from rnnlab.training.fitted_defaults import fit_defaults
+from rnnlab.training.pair_data import make_dataset
 from rnnlab.training.resuming import load_state
 from rnnlab.training.runtime import Runtime
 from rnnlab.training.state import TrainingState
-from rnnlab.training.text_data import StreamDataset, TextDataset
+from rnnlab.training.text_data import TextDataset
 
 
 def prepare(config: Config, runtime: Runtime) -> tuple[TextDataset, Config]:
@@ -51,8 +52,7 @@ def prepare(config: Config, runtime: Runtime) -> tuple[TextDataset, Config]:
     network.optimizer = networks.choose_optimizer(MODELS, network, config)
     model = TextModel(network, vocabulary, text.tokenizer, config.data.stream)
 
-    dataset_class = StreamDataset if config.data.stream else TextDataset
-    data = dataset_class(model, config.data, text, train_set)
+    data = make_dataset(model, config.data, text, train_set)  # sentences, a stream, or pairs
     return data, run_setup.finalize_config(config, data)
 
 
@@ -116,8 +116,7 @@ def report(data: TextDataset, state: TrainingState, config: Config, display: Dis
     if data.has_validation:
         lines += [data.format_held_out(metrics)]
     if count := config.run.samples:
-        seed = config.run.seed + state.steps
-        samples = data.model.generate(count, min_length=3, seed=seed, **data.sample_options)
+        samples = data.sample(count, seed=config.run.seed + state.steps)  # by model.generate
         lines += [f"\n{data.model.divider}".join(samples)]
     display.show_report(metrics, lines)
     return result

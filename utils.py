@@ -56,7 +56,7 @@ def train(
     on_report: Callable[[dict[str, Any]], object] | None = None,
     **flags: Any,
 ) -> TextModel:
-    """Train on a list of strings, or of paths. The keywords are the flags of train.py.
+    """Train on a list of strings, paths or (prompt, text) pairs, with train.py's flags as keywords.
 
     `cell` and `optimizer` may be Python objects. Nothing is written unless `output` is given.
     Returns the best model on held-out text. Ctrl-C raises KeyboardInterrupt, whose `model`

@@ -14,7 +14,7 @@ import compare
 import train
 import utils
 from rnnlab import cli
-from rnnlab.training.reading import read_data
+from rnnlab.training.reading import open_spool, tokenize_and_split
 from rnnlab.training.settings import DataSettings
 
 RECIPE = ["--preset", "fast", "--layers", "1", "--epochs", "2"]
@@ -54,7 +54,9 @@ def main() -> None:
     compare.main(list(map(str, paths.values())))
 
     model = utils.load(paths["lstm"])
-    corpora = read_data(DataSettings(data=(args.data,)), model.tokenizer)
+    settings = DataSettings(data=(args.data,))
+    with open_spool(settings.data, settings) as spool:
+        corpora = tokenize_and_split(spool, settings, model.tokenizer)
     training, held_out = (corpus.encode(model.vocabulary) for corpus in corpora if corpus)
     counted = KneserNey(training, ORDER, len(model.vocabulary))
     print(f"\nKneser-Ney {ORDER}-gram: {counted.perplexity(held_out):.1f}")

@@ -11,7 +11,7 @@ LANGUAGE_MODEL_ONLY = {
     "tied", "embedding_range", "embeddings", "init_from", "bptt_truncate", "stream", "window",
     "format", "keep_links", "documents", "vocabulary", "vary_window", "softmax", "cutoffs",
     "input_dropout", "layer_dropout", "output_dropout", "embedding_dropout", "activation_penalty",
-    "temporal_penalty", "test", "state_reset", "samples",
+    "temporal_penalty", "test", "state_reset", "samples", "prompt_column",
 }  # fmt: skip
 TEXT_FLAGS = {"tokenizer", "clean", "vocabulary_size", "embedding_dim"}
 COMMON_DEFAULTS: SettingValues = {

@@ -88,7 +88,10 @@ def load(
         longest, reading = int(text.get("longest", 0)), dict(text.get("reading", {}))
         history = checkpoint.training["progress"]["history"] if checkpoint.training else []
         stream, usual = text["stream"], text.get("usual_sentences")
-        return TextModel(network, own, tokenizer, stream, longest, reading, history, usual)
+        prompts = bool(text.get("has_prompts")), tuple(text.get("labels", ()))
+        return TextModel(
+            network, own, tokenizer, stream, longest, reading, history, usual, *prompts
+        )
 
 
 def default_model(folder: Path = Path("models")) -> Path:

@@ -40,6 +40,7 @@ class Functions:
     def __init__(self, inputs: Mapping[str, tuple[str, int]], dtype: str, backend: Backend) -> None:
         self.inputs, self.dtype, self.backend = inputs, dtype, backend
         self.check: Callable[[int], None] = no_check
+        self.ignore_index: int | None = None  # Set it before the training step is compiled.
         self._cache: dict[Hashable, Any] = {}
 
     def __getstate__(self) -> dict[str, object]:
@@ -52,6 +53,22 @@ class Functions:
             name: T.tensor(self.dtype if kind == FLOATS else kind, [False] * rank, name=name)
             for name, (kind, rank) in self.inputs.items()
         }
+
+    def loss_mask(self, y: Tensor, mask: Tensor) -> Tensor:
+        """Return the mask (T, B) of the targets that the training loss counts.
+
+        It is the padding mask, unless `ignore_index` is set. Then it also leaves out the targets
+        with that id, which under --prompt-column are those of the prompt.
+        """
+        if self.ignore_index is None:
+            return mask
+        counted = mask * T.neq(y, self.ignore_index)
+        counted.name = "loss_mask"
+        return counted
+
+    def count_targets(self, batch: Mapping[str, Tensor]) -> Tensor:
+        """Return the number of targets in a symbolic batch that the training loss counts."""
+        return self.loss_mask(batch.get("y"), batch["mask"]).sum()
 
     def feed(self, batch: Batch, *, bucketed: bool = False) -> list[np.ndarray]:
         """Return a batch's arrays in the order in which the compiled functions take them.

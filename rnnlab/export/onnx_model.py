@@ -12,6 +12,8 @@ from rnnlab.export.translation import translate
 from rnnlab.graph.interfaces import Network
 from rnnlab.graph.table import display_name
 from rnnlab.inference.text_model import TextModel
+from rnnlab.text.prompts import label_token
+from rnnlab.text.vocabulary import PROMPT_END
 
 MAX_BYTES = 2_000_000_000  # ONNX files are limited to 2³¹ bytes, including graph and vocabulary
 
@@ -33,6 +35,9 @@ def onnx_model(model: TextModel) -> onnx.ModelProto:
         "stream": model.stream,
         "tokenizer": model.tokenizer.to_json(),
     }
+    if model.has_prompts:  # The model reads the start marker, the prompt's tokens and this one.
+        labels = {label: label_token(label) for label in model.labels}
+        metadata |= {"prompt_end": PROMPT_END, "labels": labels}
     helper.set_model_props(result, {key: json.dumps(value) for key, value in metadata.items()})
     onnx.checker.check_model(result, full_check=True)
     return result

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from rnnlab.checks import string
+from rnnlab.errors import UserError
 from rnnlab.graph.interfaces import Network
 from rnnlab.inference.passages import Punctuation
 from rnnlab.text.tokenizers import Tokenizer
-from rnnlab.text.vocabulary import MARKERS, Vocabulary
+from rnnlab.text.vocabulary import MARKERS, Vocabulary, is_reserved
 
 # The default limit on a sample's length is at least this many tokens.
 LONGEST_SENTENCE, LONGEST_DOCUMENT = 100, 2_000
@@ -36,6 +37,8 @@ class LanguageModel:
     reading: dict[str, str | None] = field(default_factory=dict)  # Training's --format, --column.
     history: list[dict[str, Any]] = field(default_factory=list, repr=False)  # Training's metrics.
     usual_sentences: int | None = None  # The default number of sentences in a sample, if any.
+    has_prompts: bool = False  # Whether it was trained on pairs of a prompt and a text.
+    labels: tuple[str, ...] = ()  # The prompts of those pairs, if they were a few labels.
 
     @property
     def default_max_length(self) -> int:
@@ -60,8 +63,20 @@ class LanguageModel:
 
     @property
     def input_only_ids(self) -> list[int]:
-        """The ids of the padding and start markers, which must never be generated."""
-        return [i for i in (self.vocabulary.mask, self.vocabulary.start) if i is not None]
+        """The ids that must never be generated: padding, start, a prompt's separator and labels."""
+        markers = [i for i in (self.vocabulary.mask, self.vocabulary.start) if i is not None]
+        return markers + self.reserved_ids
+
+    @cached_property
+    def reserved_ids(self) -> list[int]:
+        """The ids of the separator and the labels, for a model that was trained on pairs."""
+        words = self.vocabulary.words if self.has_prompts else []
+        return [n for n, word in enumerate(words) if is_reserved(word)]
+
+    def refuse_if_prompted(self, use: str) -> None:
+        """Raise a UserError if the model was trained on pairs, as `use` would give it no prompt."""
+        if self.has_prompts:
+            raise UserError(f"This model was trained on pairs and needs a prompt, so {use}.")
 
     def prefix(self, words: list[str]) -> list[int]:
         """Return the ids of these tokens, preceded by the marker that starts a sentence."""

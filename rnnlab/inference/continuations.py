@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rnnlab.errors import UserError
+from rnnlab.inference.answers import exact_matches
 from rnnlab.inference.base import LanguageModel
 from rnnlab.inference.constraints import DecodingConstraints
 from rnnlab.inference.prompt import Prompt
@@ -15,11 +17,13 @@ from rnnlab.inference.sampler import Sampler
 from rnnlab.inference.sampling import sample
 from rnnlab.inference.scorer import Scorer
 from rnnlab.inference.scoring import Score
+from rnnlab.text.formats.readers import Record
+from rnnlab.text.prompts import BadPrompt, encode_text
+from rnnlab.text.spool import text_for_tokenizer
 from rnnlab.text.subwords import SPACE, as_bytes
+from rnnlab.text.tokenizers.base import SentenceTooLong, within_limit
 from rnnlab.text.vocabulary import END
 
-# A text of at most this many words and characters counts as a short answer.
-MAX_ANSWER_WORDS, MAX_ANSWER_CHARACTERS = 10, 100
 MAX_LENGTH_GROUPS = 12  # Accuracy is reported for at most this many ranges of prompt lengths.
 
 
@@ -30,6 +34,15 @@ class Reading(NamedTuple):
     context: int  # How many of the tokens and end markers belong to the prompt alone.
     # The log-probability of a BPE prompt's last word, whose tokens are scored with the text's.
     open_word_logprob: float = 0.0
+
+
+def read_pair(model: LanguageModel, row: Record, path: str) -> tuple[Prompt, str]:
+    """Return a table row's tokenized prompt and its text. An error names the file and the line."""
+    text = text_for_tokenizer(model.tokenizer, row) if model.has_prompts else row.text
+    try:
+        return Prompt.read(model, row.prompt, warn=False), text.strip()
+    except (BadPrompt, SentenceTooLong) as error:
+        raise UserError(f"{path}, line {row.line}: {error}") from None
 
 
 def score_continuations(scorer: Scorer, pairs: Sequence[tuple[Prompt, str]]) -> list[Score]:
@@ -56,6 +69,9 @@ def possible_readings(prompt: Prompt, text: str) -> list[Reading]:
     are two readings: with a space between them, and without.
     """
     model, tokenizer = prompt.model, prompt.model.tokenizer
+    if prompt.condition:
+        tokens = within_limit([*prompt.condition, *encode_text(tokenizer, text)], text)
+        return [Reading([tokens], len(prompt.condition))]
     if not prompt.tokens:
         context = sum(len(sentence) + 1 for sentence in prompt.finished)
         ends = [] if tokenizer.adds_ends else ["\n"]
@@ -98,22 +114,19 @@ def join_characters(prompt: Prompt, text: str) -> Reading:
     return Reading(sentences, context, logprob)
 
 
-def is_short_answer(text: str) -> bool:
-    """Return whether a text is short enough that reproducing it exactly is a fair test."""
-    return len(text) <= MAX_ANSWER_CHARACTERS and len(text.split()) <= MAX_ANSWER_WORDS
-
-
-def greedy_matches(model: LanguageModel, pairs: Iterable[tuple[str, str]]) -> list[bool]:
+def greedy_matches(model: LanguageModel, pairs: Iterable[tuple[Prompt, str]]) -> list[bool]:
     """Return, for each (prompt, answer), whether greedy decoding gives exactly that answer.
 
     The mean of the result is the exact-match accuracy. Answers are compared as the model's tokens,
     so case does not matter to a model that lower-cases. The model must also end at the right place.
     """
+    if model.has_prompts:
+        tokenized = [([*p.condition], encode_text(model.tokenizer, text)) for p, text in pairs]
+        return exact_matches(model, tokenized)
     vocabulary, greedy, rng = model.vocabulary, Sampler(temperature=0), np.random.default_rng(0)
     banned, matches = [*model.input_only_ids, vocabulary.unknown], []
-    for text, answer in pairs:
-        prompt = Prompt.read(model, text, warn=False).close_if_complete(by_punctuation=False)
-        prompt = prompt.reopen_last_word()
+    for typed, answer in pairs:
+        prompt = typed.close_if_complete(by_punctuation=False).reopen_last_word()
         # No token is shorter than a byte, so a right answer ends within this limit.
         constraints = DecodingConstraints(
             vocabulary.end, banned, max_length=len(as_bytes(answer)) + 2

@@ -68,12 +68,17 @@ def samples(
     leaves out repeated samples. If it is a set, its members are left out too, and the new samples
     are added to it. `quiet` turns off the warning about samples that were cut short.
     """
-    n, prompt = non_negative_int.check("n", n), Prompt.read(model, text)
+    n, prompt = (
+        non_negative_int.check("n", n),
+        Prompt.read(model, text, warn=not (quiet and model.has_prompts)),
+    )
     min_length = sample_length.check("min_length", min_length)
     if sentences is None and not one_sentence:
         sentences = model.usual_sentences
     if sentences is not None:
         sentences = positive_int.check("sentences", sentences)
+        if not model.tokenizer.documents:  # Each further sentence would start with no prompt.
+            model.refuse_if_prompted("it cannot count the sentences of a text in bytes")
         if one_sentence:
             raise UserError("Give sentences or one_sentence, and not both.")
     if max_length is None:  # Every requested sentence gets the default limit.
@@ -86,7 +91,10 @@ def samples(
     constraints = DecodingConstraints(model.vocabulary.end, banned, *lengths)
     if may_go_on := sentences or (min_length and not one_sentence):
         prompt = prompt.close_if_complete(bool(sentences) and not model.tokenizer.documents)
-    needs_letter = not (raw or has_letter(model.tokenizer.decode(prompt.tokens)))
+    # The text that follows a prompt of a pair may be an answer such as "42".
+    needs_letter = not (
+        raw or model.has_prompts or has_letter(model.tokenizer.decode(prompt.tokens))
+    )
     if constraints.max_length:
         prompt = prompt.reopen_last_word()
         constraints = replace(constraints, banned_first=prompt.banned_first())

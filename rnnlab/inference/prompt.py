@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
@@ -35,11 +35,16 @@ class Prompt:
     finished: list[list[str]]  # The tokens of each of its complete sentences.
     tokens: list[str]  # The tokens of its last sentence, which the model continues.
     open_word: str = ""  # For a BPE model, the last word, if it was taken out of `tokens`.
+    # For a model that was trained on pairs, the prompt's tokens and the separator. Its text starts
+    # after them, so the other fields are empty.
+    condition: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, model: LanguageModel, text: str | None, warn: bool = True) -> "Prompt":
         """Tokenize a prompt for this model, and warn about tokens that the model does not know."""
         text, tokenizer = "" if text is None else string("prompt", text), model.tokenizer
+        if model.has_prompts:
+            return cls.read_condition(model, text, warn)
         lines, line_break, last_line = text.rpartition("\n")
         if line_break and not last_line.strip() and tokenizer.adds_ends and not tokenizer.documents:
             # A final line break ends the sentence, as it did in the training text.
@@ -51,21 +56,41 @@ class Prompt:
             finished, tokens = [*filter(None, tokenizer.all_sentences(text))], []
         else:
             *finished, tokens = tokenizer.split_prompt(text)
-        distinct = dict.fromkeys(chain(*finished, tokens))
-        if warn and (unknown := [token for token in distinct if token not in model.vocabulary]):
-            log.warning("Not in the vocabulary, so read as unknown: %s", ", ".join(unknown))
+        if warn:
+            warn_of_unknown_tokens(model, chain(*finished, tokens))
         return cls(model, text, finished, tokens)
+
+    @classmethod
+    def read_condition(cls, model: LanguageModel, text: str, warn: bool) -> "Prompt":
+        """Tokenize a label or a question for a model that was trained on pairs."""
+        from rnnlab.text.prompts import BadPrompt, encode_prompt  # This import is slow.
+
+        if not text.strip():
+            labels = ", ".join(map(repr, model.labels))
+            raise BadPrompt(
+                "This model was trained on pairs, and needs a prompt"
+                + (
+                    f", which is one of its labels: {labels}."
+                    if labels
+                    else ", such as a question."
+                )
+            )
+        tokens = encode_prompt(model.tokenizer, text, model.labels)
+        if warn:
+            warn_of_unknown_tokens(model, tokens)
+        return cls(model, "", [], [], condition=tuple(tokens))
 
     @property
     def ids(self) -> list[int]:
         """The ids that the network reads. Only a --stream model reads the complete sentences."""
-        sentences = [*self.finished, self.tokens] if self.model.stream else [self.tokens]
+        last = [*self.condition, *self.tokens]
+        sentences = [*self.finished, last] if self.model.stream else [last]
         return [*chain.from_iterable(map(self.model.prefix, sentences))]
 
     @property
     def length(self) -> int:
         """The number of tokens in the prompt, without markers."""
-        return sum(map(len, self.finished)) + len(self.tokens)
+        return sum(map(len, self.finished)) + len(self.tokens) + len(self.condition[:-1])
 
     def next_logits(self, more_ids: Sequence[int] = ()) -> np.ndarray:
         """Return the logits (1, vocabulary size) of the token after the prompt and `more_ids`."""
@@ -150,6 +175,8 @@ class Prompt:
         # A model of whole documents would lose its context at an end marker, and can start a new
         # sentence without one. So it has to be more certain of the end.
         threshold = 0.9 if tokenizer.documents else 0.5
+        if self.condition:  # A new sentence would start without the prompt, so none may start.
+            threshold = 1
         return NextSentence(vocabulary.end, model.prefix([])[0], model.stream, threshold, may_end)
 
     def close_if_complete(self, by_punctuation: bool) -> "Prompt":
@@ -210,6 +237,12 @@ class Prompt:
                 return False
         text = self.continuation(ids)
         return any(each in text for each in stop)
+
+
+def warn_of_unknown_tokens(model: LanguageModel, tokens: Iterable[str]) -> None:
+    """Log those of a prompt's tokens that are not in the model's vocabulary."""
+    if unknown := [token for token in dict.fromkeys(tokens) if token not in model.vocabulary]:
+        log.warning("Not in the vocabulary, so read as unknown: %s", ", ".join(unknown))
 
 
 def split_at_ends(tokens: list[str]) -> list[list[str]]:

@@ -55,11 +55,14 @@ class TextModel(LanguageModel):
             "longest": self.longest,
             "reading": self.reading,
             "usual_sentences": self.usual_sentences,
+            "has_prompts": self.has_prompts,
+            "labels": list(self.labels),
         }
 
     def generate(self, n: int = 1, prompt: str = "", **options: Any) -> list[str]:
         """Return a list of n samples that start with the prompt.
 
+        A model that was trained on pairs takes a label or a question, and returns only the texts.
         The options, such as `temperature` and `top_p`, are the keywords of `generation.samples`.
         """
         return list(self.sentences(n, prompt, **options))
@@ -82,7 +85,7 @@ class TextModel(LanguageModel):
 
         With a prompt, it is log p(text | prompt), the probability of the text following it.
         """
-        if prompt:
+        if prompt or self.has_prompts:
             from rnnlab.inference.continuations import score_continuations
             from rnnlab.inference.options import ScoringOptions
 
@@ -91,6 +94,16 @@ class TextModel(LanguageModel):
                 0
             ].logprob
         return next(self.scores([text], **options)).logprob
+
+    def accuracy(self, pairs: Iterable[tuple[str, str]]) -> float:
+        """Return the fraction of (prompt, answer) pairs that greedy decoding gets exactly right."""
+        from rnnlab.inference.continuations import greedy_matches
+
+        items = list(pairs) if isinstance(pairs, Iterable) else []
+        if not (items and all(isinstance(x, tuple | list) and len(x) == 2 for x in items)):
+            raise refusal("pairs", "a list of (prompt, answer) pairs", pairs)
+        checked = [(Prompt.read(self, x, warn=False), string("An answer", y)) for x, y in items]
+        return float(np.mean(greedy_matches(self, checked)))
 
     def perplexity(self, lines: str | Iterable[str], **options: Any) -> float:
         """Return the perplexity per token over all the lines, counting end markers as tokens."""
@@ -107,6 +120,7 @@ class TextModel(LanguageModel):
         from rnnlab.inference.options import ScoringOptions
         from rnnlab.text.formats.streaming import LINES_PER_CHUNK
 
+        self.refuse_if_prompted("use score(text, prompt=...) for each text")
         if not isinstance(lines, Iterable):
             raise refusal("lines", "a string, or several", lines)
         scorer = self.scorer(ScoringOptions.checked(**options))
@@ -120,6 +134,8 @@ class TextModel(LanguageModel):
         from rnnlab.inference.scorer import Scorer
         from rnnlab.inference.word_ends import word_ending_tokens
 
+        if options.stream:
+            self.refuse_if_prompted("it cannot score continuous text")
         if options.stream is None:
             options = replace(options, stream=self.stream)
         vocabulary, tokenizer, ends_word = self.vocabulary, self.tokenizer, None
@@ -134,7 +150,13 @@ class TextModel(LanguageModel):
 
         if not self.tokenizer.splits_words:
             return {}
-        size = bits.text_size(self.tokenizer, self.vocabulary, sentences := self.split(text))
+        if self.has_prompts:
+            from rnnlab.text.prompts import encode_text
+
+            sentences = [encode_text(self.tokenizer, text)]
+        else:
+            sentences = self.split(text)
+        size = bits.text_size(self.tokenizer, self.vocabulary, sentences)
         return {**size, "changed": int(bits.is_changed(self.tokenizer, text, sentences))}
 
     def inside(self, text: str) -> Inside:

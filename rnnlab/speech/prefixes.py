@@ -45,6 +45,7 @@ class PrefixScorer:
     """Computes a trained model's hidden states and next-token log-probabilities for prefixes."""
 
     def __init__(self, model: "TextModel") -> None:
+        model.refuse_if_prompted("it cannot rescore speech")
         self.vocabulary, self.tokenizer = model.vocabulary, model.tokenizer
         self.advance, self.zero = model.network.in_numpy(), model.network.zero_state(1)[:, :, 0]
         self.first_token = self.vocabulary.end if model.stream else self.vocabulary.start

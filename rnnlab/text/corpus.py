@@ -30,7 +30,7 @@ from rnnlab.text.held_out import (
     first_occurrences,
 )
 from rnnlab.text.progress import with_progress
-from rnnlab.text.prompts import UnknownLabel, encode_pair, find_labels, reserved_tokens
+from rnnlab.text.prompts import BadPrompt, encode_pair, find_labels, reserved_tokens
 from rnnlab.text.sentences import Sentences
 from rnnlab.text.spool import Chunk, Spool
 from rnnlab.text.token_cache import Entry
@@ -77,6 +77,13 @@ class Corpus:
             for block in self._blocks("Measuring prompts")
         )
         return concatenate_on_disk(lengths, np.int32)
+
+    def target_counts(self, encoded: Sentences) -> np.ndarray:
+        """Return how many tokens the loss counts in each sentence, given the result of `encode`.
+
+        These are all but the start marker, or in a pair those that follow PROMPT_END.
+        """
+        return encoded.lengths - (self.prompt_lengths + 2 if self.has_prompts else 1)
 
     @cached_property
     def digest(self) -> str:
@@ -135,6 +142,23 @@ class Corpus:
         """The lowest and the highest hash of the documents that have a sentence in this set."""
         hashes = self.hashes[self.documents[self.rows]]
         return float(hashes.min()), float(hashes.max())
+
+    def without_prompts(self) -> "Corpus":
+        """Return a corpus with only the text of each pair, for counting what the loss covers."""
+        if not self.has_prompts:
+            return self
+        texts = [
+            self.tokens[row][length + 1 :]
+            for row, length in zip(self.rows, self.prompt_lengths, strict=True)
+        ]
+        return replace(
+            self,
+            tokens=Sentences.from_lengths(np.concatenate(texts), list(map(len, texts))),
+            documents=self.documents[self.rows],
+            rows=_all_rows(len(self)),
+            labels=(),
+            reserved_tokens=(),
+        )
 
     def distinct(self) -> "Corpus":
         """Return the corpus with only the first copy of each repeated sentence."""
@@ -309,7 +333,7 @@ def _tokenize(tokenizer: Tokenizer, labels: Sequence[str], chunk: Chunk) -> Entr
                 sentences, left_out = tokenizer.sentences_and_links(text)
             else:
                 sentences, left_out = [encode_pair(tokenizer, prompt, text, labels)], 0
-        except (SentenceTooLong, UnknownLabel) as error:
+        except (SentenceTooLong, BadPrompt) as error:
             raise UserError(f"{path}, line {line}: {error}") from None
         for position, sentence in enumerate(sentences):
             # Each part of an overlong line counts as a document, so that it can be held out.

@@ -22,8 +22,8 @@ MIN_EXAMPLES_PER_LABEL = 2  # on average
 INNER_LINE_FEED = "<0x0A>"
 
 
-class UnknownLabel(UserError):
-    """A prompt is not among the labels that the model was trained on."""
+class BadPrompt(UserError):
+    """A prompt is blank, or is not among the labels that the model was trained on."""
 
 
 def find_labels(prompt_counts: Mapping[str, int]) -> tuple[str, ...]:
@@ -50,6 +50,13 @@ def find_labels(prompt_counts: Mapping[str, int]) -> tuple[str, ...]:
     return tuple(sorted(prompt_counts))
 
 
+def extend_labels(labels: Sequence[str], prompt_counts: Mapping[str, int]) -> tuple[str, ...]:
+    """Return a model's labels together with any new ones among these prompts, for fine-tuning."""
+    known = set(map(normalize_label, labels))
+    new = {text: n for text, n in prompt_counts.items() if normalize_label(text) not in known}
+    return find_labels(dict.fromkeys(labels, MIN_EXAMPLES_PER_LABEL) | new) or tuple(labels)
+
+
 def match_label(prompt: str, labels: Sequence[str]) -> str:
     """Return the label that a prompt names, in any letter case. Raise an error if there is none."""
     if prompt in labels:
@@ -57,7 +64,7 @@ def match_label(prompt: str, labels: Sequence[str]) -> str:
     for label in labels:
         if normalize_label(label) == normalize_label(prompt.strip()):
             return label
-    raise UnknownLabel(
+    raise BadPrompt(
         f"{prompt[:80]!r} is not one of the model's labels: {', '.join(map(repr, labels))}."
     )
 
@@ -86,13 +93,23 @@ def encode_whole(tokenizer: Tokenizer, text: str) -> list[str]:
     return [INNER_LINE_FEED if t == LINE_FEED else t for t in tokens if t != PROMPT_END]
 
 
-def encode_pair(
-    tokenizer: Tokenizer, prompt: str, text: str, labels: Sequence[str] = ()
-) -> list[str]:
-    """Return a pair's tokens as a corpus stores them: the prompt, PROMPT_END and the text.
+def encode_text(tokenizer: Tokenizer, text: str) -> list[str]:
+    """Return the tokens that follow a prompt's separator.
 
     A line feed is added for the byte tokenizer, whose sentences include their own end marker.
     """
-    end = [] if tokenizer.adds_ends else [LINE_FEED]
-    tokens = [*encode_prompt(tokenizer, prompt, labels), *encode_whole(tokenizer, text), *end]
+    return encode_whole(tokenizer, text) + ([] if tokenizer.adds_ends else [LINE_FEED])
+
+
+def encode_pair(
+    tokenizer: Tokenizer, prompt: str, text: str, labels: Sequence[str] = ()
+) -> list[str]:
+    """Return a pair's tokens as a corpus stores them: the prompt, PROMPT_END and the text."""
+    tokens = encode_prompt(tokenizer, prompt, labels) + encode_text(tokenizer, text)
     return within_limit(tokens, text)
+
+
+def split_pair(tokens: list[str]) -> tuple[list[str], list[str]]:
+    """Split a pair's tokens into the prompt's, which end with PROMPT_END, and the text's."""
+    length = tokens.index(PROMPT_END) + 1
+    return tokens[:length], tokens[length:]

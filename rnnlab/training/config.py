@@ -53,6 +53,8 @@ class Config(Settings):
         tokenizer = self.checkpoint.tokenizer(self.checkpoint_path)
         if self.resumed:
             return tokenizer
+        if self.data.prompt_column is not None:  # A pair is never dropped or split.
+            return tokenizer.with_options(drop_links=False, documents=True)
         keep_links = self.explicit.get("keep_links", not tokenizer.drop_links)
         documents = self.explicit.get("documents", tokenizer.documents)
         return tokenizer.with_options(drop_links=not keep_links, documents=documents)
@@ -109,6 +111,8 @@ def fine_tuning_config(
         keywords = explicit.get("cell_options", {}) | checkpoint.model
         vocabulary_size, stream = keywords.pop("word_dim"), (checkpoint.text or {})["stream"]
         model = ModelConfig.of(**keywords)
+    if (checkpoint.text or {}).get("has_prompts") and config.data.prompt_column is None:
+        raise UserError(f"{path} was trained on pairs, so fine-tuning it needs --prompt-column.")
 
     fixed = {name: value for name, value in vars(model).items() if name not in TRAINING_ONLY}
     fixed |= tokenizer_settings(tokenizer)

@@ -19,7 +19,8 @@ class EvalSet:
     def __init__(self, model: TextModel, text: Corpus) -> None:
         tokenizer, vocabulary = model.tokenizer, model.vocabulary
         self.sentences = text.encode(vocabulary)
-        self.targets = int((self.sentences.lengths - 1).sum())
+        self.targets = int(text.target_counts(self.sentences).sum())
+        text = text.without_prompts()
         self.penalty = 0.0  # nats per target, added to the loss if most words are unknown
         self.words, self.size = 0, None  # These are counted only for tokens smaller than words.
         if unknown_share(text, vocabulary) > MAJORITY:
@@ -50,6 +51,8 @@ class EvalSet:
             line += " (most words are unknown, so this has the unknown-word penalty)"
         if self.words:
             line += f", by the word: {format_perplexity(metrics['word_perplexity'])}"
+        if "accuracy" in metrics:
+            line += f", accuracy: {metrics['accuracy']:.1%}"
         if self.size:
             line += ", bits per character: {bits_per_character:.4f}".format(**metrics)
             line += ", per byte: {bits_per_byte:.4f}".format(**metrics)

@@ -57,6 +57,8 @@ def with_new_words(
     new, oov_counts = vocabulary.words[len(old) :], text.oov_counts(old)
     if not new:
         return network
+    # A prompt's separator and labels are never predicted, so they start as the rarest words.
+    oov_counts |= {token: 1 for token in text.reserved_tokens if token not in old}
     # the new words go into an adaptive softmax's head
     cutoffs = [cutoff + len(new) for cutoff in network.config.cutoffs or ()]
     larger = clone_model(network, word_dim=len(vocabulary), cutoffs=cutoffs or None)

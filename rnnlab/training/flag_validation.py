@@ -10,7 +10,8 @@ from rnnlab.flags import as_flags, flag_name
 from rnnlab.graph.config import DROPOUT_OVERRIDES
 from rnnlab.training.settings import Settings, SettingValues
 
-UNUSED_BY_BYTE_TOKENIZER = {"format", "column", "encoding", "vocabulary", "vocabulary_size"}
+READING_FLAGS = {"format", "column", "encoding"}
+UNUSED_BY_BYTE_TOKENIZER = {*READING_FLAGS, "vocabulary", "vocabulary_size"}
 BYTE_TOKENIZER_SETTINGS = {
     "clean": False,
     "keep_case": True,
@@ -66,6 +67,10 @@ def refuse_unused_flags(
         "embeddings": (s.init_from, "with --init-from, which brings its own embedding"),
         "embedding_range": (s.init_from, "with --init-from, which brings its own embedding"),
     }
+    if s.prompt_column is not None:
+        refuse_flags_against_pairs(explicit, settings)
+        # Pairs are read from a table, even for the byte tokenizer.
+        explicit = {name: value for name, value in explicit.items() if name not in READING_FLAGS}
     if s.tokenizer == "byte":
         for name, value in explicit.items():
             if name in UNUSED_BY_BYTE_TOKENIZER or value != BYTE_TOKENIZER_SETTINGS.get(
@@ -76,6 +81,20 @@ def refuse_unused_flags(
     for name, (is_unused, cause) in unused.items():
         if is_unused and explicit.get(name):
             raise UserError(f"{flag_name(name)} has no effect {cause}.")
+
+
+def refuse_flags_against_pairs(explicit: SettingValues, settings: Settings) -> None:
+    """Raise a UserError for a setting that contradicts --prompt-column."""
+    if settings.data.stream:
+        raise UserError(
+            "--prompt-column trains on separate pairs, so it cannot be combined with --stream, "
+            "or with a model that was trained on continuous text."
+        )
+    for name in ("documents", "keep_links"):
+        if explicit.get(name) is False:
+            raise UserError(
+                f"--prompt-column keeps every pair whole. Leave out {as_flag(name, False)}."
+            )
 
 
 def refuse_changes(saved: SettingValues, explicit: SettingValues, action: str) -> None:

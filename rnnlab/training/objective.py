@@ -32,12 +32,13 @@ class OwnObjective:
                 states = self.network.zero_state(batch["x"].shape[1])
             *sums, states = self.network.functions.evaluate(self.graph, batch, start=states)
             cost, entropy = cost + float(sums[0]), entropy + float(sums[1])
-            targets += float(batch["mask"].sum())
+            targets += float(sums[2])
         return None if math.isclose(cost, entropy, rel_tol=ROUNDING) else cost / targets
 
     def graph(self, x: Tensor, y: Tensor, mask: Tensor, start: Tensor) -> list[Tensor]:
         states, final = self.network.forward(x, mask, start)
-        return [*cost_and_cross_entropy(self.network, states, y, mask), final]
+        counted = self.network.functions.loss_mask(y, mask)
+        return [*cost_and_cross_entropy(self.network, states, y, counted), counted.sum(), final]
 
 
 def own_objective(network: Network) -> OwnObjective | None:

@@ -37,7 +37,8 @@ class ParallelStep:
         """Return two compiled functions: one computes the gradients, and the other applies them."""
         batch, dropout = self.model.functions.symbols(), Dropout(self.model.config)
         cost, gradients, state_update = self.model.differentiate(dropout, **batch)
-        outputs = [theano.Out(v, borrow=True) for v in (cost, batch["mask"].sum(), *gradients)]
+        count = self.model.functions.count_targets(batch)
+        outputs = [theano.Out(v, borrow=True) for v in (cost, count, *gradients)]
         targets, *sums = (T.tensor(a.dtype.name, [False] * a.ndim) for a in self.parts[1:])
         inputs = [*batch.values(), dropout.seed]
         differentiate = theano.function(inputs, outputs, updates=state_update, **FUNCTION_OPTIONS)

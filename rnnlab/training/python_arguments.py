@@ -5,6 +5,7 @@ import mimetypes
 import os
 import re
 from collections.abc import Iterable, Mapping
+from numbers import Integral
 from typing import Any, NoReturn
 
 from rnnlab import backend, cli
@@ -19,7 +20,7 @@ from rnnlab.text.formats.sequences import FASTA_SUFFIXES, SMILES_SUFFIXES
 from rnnlab.training.run_setup import add_language_model_flags
 from rnnlab.training.settings import SettingValues
 
-Texts = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Texts = str | os.PathLike[str] | Iterable[str | os.PathLike[str] | tuple[str, str]]
 
 SUFFIXES = {*mimetypes.types_map, *mimetypes.encodings_map, *BY_SUFFIX, ".md", ".zst"}
 SUFFIXES |= {*FASTA_SUFFIXES, *SMILES_SUFFIXES}
@@ -47,8 +48,10 @@ def parse_keywords(
         keywords = {k: v for k, v in vars(optimizer).items() if k != "rule"} | keywords
     has_strings = any(isinstance(name, InMemory) for name in given.get("data", ()))
     if has_strings and given.keys().isdisjoint(["valid", "test"]):
-        for name in keywords.keys() & {"format", "column"}:
-            raise UserError(f"{name}= has no effect on strings.")
+        for name in keywords.keys() & {"format", "column", "prompt_column"}:
+            raise UserError(f"{name}= has no effect on strings, or on pairs of them.")
+    if has_strings and not isinstance(given["data"][0].value[0], str):
+        keywords.setdefault("prompt_column", "prompt")  # the column of any --valid or --test file
 
     add_language_model_flags(parser := Parser(add_help=False))
     args = parser.parse_args(as_flags({k: v for k, v in keywords.items() if k not in given}))
@@ -90,9 +93,12 @@ def data_names(texts: Texts, title: str) -> tuple[str, ...]:
     if isinstance(texts, str | os.PathLike):
         return (os.fspath(texts),)
     is_flat = not isinstance(texts, Mapping | bytes) and getattr(texts, "ndim", 1) == 1
-    items = list(texts) if isinstance(texts, Iterable) and is_flat else []
+    items: list[Any] = list(texts) if isinstance(texts, Iterable) and is_flat else []
     if not items:
         raise refusal(title.strip("<>"), "a list of strings or of paths", texts)
+    if isinstance(items[0], tuple | list):
+        name = title.strip("<>")
+        return (InMemory.of(title, [as_pair(x, f"{name}[{n}]") for n, x in enumerate(items)]),)
     for index, item in enumerate(items):
         if not isinstance(item, str | os.PathLike):
             raise refusal(f"{title.strip('<>')}[{index}]", "a string or a path", item)
@@ -109,6 +115,14 @@ def data_names(texts: Texts, title: str) -> tuple[str, ...]:
                 "paths, and not both. To learn strings that look like paths, put them in a file."
             )
     return names
+
+
+def as_pair(item: object, name: str) -> tuple[str, str]:
+    """Return an item of a list as (prompt, text). Either may be an integer, such as a class."""
+    parts = list(item) if isinstance(item, tuple | list) and len(item) == 2 else []
+    if not (parts and all(isinstance(x, str | Integral) for x in parts) and str(parts[0]).strip()):
+        raise refusal(name, "a pair of a prompt, which is not blank, and a text", item)
+    return str(parts[0]), str(parts[1])
 
 
 def cannot_be_a_path(text: str) -> bool:

@@ -1,7 +1,7 @@
 """Reading a language model's text, tokenizing and splitting it, and choosing its vocabulary."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rnnlab.checkpoint.format import Checkpoint, reporting_damage
@@ -11,6 +11,7 @@ from rnnlab.text.corpus import Corpus, tokenized
 from rnnlab.text.cutoffs import sort_by_frequency
 from rnnlab.text.formats.readers import RAW, Record, read_records
 from rnnlab.text.held_out import MAX_HELD_OUT
+from rnnlab.text.prompts import extend_labels
 from rnnlab.text.spool import Spool
 from rnnlab.text.tokenizer_choice import choose_tokenizer
 from rnnlab.text.tokenizers import Tokenizer, tokenizer_class
@@ -77,7 +78,7 @@ def read_and_tokenize(config: Config) -> Text:
             held_out.split_into_subwords(pieces) if held_out else None,
         )
     words = tokenizer.fixed_vocabulary() or words
-    return Text(tokenizer, train, held_out, words, read_test(settings, tokenizer))
+    return Text(tokenizer, train, held_out, words, read_test(settings, tokenizer, train.labels))
 
 
 def read_with_saved_tokenizer(config: Config, checkpoint: Checkpoint) -> Text:
@@ -86,7 +87,9 @@ def read_with_saved_tokenizer(config: Config, checkpoint: Checkpoint) -> Text:
     words = checkpoint.vocabulary(path)
     tokenizer.check_library(path)
     try:
-        train, held_out = read_data(settings, tokenizer)
+        with open_spool(settings.data, settings) as spool:
+            labels = saved_labels(config, checkpoint, spool)
+            train, held_out = tokenize_and_split(spool, settings, tokenizer, labels)
     except UserError as error:
         if not config.resumed:
             raise
@@ -100,10 +103,24 @@ def read_with_saved_tokenizer(config: Config, checkpoint: Checkpoint) -> Text:
     is_new_split = not (config.resumed or settings.valid)
     if is_new_split and held_out and held_out.hash_range[1] >= unseen_below:
         log.warning(MAY_BE_LEARNT, path)
-    return Text(tokenizer, train, held_out, words, read_test(settings, tokenizer), unseen_below)
+    test = read_test(settings, tokenizer, train.labels)
+    return Text(tokenizer, train, held_out, words, test, unseen_below)
 
 
-def read_test(settings: DataSettings, tokenizer: Tokenizer) -> Corpus | None:
+def saved_labels(config: Config, checkpoint: Checkpoint, spool: Spool) -> Sequence[str] | None:
+    """Return the labels of a checkpoint that was trained on pairs, or None for any other.
+
+    They are empty if its prompts were free text. Fine-tuning adds the new data's labels.
+    """
+    text = checkpoint.text or {}
+    if not text.get("has_prompts"):
+        return None
+    with reporting_damage(config.checkpoint_path):
+        labels = tuple(text["labels"])
+    return extend_labels(labels, spool.prompt_counts) if labels and not config.resumed else labels
+
+
+def read_test(settings: DataSettings, tokenizer: Tokenizer, labels: Sequence[str]) -> Corpus | None:
     """Return the text of --test, or None. As in score.py, no sentence is filtered out.
 
     It is read before training, so that a bad file is found before any time is spent.
@@ -111,7 +128,7 @@ def read_test(settings: DataSettings, tokenizer: Tokenizer) -> Corpus | None:
     if not settings.test:
         return None
     with open_spool([settings.test], settings) as spool:
-        return tokenized(spool, tokenizer.keeping_all(), settings.test)
+        return tokenized(spool, tokenizer.keeping_all(), settings.test, labels)
 
 
 def choose_vocabulary(text: Text, config: Config) -> Vocabulary:
@@ -123,6 +140,7 @@ def choose_vocabulary(text: Text, config: Config) -> Vocabulary:
     vocabulary = text.words or train.vocabulary(size)
     if config.resumed:
         return vocabulary
+    vocabulary = vocabulary.including(train.reserved_tokens)
     if config.checkpoint:
         vocabulary = extend_vocabulary(
             vocabulary, train, size, is_total="vocabulary_size" in config.explicit
@@ -146,7 +164,7 @@ def extend_vocabulary(old: Vocabulary, train: Corpus, size: int, *, is_total: bo
     """
     oov_counts, most_common = train.oov_counts(old), train.vocabulary(size).words[::-1]
     new = [word for word in most_common if word in oov_counts and word not in MARKERS]
-    new = new[: size - len(old)] if is_total else new
+    new = new[: max(0, size - len(old))] if is_total else new
     if not new:
         return old
     log.info("%s new words join the model's %s.", f"{len(new):,}", f"{len(old):,}")
@@ -167,30 +185,39 @@ def open_spool(paths: Sequence[str], settings: DataSettings) -> Spool:
     """Return the records of these files, or of strings from Python, so they can be read twice."""
     is_raw = bool(settings.tokenizer and tokenizer_class(settings.tokenizer).reads_bytes)
     if isinstance(name := paths[0], InMemory):
-        texts = (text.removesuffix("\n") + "\n" if is_raw else text for text in name.value)
-        numbered = enumerate(texts, 1)
-        return Spool(((name, Record(n, text)) for n, text in numbered), is_cached=False)
+        return Spool(records_from_python(name, settings, is_raw), is_cached=False)
     records = read_records(
         paths,
-        format=RAW if is_raw else settings.format,
+        format=RAW if is_raw and settings.prompt_column is None else settings.format,
         column=settings.column,
         encoding=settings.encoding,
         long_lines=settings.stream,
+        prompt_column=settings.prompt_column,
     )
     return Spool(records)
 
 
-def read_data(settings: DataSettings, tokenizer: Tokenizer) -> tuple[Corpus, Corpus | None]:
-    """Return the training text and any validation text, split into tokens by this tokenizer."""
-    with open_spool(settings.data, settings) as spool:
-        return tokenize_and_split(spool, settings, tokenizer)
+def records_from_python(
+    name: InMemory, settings: DataSettings, is_raw: bool
+) -> Iterator[tuple[str, Record]]:
+    """Yield a record for each string, or each (prompt, text) pair, that `utils.train` was given."""
+    for number, item in enumerate(name.value, 1):
+        if isinstance(item, str) != (settings.prompt_column is None):
+            raise UserError(f"{name}: give either (prompt, text) pairs or plain texts throughout.")
+        if isinstance(item, str):
+            yield name, Record(number, item.removesuffix("\n") + "\n" if is_raw else item)
+        else:
+            yield name, Record(number, item[1], prompt=item[0].strip())
 
 
 def tokenize_and_split(
-    spool: Spool, settings: DataSettings, tokenizer: Tokenizer
+    spool: Spool, settings: DataSettings, tokenizer: Tokenizer, labels: Sequence[str] | None = None
 ) -> tuple[Corpus, Corpus | None]:
-    """Tokenize the records. Return the training text, and --valid or else a held-out part."""
-    corpus = tokenized(spool, tokenizer, ", ".join(settings.data))
+    """Tokenize the records. Return the training text, and --valid or else a held-out part.
+
+    `labels` lists the possible prompts, as for `tokenized`. By default they are detected.
+    """
+    corpus = tokenized(spool, tokenizer, ", ".join(settings.data), labels)
     if not settings.valid:
         return corpus.split(
             settings.held_out,
@@ -199,4 +226,4 @@ def tokenize_and_split(
             copies_together=settings.copies_together,
         )
     with open_spool([settings.valid], settings) as valid:
-        return corpus, tokenized(valid, tokenizer, settings.valid)
+        return corpus, tokenized(valid, tokenizer, settings.valid, corpus.labels)

@@ -32,7 +32,7 @@ CODE_SETTINGS = ("cell", "optimizer")  # each may name the user's own code, as F
 DATA_FILES = ("data", "target", "valid", "valid_target", "test")
 PATH_SETTINGS = {*CODE_SETTINGS, *DATA_FILES, "vocabulary", "embeddings", "init_from"}
 CHANGEABLE_ON_RESUME = {
-    *DATA_FILES, "format", "column", "encoding",  # as long as the same tokens are read
+    *DATA_FILES, "format", "column", "prompt_column", "encoding",  # if the same tokens are read
     "cell", "optimizer",  # because the files that define them may have moved
     "learning_rate", "decay", "clip", "weight_decay", "decay_biases", "warmup", "schedule",
     "average", "stall", "rate_cut", "patience", "epochs", "max_sentences",
@@ -90,6 +90,12 @@ class DataSettings:
     column: str | None = flag(
         None, "the column (its name, or number from 1) or JSON key (a.b if nested) with the text"
     )
+    prompt_column: str | None = flag(
+        None,
+        "the column or JSON key with each text's prompt, such as a label or a question; "
+        "the model reads the prompt, and learns only the text",
+        metavar="NAME",
+    )
     encoding: str = flag("utf-8", "the encoding of the text files")
     tokenizer: str | None = flag(
         None, "how text is split; by default chosen to suit the text", choices=tuple(TOKENIZERS)
@@ -135,11 +141,12 @@ class DataSettings:
 
     def make_tokenizer(self, name: str) -> Tokenizer:
         """Create the tokenizer with this name, configured by these settings."""
+        has_prompts = self.prompt_column is not None
         options = TokenizerOptions(
             clean=self.clean,
             keep_case=self.keep_case,
-            keep_links=self.keep_links,
-            documents=self.documents,
+            keep_links=self.keep_links or has_prompts,  # A pair is never dropped or split.
+            documents=self.documents or has_prompts,
             stream=self.stream,
             blog_rules=self.blog_rules,
         )

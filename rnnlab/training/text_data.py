@@ -32,6 +32,7 @@ class TextDataset(Dataset):
     """A language model's sentences. Each one starts from the zero hidden state, as in the blog."""
 
     kind = LANGUAGE_MODEL
+    unit = "sentences"  # what the log calls the examples
 
     def __init__(
         self, model: TextModel, settings: DataSettings, text: Text, train: Sentences
@@ -39,9 +40,12 @@ class TextDataset(Dataset):
         from rnnlab.training.objective import own_objective  # This import needs Theano.
 
         self.model, self.network, self.tokenizer = model, model.network, model.tokenizer
-        self.settings, self.train, self.target_counts = settings, train, train.lengths - 1
+        self.settings, self.train = settings, train
+        self.target_counts = text.train.target_counts(train)
         model.longest = int(self.target_counts.max()) - 1
         model.reading = {"format": settings.format, "column": settings.column}
+        if settings.prompt_column:
+            model.reading["prompt_column"] = settings.prompt_column
         self.text, self.digests = model.text_json(), {"training": text.train.digest}
         self.eval_sets = {
             name: EvalSet(model, corpus)
@@ -57,6 +61,7 @@ class TextDataset(Dataset):
             if has_new_words and not self.tokenizer.reads_bytes:
                 counts = text.train.distinct().counts
                 seen_once = (word for word, count in counts.items() if count == 1)
+                seen_once = (word for word in seen_once if word not in text.train.reserved_tokens)
                 self.singletons = np.array(model.vocabulary.encode(seen_once), int)
         self.unseen_below = min(text.unseen_below, text.train.hash_range[0])
         self.overlap_warnings = self.find_overlaps()
@@ -78,10 +83,10 @@ class TextDataset(Dataset):
     def describe(self) -> None:
         """Log the sizes of the data, the vocabulary and the model."""
         tokens, vocabulary = self.target_counts.sum(), self.model.vocabulary
-        unknown = self.train.count(vocabulary.unknown) / tokens
+        unknown = self.train.count(vocabulary.unknown) / (len(self.train.ids) - len(self.train))
         held_out = self.eval_sets["valid"].sentences if self.has_validation else ()
         log.info(
-            f"{len(self.train):,} sentences ({tokens:,} tokens) to train on, "
+            f"{len(self.train):,} {self.unit} ({tokens:,} tokens) to train on, "
             f"{len(held_out):,} held out. "
             f"Vocabulary: {len(vocabulary):,} words, with {unknown:.1%} of tokens unknown."
         )
@@ -95,7 +100,7 @@ class TextDataset(Dataset):
         return f"{cell_and_time}-{self.network.word_dim}-{config.embedding_dim}-{config.hidden_dim}"
 
     def prepare_epoch(self, rng: np.random.Generator) -> Sequence[Any]:
-        groups = group_by_length(self.target_counts, self.settings.batch_size, rng)
+        groups = group_by_length(self.train.lengths - 1, self.settings.batch_size, rng)
         self.hide_singletons(rng)
         return groups
 
@@ -110,7 +115,10 @@ class TextDataset(Dataset):
         self.id_map[self.singletons[hidden]] = self.model.vocabulary.unknown
 
     def prepare_batch(self, group: Any, seed: int) -> Batch:
-        sentences = [self.id_map[self.train[n]] for n in group]
+        return self.make_batch([self.id_map[self.train[n]] for n in group])
+
+    def make_batch(self, sentences: Sequence[np.ndarray]) -> Batch:
+        """Return the arrays for these sentences, in which each token's target is the next one."""
         return self.network.batch([s[:-1] for s in sentences], [s[1:] for s in sentences])
 
     def uniform_loss(self) -> float:
@@ -128,8 +136,7 @@ class TextDataset(Dataset):
     def eval_batches(self, sentences: Sentences) -> Iterator[Batch]:
         """Yield batches shaped as in training, since a custom objective may depend on the shape."""
         for group in group_by_length(sentences.lengths - 1, self.settings.batch_size):
-            chosen = [sentences[n] for n in group]
-            yield self.network.batch([s[:-1] for s in chosen], [s[1:] for s in chosen])
+            yield self.make_batch([sentences[n] for n in group])
 
     def loss(self, sentences: Sentences) -> float:
         """Return the cost per target: that of a custom objective, or else the cross-entropy."""
@@ -176,6 +183,10 @@ class TextDataset(Dataset):
         metrics = {"loss": self.training_loss()}
         metrics |= self.held_out_metrics() if self.has_validation else {}
         return Evaluation(metrics, metrics["loss"], metrics.get("valid_loss"))
+
+    def sample(self, count: int, seed: int) -> list[str]:
+        """Return the sampled sentences that a report prints."""
+        return self.model.generate(count, min_length=3, seed=seed, **self.sample_options)
 
     @property
     def sample_options(self) -> dict[str, Any]:

@@ -185,7 +185,9 @@ def test_the_text_may_finish_a_bpe_word_or_start_a_new_one():
 def test_greedy_accuracy_needs_the_whole_answer_and_no_more(name):
     model = parrot(["1+1= 2", "1+1= 2", "1+1= 3", "5+5= 10"], name)
     pairs = [("1+1=", "2"), ("1+1=", "3"), ("5+5=", "10"), ("5+5=", "1"), ("1+1=", "2 2")]
-    assert greedy_matches(model, pairs) == [True, False, True, False, False]
+    read = [(Prompt.read(model, prompt), answer) for prompt, answer in pairs]
+    assert greedy_matches(model, read) == [True, False, True, False, False]
+    assert model.accuracy(pairs) == 0.4
 
 
 def test_many_prompt_lengths_are_grouped_into_ranges():
