@@ -21,7 +21,7 @@ Shape = tuple[int, ...]
 
 @dataclass
 class Block:
-    """The tools for building layer n of a stack: weights, dropout and operations along time.
+    """Helps to build layer n of a custom architecture: its weights, dropout, scans and attention.
 
     A weight is created the first time that it is asked for. Names are local to a layer, so every
     layer can use the same ones.
@@ -36,16 +36,16 @@ class Block:
         return self.context.rng
 
     def parameter(self, name: str, initial: ArrayLike) -> Tensor:
-        """Return a learned weight of this layer, whose initial value is the array `initial`."""
+        """Return this layer's trainable weight `name`, which starts as the array `initial`."""
         name, value = f"layer{self.n}_{name}", np.asarray(initial)
         weight = self.context.once(lambda parameters: parameters.stack(name, [value])[0])
         return T.patternbroadcast(weight, [size == 1 for size in value.shape])
 
     def linear(self, name: str, x: Tensor, width: int) -> Tensor:
-        """Return x (T, B, D) times a learned matrix, with no bias, as (T, B, width)."""
+        """Return x (time, batch, features) through a learned, bias-free layer of `width` units."""
         name, D = f"layer{self.n}_{name}", self.context.width_of(x)
         U = self.context.once(lambda parameters: parameters.uniform(name, (1, width, D), D**-0.5))
-        y = T.dot(x, T.addbroadcast(U, 0).dimshuffle(1, 2).T)  # U is 3-D so that Muon updates it
+        y = T.dot(x, T.addbroadcast(U, 0).dimshuffle(1, 2).T)  # Muon updates only 3-D weights
         return T.addbroadcast(y, y.ndim - 1) if width == 1 else y
 
     def dropout(self, x: Tensor) -> Tensor:
@@ -56,7 +56,7 @@ class Block:
     def run(self, name: str, cell: Cell, x: Tensor, width: int | None = None) -> Tensor:
         """Run a recurrent cell over x, with new weights U, W and b, and return its outputs.
 
-        The cell has `width` units, or H by default.
+        The cell has `width` units, or by default the model's hidden size H.
         """
         if not (isinstance(cell, Cell) and hasattr(cell, "step")):
             raise TypeError("run takes a cell such as GRUCell(), or self.cell under a cell_type")
@@ -80,7 +80,7 @@ class Block:
 
         Returns each state's values at all time steps: one tensor, or a list if there are several
         states. `states` is either their number, and then all are as wide as the sequences, or a
-        list of their shapes for one sentence, such as `[(H,), (heads, K, V)]`.
+        list of their shapes without the batch axis, such as `[(H,), (heads, K, V)]`.
         """
         if isinstance(states, int):
             width = self.context.width_of(sequences[0])
@@ -105,9 +105,9 @@ class Block:
     def attention(
         self, q: Tensor, k: Tensor, v: Tensor, *, heads: int, window: int, rotary: bool = False
     ) -> Tensor:
-        """softmax(q·kᵀ / √K)·v in each head, over each word and the `window` − 1 before it.
+        """Return multi-head causal attention over each word and the `window` − 1 words before it.
 
-        q and k are (T, B, heads·K). The result is as wide as v. The keys and values are states.
+        q, k and v are (time, batch, all heads' features). Past keys and values are kept as state.
         """
         context = self.context
         query_width, key_width, value_width = map(context.width_of, (q, k, v))
@@ -121,7 +121,7 @@ class Block:
     def _scan_flat(
         self, step: Callable[..., Any], sequences: Sequence[Tensor], shapes: Sequence[Shape]
     ) -> Any:
-        """Run `step` under `theano.scan`, skipping padding. Return each state as (T, B, size)."""
+        """Run `step` over time, skipping padding. Return each state as (time, batch, size)."""
         context, count = self.context, len(shapes)
 
         def masked(first: Tensor, is_word: Tensor, *rest: Tensor) -> list[Tensor]:
@@ -159,23 +159,23 @@ def unflatten(x: Tensor, shape: Shape) -> Tensor:
 
 
 class BlocksTheano(LSTM_Theano):
-    """A language model with a custom stack, which a subclass defines in the method `blocks`.
+    """A language model whose layers between embedding and softmax a subclass writes in `blocks`.
 
-    If the subclass sets `cell_type`, then `self.cell` is such a cell, with the options that the
-    flags give.
+    If the subclass sets `cell_type` to a recurrent cell class, then `self.cell` is an instance of
+    it, with the options that the command line gives.
     """
 
-    cell_type: type[Cell] = Cell  # the base class has no equations, so by default there is no cell
+    cell_type: type[Cell] = Cell  # `Cell` has no equations: by default no recurrent cell is used
 
     def blocks(self, x: Tensor, layers: list[Block]) -> Tensor:
-        """Map the word embeddings (T, B, H) to the output layer's inputs (T, B, H)."""
+        """Return the output layer's inputs, given the embeddings. Both are (time, batch, H)."""
         raise NotImplementedError("a subclass of BlocksTheano must define the method blocks")
 
     def make_stack(self, D: int, H: int) -> Any:
         return BlockStack(self.parameters, self.around_blocks, D, self.config.output_size)
 
     def around_blocks(self, x: Tensor, context: Pass) -> Tensor:
-        """Call `blocks`, with a linear projection before or after it if a width is not H."""
+        """Return the user's layers applied to x, projecting to and from their width if need be."""
         H, wanted = self.hidden_dim, self.config.output_size
         layers = [Block(n, H, context) for n in range(self.config.depth)]
         x = x if context.width_of(x) == H else layers[0].linear("from_words", x, H)

@@ -75,7 +75,7 @@ def make_parser() -> cli.Parser:
 
 
 def load_model(run: SavedRun, choices: list[str]) -> "TextModel":
-    """Load a run's model, with whichever of the --cell `choices` its fingerprint accepts.
+    """Return a run's model, loaded with whichever of the --cell `choices` fits its checkpoint.
 
     The class's name is not enough, since two files may define classes with the same name.
     """
@@ -100,7 +100,7 @@ def load_model(run: SavedRun, choices: list[str]) -> "TextModel":
     raise errors[0]
 
 
-@cache  # A pipe can be read only once.
+@cache  # --data may be a pipe, which can be read only once.
 def read_data_records(path: str, usual_column: str | None, **how: Any) -> list[Record]:
     """Return all records of --data. `usual_column` is the column that the model was trained on."""
     if Path(path).is_dir():
@@ -142,13 +142,13 @@ def score_run(run: SavedRun, args: argparse.Namespace) -> LineScores:
 
 
 def score_rows(rows: list[list[SavedRun]], args: argparse.Namespace) -> list[Json]:
-    """Score every run on --data, and return each row's metrics and its verdict against the best."""
+    """Score all runs on --data. Return each table row's metrics and how it compares to the best."""
     results = [[score_run(run, args) for run in row] for row in rows]
     return rank_rows(results, args.data, by_byte=len({row[0].tokens for row in rows}) > 1)
 
 
 def as_cells(row: Json) -> dict[str, str]:
-    """Return a row's values as text, under the headings of the table."""
+    """Return one row of the comparison table as {column heading: formatted value}."""
 
     def shown(name: str, form: str) -> str:
         numbers = row[name], row.get(f"{name}_spread")
@@ -223,7 +223,8 @@ def main(argv: list[str] | None = None) -> None:
     )
     for number, table in enumerate(tables, 1):
         rows = [describe(row, names) | {"table": number} for row in rows_of(table)]
-        if len({(run.tokens, run.held_out) for run in table}) > 1:  # Perplexities do not compare.
+        # Hide perplexities, which cannot be compared across vocabularies or held-out texts.
+        if len({(run.tokens, run.held_out) for run in table}) > 1:
             rows = [row | mean_and_spread("perplexity", []) for row in rows]
         if len({run.held_out_text for run in table}) > 1:
             rows = [

@@ -68,23 +68,23 @@ class Layer:
     """A recurrent layer, which runs one cell over all the time steps of a batch."""
 
     cell: ScanCell
-    U: Tensor  # (G, H, D), the input weights
-    W: Tensor | None  # (G, H, H), the recurrent weights
-    b: Tensor  # (G, H)
+    U: Tensor  # the input-to-hidden weights, (gates, hidden units, input size)
+    W: Tensor | None  # the hidden-to-hidden weights, (gates, hidden units, hidden units)
+    b: Tensor  # the biases, (gates, hidden units)
 
     def __call__(
         self, x: Tensor, mask: Tensor, start: Tensor | None = None, dropout: Dropout = NO_DROPOUT
     ) -> tuple[Tensor, Tensor]:
-        """Map x (T, B, D) and a start state (S, B, H) to outputs (T, B, H) and a final state."""
+        """Return the layer's outputs (T, B, H) and final state, given its inputs x (T, B, D)."""
         Ux = (
             T.dot(x, concatenate_gates(self.U)) + self.b.flatten()
-        )  # (T, B, G·H), all steps at once
+        )  # the input's share of every gate, for all time steps at once: (T, B, G·H)
         W = [] if self.W is None else [concatenate_gates(dropout.weights(self.W))]  # (H, G·H)
 
         def step(Ux_t: Tensor, is_word: Tensor, *rest: Tensor) -> list[Tensor]:
             masks, states, weights = self.cell.split_arguments(rest)  # LSTM: [], [s, cell], [W]
             next_states = self.cell.step(Math(masks), Ux_t, *states, *weights)
-            # On padding, the states pass through unchanged.
+            # At padded positions, the recurrent states pass through unchanged.
             return [T.switch(is_word, *pair) for pair in zip(next_states, states, strict=True)]
 
         history, _ = theano.scan(
@@ -104,7 +104,7 @@ class Stack:
 
     def __init__(self, parameters: Parameters, cell: Cell, D: int, widths: Sequence[int]) -> None:
         self.layers: list[Layer] = []
-        for group in group_layers(parameters, cell, D, widths):  # a group has layers of one width
+        for group in group_layers(parameters, cell, D, widths):  # equally wide layers form a group
             U, W = group.uniform("U", group.H**-0.5), group.uniform("W", group.H**-0.5)
             b = group.add("b", cell.biases(group.H))
             self.layers += [Layer(*weights) for weights in group.per_layer(U, W, b)]
@@ -113,7 +113,7 @@ class Stack:
     def __call__(
         self, x: Tensor, mask: Tensor, start: Tensor | None = None, dropout: Dropout = NO_DROPOUT
     ) -> tuple[Tensor, Tensor]:
-        """Map x (T, B, D) to the top layer's outputs (T, B, H) and the final hidden state."""
+        """Run all the layers. Return the top one's outputs (T, B, H) and the final hidden state."""
         finals = []
         for n, layer in enumerate(self.layers):
             x = dropout.between_layers(x) if n else x
@@ -126,8 +126,8 @@ class Stack:
 class Softmax:
     """The output layer: p = softmax(V·s + c), where s (T, B, H) is the top layer's output."""
 
-    V: Tensor  # (N, H)
-    c: Tensor  # (N)
+    V: Tensor  # the output weights, (vocabulary size, hidden units)
+    c: Tensor  # the output biases, one for each word of the vocabulary
 
     @classmethod
     def create(cls, parameters: Parameters, config: ModelConfig, N: int) -> "Softmax":
@@ -136,10 +136,10 @@ class Softmax:
         return cls(V, parameters.add("c", np.zeros(N)))
 
     def logits(self, s: Tensor) -> Tensor:
-        return T.dot(s, self.V.T) + self.c  # (T, B, N)
+        return T.dot(s, self.V.T) + self.c  # (time, batch, vocabulary size)
 
     def losses(self, s: Tensor, y: Tensor, mask: Tensor) -> Tensor:
-        """Return −log p[y] in nats, (T, B). One op does softmax and log, for a stable gradient."""
+        """Return each target's cross-entropy (T, B) in nats, by a fused and stable log-softmax."""
         logits = self.logits(s).reshape((y.size, -1))
         losses, _ = T.nnet.crossentropy_softmax_1hot(logits, y.flatten())
         return losses.reshape(y.shape) * mask
@@ -168,12 +168,12 @@ UPDATE_RULES: dict[str, UpdateRule] = {"rmsprop": rmsprop, "sgd": sgd, "adam": a
 
 
 class RecurrentNetwork:
-    """The weights and the training step, which the language model and the four tasks share."""
+    """The weights and the training step, shared by the language model and task.py's networks."""
 
-    optimizer = Optimizer(rmsprop)  # train.py uses this too, unless its flags choose otherwise
-    inputs = {"x": (IDS, 2), "y": (IDS, 2), "mask": (FLOATS, 2)}  # each batch array's type and ndim
+    optimizer = Optimizer(rmsprop)  # the default optimizer, both from Python and in train.py
+    inputs = {"x": (IDS, 2), "y": (IDS, 2), "mask": (FLOATS, 2)}  # each batch array's dtype, ndim
     hidden_state: Tensor | None = None  # under --stream, the hidden state after the previous batch
-    training_graph: Callable[..., list[Tensor]]  # a subclass computes its costs here
+    training_graph: Callable[..., list[Tensor]]  # a subclass's method that returns a batch's losses
 
     def __init__(self, cell: Cell, config: ModelConfig, seed: int | None, backend: Backend) -> None:
         self.cell, self.config, self.hidden_dim = cell, config, config.hidden_dim
@@ -184,8 +184,8 @@ class RecurrentNetwork:
     def differentiate(
         self, dropout: Dropout, **batch: Tensor
     ) -> tuple[Tensor, list[Tensor], Updates]:
-        """Return a batch's loss, its gradients, and the update of any carried hidden state."""
-        self.functions.check(1)  # refuses a model that sees future words, before it is compiled
+        """Return a batch's symbolic loss, its gradients, and --stream's hidden state update."""
+        self.functions.check(1)  # raises an error if the model can see future words
         loss, minimized, *final = self.backend.fuse(self.training_graph(dropout, **batch))
         gradients = T.grad(minimized, list(self.parameters.values()), disconnected_inputs="ignore")
         return loss, gradients, [(self.hidden_state, states) for states in final]
@@ -225,14 +225,14 @@ class RecurrentNetwork:
 
 
 class LSTM_Theano(RecurrentNetwork):
-    """Predicts each next word among N = `word_dim`: an embedding, layers of a cell, a softmax.
+    """The language model: an embedding of `word_dim` words, recurrent layers and a softmax.
 
     The other keywords are the fields of `ModelConfig`, and any options of the cell or a subclass.
     """
 
     cell_type: type[Cell] = LSTMCell
     default_layers = 1
-    model_class = property(type)  # the class that --cell chose; a task's network has one too
+    model_class = property(type)  # this model's class; task.py's networks have this attribute too
 
     def __init__(
         self,
@@ -254,8 +254,8 @@ class LSTM_Theano(RecurrentNetwork):
     def add_parameters(self, N: int, D: int, H: int) -> None:
         make_output = checks.one_of("--softmax", self.config.softmax, OUTPUT_LAYERS)
         self.E = self.parameters.uniform("E", (D, N), N**-0.5)
-        self.stack = self.make_stack(D, H)  # U, W, b
-        self.output = make_output(self.parameters, self.config, N)  # V, c
+        self.stack = self.make_stack(D, H)  # creates the recurrent layers' weights U, W and b
+        self.output = make_output(self.parameters, self.config, N)  # creates the softmax's V, c
 
     def make_stack(self, D: int, H: int) -> Stack:
         return Stack(self.parameters, self.cell, D, self.config.widths(H))
@@ -263,20 +263,20 @@ class LSTM_Theano(RecurrentNetwork):
     def forward(
         self, x: Tensor, mask: Tensor, start: Tensor | None = None, dropout: Dropout = NO_DROPOUT
     ) -> tuple[Tensor, Tensor]:
-        """Map word ids (T, B) to the top layer's outputs (T, B, H) and the final hidden state."""
-        words = dropout.words(self.E.T[x], x)  # the embedding, (T, B, D)
+        """Return the top layer's outputs (T, B, H) and final hidden state, for word ids (T, B)."""
+        words = dropout.words(self.E.T[x], x)  # the word embeddings, (time, batch, D)
         states, final = self.stack(dropout.inputs(words), mask, start, dropout)
         return dropout.outputs(states), final
 
     def objective(
         self, states: Tensor, y: Tensor, mask: Tensor, dropout: Dropout
     ) -> tuple[Tensor, Tensor]:
-        """Return the cost to report and the cost to minimize, each summed over the targets."""
+        """Return the summed loss to report, and the loss to minimize, which adds any penalties."""
         cost = self.output.cost(states, y, mask)
         return cost, sum(activation_penalties(states, mask, dropout), start=cost)
 
     def training_graph(self, dropout: Dropout, x: Tensor, y: Tensor, mask: Tensor) -> list[Tensor]:
-        """Return a batch's reported and minimized costs, and under --stream its final state."""
+        """Return a batch's loss to report, its loss to minimize, and --stream's final state."""
         if self.bptt_truncate > 0:
             return self.truncated_graph(dropout, x, y, mask)
         states, final = self.forward(x, mask, self.hidden_state, dropout)
@@ -284,7 +284,7 @@ class LSTM_Theano(RecurrentNetwork):
         return [*costs] if self.hidden_state is None else [*costs, final]
 
     def truncated_graph(self, dropout: Dropout, x: Tensor, y: Tensor, mask: Tensor) -> list[Tensor]:
-        """The training costs when only the last k words give gradients, even to V and c."""
+        """Return the training losses under truncated BPTT: only the last k words give gradients."""
         # Theano's own rewrites break scan's truncate_gradient, so the batch is run in two parts.
         # It is padded on the left, so its last k rows hold the end of every sentence.
         k, loss_mask = self.bptt_truncate, self.functions.loss_mask
@@ -292,7 +292,7 @@ class LSTM_Theano(RecurrentNetwork):
         states, early_final = self.forward(x, early_mask, self.hidden_state, dropout)
         early_cost, _ = self.objective(states, y, loss_mask(y, early_mask), dropout)
         start = theano.gradient.disconnected_grad(early_final)
-        dropout = dropout.continued(after=T.maximum(x.shape[0] - k, 0))  # with the same masks
+        dropout = dropout.continued(after=T.maximum(x.shape[0] - k, 0))  # reuses the masks
         states, final = self.forward(x[-k:], mask[-k:], start, dropout)
         cost, minimized = self.objective(states, y[-k:], loss_mask(y[-k:], mask[-k:]), dropout)
         costs = [early_cost + cost, minimized]
@@ -319,10 +319,10 @@ class LSTM_Theano(RecurrentNetwork):
         return self.functions.evaluate(self.loss_graph, batch, start=start)
 
     def sentence_losses(self, batch: Batch) -> np.ndarray:
-        return self.functions.evaluate_first(self.loss_graph, batch)  # skips the final state
+        return self.functions.evaluate_first(self.loss_graph, batch)  # omits the final hidden state
 
     def word_graph(self, words: Tensor, start: Tensor) -> list[Tensor]:
-        """Map unpadded word ids (T, B) to the next words' logits (T, B, N) and the final state."""
+        """Return next-word logits (T, B, N) and the final hidden state, for unpadded ids (T, B)."""
         states, final = self.forward(words, T.ones_like(words, self.dtype), start)
         return [self.output.logits(states), final]
 
@@ -359,7 +359,7 @@ class LSTM_Theano(RecurrentNetwork):
         return self.calculate_total_loss([x], [y])
 
     def bptt(self, x: Ids, y: Ids) -> list[np.ndarray]:
-        """Return one sentence's gradients: [dE, dU, dW, db, dV, dc], then any other weights'."""
+        """Return one sentence's gradient for each weight: E, U, W, b, V, c, and then any others."""
         values = self.functions.evaluate(self.gradients, self.batch([x], [y]))
         gradients = dict(zip(self.parameters, values, strict=True))
         return [gradients[name] for name in self.parameters.in_wildml_order()]
@@ -411,7 +411,7 @@ class LayerNormCell(LSTMCell):
     name = "layer-norm"
 
     def biases(self, H: int) -> np.ndarray:
-        return np.zeros((4, H))  # LN would rescale a forget-gate bias, so that goes in `shift`
+        return np.zeros((4, H))  # layer norm would rescale a forget bias, so it goes in `shift`
 
     def parameters(self, H: int, rng: np.random.RandomState) -> Weights:
         gain, cell_norm = np.ones((2, 4 * H)), np.stack([np.ones(H), np.zeros(H)])

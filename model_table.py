@@ -1,4 +1,4 @@
-"""The stock models, by the names that --cell and checkpoints use. Add a row to add a choice."""
+"""The built-in models, by the names that --cell and checkpoints use. Add a row to offer another."""
 
 from gru_theano import GRUTheano, SimpleGRUTheano
 from lstm_theano import (

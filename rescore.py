@@ -131,7 +131,7 @@ def check_flags(parser: cli.Parser, args: argparse.Namespace) -> None:
 def find_inputs(args: argparse.Namespace, source: Source, weights: Weights) -> Inputs:
     symbols = read_symbols(args.symbols, args.encoding) if args.symbols else None
     others = [args.model, args.symbols, args.references, args.arpa, args.vocabulary]
-    # An input folder may also contain these files, which must not be read as lattices.
+    # An input folder may also hold the model, references and so on, which are not lattices.
     not_lattices = {Path(path).resolve() for path in others if path}
     paths = [
         path
@@ -165,8 +165,10 @@ def print_answers(
 
 
 def check_ids(ids: list[str], references: dict[str, str], path: str) -> None:
-    """Warn about utterances that lack a hypothesis or a reference, and so do not count towards
-    the word error rate. Raise an error if none has both."""
+    """Warn about utterances with no hypothesis or no reference, which the word error rate skips.
+
+    Raises a UserError if no utterance has both.
+    """
     unreferenced = [id for id in ids if id not in references]
     if len(unreferenced) == len(ids):
         such_as = f", such as {ids[0]}" if ids else ""

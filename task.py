@@ -119,7 +119,7 @@ def add_composing_flags(parser: argparse.ArgumentParser) -> None:
 
 def prepare(config: Config, runtime: Runtime) -> tuple["TaskData", Config]:
     """Read the data and build the model. Return the dataset, which holds both, and the config."""
-    runtime.start_theano()  # on --device, which must be set before the next three imports
+    runtime.start_theano()  # Theano's device must be chosen before the next three imports.
     from model_table import MODELS
     from rnnlab.training import networks
     from rnntasks.task_data import TASKS, load_task_data
@@ -195,7 +195,7 @@ def train_command(args: argparse.Namespace) -> None:
 
 
 def load(args: argparse.Namespace) -> Any:
-    """Start Theano, and return the task that a checkpoint holds, with the flags applied to it."""
+    """Start Theano, and return the saved tagger, classifier, translator or composer."""
     checkpoint = Checkpoint.load(args.model, args.task)
     if (args.task, args.action) == ("compose", "run"):
         backend.start("cpu", compiler=False)  # Composing runs in NumPy.

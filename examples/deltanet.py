@@ -31,8 +31,9 @@ def silu(a: Tensor) -> Tensor:
 class DeltaNet(BlocksTheano):
     default_layers = 2
     head_dim: int = 32
-    taps: int = 4  # of the causal convolution
-    max_beta: float = 1.0  # with 2, a key can flip its value's sign, as parity needs
+    taps: int = 4  # the kernel size of the causal convolution
+    # the memory's largest write strength; 2 lets it flip signs, to learn parity
+    max_beta: float = 1.0
 
     def memory(self, layer: Block, x: Tensor) -> Tensor:
         H, K = layer.H, min(self.head_dim, layer.H)
@@ -40,14 +41,17 @@ class DeltaNet(BlocksTheano):
         gain = layer.parameter("head_gain", np.ones(K))
         log_A = layer.parameter("log_A", np.log(layer.rng.uniform(1, 16, heads)))
         dt = np.exp(layer.rng.uniform(np.log(0.001), np.log(0.1), heads))
-        dt_bias = layer.parameter("dt_bias", np.log(np.expm1(dt)))  # so that softplus gives dt
+        dt_bias = layer.parameter("dt_bias", np.log(np.expm1(dt)))  # the inverse softplus of dt
 
         def step(*inputs: Tensor) -> list[Tensor]:
-            """S ← α·S, and then S ← S + β·k·(v − Sᵀk)ᵀ. The output is Sᵀq."""
-            *vectors, a, b, _, S = inputs  # S is (B, heads, K, K)
+            """Update the memory matrix by the delta rule: S ← α·S, then S ← S + β·k·(v − Sᵀk)ᵀ.
+
+            Returns the output, which is Sᵀq normalized and gated, and the new S.
+            """
+            *vectors, a, b, _, S = inputs  # S is the memory matrix, (batch, heads, K, K)
             q, k, v, gate = (silu(vector).reshape((-1, heads, K)) for vector in vectors)
             q, k = unit_length(q) * K**-0.5, unit_length(k)
-            alpha = T.exp(-T.exp(log_A) * T.nnet.softplus(a + dt_bias))  # (B, heads)
+            alpha = T.exp(-T.exp(log_A) * T.nnet.softplus(a + dt_bias))  # each head's decay
             beta = self.max_beta * T.nnet.sigmoid(b)
             S = alpha[..., None, None] * S
             error = v - (k[..., None] * S).sum(axis=2)

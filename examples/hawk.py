@@ -38,7 +38,7 @@ def gelu(a: Tensor) -> Tensor:
 
 def rg_lru(layer: Block, x: Tensor, R: int) -> Tensor:
     """The gated linear recurrence hₜ = aₜ·hₜ₋₁ + √(1 − aₜ²)·iₜ·xₜ, where aₜ = σ(Λ)^(8·rₜ)."""
-    decay = layer.rng.uniform(0.9, 0.999, R) ** (1 / 8)  # the initial value of σ(Λ)
+    decay = layer.rng.uniform(0.9, 0.999, R) ** (1 / 8)  # each unit's initial decay, σ(Λ)
     log_a = -8 * T.nnet.softplus(-layer.parameter("Lambda", np.log(decay / (1 - decay))))
     r = T.nnet.sigmoid(layer.linear("W_r", x, R) + layer.parameter("b_r", np.zeros(R)))
     i = T.nnet.sigmoid(layer.linear("W_i", x, R) + layer.parameter("b_i", np.zeros(R)))
@@ -50,18 +50,18 @@ class Hawk(BlocksTheano):
     default_layers = 4
     recurrent_factor: float = 4 / 3  # the recurrence's width, as a multiple of H
     mlp_factor: float = 3.0  # the MLP's width, as a multiple of H
-    taps: int = 4  # the length of the causal convolution
+    taps: int = 4  # the kernel size of the causal convolution
 
     def recurrent(self, layer: Block, x: Tensor) -> Tensor:
         R = round(self.recurrent_factor * layer.H)
-        past = layer.window(layer.linear("W_in", x, R), self.taps)  # each (T, B, R)
+        past = layer.window(layer.linear("W_in", x, R), self.taps)  # delayed copies
         kernel = layer.parameter("taps", layer.rng.normal(0, self.taps**-0.5, (self.taps, R)))
         h = rg_lru(layer, sum(kernel[k] * past[k] for k in range(self.taps)), R)
         return layer.linear("W_out", gelu(layer.linear("W_gate", x, R)) * h, layer.H)
 
     def mlp(self, layer: Block, x: Tensor) -> Tensor:
         M = round(self.mlp_factor * layer.H)
-        hidden = gelu(layer.linear("M_gate", x, M)) * layer.linear("M_in", x, M)  # (T, B, M)
+        hidden = gelu(layer.linear("M_gate", x, M)) * layer.linear("M_in", x, M)  # GeGLU
         return layer.linear("M_out", hidden, layer.H)
 
     def blocks(self, x: Tensor, layers: list[Block]) -> Tensor:

@@ -10,7 +10,7 @@ from rnnlab.graph.cell import Cell, Math
 class MinGRU(Cell):
     gates = 2
 
-    def step(self, math: Math, Ux: Tensor, s: Tensor) -> list[Tensor]:  # it needs no recurrent W
+    def step(self, math: Math, Ux: Tensor, s: Tensor) -> list[Tensor]:  # no recurrent weights W
         a, candidate = math.split(Ux, 2)  # each (B, H)
         z = self.sigmoid(math, a)
         return [(1 - z) * s + z * candidate]

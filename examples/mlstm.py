@@ -30,9 +30,10 @@ class MLSTM(Cell):
         q, k, v, o, a_i, a_f = (a.reshape(n.shape) for a in math.split(Ux, 6))  # (B, heads, K)
         k = k / math.sqrt(k.shape[2].astype(k.dtype))
         log_i, log_f = math.mean(a_i), -math.softplus(-math.mean(a_f))  # each (B, heads, 1)
-        m_next = math.maximum(log_f + m, log_i)  # a stabilizer: it keeps i and f at most 1
+        # rescales the exponential gates i and f to at most 1
+        m_next = math.maximum(log_f + m, log_i)
         i, f = math.exp(log_i - m_next), math.exp(log_f + m - m_next)
-        C_next = f[..., None] * C + (i * v)[..., None] * k[..., None, :]  # (B, heads, K, K)
+        C_next = f[..., None] * C + (i * v)[..., None] * k[..., None, :]  # the memory matrix
         n_next = f * n + i * k
         retrieved = (C_next * q[..., None, :]).sum(axis=-1)
         normalizer = math.maximum(abs(math.sum(n_next * q)), math.exp(-m_next))

@@ -13,7 +13,7 @@ class OrderedLSTM(Cell):
     def step(self, math: Math, Ux: Tensor, s: Tensor, cell: Tensor, W: Tensor) -> list[Tensor]:
         a = math.split(Ux + math.dot(s, W), 6)  # each (B, H)
         i, f, o = (self.sigmoid(math, a[k]) for k in range(3))
-        master_f = math.cumsum(math.softmax(a[4]))  # rises from 0 to 1 along the units
+        master_f = math.cumsum(math.softmax(a[4]))  # the master forget gate rises from 0 to 1
         master_i = 1 - math.cumsum(math.softmax(a[5]))
         overlap = master_f * master_i
         f = f * overlap + (master_f - overlap)

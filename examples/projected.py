@@ -14,7 +14,7 @@ class Projected(LSTMCell):
     narrowing: int = 2
 
     def shapes(self, H: int) -> dict[str, tuple[int, ...]]:
-        return {"s": (H // self.narrowing,)}  # W then has this many rows too
+        return {"s": (H // self.narrowing,)}  # the recurrent weights W shrink to match this output
 
     def parameters(self, H: int, rng: np.random.RandomState) -> dict[str, np.ndarray]:
         return {"P": rng.uniform(-(H**-0.5), H**-0.5, (H, H // self.narrowing))}

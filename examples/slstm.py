@@ -17,7 +17,8 @@ class SLSTM(Cell):
         self, math: Math, Ux: Tensor, s: Tensor, n: Tensor, m: Tensor, cell: Tensor, W: Tensor
     ) -> list[Tensor]:
         log_i, log_f, o, z = math.split(Ux + math.dot(s, W), 4)  # each (B, H)
-        m_next = math.maximum(log_f + m, log_i)  # a stabilizer: it keeps i and f at most 1
+        # rescales the exponential gates i and f to at most 1
+        m_next = math.maximum(log_f + m, log_i)
         i, f = math.exp(log_i - m_next), math.exp(log_f + m - m_next)
         cell_next = f * cell + i * math.tanh(z)
         n_next = f * n + i

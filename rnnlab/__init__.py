@@ -1,3 +1,3 @@
-"""All that the model file and the commands of lstm-theano use."""
+"""The library behind lstm-theano's models and commands: text, training, inference and compilers."""
 
 __version__ = "3.0.0"

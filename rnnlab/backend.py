@@ -24,7 +24,7 @@ from rnnlab.system.launcher import mpi_hidden
 if TYPE_CHECKING:
     from rnnlab.cuda.driver import Gpu
 
-Tensor: TypeAlias = Any  # a symbolic or shared variable; Theano has no type annotations
+Tensor: TypeAlias = Any  # a Theano tensor, symbolic or stored; Theano has no type annotations
 Function: TypeAlias = Any  # a compiled function, as `theano.function` returns
 Node: TypeAlias = Any  # one application of an op to its inputs, in a Theano graph
 theano: Any
@@ -37,7 +37,7 @@ FLAGS_THAT_WE_SET = [
     *("floatX", "device", "mode", "cxx", "base_compiledir", "compiledir_format", "compile.wait"),
     *("blas.ldflags", "gcc.cxxflags", "optimizer_including"),
 ]
-# With no compiler, we skip Theano's slow rewrites except those that prevent overflow.
+# With no C++ compiler, skip Theano's slow graph optimizations, except those that prevent overflow.
 PYTHON_MODE = {"mode": "FAST_COMPILE", "optimizer_including": "stabilize:local_log_sum_exp"}
 LEFT_TO_THEANO = "<as in .theanorc>"
 
@@ -60,8 +60,8 @@ def start(
     """Configure and import Theano. Calls after the first one do nothing.
 
     `device` overrides the user's Theano flags, which override our defaults. With `compiler=False`,
-    Theano runs its ops in Python. `missed=False` suppresses the warning that no C++ compiler was
-    found. `rank` is this process's index among the MPI processes on its machine, and picks its GPU.
+    Theano runs its ops in Python. `rank` is this process's index among the MPI processes on its
+    machine, and picks its GPU.
     """
     global theano, T
     if "theano" in globals():
@@ -88,7 +88,7 @@ def start(
     hook = sys.excepthook
     theano = import_with(flags)
     T = theano.tensor
-    if sys.excepthook is theano.gof.link.thunk_hook:  # It crashes on newer Pythons' tracebacks.
+    if sys.excepthook is theano.gof.link.thunk_hook:  # Theano's hook crashes on newer Pythons.
         sys.excepthook = hook
     compatibility.patch_theano(theano)
     batch_compile.install(theano)
@@ -122,7 +122,7 @@ def user_theano_flags() -> dict[str, str]:
         if rc.has_option(section or "global", option):
             flags[name] = rc.get(section or "global", option)
     for name in {"base_compiledir", "compiledir_format"} & set(flags):
-        flags[name] = LEFT_TO_THEANO  # Theano expands placeholders such as %(USER)s in these.
+        flags[name] = LEFT_TO_THEANO  # Theano itself must expand %(USER)s and such in these paths.
 
     pairs = shlex.shlex(os.getenv("THEANO_FLAGS", ""), posix=True)
     pairs.whitespace, pairs.whitespace_split = ",", True

@@ -16,7 +16,7 @@ class GpuMemoryError(MemoryError):
 
 
 class Interrupted(Exception):
-    """A signal, or else --pause-at, has stopped training. `status` is the exit status to use."""
+    """Raised when a signal or --pause-at stops training. `status` is the process's exit code."""
 
     def __init__(self, signal: int | None) -> None:
         self.status = 128 + signal if signal else 0

@@ -8,7 +8,7 @@ from typing import Any
 
 
 def flag(default: object, help: str, type: Callable[[str], object] = str, **options: object) -> Any:
-    """Return a dataclass field that is also a flag. The other arguments are as in argparse.
+    """Return a dataclass field that is also a command-line flag. The arguments are argparse's.
 
     In `help`, a closing "; by default ..." is shown only if the default is None or empty.
     """
@@ -41,7 +41,7 @@ def add_flags(add: Callable[..., object], defaults: Any, without: Collection[str
 
 
 def given_flags(args: Namespace, *classes: Any) -> dict[str, Any]:
-    """Return the values of those fields of these dataclasses that were given as flags."""
+    """Return {name: value} for each field of these dataclasses that the command line sets."""
     names = (setting.name for each in classes for setting in fields(each))
     return {name: getattr(args, name) for name in names if name in args}
 

@@ -1,4 +1,4 @@
-"""The base class of the four tasks. A task reads examples, batches them and runs its network."""
+"""The base class of the tagger, classifier, translator and composer: reading, batching, running."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -50,9 +50,9 @@ class Task(ABC):
 
     kind: ClassVar[str]
     verbatim: ClassVar[bool] = False  # keep the words' case, and treat none as a special token
-    # the metric of `evaluate` that selects the best model; None for the loss
+    # The validation metric that selects the best model, or None to use the loss.
     selection_metric: str | None = None
-    # the loss of random guessing, if it is not log(classes)
+    # The loss of a model that guesses at random, or None if that is log(number of classes).
     guessing_loss: ClassVar[float | None] = None
     network: TaskNetwork
 
@@ -67,7 +67,7 @@ class Task(ABC):
         cell: CellChoice | None = None,
         backend: Backend | None = None,
     ) -> Self:
-        """Return the task that a checkpoint holds, with its network's weights loaded."""
+        """Return the saved tagger, classifier, translator or composer, with its weights loaded."""
         model = MODELS.choose_saved(checkpoint.cell, cell, path)
         check_model_class(MODELS, checkpoint, path, model)
         with reporting_damage(path):
@@ -122,10 +122,13 @@ class Task(ABC):
 
     @abstractmethod
     def dummy_example(self, length: int) -> Example:
-        """Return a fixed example of this length. Saved fingerprints depend on it never changing."""
+        """Return a made-up example of this length, on which checkpoints test the equations.
+
+        It must never change, or the outputs saved in older checkpoints would no longer match.
+        """
 
     def fixed_batches(self) -> list[Batch]:
-        """Return the batches on which a checkpoint's fingerprint of the equations is computed."""
+        """Return the fixed batches on which a checkpoint detects a change in the equations."""
         return [self.batch([self.encode(self.dummy_example(length))]) for length in range(2, 7)]
 
     def augment(self, batch: Batch, settings: DataSettings, rng: np.random.Generator) -> Batch:

@@ -27,7 +27,7 @@ Encoded = tuple[list[int], int]
 
 
 class ClassifierNetwork(Labeller):
-    """Predicts a label from the recurrent stack's last output, or from its mean output."""
+    """Predicts a text's label from the top layer's last output, or from its mean over time."""
 
     inputs = {"x": (IDS, 2), "x_mask": (FLOATS, 2), "y": (IDS, 2), "mask": (FLOATS, 2)}
 
@@ -40,13 +40,13 @@ class ClassifierNetwork(Labeller):
 
     def features(self, dropout: Dropout, **batch: Tensor) -> Tensor:
         x, x_mask = batch["x"], batch["x_mask"]
-        states, _ = self.stack(dropout(self.E.T[x]), x_mask, None, dropout)  # (T, B, H)
+        states, _ = self.stack(dropout(self.E.T[x]), x_mask, None, dropout)  # (time, batch, units)
         if self.config.pooling == "mean":
             weights = x_mask / x_mask.sum(axis=0)
-        else:  # 1 at each text's last word, after which there is only padding
+        else:  # weight 1 at each text's last word, and 0 elsewhere
             weights = x_mask - T.concatenate([x_mask[1:], T.zeros_like(x_mask[:1])])
-        summary = (states * T.shape_padright(weights)).sum(axis=0)  # (B, H)
-        summary = T.unbroadcast(T.shape_padleft(summary), 0)  # (1, B, H): one target per text
+        summary = (states * T.shape_padright(weights)).sum(axis=0)  # one vector for each text
+        summary = T.unbroadcast(T.shape_padleft(summary), 0)  # as a sequence of one time step
         return dropout(summary)
 
 

@@ -28,17 +28,17 @@ class ComposerNetwork(TaskNetwork):
         super().__init__(spec)
         self.stack = self.make_stack(self.parameters, KEYS, self.config.depth)
         self.keys = Dense(self.parameters, self.config.output_size, KEYS)
-        self.keys.c.set_value(np.full(KEYS, -3, self.dtype))  # most keys are silent
+        self.keys.c.set_value(np.full(KEYS, -3, self.dtype))  # most piano keys are silent
 
     def cost(self, dropout: Dropout, **batch: Tensor) -> Tensor:
         x, y, mask = batch["x"], batch["y"], batch["mask"]
-        states, _ = self.stack(x, mask, None, dropout)  # (T, B, H)
-        a = self.keys(dropout(states))  # (T, B, 88)
-        losses = T.nnet.softplus(a) - y * a  # −y·log σ(a) − (1 − y)·log(1 − σ(a))
+        states, _ = self.stack(x, mask, None, dropout)  # (time, batch, units)
+        a = self.keys(dropout(states))  # a logit for each piano key
+        losses = T.nnet.softplus(a) - y * a  # binary cross-entropy, from the logits
         return (losses * T.shape_padright(mask)).sum()
 
     def step_function(self) -> NumPyFunction:
-        """Return a NumPy function from (keys (B, 88), hidden state) to (logits, next state)."""
+        """Return a NumPy function from (piano keys, hidden state) to (next logits, next state)."""
         keys, start = T.matrix("keys", self.dtype), T.tensor4("start", self.dtype)
         x = T.unbroadcast(T.shape_padleft(keys), 0)
         states, final = self.stack(x, T.ones_like(x[:, :, 0]), start)
@@ -65,7 +65,7 @@ class Composer(Task):
 
     @staticmethod
     def has_splits(path: str, encoding: str) -> bool | None:
-        """Return whether a file has named splits, or None for a pipe, which can be read once."""
+        """Return whether a music file has named splits, or None for a pipe, which is not read."""
         return isinstance(read_json(path, encoding), dict) if Path(path).is_file() else None
 
     @classmethod
@@ -94,13 +94,11 @@ class Composer(Task):
 
     def batch(self, encoded: Sequence[np.ndarray]) -> Batch:
         y = pad(encoded).astype(np.float32)
-        x = np.concatenate([np.zeros_like(y[:1]), y[:-1]])  # the first step follows silence
+        x = np.concatenate([np.zeros_like(y[:1]), y[:-1]])  # the first input is silence
         return {"x": x, "y": y, "mask": pad_mask([len(roll) for roll in encoded])}
 
     def augment(self, batch: Batch, settings: DataSettings, rng: np.random.Generator) -> Batch:
-        """Return a training batch with each piece randomly transposed, and some input notes
-        dropped.
-        """
+        """Return a training batch with its music randomly transposed, and input notes dropped."""
         x, y = batch["x"], batch["y"]
         for n in range(y.shape[1]):
             if len(used := np.flatnonzero(y[:, n].any(axis=0))):

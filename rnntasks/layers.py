@@ -28,8 +28,8 @@ class Dense:
 class Bidirectional:
     """Recurrent layers that read a sequence forwards and backwards (Schuster and Paliwal 1997).
 
-    With the stock stack, each layer sees both directions of the layer below. A custom stack, such
-    as Hawk, cannot be cut into layers, so a whole copy of it runs in each direction.
+    With ordinary recurrent layers, each one sees both directions of the layer below. A custom
+    architecture, such as Hawk, cannot be cut into layers, so a whole copy runs in each direction.
     """
 
     def __init__(self, network: TaskNetwork, D: int) -> None:
@@ -51,8 +51,8 @@ class Bidirectional:
     def __call__(self, x: Tensor, mask: Tensor, dropout: Dropout) -> tuple[Tensor, Tensor]:
         """Return both directions' outputs side by side (T, B, 2H), and a state for a decoder.
 
-        That state is the sum of the two directions' final states. A custom stack's states may not
-        be addable (they can hold an attention cache), so it gives the backward direction's alone.
+        That state is the sum of the two directions' final states. A custom architecture's states
+        may hold an attention cache, which cannot be added, so it gives the backward one's alone.
         """
         finals = []
         for forward, backward in self.pairs:
@@ -71,7 +71,7 @@ def attend(queries: Tensor, memory: Tensor, mask: Tensor) -> Tensor:
     over the positions of memory (J, B, H) at which mask (J, B) is 1.
     """
     queries, memory = queries.dimshuffle(1, 0, 2), memory.dimshuffle(1, 0, 2)
-    scores = T.batched_dot(queries, memory.dimshuffle(0, 2, 1))  # (B, T, J)
+    scores = T.batched_dot(queries, memory.dimshuffle(0, 2, 1))  # (batch, target, source)
     scores = scores / T.sqrt(memory.shape[2].astype(scores.dtype))
     scores += (mask.dimshuffle(1, "x", 0) - 1) * np.float32(1e6)
     # This is a softmax over the last axis. Theano's own takes only matrices.

@@ -1,4 +1,4 @@
-"""The base class of the four tasks' networks.
+"""The base class of the networks for tagging, classification, translation and composing.
 
 A task's network is a sibling of the language model: both are a `RecurrentNetwork`, with the same
 training step. From the model class that --cell chooses, it takes the cell and the stack of layers.
@@ -21,22 +21,22 @@ from rnnlab.graph.parameters import Parameters
 from rnnlab.graph.table import has_own_stack
 from rnnlab.text.batches import Batch
 
-# A model class may override these. Each task has its own default for --layers.
+# A --cell class may override only these members, since task.py would ignore any others.
 MAY_OVERRIDE = ("cell_type", "make_stack", "default_layers")
-CHECK_VOCABULARY = 20  # the size of the language model in which a custom stack is checked
+CHECK_VOCABULARY = 20  # the vocabulary size of the model that tests custom layers for causality
 
 
 class NetworkSpec(NamedTuple):
     """The arguments that every task's network is built from."""
 
-    model_class: type[LSTM_Theano]  # supplies the cell and the stack
+    model_class: type[LSTM_Theano]  # the --cell class, which supplies the recurrent layers
     config: ModelConfig
     seed: int | None
     backend: Backend
 
 
 def refuse_ignored_parts(model_class: type[LSTM_Theano]) -> None:
-    """Refuse a model class that overrides a part that a task would ignore, such as `objective`."""
+    """Refuse a --cell class that overrides a method that task.py ignores, such as `objective`."""
     overridden = [
         name
         for name, stock in (vars(RecurrentNetwork) | vars(LSTM_Theano)).items()
@@ -65,15 +65,15 @@ class TaskNetwork(RecurrentNetwork):
         self._stack_maker = model_class.__new__(model_class)
         super().__init__(*resolve_config(self._stack_maker, spec.config), spec.seed, spec.backend)
         if has_own_stack(model_class):
-            # A stack that sees future inputs would let a decoder or a composer cheat. The language
-            # model's causality check finds that, so it is run on a small model with this stack.
+            # Custom layers that see future inputs would let a decoder or a composer cheat, so a
+            # small language model with the same layers takes the causality test.
             small = model_class(CHECK_VOCABULARY, **self.keywords(), seed=0, backend=Backend())
             self.functions.check = small.functions.check
 
     def make_stack(self, parameters: Parameters, D: int, layers: int) -> Stack:
-        """Return a new stack of the model class's kind, for inputs that are D wide.
+        """Return new recurrent or custom layers, as --cell defines them, for D input features.
 
-        Its weights are added to `parameters`.
+        Their weights are added to `parameters`.
         """
         maker, config = copy(self._stack_maker), replace(self.config, layers=layers)
         RecurrentNetwork.__init__(maker, self.cell, config, 0, self.backend)
@@ -89,7 +89,7 @@ class TaskNetwork(RecurrentNetwork):
         raise NotImplementedError
 
     def training_graph(self, dropout: Dropout, **batch: Tensor) -> list[Tensor]:
-        """Return the cost to report and the cost to minimize, which are the same in a task."""
+        """Return the loss to report and the loss to minimize, which here are the same."""
         return [self.cost(dropout, **batch)] * 2
 
     def loss_graph(self, **batch: Tensor) -> list[Tensor]:

@@ -25,8 +25,8 @@ class Recipe:
     """One task's help texts, flags, default settings and presets."""
 
     summary: str  # what the task predicts, for --help
-    data: str  # the format of its data files, for --help
-    own_flags: set[str]  # the flags that it takes, beyond those that all tasks take
+    data: str  # the format of the task's data files, for --help
+    own_flags: set[str]  # the flags that this task takes, beyond those that all tasks take
     own_defaults: SettingValues
     presets: dict[str, SettingValues] = field(default_factory=dict)
 

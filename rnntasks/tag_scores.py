@@ -12,7 +12,7 @@ UNTYPED = "_"  # the entity type of bare B and I tags, named as in seqeval
 # type, as in B-PER or PER-B. The first spelling that fits the whole tag set is used.
 PLACE = "(?P<place>[BIMELSU])"
 SPELLINGS = [re.compile(f"{PLACE}(?:[-_](?P<kind>.+))?"), re.compile(f"(?P<kind>.+)[-_]{PLACE}")]
-# the fallback, for a tag set that also has plain tags
+# The fallback pattern, for a tag set that mixes tags such as B-PER with plain ones such as PER.
 PREFIXED = re.compile("(?P<place>[BIELSU])-(?P<kind>.+)")
 CONTINUES_ENTITY, LEAVES_OPEN = "IMEL", "BIM"
 
@@ -22,7 +22,7 @@ Span = tuple[str, int, int, int]  # an entity: (type, start, end, sentence numbe
 
 
 def scheme_of(tags: Collection[str]) -> Scheme:
-    """Return each tag's place and entity type, such as ("B", "PER") for "B-PER".
+    """Return each tag's position in its entity and its type, such as ("B", "PER") for "B-PER".
 
     A plain tag such as "PER" gets the place "I", so a run of equal tags is one entity.
     """

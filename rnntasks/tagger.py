@@ -30,7 +30,7 @@ def spelling_features(word: str, lower: Callable[[str], str] = lower_case) -> li
     kinds = (
         "X" if c.isupper() else "x" if c.isalpha() else "9" if c.isdigit() else c for c in word
     )
-    outline = "".join(kind for kind, _ in groupby(kinds))[:6]  # "McCoy" gives "XxXx"
+    outline = "".join(kind for kind, _ in groupby(kinds))[:6]  # the case pattern: "McCoy" is "XxXx"
     marked = f"<{lower(word)}>"
     ends = [marked[:5], marked[-5:], marked[-3:]]
     trigrams = [marked[n : n + 3] for n in range(min(len(marked) - 2, 60))]
@@ -38,7 +38,7 @@ def spelling_features(word: str, lower: Callable[[str], str] = lower_case) -> li
 
 
 def piece_weights(pieces: np.ndarray) -> np.ndarray:
-    """Return weights (T, B, K) for summing the embeddings of each word's spelling features.
+    """Return weights (time, batch, features) for summing each word's spelling embeddings.
 
     A word with k features gets 1/√k for each, so that the sum's scale does not depend on k.
     """
@@ -64,12 +64,13 @@ class TaggerNetwork(Labeller):
     def features(self, dropout: Dropout, **inputs: Tensor) -> Tensor:
         x, case, pieces, piece_weights, _, mask = (inputs[name] for name in self.inputs)
         steps, batch, count = pieces.shape
-        vectors = self.E_spelling.T[pieces.reshape((steps * batch, count))]  # (T·B, K, D)
+        # the spelling features' embeddings
+        vectors = self.E_spelling.T[pieces.reshape((steps * batch, count))]
         spelling_vectors = (
             vectors.reshape((steps, batch, count, -1)) * T.shape_padright(piece_weights)
         ).sum(axis=2)
         words = T.concatenate([self.E.T[x], self.E_spelling.T[case], spelling_vectors], axis=2)
-        states, _ = self.encoder(words, mask, dropout)  # (T, B, 2H)
+        states, _ = self.encoder(words, mask, dropout)  # both directions' outputs
         return dropout(states)
 
 

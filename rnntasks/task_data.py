@@ -32,7 +32,7 @@ from rnntasks.translator import Translator
 log = logging.getLogger("rnnlab")
 
 TASKS: dict[str, type[Task]] = {t.kind: t for t in (Tagger, Classifier, Translator, Composer)}
-LOSS_EXAMPLES = 64  # A report checks the training loss on about this many examples.
+LOSS_EXAMPLES = 64  # The training loss is measured on at most this many examples.
 
 
 class TaskData(Dataset):
@@ -67,7 +67,10 @@ class TaskData(Dataset):
         return self.task.guessing_loss or math.log(self.network.parameters.shapes["c"][0])
 
     def evaluate(self) -> Evaluation:
-        """Measure the model. Its error is the task's main metric, negated, or else the loss."""
+        """Return the model's losses and metrics, with a validation error that is lower if better.
+
+        That error is the task's main metric, negated, or the loss if the task has no such metric.
+        """
         train_loss = self.task.loss(self.train[:: math.ceil(len(self.train) / LOSS_EXAMPLES)])
         if not self.valid:
             return Evaluation({}, train_loss, None)

@@ -21,7 +21,7 @@ from rnntasks.base import Example, ReadOptions, Task, build_vocabulary
 from rnntasks.layers import EMBEDDING_RANGE, Bidirectional, Dense, attend
 from rnntasks.network import NetworkSpec, TaskNetwork
 
-MAX_TOKENS = 1_000  # in a source or a target, because attention's memory use is quadratic
+MAX_TOKENS = 1_000  # the longest source or target, as attention's memory use is quadratic
 
 Encoded = tuple[list[int], list[int]]
 
@@ -49,7 +49,7 @@ class TranslatorNetwork(TaskNetwork):
             self.memory_projection = Dense(parameters, 2 * H, H, "memory_")
 
     def encode(self, dropout: Dropout, x: Tensor, x_mask: Tensor, **_: Tensor) -> list[Tensor]:
-        """Return the attention memory (J, B, ·) of J words, and the decoder's first state."""
+        """Encode the source sentences. Return the vectors to attend to, and the decoder's start."""
         states, final = self.encoder(self.E_source.T[x], x_mask, dropout)
         return [self.memory_projection(dropout(states)) if self.config.attention else states, final]
 
@@ -57,11 +57,11 @@ class TranslatorNetwork(TaskNetwork):
         self, dropout: Dropout, previous: Tensor, mask: Tensor, memory: Tensor, start: Tensor,
         x_mask: Tensor,
     ) -> tuple[Tensor, Tensor]:  # fmt: skip
-        """Map the previous target words (T, B) to output vectors (T, B, D) and the final state."""
+        """Return the decoder's output vectors and final state, given the previous target words."""
         s, final = self.decoder(dropout(self.E.T[previous]), mask, start, dropout)
         if self.config.attention:
             s = T.concatenate([s, attend(s, memory, x_mask)], axis=2)
-        return self.readout(dropout(s)), final  # no tanh: it saturates and stops learning
+        return self.readout(dropout(s)), final  # a tanh here would saturate and stop learning
 
     def cost(self, dropout: Dropout, **batch: Tensor) -> Tensor:
         memory, start = self.encode(dropout, **batch)
@@ -70,7 +70,7 @@ class TranslatorNetwork(TaskNetwork):
         return Softmax(self.E.T, self.c).cost(outputs, batch["y"], mask)
 
     def read(self, batch: Batch) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Encode a batch. Yield each source's attention memory and first decoder state."""
+        """Run the encoder, and yield each source's vectors to attend to and first decoder state."""
         memory, start = self.functions.evaluate(self._encode, batch)
         for n, length in enumerate(batch["x_mask"].sum(axis=0).astype(int)):
             yield memory[:length, [n]], start[:, :, [n]]
@@ -81,7 +81,7 @@ class TranslatorNetwork(TaskNetwork):
     def advance(
         self, memory: np.ndarray, words: np.ndarray, states: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Decode one word for B hypotheses of a source. Return logits (B, N) and next states."""
+        """Run the decoder one step on a beam of hypotheses. Return their logits and next states."""
         return self.functions.call(
             self._compile_advance, words[None], memory.repeat(len(words), 1), states
         )

@@ -97,7 +97,7 @@ def explanation(error: BaseException) -> str | None:
     if isinstance(error, UserError):
         return str(error)
     for reason in map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
-        if reason in str(error):  # A failure in the C compiler has no errno, only text.
+        if reason in str(error):  # The C compiler reports a full disk only as text, with no errno.
             place = getattr(error, "filename", None) or "the output, a temporary file or a cache"
             return f"{reason}, in writing {place}. Make room, and run it again."
     if isinstance(error, OSError) and error.strerror:

@@ -29,14 +29,14 @@ log = logging.getLogger(__name__)
 
 STEPS = 3  # With CUDA graphs, the second step is recorded and the third is replayed.
 LENGTH = 6
-# Larger sizes would be slow on the CPU, and would not test any further GPU code.
+# The GPU self-test caps its model's size: more would be slow on the CPU, and test nothing new.
 MAX_WEIGHTS, MAX_BATCH_SIZE = 2**23, 128
 TOLERANCE, LOW_PRECISION_TOLERANCE = (
     0.01,
     0.1,
-)  # relative errors, for float32 and for lower precisions
+)  # the GPU's allowed relative error against the CPU, in float32 and in lower precisions
 
-# The optional parts of the GPU path, in the order they are checked, with their names in messages.
+# The GPU optimizations that can be turned off, in test order, with their names in messages.
 OPTIONAL_PARTS = {
     "kernels": "the kernels",
     "graphs": "CUDA graphs",
@@ -45,7 +45,7 @@ OPTIONAL_PARTS = {
 
 
 class Case(NamedTuple):
-    """The model class, update rule and sizes to test with."""
+    """The model class, optimizer and sizes that the GPU self-test trains with."""
 
     model: ModelClass
     rule: UpdateRule
@@ -70,13 +70,13 @@ def train_briefly(backend: Backend, case: Case) -> list[list[float]]:
 
 @cache
 def cpu_results(case: Case) -> list[list[float]]:
-    """Return the results of `train_briefly` on plain Theano, computed by a CPU subprocess."""
+    """Return the GPU self-test's reference results, computed by plain Theano in a CPU process."""
     variables = {
         "THEANO_FLAGS": f"device=cpu,cxx=,floatX={theano.config.floatX}",
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     command = [sys.executable, "-m", __name__]
-    request = pickle.dumps(tuple(case))  # This holds only the names of the class and the rule.
+    request = pickle.dumps(tuple(case))  # The pickle names the model class; it has no weights.
     child = subprocess.run(command, input=request, env=os.environ | variables, capture_output=True)
     if child.returncode:
         cause = child.stderr.decode(errors="replace")[-200:]
@@ -85,7 +85,7 @@ def cpu_results(case: Case) -> list[list[float]]:
 
 
 def backend_for(part: str) -> Backend:
-    """Return a backend that uses this optional part or precision, but none checked later."""
+    """Return a backend that tests this GPU optimization or precision, with later ones off."""
     from rnnlab.compiler.gpu.gpu_backend import GpuBackend
 
     if part == "plain":
@@ -95,7 +95,7 @@ def backend_for(part: str) -> Backend:
 
 
 def find_fault(part: str, case: Case) -> str | None:
-    """Test one part of the GPU path. Return a description of its failure, or None if it passes.
+    """Test one GPU optimization against the CPU. Return why it failed, or None if it did not.
 
     Agreement or disagreement with the CPU is cached on disk. An exception is not, since its cause
     may be gone by the next run.
@@ -125,7 +125,7 @@ def find_fault(part: str, case: Case) -> str | None:
 
 
 def check_gpu(models: ModelTable, sizes: Sizes, *, kernels: bool, precision: str) -> None:
-    """Test each part of the GPU path, so that `choose_backend` can leave out any that fails.
+    """Test each GPU optimization against the CPU, so that any that fails can be turned off.
 
     Raises a UserError if even the plain Theano graph gives wrong results.
     """

@@ -4,7 +4,7 @@ import re
 
 from rnnlab.system.terminal import escape_controls
 
-# The characters that Markdown gives a meaning. An underscore inside a word has none.
+# The characters to escape in Markdown. An underscore inside a word needs no escape.
 MARKUP = re.compile(r"[\\`*\[\]<>&|~$]|(?<![^\W_])_|_(?![^\W_])")
 
 

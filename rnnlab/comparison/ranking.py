@@ -22,15 +22,15 @@ class LineScores(NamedTuple):
 
     @property
     def total(self) -> Counter[str]:
-        """The counts in `sizes`, summed over all lines."""
+        """The text's total numbers of characters, bytes and so on, over all its lines."""
         return sum(map(Counter, self.sizes), Counter())
 
 
 def rank_rows(results: list[list[LineScores]], path: str, *, by_byte: bool) -> list[Json]:
-    """Return each row's metrics and its verdict against the best. A row has a result for each seed.
+    """Return each table row's metrics, and whether it is significantly worse than the best row.
 
-    Models with different tokenizers are compared `by_byte`, and get a verdict only if all of them
-    can represent the text exactly.
+    A row is one configuration, with a result for each seed. Models with different tokenizers are
+    compared `by_byte`, and get a verdict only if all of them can represent the text exactly.
     """
     all_scores = list(chain(*results))
     counts = [
@@ -62,7 +62,7 @@ def rank_rows(results: list[list[LineScores]], path: str, *, by_byte: bool) -> l
 
 
 def verdict_on(own: np.ndarray, best: np.ndarray, interval: list[float] | None) -> str:
-    """Return in words how a row compares with the best, given both rows' losses (seeds, lines)."""
+    """Return a phrase such as "worse" or "within noise" for a model's losses against the best's."""
     if interval is None:
         return "best" if own is best else "too few lines to tell"
     if interval[0] <= 1:

@@ -1,4 +1,4 @@
-"""The commands that repeat a run: its first, and each --resume that changed a setting."""
+"""Rebuilds the commands that reproduce a run: the first, and each --resume that changed a flag."""
 
 from itertools import pairwise
 from pathlib import Path
@@ -24,10 +24,11 @@ def repeat_commands(run: SavedRun) -> Json:
 
 
 def commands_of(run: SavedRun, stages: list[Json]) -> list[str]:
-    """Return a command line for each stage of a run, pausing where the original run was stopped."""
+    """Return a run's first command and each --resume, pausing where the original was stopped."""
     path, platform = run.path, run.training["platform"]
     end = {"cut_at": run.settings["unfinished_at_sentence"]}
-    if end["cut_at"] is not None and "cut_at" not in stages[-1]:  # Its release has --pause-at.
+    # A run with no "cut_at" record is new enough to be repeated with --pause-at.
+    if end["cut_at"] is not None and "cut_at" not in stages[-1]:
         end = {"paused_at": run.training["progress"]["steps"]}
     again, lines, is_cut = f"{path.stem}-again.dat", list[str](), False
     for stage, following in pairwise([*stages, end]):
@@ -38,7 +39,8 @@ def commands_of(run: SavedRun, stages: list[Json]) -> list[str]:
             flags |= {"seed": run.seed} | ({"output": again} if stages[1:] else {})
         if following.get("paused_at") is not None:
             flags["pause_at"] = following["paused_at"]
-        if is_cut := following.get("cut_at") is not None:  # Format 4 saved no step.
+        # Checkpoints of format 4 record where a run stopped in sentences, not in steps.
+        if is_cut := following.get("cut_at") is not None:
             flags["max_sentences"] = following["cut_at"]
         if (device := platform["device"].partition(",")[0]) != "cpu":
             flags["device"] = device

@@ -35,8 +35,9 @@ IGNORED_TOKENIZER_FIELDS = {
     "single_dotted_i",
 }
 BITS = ("bits_per_character", "bits_per_byte")
-DIGESTS = {"text": "training", "valid_text": "validation"}  # the name shown for each data hash
-# A hash is shown only if it distinguishes apart runs that these settings do not.
+# each data hash, by its name in the table
+DIGESTS = {"text": "training", "valid_text": "validation"}
+# The table shows each of these hashes only if it tells apart runs that the listed settings do not.
 EXPLAINED_BY = {
     "text": ["data"],
     "valid_text": ["text", "valid", "held_out"],
@@ -51,19 +52,20 @@ class SavedRun:
 
     path: Path
     settings: Json  # the saved settings, plus hashes and other facts that tell runs apart
-    seed: int | None  # None if the file has no record of training
+    seed: int | None  # the random seed, or None if the file has no record of training
     parameters: int
     model: Json  # the keyword arguments of the model's class
     history: list[Metrics]
     loss: float | None  # the held-out loss of the weights in this file
-    perplexity: float | None  # None if that loss is not the cross-entropy
+    perplexity: float | None  # on the held-out text; None if absent, or with a custom loss
     fingerprint: Json | None
     code: str | None  # a hash of the objective, the update rule and the initial weights
     tokens: str  # the vocabulary and tokenizer, which must be equal for perplexities to compare
-    held_out: str | None  # a hash of the held-out tokens, which must be equal too
+    held_out: str | None  # a hash of the held-out tokens; perplexities compare only if it is equal
     bits: Json  # the bits per character and per byte on the held-out text
-    held_out_text: str | None  # a hash of that text's characters; bits compare if it is equal
-    has_subwords: bool  # whether its tokens are characters, bytes or subwords
+    # A hash of the held-out text's characters. Bits per byte can be compared only if it is equal.
+    held_out_text: str | None
+    has_subwords: bool  # whether the model's tokens are characters, bytes or subwords
     training: Json  # the checkpoint's whole `training` entry
 
     @classmethod
@@ -75,7 +77,8 @@ class SavedRun:
         with reporting_damage(path):
             own = training.get("progress", {})
             reports = [r for r in own.get("history", []) if r["steps"] == own["steps"]]
-            with suppress(UserError):  # FILE.last.dat has the reports after the best model's.
+            # FILE.last.dat also has the training history after the best model was saved.
+            with suppress(UserError):
                 last = Checkpoint.load(outputs.last, LANGUAGE_MODEL).training or {}
                 training = last if training and is_continued_by(training, last) else training
             settings: Json = checkpoint.model | {"cell": checkpoint.cell}
@@ -107,7 +110,7 @@ class SavedRun:
         return self.model["word_dim"]
 
     def has_same_code(self, other: "SavedRun") -> bool:
-        """Return whether both runs used the same equations. Without fingerprints, assume not."""
+        """Return whether both runs' checkpoints show the same equations. If unknown, assume not."""
         if not (self.fingerprint and other.fingerprint):
             return self is other
         return self.code == other.code and same_equations(self.fingerprint, other.fingerprint)
@@ -126,7 +129,7 @@ def read_runs(paths: list[Path]) -> list[SavedRun]:
 
 
 def is_continued_by(training: Json, later: Json) -> bool:
-    """Return whether `later` is the same run further on. Reports have times, so they are unique."""
+    """Return whether `later` is the same run further on: its history starts with this one's."""
     history = training["progress"]["history"]
     return bool(history) and later.get("progress", {}).get("history", [])[: len(history)] == history
 
@@ -146,7 +149,7 @@ def settings_of(training: Json) -> Json:
 
 
 def number_code_versions(runs: Sequence[SavedRun]) -> None:
-    """Add code=1, code=2, ... to the settings of runs whose models have one name but other code."""
+    """Label runs code=1, code=2, ... if their models have the same name but different equations."""
 
     def names(run: SavedRun) -> str:
         return json.dumps([run.model, *map(run.settings.get, UPDATE_SETTINGS)], sort_keys=True)

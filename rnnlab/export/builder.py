@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper, shape_inference
 
 OPSET = 18
 FLOAT, INT, BOOL = np.dtype("float32"), np.dtype("int64"), np.dtype("bool")
-SMALL = 16  # a constant with at most this many elements may be a shape, so shape inference sees it
+SMALL = 16  # ONNX's shape inference is given constants up to this size, as they may be shapes
 
 Sizes = Sequence[int | str | None]  # a shape, in which each size is a number, a name or unknown
 
@@ -42,8 +42,8 @@ class Value:
     name: str
     dtype: np.dtype
     sizes: Sizes
-    depth: int = 0  # the number of nested loops in which its value changes
-    array: np.ndarray | None = None  # its value, if it is a constant
+    depth: int = 0  # the number of nested ONNX loops in which this tensor changes
+    array: np.ndarray | None = None  # the tensor's value, if it is a constant
 
     @property
     def ndim(self) -> int:
@@ -74,7 +74,7 @@ class Builder:
         return partial(self.node, op)
 
     def new(self, stem: str, dtype: DTypeLike, sizes: Sizes) -> Value:
-        """Return a fresh value in the innermost loop, for use as an input or a node's output."""
+        """Return a new ONNX tensor in the innermost loop, to be an input or an op's output."""
         return Value(f"{stem}_{next(self.numbers)}", exported(dtype), sizes, len(self.scopes) - 1)
 
     def constant(self, array: ArrayLike, stem: str = "constant") -> Value:
@@ -93,7 +93,7 @@ class Builder:
         return Value(name, *inferred(node, values), depth)
 
     def emit(self, op: str, inputs: list[Value], outputs: list[Value], **attributes: Any) -> None:
-        """Add a node to the innermost loop, with output values that the caller has created."""
+        """Add an ONNX op to the innermost loop, with output tensors that the caller has created."""
         names = [[value.name for value in side] for side in (inputs, outputs)]
         self.scopes[-1].append(helper.make_node(op, names[0], names[1], **attributes))
 
@@ -120,7 +120,7 @@ class Builder:
             self.scopes.pop()
 
     def graph(self, name: str, inputs: list[Value], outputs: list[Value]) -> onnx.GraphProto:
-        """Return the innermost scope as an ONNX graph, leaving out any unused nodes."""
+        """Return the current loop body, or else the whole model, as an ONNX graph of used ops."""
         needed, nodes = {value.name for value in outputs}, []
         for node in reversed(self.scopes[-1]):
             if not needed.isdisjoint(node.output):
@@ -144,7 +144,7 @@ def names_read(node: onnx.NodeProto) -> Iterator[str]:
 
 
 def inferred(node: onnx.NodeProto, inputs: list[Value]) -> tuple[np.dtype, Sizes]:
-    """Return the dtype and shape of a node's output, using ONNX's shape inference."""
+    """Return the dtype and shape of an ONNX op's output, using ONNX's shape inference."""
     types = {x.name: x.info.type for x in inputs}
     data = {x.name: x.tensor() for x in inputs if x.array is not None and x.array.size <= SMALL}
     schema = onnx.defs.get_schema(node.op_type, OPSET)

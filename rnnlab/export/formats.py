@@ -51,5 +51,6 @@ def vector_lines(model: "TextModel") -> Iterator[bytes]:
     line = "%s" + " %.9g" * D + "\n"  # nine digits represent any float32 exactly
     commonest_first = zip(model.vocabulary.words[::-1], vectors[::-1], strict=True)
     for word, vector in commonest_first:
-        spelling = UNSAFE.sub(lambda match: f"<U+{ord(match[0]):04X}>", word)  # new<U+0020>york
+        # Escape unsafe characters, so that "new york" becomes new<U+0020>york.
+        spelling = UNSAFE.sub(lambda match: f"<U+{ord(match[0]):04X}>", word)
         yield (line % (spelling, *vector.tolist())).encode()

@@ -27,7 +27,8 @@ def onnx_model(model: TextModel) -> onnx.ModelProto:
     result = helper.make_model(
         onnx_graph(model.network),
         opset_imports=opsets,
-        ir_version=helper.find_min_ir_version_for(opsets),  # so that older runtimes can read it
+        # the oldest that works, for old runtimes
+        ir_version=helper.find_min_ir_version_for(opsets),
         producer_name="lstm-theano",
     )
     metadata = {
@@ -35,7 +36,8 @@ def onnx_model(model: TextModel) -> onnx.ModelProto:
         "stream": model.stream,
         "tokenizer": model.tokenizer.to_json(),
     }
-    if model.has_prompts:  # The model reads the start marker, the prompt's tokens and this one.
+    # A prompted model reads the start token, the prompt, and then the token "prompt_end".
+    if model.has_prompts:
         labels = {label: label_token(label) for label in model.labels}
         metadata |= {"prompt_end": PROMPT_END, "labels": labels}
     helper.set_model_props(result, {key: json.dumps(value) for key, value in metadata.items()})

@@ -12,7 +12,7 @@ from rnnlab.backend import Node, T
 from rnnlab.export.builder import BOOL, INT, Builder, Untranslatable, Value
 from rnnlab.export.elementwise import elementwise
 
-FIRST, LAST = np.iinfo(INT).min, np.iinfo(INT).max  # bounds beyond either end of any axis
+FIRST, LAST = np.iinfo(INT).min, np.iinfo(INT).max  # slice bounds beyond either end of any axis
 REDUCTIONS = {
     "Add": "ReduceSum",
     "Mul": "ReduceProd",
@@ -151,7 +151,7 @@ OPERATIONS: dict[str, Callable[..., Value | list[Value]]] = {
     "CumOp": running_sum,
     "DimShuffle": dimshuffle,
     "Reshape": lambda g, node, x, shape: g.Reshape(x, shape, allowzero=1),
-    # a 0 in the shape keeps that axis's size
+    # In ONNX's Reshape, a 0 in the shape keeps that axis's size.
     "Flatten": lambda g, node, x: g.Reshape(x, [0] * (node.out.ndim - 1) + [-1]),
     "Subtensor": subtensor,
     "IncSubtensor": inc_subtensor,
@@ -168,5 +168,5 @@ OPERATIONS: dict[str, Callable[..., Value | list[Value]]] = {
     "TensorFromScalar": unchanged,
     "SpecifyShape": unchanged,
     "Assert": unchanged,
-    "ViewOp": unchanged,  # its subclasses, such as zero_grad, change only the gradient
+    "ViewOp": unchanged,  # identity ops, such as zero_grad, change only the gradient
 }

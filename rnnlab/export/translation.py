@@ -14,7 +14,7 @@ VIEWS = (T.DimShuffle, T.Subtensor, T.Reshape, T.Rebroadcast)
 
 
 def translate(g: Builder, inputs: dict[Tensor, Value], outputs: list[Tensor]) -> list[Value]:
-    """Add the graph's nodes to the builder, and return the ONNX values of `outputs`.
+    """Translate a Theano graph to ONNX ops, and return the ONNX values of `outputs`.
 
     Raises a UserError that lists every op that has no translation.
     """
@@ -55,7 +55,7 @@ class Translator:
         if variable not in self.values:
             is_shared = isinstance(variable, theano.compile.SharedVariable)
             array = variable.get_value(borrow=True) if is_shared else variable.data
-            if np.asarray(array).dtype == object:  # a slice object or a random generator
+            if np.asarray(array).dtype == object:  # ONNX has no slice objects or random generators
                 raise Untranslatable
             self.values[variable] = self.g.constant(array, variable.name or "constant")
         return self.values[variable]
@@ -81,19 +81,20 @@ class Translator:
         return result if isinstance(result, list) else [result]
 
     def fold_constants(self, node: Node, inputs: list[Value]) -> list[Value]:
-        """Evaluate a node whose inputs are all constants or weights, and return its outputs.
+        """Evaluate a Theano op whose inputs are all constants or weights, and return its outputs.
 
-        Such a node needs no ONNX translation, so it may be any op.
+        Its result is exported as a constant, so the op itself needs no ONNX translation.
         """
         arrays = run(node, inputs)
         if not isinstance(node.op, VIEWS) or arrays[0].size <= SMALL:
             return [self.g.constant(array) for array in arrays]
-        (view,) = self.operation(node, inputs)  # kept as an op, so tied weights are stored once
+        # Export a large view of a weight as an op, so that tied weights are stored only once.
+        (view,) = self.operation(node, inputs)
         view.array = arrays[0]
         return [view]
 
     def shortcut(self, variable: Tensor) -> Value | None:
-        """Return a direct translation of a 3-D product, a table lookup or a known size, else None.
+        """Return the ONNX value of a 3-D matmul, an embedding lookup or a fixed size, else None.
 
         Theano expands these into reshapes, after which ONNX would no longer know any fixed sizes.
         """
@@ -104,7 +105,7 @@ class Translator:
         return self.fixed_size(variable.owner)
 
     def fixed_size(self, node: Node) -> Value | None:
-        """Return `x.shape[axis]` as a constant if it depends on neither T nor B, else None."""
+        """Return `x.shape[axis]` as an ONNX constant if it is the same for any input, else None."""
         if not isinstance(node.op, T.Subtensor) or node.out.ndim:
             return None
         shape, axis = node.inputs[0].owner, self.value(node.inputs[1]).array
@@ -114,7 +115,7 @@ class Translator:
         return self.g.constant(size) if isinstance(size, int) else None
 
     def scan(self, node: Node) -> list[Value]:
-        """Translate a `scan` node to ONNX's Scan, and return its outputs in Theano's layout.
+        """Translate Theano's loop, `scan`, to ONNX's Scan. Return its outputs in Theano's layout.
 
         In that layout, each state's output has the initial state in row 0, followed by all time
         steps.
@@ -127,7 +128,7 @@ class Translator:
             for variables in (
                 op.outer_seqs(node),
                 op.outer_non_seqs(node),
-                [buffer.owner.inputs[1] for buffer in op.outer_sitsot(node)],  # each (1, B, H)
+                [buffer.owner.inputs[1] for buffer in op.outer_sitsot(node)],  # the initial states
             )
         )
         starts = [g.Squeeze(first, [0]) for first in firsts]
@@ -153,7 +154,7 @@ def rows_at(matrix: Tensor, ids: Tensor) -> Tensor:
 
 
 def run(node: Node, inputs: list[Value]) -> list[np.ndarray]:
-    """Return a node's outputs for constant inputs, using the op's Python code and no compiler."""
+    """Return a Theano op's outputs for constant inputs, using its Python code and no compiler."""
     storage: dict[Tensor, list[object]] = {variable: [None] for variable in node.outputs}
     for variable, x in zip(node.inputs, inputs, strict=True):
         storage[variable] = [variable.type.filter(x.array, allow_downcast=True)]

@@ -21,15 +21,16 @@ from rnnlab.graph.interfaces import OutputLayer
 from rnnlab.graph.parameters import Parameters
 
 SPECIAL_TOKENS = 2  # padding and the unknown word
-TAIL_SHRINK_FACTOR = 4  # each tail has this many times fewer units than the previous one
+TAIL_SHRINK_FACTOR = 4  # each cluster of rarer words has this many times fewer hidden units
 MIN_TAIL_UNITS = 8
 
 
 class AdaptiveSoftmax:
-    """An output layer made of one ordinary softmax for the head and one for each tail.
+    """The adaptive output layer: a softmax for frequent words, and one per cluster of rare words.
 
-    The head's classes are the special tokens, the tails and the frequent words, in that order. With
-    tied weights, a tail uses the embedding's vectors at their full width, with no projection.
+    The first is the "head", whose classes are the special tokens, the clusters ("tails") and the
+    frequent words, in that order. With tied weights, a tail uses the embedding's vectors at their
+    full width, with no projection.
     """
 
     def __init__(
@@ -40,17 +41,20 @@ class AdaptiveSoftmax:
         N: int,
     ) -> None:
         cutoffs, H = config.cutoffs or [], config.output_size
-        # (N, D). Slicing by rows gives a gradient with the memory layout that E has on a CPU.
+        # The embedding, with a row for each word. Slicing it by rows gives a gradient with the
+        # memory layout that the embedding has on a CPU.
         words = parameters["E"].T
         edges = [SPECIAL_TOKENS + N - cutoff for cutoff in (N, *reversed(cutoffs))]
-        self.ids = [range(*pair) for pair in pairwise(edges)]  # each tail's word ids, rarest first
+        # The word ids in each cluster of rare words, from the rarest cluster on.
+        self.ids = [range(*pair) for pair in pairwise(edges)]
 
         head_size = cutoffs[0] + len(cutoffs)
         V = parameters.uniform("V", (len(cutoffs) if config.tied else head_size, H), H**-0.5)
         if config.tied:
             V = T.concatenate([words[:SPECIAL_TOKENS], V, words[edges[-1] :]])
         self.head = softmax(V, parameters.add("c", np.zeros(head_size)))
-        self.tails: list[tuple[Tensor | None, OutputLayer]] = []  # (projection, softmax) pairs
+        # For each cluster of rare words, its input projection and its softmax.
+        self.tails: list[tuple[Tensor | None, OutputLayer]] = []
         units = H
         for k, ids in enumerate(reversed(self.ids), 1):
             if config.tied:
@@ -83,10 +87,10 @@ class AdaptiveSoftmax:
     def choices(
         self, s: Tensor, y: Tensor, mask: Tensor
     ) -> list[tuple[OutputLayer, Tensor, Tensor, Tensor]]:
-        """Return (softmax, inputs, targets, mask) for the head and for each tail.
+        """Return (softmax, inputs, targets, mask) for the top softmax and each rare-word cluster.
 
-        A word's loss is the sum of these softmaxes' losses. A tail's mask is 0 wherever the target
-        is not one of its words.
+        A word's loss is the sum of these softmaxes' losses. A cluster's mask is 0 wherever the
+        target is not one of its words.
         """
         in_tails = sum(map(len, self.ids))
         in_head = T.switch(y < SPECIAL_TOKENS, y, y - in_tails + len(self.tails))

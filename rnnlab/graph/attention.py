@@ -1,9 +1,9 @@
-"""Causal attention over a sliding window, with its cache of keys and values as a state.
+"""Causal attention over a sliding window, whose key-value cache is part of the hidden state.
 
-`Attention.equations` is the definition. The op only marks where those equations begin and end, so
-that a back end can put its kernels there. Everything else runs the equations themselves.
+`Attention.equations` defines it. The Theano op only marks where those equations begin and end, so
+that a back end can put faster kernels there. Everything else runs the equations themselves.
 
-Shapes: T time steps, B sentences, U cached words, L = U + T keys, and K numbers in a head.
+Shapes: T time steps, B sentences, U cached words, L = U + T keys, and K features in a head.
 """
 
 from collections import OrderedDict
@@ -17,11 +17,11 @@ from rnnlab.backend import Node, T, Tensor, theano
 from rnnlab.graph.numpy_function import NumPyFunction
 
 ROTARY_BASE = 10_000
-MASKED = np.float32(-1e30)  # the score of a key that a query may not see
+MASKED = np.float32(-1e30)  # the attention score of a key that a query may not see
 
 
 class Attention(theano.Op):
-    """From q, k, v (T, B, ·), the mask (T, B) and the cache: the outputs and the next cache.
+    """A Theano op for causal attention, from (q, k, v, mask, cache) to (outputs, next cache).
 
     A sentence's cache is one row: the number of words that it holds, and then `window` slots, each
     with a key and a value. The newest word is in the last slot. Keys are cached before they are
@@ -33,7 +33,7 @@ class Attention(theano.Op):
     def __init__(
         self, heads: int, window: int, rotary: bool, key_width: int, value_width: int
     ) -> None:
-        """The widths are those of all the heads together."""
+        """Validate the sizes. `key_width` and `value_width` are totals over all attention heads."""
         for name, value in (("heads", heads), ("window", window)):
             if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < 1:
                 raise ValueError(f"{name} must be a whole number above 0, and not {value!r}")
@@ -53,21 +53,24 @@ class Attention(theano.Op):
     def equations(
         self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor, cache: Tensor
     ) -> list[Tensor]:
-        """outputₜ = Σⱼ softmaxⱼ(qₜ·kⱼ / √K)·vⱼ, over the last `window` words j up to t.
+        """Return the attention outputs (time, batch, features) and the next key-value cache.
+
+        outputₜ = Σⱼ softmaxⱼ(qₜ·kⱼ / √K)·vⱼ, over the last `window` words j up to t.
 
         Padding takes up no position. It attends only to itself, and no word attends to it.
         """
         steps, B = mask.shape[0], mask.shape[1]
         cached = T.clip(T.cast(cache[:, 0], "int64"), 0, self.window)
 
-        # Of the slots that are empty in every sentence, only one is kept.
+        # To save work, drop all but one of the key-value cache's slots that are empty in every
+        # sentence.
         U = T.minimum(cached.max() + 1, self.window)
         old = cache[:, 1 + (self.window - U) * self.slot_width :].reshape((B, U, self.slot_width))
         slots = T.concatenate([old, T.concatenate([k, v], axis=2).transpose(1, 0, 2)], axis=1)
         is_word = T.concatenate([T.arange(U) >= U - cached[:, None], T.neq(mask.T, 0)], axis=1)
-        positions = T.cumsum(T.switch(is_word, np.int64(1), np.int64(0)), axis=1)  # (B, L)
+        positions = T.cumsum(T.switch(is_word, np.int64(1), np.int64(0)), axis=1)
 
-        distances = positions[:, U:, None] - positions[:, None, :]  # (B, T, L)
+        distances = positions[:, U:, None] - positions[:, None, :]  # (batch, query, key)
         are_words = is_word[:, U:, None] & is_word[:, None, :]
         is_itself = T.eq(U + T.arange(steps)[:, None], T.arange(U + steps))
         is_visible = (are_words & (distances >= 0) & (distances < self.window)) | is_itself
@@ -79,7 +82,7 @@ class Attention(theano.Op):
             cos, sin = self.rotations(positions, q.dtype)
             queries, keys = rotate(queries, cos[:, :, U:], sin[:, :, U:]), rotate(keys, cos, sin)
         scale = np.asarray(self.key_dim**-0.5, q.dtype)
-        scores = matmul(scale * queries, keys.transpose(0, 1, 3, 2))  # (B, heads, T, L)
+        scores = matmul(scale * queries, keys.transpose(0, 1, 3, 2))  # (B, heads, query, key)
         scores = T.switch(T.shape_padaxis(is_visible, 1), scores, MASKED)
         weights = T.nnet.softmax(scores.reshape((-1, U + steps))).reshape(scores.shape)
         outputs = matmul(weights, values).transpose(2, 0, 1, 3).reshape(v.shape)
@@ -92,17 +95,18 @@ class Attention(theano.Op):
         return x.reshape((x.shape[0], x.shape[1], self.heads, head_dim)).transpose(0, 2, 1, 3)
 
     def rotations(self, positions: Tensor, dtype: str) -> list[Tensor]:
-        """The cosines and sines (B, 1, L, K/2) of rotary positions (Su et al. 2021)."""
+        """Return the cosines and sines (B, 1, L, K/2) of rotary embeddings (Su et al. 2021)."""
         frequencies = ROTARY_BASE ** -(np.arange(0, self.key_dim, 2) / self.key_dim)
-        angles = T.arange(positions.shape[1] + 1)[:, None] * frequencies  # in float64
+        angles = T.arange(positions.shape[1] + 1)[:, None] * frequencies  # float64, for precision
         return [T.shape_padaxis(T.cast(f(angles), dtype)[positions], 1) for f in (T.cos, T.sin)]
 
     def next_cache(self, slots: Tensor, cached: Tensor, words_so_far: Tensor) -> Tensor:
-        """The last `window` of the slots (B, L, ·) that are not padding."""
+        """Return the next key-value cache, which holds each sentence's last `window` real words."""
         B, L, added = slots.shape[0], slots.shape[1], words_so_far[:, -1]
         U, used = L - words_so_far.shape[1], T.minimum(L, self.window)
-        # The new word that each slot is to hold. A negative number counts back into the old cache.
-        words = added[:, None] + T.arange(-used, 0)  # (B, used)
+        # For each slot of the key-value cache, the index of the new word that it is to hold. A
+        # negative index counts back into the old cache.
+        words = added[:, None] + T.arange(-used, 0)
         times = T.minimum(words, 0) + (words_so_far[:, None, :] <= words[:, :, None]).sum(axis=2)
         rows = T.arange(B)[:, None] * L + T.maximum(U + times, 0)
         kept = slots.reshape((B * L, self.slot_width))[rows.flatten()]
@@ -121,7 +125,7 @@ class Attention(theano.Op):
     def make_thunk(
         self, node: Node, storage: Any, computed: Any, no_recycling: object, impl: object = None
     ) -> Callable[[], None]:
-        """Run the equations in NumPy. A compiled function has inlined them instead."""
+        """Return a function that runs the attention in NumPy, for graphs that are not compiled."""
         run = NumPyFunction(*symbolic(self, node.inputs[0].dtype))
 
         def thunk() -> None:
@@ -133,14 +137,14 @@ class Attention(theano.Op):
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Number i of a head's first half and number i of its second half turn as one pair."""
+    """Return x with rotary position embeddings, pairing feature i of each half of a head."""
     half = x.shape[3] // 2
     first, second = x[..., :half], x[..., half:]
     return T.concatenate([first * cos - second * sin, first * sin + second * cos], axis=3)
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """(B, heads, m, k) times (B, heads, k, n)."""
+    """Return the batched matrix product of (batch, heads, m, k) and (batch, heads, k, n)."""
     left, right = (x.reshape((-1, x.shape[2], x.shape[3])) for x in (a, b))
     return T.batched_dot(left, right).reshape((a.shape[0], a.shape[1], a.shape[2], b.shape[3]))
 
@@ -148,8 +152,9 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 def gradients_of(
     function: Callable[..., list[Tensor]], inputs: Sequence[Tensor], d: Sequence[Tensor]
 ) -> list[Tensor]:
-    """The gradient of each of the function's inputs, from `d`, that of each of its outputs."""
-    copies = [x.copy() for x in inputs]  # since one input may be computed from another
+    """Backpropagate through `function`: return its inputs' gradients, given its outputs' in `d`."""
+    # for partial derivatives, as one input may depend on another
+    copies = [x.copy() for x in inputs]
     pairs = zip(function(*copies), d, strict=True)
     known = OrderedDict(pair for pair in pairs if isinstance(pair[1].type, T.TensorType))
     return T.grad(None, copies, known_grads=known, disconnected_inputs="ignore")
@@ -166,7 +171,7 @@ def inline_attention(node: Node) -> list[Tensor] | None:
     return node.op.equations(*node.inputs) if isinstance(node.op, Attention) else None
 
 
-# The position puts this before all of Theano's own rewrites.
+# Replace the attention op by its equations before any of Theano's own graph optimizations run.
 theano.compile.optdb.register(
     "inline_attention", T.opt.in2out(inline_attention), -0.02, "fast_compile", "fast_run"
 )

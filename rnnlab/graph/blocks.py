@@ -1,4 +1,4 @@
-"""Runs a user's `blocks` method as a stack: creates its weights once, and packs its states.
+"""Runs the layers that a user writes in `BlocksTheano.blocks`, and manages weights and states.
 
 `blocks` is called again for every graph that is built. The first call creates the weights and also
 runs in NumPy on a small batch, to learn each tensor's width and to report a mistake at its line.
@@ -18,11 +18,11 @@ from rnnlab.graph.dry_run import LIBRARY_FOLDERS, check_broadcasting, describe_e
 from rnnlab.graph.numpy_function import Storage
 from rnnlab.graph.parameters import Parameters
 
-STEPS, SENTENCES = 5, 3  # the size of the batch for the first call
+STEPS, SENTENCES = 5, 3  # the size of the dummy batch on which a custom architecture is first run
 
 
 class Pass:
-    """The context of one call of `blocks`, which hands out weights and states in order.
+    """Hands out weights and recurrent states, in order, during one run of a user's custom layers.
 
     `start` holds all the initial states side by side, as (B, total width). If it is None, the
     states start at zero.
@@ -30,18 +30,18 @@ class Pass:
 
     def __init__(self, recorded: list[Any], mask: Tensor, start: Tensor, dropout: Dropout) -> None:
         self.recorded, self.mask, self.start, self.dropout = recorded, mask, start, dropout
-        # its draws are discarded, since the weights already exist
+        # Random initial values are discarded after the first call, as the weights already exist.
         self.rng = np.random.RandomState(0)
         self.remaining, self.size, self.is_in_step = iter(recorded), 0, False
-        # the final states (B, width), in the order of the `state` calls
+        # Each recurrent state after the last time step, (batch, width), in order of creation.
         self.finals: list[Tensor] = []
 
     def once(self, make: Callable[[Parameters], Any]) -> Any:
-        """Return what `make` returned at the same point of the first call of `blocks`."""
+        """Return the next weight or size that was recorded when the user's layers first ran."""
         return next(self.remaining)
 
     def width_of(self, x: Tensor) -> int:
-        """Return the size of x's last axis, as it was measured in the first call of `blocks`."""
+        """Return the size of x's last axis, as measured when the user's layers first ran."""
         self.refuse_in_step()
         return self.once(lambda _: self.value_of(x).shape[-1])
 
@@ -60,7 +60,7 @@ class Pass:
         raise NotImplementedError
 
     def with_known_width(self, x: Tensor) -> Tensor:
-        """Return x reshaped to its own width, as a constant that the kernel compiler can read."""
+        """Return x with the size of its last axis made a constant, for the kernel compiler."""
         return T.unbroadcast(x.reshape((*self.mask.shape, self.width_of(x))), 2)
 
     def state(self, width: int) -> Tensor:
@@ -74,7 +74,7 @@ class Pass:
 
 
 class FirstPass(Pass):
-    """The first call of `blocks`, which creates the weights and evaluates tensors in NumPy."""
+    """The first run of a user's custom layers, which creates their weights and checks shapes."""
 
     def __init__(self, parameters: Parameters, D: int) -> None:
         super().__init__([], T.matrix(), None, NO_DROPOUT)
@@ -87,7 +87,7 @@ class FirstPass(Pass):
         return self.recorded[-1]
 
     def value_of(self, x: Tensor) -> np.ndarray:
-        """Return x's value on the small batch, or raise a UserError where shapes do not fit."""
+        """Return x's value on a small dummy batch, or raise a UserError where shapes do not fit."""
         if not isinstance(x, theano.Variable):
             raise TypeError(f"a tensor (T, B, ·) is needed, and not {x!r}")
         for node in theano.gof.graph.io_toposort(list(self.values), [x]):
@@ -104,7 +104,7 @@ class FirstPass(Pass):
         return self.values[x][0]
 
     def check(self, outputs: Tensor, H: int) -> None:
-        """Raise a UserError unless `blocks` has returned (T, B, H) in the model's float type."""
+        """Raise a UserError unless the user's layers return (time, batch, H) of the right dtype."""
         if (shape := self.value_of(outputs).shape) != (STEPS, SENTENCES, H):
             cause = f"it gives {shape}, where (T, B, H) is {STEPS, SENTENCES, H}"
             raise blocks_error(frames_of(outputs), cause)
@@ -115,9 +115,11 @@ class FirstPass(Pass):
 
 
 class BlockStack:
-    """Gives a function `blocks(x, context)` the interface of `Stack`.
+    """Wraps a user's custom layers, so that the model calls them as it does its recurrent layers.
 
-    Its hidden state has the shape (1, 1, B, total width), with all the blocks' states side by side.
+    A call maps the embeddings and a hidden state to the outputs and the next hidden state. All the
+    layers' states are concatenated into one, (1, 1, batch, total width), as if for a single layer
+    with a single state.
     """
 
     def __init__(

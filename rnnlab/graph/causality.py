@@ -15,11 +15,12 @@ from rnnlab.graph.interfaces import Network
 from rnnlab.graph.numpy_function import NumPyFunction
 from rnnlab.graph.time_dependence import reaches_only_through_states
 
-SHORT_LENGTH, LONG_LENGTH = 4, 128  # the numbers of words in the test sentences
+SHORT_LENGTH, LONG_LENGTH = 4, 128  # the lengths of the random sentences that test causality
 SENTENCES = 3
-TOLERANCE = 1e-4  # in nats
-NUDGE = 1e-6  # a relative change to each weight, ten times float32's rounding error
-MAX_PERTURBED_SIZE = 2**20  # larger weight arrays are tested as they are, to save time
+TOLERANCE = 1e-4  # how far a whole-batch log-probability may differ from the word-by-word one
+NUDGE = 1e-6  # a relative change to the weights, to measure how rounding errors grow in a model
+# The causality test adds no noise to larger weight arrays, unless their first row is all zeros.
+MAX_PERTURBED_SIZE = 2**20
 
 ADVICE = (
     "Pass information between time steps only through a cell's states, or through layer.attention, "
@@ -52,7 +53,7 @@ class CausalityCheck:
 
     def __init__(self, model: Network) -> None:
         self.model = model
-        self.checked: float = 0  # the longest length that is known to be safe
+        self.checked: float = 0  # the longest sentence length at which the model has passed
 
     def __call__(self, length: int = 1) -> None:
         if not self.checked:
@@ -60,20 +61,20 @@ class CausalityCheck:
             if self.reaches_only_through_states():
                 self.checked = np.inf
         if length > self.checked:
-            # with a margin, so that few batches need a test
+            # Test longer sentences than needed, so that few later batches need another test.
             longer = max(LONG_LENGTH, length + length // 2)
             self.test(longer)
             self.checked = longer
 
     def reaches_only_through_states(self) -> bool:
-        """Return whether the graphs' structure shows that no test on long sentences is needed."""
+        """Return whether the graph shows that only recurrent states carry information over time."""
         (words, start), (logits, _) = whole_graph(self.model)
         batch, (losses, *_) = self.model.functions.symbolic(self.model.loss_graph)
         is_local = reaches_only_through_states
         return is_local(logits, [words], start) and is_local(losses, batch)
 
     def test(self, length: int) -> None:
-        """Test the model on random sentences of this length, and raise a UserError if it fails.
+        """Test causality on random sentences of this length, and raise a UserError on failure.
 
         A failure must repeat under a second seed, since rounding can flip a hard threshold once.
         """
@@ -95,14 +96,14 @@ class CausalityCheck:
 class Results(NamedTuple):
     """What a model computes on the test sentences, either all at once or word by word."""
 
-    logprobs: np.ndarray  # (T, 2, N), for two sentences
-    final: np.ndarray  # (1, layers, S, 2, H)
-    losses: np.ndarray  # (T), for the first sentence
-    padded_losses: np.ndarray  # (T - 2), for the second sentence, which is shorter and so padded
+    logprobs: np.ndarray  # (time, 2 sentences, vocabulary size)
+    final: np.ndarray  # the final hidden state, (1, layers, states, 2 sentences, hidden units)
+    losses: np.ndarray  # the loss of each word of the first sentence
+    padded_losses: np.ndarray  # the loss of each word of the second sentence, which is padded
 
 
 def find_fault(model: Network, length: int, seed: int) -> str | None:
-    """Return a description of how the model fails on random sentences, or None if it passes."""
+    """Return a message on how the model fails the causality test, or None if it passes."""
     rng = np.random.RandomState(seed)
     x, y = rng.randint(model.word_dim, size=(2, length, SENTENCES))
     weights = perturbed_weights(model, rng)
@@ -110,7 +111,8 @@ def find_fault(model: Network, length: int, seed: int) -> str | None:
     if not any(map(differ, whole, stepped)):
         return None
 
-    # An output layer may have losses of its own, in place of the cross-entropy of its logits.
+    # A custom output layer's losses may not be the cross-entropy of its logits, so compare again
+    # with the losses that it computes itself.
     losses = losses_word_by_word(model, weights, x, y)
     stepped = stepped._replace(losses=losses[:, 0], padded_losses=losses[:-2, 1])
 
@@ -209,7 +211,7 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def perturbed_weights(model: Network, rng: np.random.RandomState) -> Weights:
-    """Return perturbed weights, under which no zero gain or closed gate can hide a fault.
+    """Return noisy weights for the causality test, so that no zero or closed gate hides a leak.
 
     Each weight keeps its sign and stays below 1, so that its log or root stays finite. A large
     array is left unchanged unless it starts at zero. A model that overrides `zero_state` keeps all

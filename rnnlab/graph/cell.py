@@ -21,7 +21,7 @@ class Math:
     exp, log, sqrt = T.exp, T.log, T.sqrt
 
     def __init__(self, masks: Sequence[Tensor] = ()) -> None:
-        self.masks = masks  # in training, one for each call that the step makes to `mask`
+        self.masks = masks  # in training, one random mask for each `math.mask` call of the cell
         self.keep_probs: list[float] = []
 
     def mask(self, keep_prob: float) -> Tensor:
@@ -78,7 +78,7 @@ class Cell:
     reads_input: ClassVar[bool] = False
     step: Callable[..., Sequence[Tensor]]
 
-    keep_probs: Sequence[float] = ()  # one for each random mask in `step`; set by a dry run
+    keep_probs: Sequence[float] = ()  # the keep probability of each random mask that `step` draws
 
     smooth_sigmoid: bool = False
 
@@ -93,7 +93,7 @@ class Cell:
         set_options(options, self)
 
     def next_states(self, math: Math, *values: Tensor, **extra: Tensor) -> Sequence[Tensor]:
-        """Call `step` and return its result, after checking that it has one value per state."""
+        """Run one time step of the cell, check that it gives a value per state, and return them."""
         result = self.step(math, *values, **extra)
         if not isinstance(result, list | tuple) or len(result) != len(self.states):
             wanted = ", ".join(self.states)
@@ -105,7 +105,7 @@ class Cell:
         return {}
 
     def shapes(self, H: int) -> dict[str, tuple[int, ...]]:
-        """Return the shape for one sentence of each state that is not a vector of H, by name."""
+        """Return {name: shape without the batch axis} for each state that is not H units wide."""
         return {}
 
     def takes_W(self, extra: Collection[str]) -> bool:
@@ -116,7 +116,7 @@ class Cell:
         return is_named or len(positional) > 2 + len(self.states)
 
     def biases(self, H: int) -> np.ndarray:
-        """Return the initial value of the bias b, with shape (gates, H)."""
+        """Return the initial biases of one layer, as (gates, hidden units)."""
         return np.zeros((self.gates, H))
 
     def sigmoid(self, math: Math, a: Tensor) -> Tensor:
@@ -124,5 +124,5 @@ class Cell:
 
 
 def concatenate_gates(M: Tensor) -> Tensor:
-    """Rearrange the gates' matrices (G, H, D) into one (D, G·H), for a single product."""
+    """Return the gates' weights (G, H, D) as one matrix (D, G·H), so one matmul does all gates."""
     return M.reshape((-1, M.shape[2])).T

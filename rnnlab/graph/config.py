@@ -1,4 +1,4 @@
-"""A model's sizes and regularization. Each field is a flag, a keyword and a checkpoint entry."""
+"""A model's sizes and regularization, as given by flags or keywords and saved in checkpoints."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -66,7 +66,7 @@ class ModelConfig:
     cell_options: dict[str, Any] = flag(
         {}, "options that your own cell declares", assignment, nargs="+", metavar="NAME=VALUE"
     )
-    cell_output: int | None = None  # the width of the cell's output; derived, so not a flag
+    cell_output: int | None = None  # the width of the cell's output, set by the cell, not a flag
 
     @classmethod
     def of(cls, **keywords: Any) -> "ModelConfig":
@@ -98,9 +98,7 @@ class ModelConfig:
         return self.word_size if self.tied else self.cell_output or self.hidden_dim
 
     def widths(self, H: int) -> list[int]:
-        """Return each layer's number of units. With tied weights, the top one matches the
-        embedding.
-        """
+        """Return each layer's hidden size. With tied weights, the top one fits the embedding."""
         top = H if self.output_size == (self.cell_output or H) else self.output_size
         return [H] * (self.depth - 1) + [top]
 
@@ -168,7 +166,8 @@ class ModelConfig:
 
 FIELDS = [field for field in fields(ModelConfig) if field.metadata]
 SIZES = ("layers", "embedding_dim", "hidden_dim", "bptt_truncate")
-DROPOUT_OVERRIDES = ("input_dropout", "layer_dropout", "output_dropout")  # these override `dropout`
+# Each of these overrides the general dropout rate in one part of the model.
+DROPOUT_OVERRIDES = ("input_dropout", "layer_dropout", "output_dropout")
 DROPOUTS = ("dropout", *DROPOUT_OVERRIDES, "embedding_dropout", "weight_drop")
 PENALTIES = ("activation_penalty", "temporal_penalty")
 # These settings affect only training, so fine-tuning may change them.

@@ -101,10 +101,9 @@ class Dropout:
         return self._scaled(vectors, T.shape_padright(keep), rate)
 
     def masks_for(self, cell: ScanCell, like: Tensor) -> list[Tensor]:
-        """Return a mask (T, B, H) for each `math.mask` call in a cell's step, or [] if not
-        training.
+        """Return a random mask (time, batch, units) for each `math.mask` call in a cell's step.
 
-        `like` is a tensor (T, B) that gives the masks their size and float type.
+        `like` (time, batch) gives their size and dtype. Outside training the list is empty.
         """
         if self is NO_DROPOUT:
             return []

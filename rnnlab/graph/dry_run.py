@@ -67,7 +67,11 @@ class CellDryRun:
             self.next_states = list(map(T.as_tensor_variable, next_states))
 
     def run(self, biases: np.ndarray, states: Iterable[float]) -> list[np.ndarray]:
-        """Return the next states, given U·x + b as `biases` (G, H) and a number per state."""
+        """Run one time step in NumPy on made-up inputs, and return the cell's next states.
+
+        `biases` (gates, H) stands for the input's share U·x + b. Each of the current states is
+        filled with its number in `states`.
+        """
         values = {self.symbols[name]: array for name, array in self.weights.items()}
         values[self.Ux] = np.tile(biases.flatten(), (self.B, 1))
         if self.cell.reads_input:
@@ -92,7 +96,7 @@ class CellDryRun:
         return [storage[state][0] for state in self.next_states]
 
     def check(self) -> None:
-        """Run the step once, and raise a UserError if a next state has the wrong shape or type."""
+        """Run the cell for one step. Raise a UserError if a state has the wrong shape or dtype."""
         used = theano.gof.graph.inputs(self.next_states)
         for name in self.symbols.keys() - {"U", "W", "b"}:
             if self.symbols[name] not in used:
@@ -113,7 +117,7 @@ class CellDryRun:
                 raise cell_error(self.cell, frames_of(state), cause)
 
     def vectors(self) -> set[str]:
-        """Return the names of the biases and gains: b, and extra weights in no matrix product."""
+        """Return the names of a cell's biases and gains: b, and extra weights used in no matmul."""
         nodes = theano.gof.graph.io_toposort([], self.next_states)
         factors = (factor for n in nodes if isinstance(n.op, T.basic.Dot) for factor in n.inputs)
         sources = [set(theano.gof.graph.inputs([factor])) for factor in factors]
@@ -128,7 +132,7 @@ class CellDryRun:
 
 @contextmanager
 def blame_method(cell: Cell, method: str) -> Iterator[None]:
-    """Turn any exception in the block into a UserError that points into this method of the cell."""
+    """Turn an unexpected exception in the `with` body into a UserError naming the cell's line."""
     try:
         yield
     except (UserError, MemoryError):
@@ -163,7 +167,7 @@ def cell_error(cell: Cell, frames: Frames, cause: str, method: str = "step") -> 
 
 
 def frames_of(variable: Tensor) -> Frames:
-    """Return the (file, line) of each call that led to the creation of this graph variable."""
+    """Return the Python stack, as (file, line) pairs, at which this Theano variable was created."""
     return [frame[:2] for trace in getattr(variable.tag, "trace", ()) for frame in trace]
 
 
@@ -206,9 +210,9 @@ def forget_gate(cell: Cell, H: int) -> np.ndarray:
 
 
 def has_effect(cell: Cell, option: str, value: object, H: int) -> bool:
-    """Return whether giving an option this value changes the cell's initial weights or its step."""
+    """Return whether this value of an option changes a cell's initial weights or its outputs."""
 
-    if not hasattr(cell, "step"):  # a stack such as Hawk, which uses no cell
+    if not hasattr(cell, "step"):  # a custom architecture, such as Hawk, may use no recurrent cell
         return False
 
     def numbers(dry_run: CellDryRun) -> list[np.ndarray]:

@@ -24,10 +24,10 @@ from rnnlab.graph.state_layout import StateLayout
 
 
 def resolve_config(model: Any, config: ModelConfig, word_dim: int = 0) -> tuple[Cell, ModelConfig]:
-    """Return a new cell for the model, and `config` validated and with its defaults filled in.
+    """Return a new recurrent cell for the model, and `config` validated and with its defaults.
 
-    This also sets the options in `config.cell_options` on the cell and on the model. `word_dim`
-    is a language model's vocabulary size, and 0 for a task.
+    This also sets the options in `config.cell_options` on the cell and on the model. `word_dim` is
+    a language model's vocabulary size, and 0 for a network of task.py.
     """
     cell = model.cell_type()
     set_options(config.cell_options, cell, model)
@@ -51,7 +51,7 @@ def uses_W(cell: Cell, H: int) -> bool:
 
 
 class ScanCell:
-    """One layer's cell, adapted to `theano.scan`, which passes flat states and no keywords.
+    """Adapts a recurrent cell to Theano's loop, `scan`, which passes only positional arguments.
 
     `extra` holds the weights that the cell declares beside U, W and b. `widest` is the number of
     units in the stack's widest layer, to which this layer's final states are padded.
@@ -62,10 +62,10 @@ class ScanCell:
         self.name, self.layout = type(self.cell).__name__, dry_run.layout
         self.extra_names, self.extra_weights = list(extra), list(extra.values())
         self.weight_count, self.widest = dry_run.takes_W + len(extra), widest
-        self.state_shape = self.layout.rows[-1], widest  # (S, H)
+        self.state_shape = self.layout.rows[-1], widest  # (state vectors, hidden units)
 
     def split_arguments(self, rest: Sequence[Tensor]) -> tuple[Sequence[Tensor], ...]:
-        """Split the flat arguments that `scan` passes into (random masks, states, weights)."""
+        """Split the arguments of one step of Theano's loop into (random masks, states, weights)."""
         end = len(rest) - self.weight_count
         first = end - len(self.cell.states)
         return rest[:first], rest[first:end], rest[end:]
@@ -78,14 +78,14 @@ class ScanCell:
         return self.layout.flat(next_states)
 
     def initial_states(self, start: Tensor | None, mask: Tensor) -> list[Tensor]:
-        """Return the states at time 0: taken from `start` (S, B, H), or zeros if it is None."""
+        """Return a layer's recurrent states at time 0: from `start`, or zeros if that is None."""
         if start is not None and self.widest > self.H:
             start = start[:, :, : self.H]
         zero = T.unbroadcast(T.zeros((mask.shape[1], self.H), mask.dtype), 1)
         return self.layout.unpack(start, zero)
 
     def final_states(self, history: Sequence[Tensor]) -> Tensor:
-        """Return the last time step's states as (S, B, H), zero-padded if the layer is narrow."""
+        """Return a layer's last states as (states, batch, units), padded to the widest layer."""
         last = self.layout.pack([values[-1] for values in history])
         if self.widest == self.H:
             return last
@@ -119,7 +119,7 @@ class LayerGroup:
         parameters.vectors |= {parameters.prefix + name for name in dry_run.vectors()}
 
     def uniform(self, name: str, bound: float) -> list[Tensor]:
-        """Create a parameter that is uniform in ±bound. Return each layer's part, (G, H, ·)."""
+        """Create weights for several layers, uniform in ±bound, and return each layer's slice."""
         self.bounds[name] = bound
         shapes = [(self.dry_run.cell.gates, self.H, width) for width in self.widths[name]]
         layers = [self.parameters.rng.uniform(-bound, bound, shape) for shape in shapes]
@@ -141,7 +141,7 @@ class LayerGroup:
         }
         for n in range(self.depth):
             extra, matrix, bias = {name: parts[n] for name, parts in stacked.items()}, U[n], b[n]
-            if cell.reads_input:  # such a cell applies U and b itself, after it has changed x
+            if cell.reads_input:  # this cell transforms its raw input, so it applies U and b itself
                 extra |= {"U": concatenate_gates(matrix), "b": bias.flatten()}
                 matrix, bias = self.projections[n]
             yield ScanCell(self.dry_run, extra, self.widest), matrix, W[n] if W else None, bias
@@ -162,7 +162,7 @@ class LayerGroup:
 def group_layers(
     parameters: Parameters, cell: Cell, D: int, widths: Sequence[int]
 ) -> Iterator[LayerGroup]:
-    """Yield a group for each run of equally wide layers.
+    """Yield a LayerGroup, which creates weights, for each run of layers of equal hidden size.
 
     There is usually one. Tied weights can add a second, for a narrower top layer, whose
     parameters' names start with "top_".
@@ -172,7 +172,7 @@ def group_layers(
         dry_run.check()
         if len(set(widths)) > 1 and not dry_run.layout.are_all_H_wide:
             raise UserError("With this cell, --tied needs the embedding as wide as the layers.")
-        vars(cell)["keep_probs"] = dry_run.keep_probs  # works on a frozen dataclass too
+        vars(cell)["keep_probs"] = dry_run.keep_probs  # setattr would fail on a frozen dataclass
         with parameters.prefixed("top_" * n):
             yield LayerGroup(parameters, dry_run, D, len(list(layers)), max(widths))
         D = H

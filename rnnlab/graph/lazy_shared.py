@@ -1,4 +1,4 @@
-"""A Theano shared variable whose updates a back end may defer until somebody reads it.
+"""A stored tensor (a Theano shared variable) whose updates can be put off until it is read.
 
 The CPU back end uses this for the embedding's optimizer state: it decays a word's entries only when
 that word occurs, or when the whole array is read.
@@ -14,7 +14,7 @@ HostSharedVariable: Any = T.sharedvar.TensorSharedVariable
 
 
 class DeferredDecay(Protocol):
-    """Decay steps that are owed to a shared variable, but have not been applied yet."""
+    """Multiplications by a decay factor that an optimizer state has skipped, and still needs."""
 
     def catch_up(self) -> None:
         """Apply all the deferred updates now."""
@@ -24,7 +24,7 @@ class DeferredDecay(Protocol):
 
 
 class LazyShared(HostSharedVariable):
-    """A shared variable in host memory that applies deferred updates before any read or write."""
+    """A Theano shared variable on the CPU that applies deferred updates before a read or write."""
 
     order: Literal["C", "F"] = "C"
     deferred_decay: DeferredDecay | None = None
@@ -62,7 +62,7 @@ class LazyShared(HostSharedVariable):
         return super().clone()
 
     def raw_view(self) -> Tensor:
-        """Return a plain shared variable on the same memory, which applies no deferred updates."""
+        """Return a Theano shared variable on the same memory, which ignores deferred updates."""
         return HostSharedVariable(self.name, self.type, None, None, container=self.container)
 
     def __getstate__(self) -> dict[str, object]:
@@ -71,7 +71,7 @@ class LazyShared(HostSharedVariable):
 
 
 def make_shared(value: np.ndarray, name: str) -> Tensor:
-    """Return a shared variable for this array: lazy on the CPU, or an ordinary one on a GPU."""
+    """Return a Theano shared variable that stores this array. On a CPU it can defer updates."""
     shared = theano.shared(value, name, borrow=True)
     if type(shared) is not HostSharedVariable:
         return shared

@@ -21,7 +21,7 @@ def logistic(a: np.ndarray) -> np.ndarray:
 
 ADD_IN_PLACE = T.Elemwise(theano.scalar.add, inplace_pattern={0: 0})
 
-# NumPy replacements for ops whose Python code in Theano loops over elements or copies too much.
+# Faster NumPy functions for the Theano ops whose own Python code loops or copies too much.
 UFUNCS: dict[theano.Op, Callable[..., np.ndarray]] = {
     T.clip: np.clip,
     T.nnet.sigmoid: logistic,
@@ -34,7 +34,7 @@ UFUNCS: dict[theano.Op, Callable[..., np.ndarray]] = {
 
 
 def indexing_function(node: Node) -> Callable[..., np.ndarray] | None:
-    """Return a function for a node that only indexes or transposes an array, or else None.
+    """Return a NumPy function for a Theano op that only transposes or takes a fixed slice, or None.
 
     Theano works out the index anew at each call, which for one token takes longer than the
     arithmetic. Here it is worked out once.
@@ -50,7 +50,7 @@ def indexing_function(node: Node) -> Callable[..., np.ndarray] | None:
 
 
 class Storage(dict[Tensor, list[Any]]):
-    """Maps each graph variable to a one-element list with its value, as Theano's ops expect."""
+    """Maps each variable of a Theano graph to a one-element list with its value, as ops expect."""
 
     def __missing__(self, variable: Tensor) -> list[Any]:
         is_shared = isinstance(variable, theano.compile.SharedVariable)
@@ -58,7 +58,7 @@ class Storage(dict[Tensor, list[Any]]):
         return self[variable]
 
     def thunk(self, node: Node) -> Callable[[], None]:
-        """Return a function of no arguments that computes a node's outputs into this storage."""
+        """Return a function of no arguments that runs one Theano op and stores its outputs here."""
         inputs, outputs = ([self[v] for v in side] for side in (node.inputs, node.outputs))
         if is_scan(node.op) and read_loop(node):
             return partial(run_loop, node.op, inputs, outputs)
@@ -79,9 +79,9 @@ class Storage(dict[Tensor, list[Any]]):
 def run_loop(
     op: theano.Op, inputs: list[list[np.ndarray]], outputs: list[list[np.ndarray]]
 ) -> None:
-    """Run a `scan` op as a Python loop. Theano's own loop would need to compile the step."""
+    """Run Theano's loop op, `scan`, as a Python loop, so that nothing has to be compiled."""
     values, step = [cell[0] for cell in inputs], NumPyFunction(op.inputs, op.outputs)
-    # (1 + T, B, H); row 0 is the start
+    # Each recurrent state at every time step, (1 + time, batch, units). Row 0 is the start.
     traces = [buffer.copy() for buffer in op.outer_sitsot(values)]
     for t in range(values[0]):
         now = (sequence[t] for sequence in (*op.outer_seqs(values), *traces))
@@ -123,7 +123,7 @@ class NumPyFunction:
 
 
 def unroll_one_step(outputs: list[Tensor]) -> list[Tensor]:
-    """Return the graph with each `scan` replaced by one step, for a single unpadded time step."""
+    """Return the graph for one unpadded token, with each loop over time replaced by its body."""
 
     @cache
     def next_states(node: Node) -> list[Tensor] | None:
@@ -150,7 +150,7 @@ def unroll_one_step(outputs: list[Tensor]) -> list[Tensor]:
 
 
 def without_mask(state: Tensor, is_word: Tensor) -> Tensor:
-    """Return a step's next state without the switch that keeps the old state on padding."""
+    """Return a cell's next state without the `where` that keeps the old state on padding."""
     node = state.owner
     return node.inputs[1] if node and node.op == T.switch and node.inputs[0] is is_word else state
 

@@ -1,4 +1,4 @@
-"""Optimizer state, such as Adam's moments, and checks that no rule gets another rule's state."""
+"""Optimizer state, such as Adam's moments, and checks that one optimizer never gets another's."""
 
 import zlib
 from collections.abc import Callable, Iterable, Mapping
@@ -18,7 +18,7 @@ UpdateRule = Callable[[Gradients, "State", Tensor, Tensor], Iterable[tuple[Tenso
 
 
 class State:
-    """The variables that one update rule keeps between steps. A rule calls this to get them.
+    """An optimizer's state, such as Adam's moments. Its update rule calls this for each tensor.
 
     The attribute `rule` is the `signature` of the update rule that they belong to, or None if that
     is unknown.
@@ -30,7 +30,7 @@ class State:
         self.variables: dict[str, Tensor] = {}
 
     def __call__(self, name: str, like: Tensor | None = None) -> Tensor:
-        """Return a state variable, created as zeros with the shape of parameter `like`, else (1,).
+        """Return an optimizer state tensor, at first zeros shaped like the weight `like`, or (1,).
 
         Its full name joins `name` and the parameter's name, so "m" for E is stored as "mE".
         """
@@ -44,7 +44,7 @@ class State:
         return self.variables[name]
 
     def adopt(self, next_values: Mapping[Tensor, Tensor], weights: Iterable[Tensor]) -> None:
-        """Register any shared variables and random generators that a rule created by itself.
+        """Register any state tensors and random generators that an optimizer created by itself.
 
         Checkpoints then save them, as state0, state1, ... and random0, random1, .... Values that
         were loaded under those names are copied into them.
@@ -67,7 +67,7 @@ class State:
             self.variables[name] = make_shared(value, name)
 
     def dry_run(self, rule: UpdateRule, weights: Iterable[Tensor]) -> list[Tensor]:
-        """Call the rule on dummy gradients, and return the graph inputs that its updates read.
+        """Run an optimizer's update rule on dummy gradients, and return the variables it reads.
 
         An exception in the rule becomes a UserError that names the line.
         """
@@ -75,7 +75,7 @@ class State:
         return theano.gof.graph.inputs(list(next_values.values()))
 
     def call(self, rule: UpdateRule, gradients: Gradients) -> dict[Tensor, Tensor]:
-        """Call the rule, check the types of its updates, and return them as a dict."""
+        """Run an optimizer's update rule, check its dtypes, and return {variable: next value}."""
         code = getattr(rule, "__code__", None)
         with errors_located_in(code.co_filename if code else "The update rule"):
             next_values = dict(rule(gradients, self, *T.scalars("rate", "decay")))
@@ -103,7 +103,7 @@ class State:
         states = {names[v]: value for v, value in next_values.items() if v not in gradients}
         try:
             return f"{name_of_rule(rule)} {checksum(states, names):.7f}"
-        # the rule fails on small arrays
+        # An update rule that cannot run on the small test arrays is identified by its name alone.
         except (ValueError, IndexError, TypeError, AssertionError):
             return name_of_rule(rule)
 
@@ -123,7 +123,10 @@ class State:
 
 
 def same_rule(saved: str, present: str) -> bool:
-    """Return whether two signatures are of the same update rule. Old ones have no checksum."""
+    """Return whether two "name checksum" strings identify the same optimizer.
+
+    If either has no checksum, as in old checkpoints, only the names are compared.
+    """
     (name, _, number), (other_name, _, other) = saved.partition(" "), present.partition(" ")
     try:
         return name == other_name and not abs(float(number) - float(other)) > 2e-6
@@ -163,12 +166,12 @@ def name_of_rule(rule: UpdateRule) -> str:
 
 
 def is_adopted(name: str) -> bool:
-    """Return whether this name is one that `State.adopt` gives, such as state0 or random1."""
+    """Return whether this is the automatic name of an optimizer state, as state0 or random1 is."""
     return name.removeprefix("state").removeprefix("random").isdecimal()
 
 
 def as_array(variable: Tensor) -> np.ndarray:
-    """Return a shared variable's value as a float array, the only kind that checkpoints hold.
+    """Return a Theano shared variable's value as a float array, the only kind checkpoints hold.
 
     A random generator's state becomes float64, which holds its 32-bit integers exactly.
     """
@@ -181,7 +184,7 @@ def as_array(variable: Tensor) -> np.ndarray:
 
 
 def restore(variable: Tensor, array: np.ndarray) -> None:
-    """Set a shared variable or random generator from an array that `as_array` made."""
+    """Set a Theano shared variable or random generator from the array that a checkpoint held."""
     if isinstance(generator := variable.get_value(borrow=True), np.random.RandomState):
         *key, place, has_spare = map(int, array[:-1])
         generator.set_state(("MT19937", np.array(key, np.uint32), place, has_spare, array[-1]))

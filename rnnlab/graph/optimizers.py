@@ -14,7 +14,7 @@ class Optimizer:
     rule: UpdateRule
     clip: float = 0.0  # the maximum global norm of the gradients; 0 turns clipping off
     mean_loss: bool = False  # minimize the mean loss per target, instead of the batch's sum
-    weight_decay: float = 0.0  # decoupled, as in AdamW (Loshchilov and Hutter 2019)
+    weight_decay: float = 0.0  # decoupled weight decay, as in AdamW (Loshchilov and Hutter 2019)
     decay_biases: bool = False  # apply weight decay to biases and gains as well as matrices
 
     def updates(
@@ -25,7 +25,7 @@ class Optimizer:
         learning_rate: Tensor,
         decay: Tensor,
     ) -> Updates:
-        """Return the (shared variable, next value) pairs for one training step."""
+        """Return one optimizer step as (variable, next value) pairs, for weights and state."""
         scale = 1 / target_count if self.mean_loss else 1
         statistics = []
         if self.clip:
@@ -86,7 +86,8 @@ def muon(gradients: Gradients, state: State, learning_rate: Tensor, decay: Tenso
         m = state("m", like=theta)
         m_next = beta * m + g
         _, rows, columns = state.shapes[theta.name]
-        wide = (0, 2, 1) if rows > columns else (0, 1, 2)  # the orientation with the smaller X·Xᵀ
+        # Transpose a tall matrix, so that the X·Xᵀ in its orthogonalization is the smaller product.
+        wide = (0, 2, 1) if rows > columns else (0, 1, 2)
         move = orthogonalized((g + beta * m_next).transpose(wide)).transpose(wide)
         updates += [(theta, theta - 2 * learning_rate * move), (m, m_next)]
     return updates
@@ -97,7 +98,7 @@ def orthogonalized(X: Tensor) -> Tensor:
     a, b, c = 3.4445, -4.7750, 2.0315
     X = X / (T.sqrt(T.sqr(X).sum(axis=(1, 2), keepdims=True)) + 1e-7)
     for _ in range(5):
-        A = T.batched_dot(X, X.transpose(0, 2, 1))  # (K, m, m)
+        A = T.batched_dot(X, X.transpose(0, 2, 1))  # each matrix times its own transpose
         # A is symmetric, and the kernel for A·Aᵀ is faster than the one for A·A.
         AA = T.batched_dot(A, A.transpose(0, 2, 1))
         X = a * X + T.batched_dot(b * A + c * AA, X)

@@ -29,7 +29,7 @@ def options_of(*owners: object) -> dict[str, Any]:
 
 
 def set_options(options: Mapping[str, object], *owners: object) -> None:
-    """Set each option on the owners that declare it. Refuse unknown names and wrong types."""
+    """Set options on the cells or models that declare them. Refuse unknown names or wrong types."""
     known, class_name = options_of(*owners), type(owners[0]).__name__
     if taken := known.keys() & MODEL_KEYWORDS:
         raise UserError(f"The model has an option {min(taken)}. Give {class_name}'s another name.")

@@ -13,12 +13,13 @@ from rnnlab.errors import UserError
 from rnnlab.graph.lazy_shared import make_shared
 from rnnlab.graph.optimizer_state import State, UpdateRule, as_array
 
-LIVE = "live_"  # under --average, the name prefix of the second copy of each weight
-RESERVED = {"json", "file", "carried", "adam_steps"}  # names that checkpoints and training use
+LIVE = "live_"  # with weight averaging, the name prefix of the second copy of each weight
+# Checkpoints and training already use these names, so no weight may take one.
+RESERVED = {"json", "file", "carried", "adam_steps"}
 
 
 class Clipping:
-    """Running totals for reports: steps taken, the gradients' norms, and steps that were clipped.
+    """Gradient clipping statistics: the number of steps, the sum of norms, and the steps clipped.
 
     They are kept in a shared variable, so that a GPU need not send them back at every step.
     """
@@ -33,7 +34,7 @@ class Clipping:
         return self.sums, totals.astype(self.sums.dtype)
 
     def take(self) -> np.ndarray:
-        """Return the totals [steps, sum of norms, clipped steps], and reset them to zero."""
+        """Return [steps, sum of gradient norms, clipped steps], and reset them to zero."""
         sums = np.array(self.sums.get_value())
         self.sums.set_value(np.zeros_like(sums))
         return sums
@@ -50,7 +51,7 @@ class Parameters(dict[str, Tensor]):
         self.dtype: str = theano.config.floatX
         self.buffers: dict[str, Tensor] = {}  # --stream's hidden state and --average's weights
         self.shapes: dict[str, tuple[int, ...]] = {}
-        self.state = State(self.shapes, self.dtype)  # the current update rule's state
+        self.state = State(self.shapes, self.dtype)  # the current optimizer's state
         self.clipping = Clipping(self.dtype)
         self.prefix = ""  # goes before the name of each new parameter
         self._states: dict[UpdateRule, State] = {}
@@ -63,7 +64,7 @@ class Parameters(dict[str, Tensor]):
 
     @contextmanager
     def prefixed(self, prefix: str) -> Iterator[None]:
-        """Within this block, put `prefix` before the name of each parameter that is created."""
+        """Inside the `with` statement, put `prefix` before the name of each new parameter."""
         outer, self.prefix = self.prefix, self.prefix + prefix
         try:
             yield
@@ -118,7 +119,7 @@ class Parameters(dict[str, Tensor]):
         return self.state
 
     def in_wildml_order(self) -> list[str]:
-        """Return the parameters' names with E, U, W, b, V and c first, as `bptt` orders them."""
+        """Return the parameters' names, with the blog's E, U, W, b, V and c before any others."""
         return sorted(self, key=lambda name: name not in list("EUWbVc"))
 
     @staticmethod
@@ -128,7 +129,7 @@ class Parameters(dict[str, Tensor]):
         Programs written for WildML's class may read RMSprop's caches (mE, mU, ...) before the first
         step, so those are created on demand.
         """
-        # absent while the model is being copied
+        # A model that is being copied has no `parameters` attribute yet.
         if (self := vars(model).get("parameters")) is not None:
             if name[:1] == "m" and name[1:] in self and not self.state.variables:
                 for theta in self.values():

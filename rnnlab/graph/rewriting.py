@@ -16,7 +16,7 @@ def is_scan(op: theano.Op) -> bool:
 def rewrite(
     outputs: Sequence[Tensor], *rules: Rule, inputs: Collection[Tensor] = ()
 ) -> list[Tensor]:
-    """Return the outputs of a copy of the graph in which the rules have replaced variables.
+    """Apply substitution rules to a copy of a Theano graph, and return the copy's outputs.
 
     Variables are visited from the inputs to the outputs. A rule returns a replacement or None, and
     the first replacement wins.
@@ -72,20 +72,20 @@ def match(variable: Tensor, graph: Callable[..., Tensor], kinds: str) -> list[Te
 class Loop(NamedTuple):
     """The arguments of a `theano.scan` call that runs over sequences and outputs only states."""
 
-    op: theano.Op  # its `inputs` and `outputs` are the graph of one time step
+    op: theano.Op  # the loop op, whose `inputs` and `outputs` are the graph of one time step
     sequences: list[Tensor]
     starts: list[Tensor]
     weights: list[Tensor]
 
 
 def scan_behind(variable: Tensor) -> Node | None:
-    """Return the `scan` node of which this variable is a result, or None if it is not one."""
+    """Return the Theano loop (`scan` node) that produced this variable, or None if none did."""
     node = variable.owner and variable.owner.inputs and variable.owner.inputs[0].owner
     return node if node and is_scan(node.op) and match(variable, after_first, "f3") else None
 
 
 def read_loop(node: Node) -> Loop | None:
-    """Recover the arguments that `theano.scan` was called with, or None for an unusual scan."""
+    """Return the arguments that a `theano.scan` loop was built from, or None if it is unusual."""
     op = node.op
     if op.n_sit_sot != len(op.outputs) or op.n_seqs < 2 or op.truncate_gradient != -1:
         return None
@@ -95,7 +95,7 @@ def read_loop(node: Node) -> Loop | None:
         [sequence, steps] for sequence in sequences
     ]:
         return None
-    starts = [buffer.owner.inputs[1] for buffer in op.outer_sitsot(node.inputs)]  # (1, B, H)
+    starts = [buffer.owner.inputs[1] for buffer in op.outer_sitsot(node.inputs)]  # initial states
     starts = [start.owner.inputs[0].owner.inputs[0] for start in starts]
     return Loop(op, sequences, starts, op.outer_non_seqs(node.inputs))
 

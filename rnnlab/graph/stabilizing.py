@@ -16,7 +16,8 @@ scalar = theano.scalar
 # An expression can need stabilizing only if it has one of these functions, or multiplies a switch
 # that has a branch of 0.
 MAY_BE_UNSTABLE = scalar.exp, scalar.log, scalar.log1p, T.erf.scalar_op, T.erfc.scalar_op
-# Only these ops are shown to Theano's rewrites, which would remove others such as `zero_grad`.
+# Theano's stabilizing rewrites get only these ops, since they would remove others, such as
+# `zero_grad`.
 ARITHMETIC = T.Elemwise, T.DimShuffle, T.elemwise.Sum, T.nnet.Softmax
 SELECTIONS = (
     T.Subtensor,
@@ -54,7 +55,7 @@ def stabilized(outputs: Sequence[Tensor], inputs: Collection[Tensor] = ()) -> li
         return written
 
     new: dict[Tensor, Tensor] = {}
-    copies: dict[Tensor, Tensor] = {}  # maps the rewritten arithmetic back into the whole graph
+    copies: dict[Tensor, Tensor] = {}  # maps each stabilized variable to its copy in the full graph
     for node in nodes:
         given = [new.get(variable, variable) for variable in node.inputs]
         rebuilt = node if given == node.inputs else node.clone_with_new_inputs(given)
@@ -67,7 +68,7 @@ def stabilized(outputs: Sequence[Tensor], inputs: Collection[Tensor] = ()) -> li
 
 
 class Arithmetic:
-    """A copy of a graph's element-wise ops and sums, with placeholders for all their inputs."""
+    """A copy of only the arithmetic in a Theano graph, for numerical rewrites to run on safely."""
 
     def __init__(self, nodes: list[Node]) -> None:
         self.symbols: dict[Tensor, Tensor] = {}
@@ -85,7 +86,7 @@ class Arithmetic:
         return self.copies[variable]
 
     def stable_forms(self, results: list[Tensor]) -> dict[Tensor, Tensor]:
-        """Return {result: stable version} for those `results` that Theano would stabilize."""
+        """Return {expression: numerically stable form} for the `results` that Theano rewrites."""
         computed = (v for v in results if v in self.copies and v not in self.symbols)
         before = {v: found for v in computed if (found := risky_ops(self.copies[v]))}
         copies = [self.copies[v] for v in before]
@@ -101,11 +102,12 @@ class Arithmetic:
 
 @cache
 def theanos_rewrites() -> list[theano.gof.Optimizer]:
-    """Return Theano's graph optimizers that stabilize, in the order that FAST_RUN applies them."""
+    """Return Theano's graph rewrites for numerical stability, in the order that it applies them."""
     query = theano.gof.Query(include=["fast_run"], exclude=NEED_SHAPES)
     stages = [theano.compile.optdb[name].query(query) for name in ("canonicalize", "stabilize")]
     last = T.opt.in2out(T.opt.local_log_sum_exp, T.nnet.nnet.local_logsoftmax, ignore_newtrees=True)
-    as_columns = T.opt.in2out(T.opt.local_dimshuffle_lift)  # kernels need row sums to stay (B, 1)
+    # Our kernels need a sum over each row to keep the shape (batch, 1).
+    as_columns = T.opt.in2out(T.opt.local_dimshuffle_lift)
     return [theano.gof.MergeOptimizer(), *stages, last, as_columns]
 
 
@@ -122,7 +124,7 @@ def may_be_unstable(node: Node) -> bool:
 
 
 def is_switch_with_zero(variable: Tensor) -> bool:
-    """Return whether this is a switch with a branch of 0, which must stay 0 when it meets NaN."""
+    """Return whether this is a `where` with a branch of 0, which must stay 0 even times NaN."""
     node = variable.owner
     if not node or node.op != T.switch:
         return False

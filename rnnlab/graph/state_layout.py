@@ -1,4 +1,4 @@
-"""Packs a cell's states, whatever their shapes, into a layer's hidden state array (S, B, H)."""
+"""Packs a recurrent cell's states, of any shapes, into one array (rows, batch, hidden units)."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from rnnlab.graph.cell import Cell
 
 
 class StateLayout:
-    """Describes where each of a cell's states lies in a layer's hidden state array (S, B, H).
+    """Describes where each of a cell's states lies in one array (rows, batch, H hidden units).
 
     Each state is flattened, and padded with zeros to fill a whole number of rows of H values. An
     LSTM's two states take one row each.
@@ -30,7 +30,7 @@ class StateLayout:
         self.are_all_H_wide = set(self.shapes) == {(H,)}
 
     def unpack(self, start: Tensor | None, zero: Tensor) -> list[Tensor]:
-        """Return each state as (B, size), from the array `start` (S, B, H), or zeros if it is None.
+        """Return a cell's states, each (batch, size), from the packed array `start` or as zeros.
 
         `zero` is a tensor of zeros (B, H), which gives the batch size and the float type.
         """
@@ -45,7 +45,7 @@ class StateLayout:
         return [T.unbroadcast(state, 1) for state in states]
 
     def pack(self, states: Sequence[Tensor]) -> Tensor:
-        """Return the flat states, each (B, size), packed into one array (S, B, H)."""
+        """Return a cell's states, each (batch, size), packed into one array (rows, batch, H)."""
         if self.are_all_H_wide:
             return T.stack(states)
         B, parts = states[0].shape[0], []
@@ -59,7 +59,7 @@ class StateLayout:
         return [s if self.is_row(shape) else s.reshape((-1, *shape)) for s, shape in pairs]
 
     def flat(self, states: Sequence[Tensor]) -> list[Tensor]:
-        """Flatten the states from the cell's `step` to (B, size), as `scan` carries them."""
+        """Return a cell's states flattened to (batch, size), as the loop over time carries them."""
         pairs = zip(states, self.shapes, strict=True)
         return [s if self.is_row(shape) else T.unbroadcast(s.flatten(2), 1) for s, shape in pairs]
 

@@ -18,12 +18,12 @@ CellChoice: TypeAlias = str | type  # a value of --cell, a cell class or a model
 
 
 def has_own_stack(model_class: ModelClass) -> bool:
-    """Return whether a model class overrides `make_stack`, as every `BlocksTheano` does."""
+    """Return whether a model class builds its own layers, by overriding `make_stack`."""
     return sum("make_stack" in vars(base) for base in model_class.__mro__) > 1
 
 
 def defining_class(model_class: ModelClass) -> type:
-    """Return the class that names a model: its own if it defines a stack, or else its cell's."""
+    """Return the class a model is named after: itself if it builds its layers, else its cell."""
     return model_class if has_own_stack(model_class) else model_class.cell_type
 
 
@@ -33,7 +33,7 @@ def display_name(model_class: ModelClass) -> str:
 
 
 class ModelTable(dict[str, ModelClass]):
-    """Maps each stock name of --cell to its model class. It also holds the stock update rules."""
+    """Maps each built-in value of --cell to its model class. It holds the optimizers too."""
 
     def __init__(self, models: Mapping[str, ModelClass], rules: Mapping[str, UpdateRule]) -> None:
         super().__init__(models)

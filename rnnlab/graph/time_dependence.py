@@ -28,7 +28,7 @@ SHAPE_ARITHMETIC = T.Subtensor, T.Join, T.opt.MakeVector, T.ScalarFromTensor, T.
 def reaches_only_through_states(
     output: Tensor, sequences: Sequence[Tensor], start: Tensor | None = None
 ) -> bool:
-    """Return whether every op from `sequences` (T, B) to `output` treats time steps separately.
+    """Return whether every op from the input `sequences` to `output` keeps time steps separate.
 
     The one exception allowed is a forward scan whose initial states come from `start`.
     """
@@ -36,8 +36,8 @@ def reaches_only_through_states(
     uses_shape, uses_values, uses_start = set(sequences), set(sequences), {start}
     for node in nodes:
         for found, inputs in (
-            (uses_shape, node.inputs),  # variables that depend on the sequences at all
-            (uses_values, values_read(node)),  # those that depend on the sequences' values
+            (uses_shape, node.inputs),  # variables that depend on the input's shape or values
+            (uses_values, values_read(node)),  # variables that depend on the input's values
             (uses_start, values_read(node)),
         ):
             if not found.isdisjoint(inputs):
@@ -60,7 +60,7 @@ def reaches_only_through_states(
 
 
 def values_read(node: Node) -> list[Tensor]:
-    """Return a node's inputs, leaving out any of which it uses only the shape."""
+    """Return the inputs of a Theano op, leaving out any of which it uses only the shape."""
     if isinstance(node.op, T.Shape):
         return []
     is_fill = isinstance(node.op, T.Elemwise) and node.op.scalar_op == theano.scalar.second
@@ -68,7 +68,7 @@ def values_read(node: Node) -> list[Tensor]:
 
 
 def keeps_steps_separate(node: Node, uses_values: set[Tensor]) -> bool:
-    """Return whether this node cannot move information from one time step to another.
+    """Return whether this Theano op is known to move no information between time steps.
 
     Time is the first axis, either alone or flattened together with the batch axis. `uses_values`
     holds the variables that depend on the input sequences' values.
@@ -82,13 +82,13 @@ def keeps_steps_separate(node: Node, uses_values: set[Tensor]) -> bool:
         and is_size(node.out)
     ):
         return True
-    if isinstance(op, Attention):  # which reaches back as its cache does, like a scan
+    if isinstance(op, Attention):  # attention sees earlier steps only as its cache allows
         return node.inputs[-1] not in uses_values
     if isinstance(op, T.DimShuffle):
         return first not in uses_values or op.new_order[:1] == (0,)
     if isinstance(op, T.basic.Dot):
         return node.inputs[1] not in uses_values
-    if isinstance(op, T.subtensor.AdvancedSubtensor1):  # rows of a table, looked up by ids
+    if isinstance(op, T.subtensor.AdvancedSubtensor1):  # an embedding lookup
         return first not in uses_values
     if isinstance(op, T.Subtensor):
         return op.idx_list[0] == slice(None)

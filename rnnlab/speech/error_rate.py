@@ -43,7 +43,7 @@ def count_errors(reference: str, hypothesis: str) -> Errors:
         normalize_text(reference).casefold().split(),
         normalize_text(hypothesis).casefold().split(),
     )
-    # Each entry is (number of edits, number of those that are deletions).
+    # Each entry of the edit-distance table is (number of edits, how many of those are deletions).
     row = [(j, 0) for j in range(len(hypothesis_words) + 1)]
     for i, word in enumerate(reference_words, 1):
         above, row = row, [(i, i)]

@@ -32,12 +32,13 @@ class History:
     def __init__(self, parent: "History | None", word: str, prefix: Prefix) -> None:
         self.parent, self.word, self.prefix = parent, word, prefix
         self.scores, self.word_total = NO_SCORES, 0.0
-        self.recent: tuple[str, ...] = ()  # the last few words, by which similar paths are merged
+        # the last words; lattice paths that share them are merged
+        self.recent: tuple[str, ...] = ()
         self.ngram_state: object = None  # the n-gram model's state
         self.children: dict[str, ref[History]] = {}
 
     def steps(self) -> list["History"]:
-        """Return the histories that lead to this one, from the first word to the last."""
+        """Return each prefix of this word sequence, from its first word to the whole sequence."""
         steps, history = [], self
         while history.parent:
             steps.append(history)
@@ -62,7 +63,7 @@ class Histories:
         recent_words: int,
     ) -> None:
         self.ngram, self.mix, self.recent_words = ngram, mix, recent_words
-        columns: dict[int, int] = {}  # each token id's index in a prefix's `logprobs`
+        columns: dict[int, int] = {}  # each token id's index among the lattice's tokens
 
         def columns_of(tokens: list[int]) -> list[int]:
             return [columns.setdefault(token, len(columns)) for token in tokens]
@@ -91,8 +92,9 @@ class Histories:
             self.no_context.ngram_state = ngram.no_context
 
     def extend(self, wanted: Iterable[Extension]) -> Batched[dict[Extension, History]]:
-        """Return the extended history for each (history, word) pair, using the word's likeliest
-        letter case in that context.
+        """Append and score words: return the longer word sequence for each (sequence, word) pair.
+
+        Each word is scored in its likeliest letter case after that sequence.
 
         This is a generator. Each time it yields prefixes to be scored, every word advances one
         token.

@@ -34,7 +34,7 @@ WHY_UNUSED = {
 
 
 def useful_flags(lattice: Lattice) -> set[str]:
-    """Return the input-dependent flags that have an effect on this lattice."""
+    """Return which of the flags that suit only some inputs, such as --beam, affect this lattice."""
     uses = dict.fromkeys(WHY_UNUSED, not lattice.is_list) | {
         "--symbols": lattice.had_word_ids,
         "--ranks": lattice.had_ranks,
@@ -63,7 +63,7 @@ class Inputs:
     source: Source
     format: str | None
     exhaustive: bool
-    flags: Collection[str] = ()  # the input-dependent flags that the user gave
+    flags: Collection[str] = ()  # the user's flags that apply to only some kinds of input
     refused: int = 0  # the number of utterances or files that could not be read
 
     def lattices(self) -> list[Lattice]:
@@ -139,8 +139,10 @@ class Inputs:
     def _refusing_unused_flags(
         self, utterances: Iterator[Utterance], useful: Callable[[Utterance], set[str]]
     ) -> Iterator[Utterance]:
-        """Return the utterances, after checking that each given flag affects at least one of
-        them."""
+        """Return the utterances, but raise a UserError if a given flag affects none of them.
+
+        No such error is raised if some input could not be read.
+        """
         unused, buffered = set(self.flags), []
         while unused and (found := next(utterances, None)):
             buffered.append(found)

@@ -23,7 +23,7 @@ NEVER_WORDS = frozenset(
 )
 UNKNOWN_WORDS = frozenset({"<unk>", "[unk]", "<oov>", "[oov]", "<unknown>", "[unknown]"})
 NOISE = re.compile(r"\[.+\]|<.+>|\{.+\}|\+.+\+|sil|sp")
-PRONUNCIATION = re.compile(r"(?<=.)\(\d\d?\)$")  # Sphinx numbers pronunciations, as in "read(2)".
+PRONUNCIATION = re.compile(r"(?<=.)\(\d\d?\)$")  # Sphinx's suffix for a pronunciation: "read(2)"
 MAX_WORD_CHARACTERS = 2_000
 MAX_SCORE = 1e100  # Larger scores are refused, so that sums cannot overflow.
 FIRST, LAST = -1, -2  # the start and end nodes that we add to every lattice
@@ -61,7 +61,8 @@ class Lattice:
     id: str
     place: str  # the file name and line number, for messages
     leaving: dict[int, list[Link]]  # the outgoing links of each node
-    # All nodes but LAST, in groups such that every link leads to a later group.
+    # The lattice's nodes, except the end node, in groups such that every link leads to a later
+    # group.
     levels: list[list[int]]
     # Whether the links' language scores are Kaldi's graph costs, which also include pronunciation
     # and transition scores.
@@ -69,7 +70,7 @@ class Lattice:
     is_list: bool = False
     had_ranks: bool = False  # whether the file named the hypotheses ID-1, ID-2 and so on
     had_word_ids: bool = False
-    lm_scale: float | None = None  # the recogniser's own settings, if the file gives them
+    lm_scale: float | None = None  # the recogniser's language model scale, if the file gives it
     word_penalty: float | None = None
 
     def __post_init__(self) -> None:
@@ -103,9 +104,9 @@ class Source:
     # Kaldi's mapping from word ids to words.
     symbols: Mapping[str, str] | None = field(default=None, repr=False)
     keep_noise: bool = False
-    # Whether utt-1 and utt-2 are hypotheses of one utterance. None means detect it.
+    # Whether ids such as utt-1 and utt-2 are hypotheses of one utterance, or None to detect that.
     ranks: bool | None = None
-    known_ids: Container[str] = field(default=(), repr=False)  # the references' utterance ids
+    known_ids: Container[str] = field(default=(), repr=False)  # the utterance ids in --references
 
     def error_at(self, line: int, message: str) -> UserError:
         return UserError(f"{self.path}, line {line}: {message}")
@@ -142,8 +143,10 @@ class Source:
         raise self.error_at(line, f"{reprlib.repr(text)} is not a score, such as -12.5.")
 
     def lattice(self, id: str, line: int, links: list[Link]) -> Lattice:
-        """Build a lattice from its links, which must include those from FIRST and to LAST. Links
-        that lie on no complete path are dropped."""
+        """Return a lattice made of these links, without those that lie on no complete path.
+
+        The links must include those from the start node FIRST and to the end node LAST.
+        """
         leaving: dict[int, list[Link]] = {FIRST: [], LAST: []}
         for link in links:
             if math.isfinite(link.acoustic + link.first_pass):
@@ -171,8 +174,7 @@ class Source:
         return Lattice(id, f"{self.path}, line {line}", kept, levels)
 
     def _levels(self, leaving: dict[int, list[Link]]) -> list[list[int]]:
-        """Return the nodes in topological order, grouped by the length of the longest path to
-        each."""
+        """Return a lattice's nodes in topological order, grouped by the longest path to each."""
         graph: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(leaving, ()))
         for link in chain.from_iterable(leaving.values()):
             graph.add(link.end, link.start)

@@ -28,7 +28,7 @@ class NGram:
         import kenlm
 
         if not os.access(path, os.R_OK) or Path(path).is_dir():
-            with open_bytes(path):  # This raises our usual error for an unreadable file.
+            with open_bytes(path):  # Opening raises a UserError for an unreadable file.
                 pass
         config = kenlm.Config()
         config.show_progress, config.arpa_complain = False, kenlm.ARPALoadComplain.NONE
@@ -53,7 +53,7 @@ class NGram:
         return known[:1] if keep_case and forms[0] in self else known
 
     def step(self, state: object, forms: Sequence[str]) -> tuple[float, object]:
-        """Return the natural-log probability of a word's likeliest variant, and the next state."""
+        """Return a word's n-gram log-probability in its likeliest case, and the next state."""
         best, best_state = -math.inf, None
         for form in forms or ["<unk>"]:
             following = self._new_state()

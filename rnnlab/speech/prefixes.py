@@ -57,7 +57,7 @@ class PrefixScorer:
         return Prefix(None, self.first_token, tokens)
 
     def no_context(self, tokens: np.ndarray) -> Prefix:
-        """Return a prefix whose next-token distribution is the model's unigram distribution."""
+        """Return an empty context, which predicts tokens by the model's unigram distribution."""
         prefix = self.sentence_start(tokens)
         prefix.states, prefix.logprobs = self.start_states, self.unigrams[tokens]
         return prefix
@@ -69,7 +69,7 @@ class PrefixScorer:
             batch = prefixes[top : top + rows]
             before = [prefix.parent.states if prefix.parent else self.zero for prefix in batch]
             logits, states = self.advance([p.token for p in batch], np.stack(before, axis=2))
-            totals = log_sum_exp(logits)  # one value for each prefix
+            totals = log_sum_exp(logits)  # the softmax's log-normalizer for each prefix
             for row, prefix in enumerate(batch):
                 prefix.states = states[:, :, row].copy()
                 prefix.logprobs = logits[row].take(prefix.tokens) - totals[row]

@@ -17,7 +17,7 @@ from rnnlab.text.formats.files import Block
 
 RANKED = re.compile(r"(.+)-([0-9]{1,9})")
 SAMPLE_PAIRS, SAMPLE_LETTERS = 100, 200
-# Hypotheses of one utterance share most of their letters, and different utterances under half.
+# Texts at least this similar are taken for hypotheses of one utterance, not for separate ones.
 MIN_SIMILARITY = 0.6
 
 Ranked = dict[str, list[tuple[str, Block]]]  # each utterance's hypotheses, with their ranks
@@ -36,7 +36,8 @@ def utterances(
         match = RANKED.fullmatch(id_of(block))
         if match and reader.is_one_hypothesis(block):
             ranked.setdefault(match[1], []).append((match[2], block))
-        elif match or reader is not nbest:  # These are full lattices, so stop buffering them.
+        # The file holds full lattices, not n-best entries, so stop looking for ranks.
+        elif match or reader is not nbest:
             break
         else:
             unranked.append(block)
@@ -50,8 +51,10 @@ def utterances(
 
 
 def _are_ranks(ranked: Ranked, reader: ModuleType, source: Source) -> bool:
-    """Return whether the numbers that end the ids are ranks. Raise an error if that is
-    ambiguous."""
+    """Return whether ids such as utt-1 and utt-2 are n-best ranks of one utterance.
+
+    Raises a UserError if that is ambiguous.
+    """
     if source.ranks is not None:
         return source.ranks
     ids_and_ranks = [(id, rank) for id, hypotheses in ranked.items() for rank, _ in hypotheses]
@@ -59,7 +62,7 @@ def _are_ranks(ranked: Ranked, reader: ModuleType, source: Source) -> bool:
         return False
     if any(id in source.known_ids for id in ranked):
         return True
-    # Kaldi's ranks have no leading zeros.
+    # Kaldi's n-best ranks have no leading zeros, so utt-01 is an utterance of its own.
     if any(rank != str(int(rank)) for _, rank in ids_and_ranks):
         return False
     from_one = all(min(int(rank) for rank, _ in hypotheses) == 1 for hypotheses in ranked.values())

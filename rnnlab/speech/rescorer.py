@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rnnlab.inference.text_model import TextModel
 
 LATTICES_PER_BATCH, LINKS_PER_BATCH = 64, 200_000
-# A model is not refused for fewer unknown words than this, as they may just be rare.
+# A model that lacks most of the words is accepted if they are fewer than this and it knows any.
 MIN_UNKNOWN_WORDS = 6
 
 

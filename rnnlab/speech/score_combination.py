@@ -21,7 +21,7 @@ from rnnlab.speech.settings import DEFAULT_LM_SCALE, DEFAULT_LSTM_WEIGHT, Weight
 class WordScores(NamedTuple):
     """The natural-log probabilities that the LSTM and the n-gram model give to one word."""
 
-    lstm: float  # after subtracting the penalty for any unknown tokens
+    lstm: float  # the LSTM's log-probability, less the penalty for any unknown tokens
     ngram: float = 0.0
     unknown_to_ngram: bool = False
 
@@ -42,8 +42,9 @@ class ScoreCombiner:
             has_ngram and lattice.first_pass_is_graph_cost and lattice.has_first_pass_scores
         )
         self.first_pass_weight = float(self.subtracts_ngram) if has_ngram else 1 - self.lstm_weight
-        # The penalty is "auto". An ARPA file does not say how many words <unk> stands for, so a
-        # typical number is assumed. An n-gram model that is used alone gets no penalty.
+        # Under --unknown-penalty auto, assume that the n-gram model's <unk> stands for a typical
+        # number of words, since an ARPA file does not say. An n-gram model used alone gets no
+        # penalty.
         if isinstance(unknown_penalty, str):
             unknown_penalty = math.log(DEFAULT_UNKNOWN_WORD_COUNT) if self.lstm_weight else 0.0
         self.ngram_penalty = unknown_penalty

@@ -35,7 +35,7 @@ class Hypothesis:
     acoustic: float
     language: float
     first_pass: float
-    scores: list[WordScores]  # for each word, and for the end of the sentence
+    scores: list[WordScores]  # the log-probabilities of each word and of the sentence's end
 
     @property
     def text(self) -> str:
@@ -47,11 +47,12 @@ class Search:
         self.lattice, self.histories, self.pruning, self.n = lattice, histories, pruning, n
         self.mix = histories.mix
         self.first_pass_scale = self.mix.lm_scale * self.mix.first_pass_weight
-        # each word's weighted unigram score
+        # Each word's weighted score with no context, for estimating the rest of a path.
         self.unigram_totals: dict[str | None, float] = {None: 0.0}
         self.lookahead = {LAST: 0.0}  # the estimated best score from each node to the end
         self.paths: dict[int, dict[History, PartialPath]] = defaultdict(dict)
-        self.heap: list[tuple[float, int]] = []  # entries are (−score − look-ahead, node)
+        # (negated estimate of a path's final score, its node)
+        self.heap: list[tuple[float, int]] = []
 
     def run(self) -> Batched[list[Hypothesis]]:
         """Search the lattice, and return its n best word sequences, best first."""
@@ -84,8 +85,7 @@ class Search:
                 self.lookahead[node] = max(self.link_lookaheads(node))
 
     def link_lookaheads(self, node: int) -> list[float]:
-        """Return, for each link that leaves the node, the estimated best score to the end
-        through it."""
+        """Return, for each link out of a lattice node, the best estimated score to the end."""
         return [
             link.acoustic
             + self.first_pass_scale * link.first_pass
@@ -95,21 +95,20 @@ class Search:
         ]
 
     def arrive(self, node: int, path: PartialPath) -> None:
-        """Record a path at a node, unless a better path with the same words is already there."""
+        """Record a path at a lattice node, unless one as good with the same words is there."""
         existing = self.paths[node].get(path.history)
         if existing is None or path.total > existing.total:
             self.paths[node][path.history] = path
             heapq.heappush(self.heap, (-(path.total + self.lookahead[node]), node))
 
     def best_estimate(self) -> float:
-        """Return the best score plus look-ahead among the paths that have not yet been extended."""
+        """Return the best estimated final score among the paths that are not yet extended."""
         while self.heap[0][1] not in self.paths:
             heapq.heappop(self.heap)
         return -self.heap[0][0]
 
     def moves(self, node: int, threshold: float) -> list[tuple[PartialPath, Link]]:
-        """Remove a node's paths, and return the (path, link) extensions that stay within the
-        beam."""
+        """Take the paths at a lattice node. Return their (path, link) extensions in the beam."""
         paths = self.paths.pop(node, {}).values()
         active = [path for path in paths if path.total + self.lookahead[node] >= threshold]
         if not active:
@@ -124,7 +123,7 @@ class Search:
         return moves
 
     def recombined(self, paths: list[PartialPath]) -> list[PartialPath]:
-        """Prune a node's paths: return the best ones, with at most n that end in the same words."""
+        """Return the best paths at a lattice node, with at most n that end in the same words."""
         kept: list[PartialPath] = []
         same_ending: dict[tuple[str, ...], int] = defaultdict(int)
         for path in sorted(paths, key=attrgetter("total"), reverse=True):

@@ -180,7 +180,7 @@ class _Reader:
         return name or _file_id(self.source.path.replace(os.sep, "/"))
 
     def check_count(self, name: str, things: str, found: int) -> None:
-        # A file may omit its node lines.
+        # An HTK lattice may state its number of nodes and still omit their lines.
         if name not in self.header or (name == "N" and not found):
             return
         number = self.header_lines[name]
@@ -202,7 +202,9 @@ class _Reader:
     def scored_links(self) -> list[Link]:
         base, acscale = self.setting("base", math.e), self.setting("acscale", 1)
         prscale = self.setting("prscale", 1)
-        unit = 1 if base in (0, 1) else math.log(base)  # HTK treats base=1 as natural logarithms.
+        # Converts scores to nats. In HTK, base=1 means natural logarithms, and base=0
+        # probabilities.
+        unit = 1 if base in (0, 1) else math.log(base)
 
         def nats(text: str | None, number: int) -> float:
             if text is None:
@@ -219,7 +221,7 @@ class _Reader:
             start, end = self.node(fields, "S", number), self.node(fields, "E", number)
             on_node, nodes_line = self.nodes.get(end, ({}, number))
             words_line = number if "W" in fields else nodes_line
-            # A node's word and score apply to every link that ends at it.
+            # In HTK, a node's word and score apply to each link that ends at it and has none.
             fields = on_node | fields
             acoustic = acscale * nats(fields.get("a"), number)
             if "r" in fields:
@@ -230,8 +232,7 @@ class _Reader:
         return links
 
     def terminal(self, name: str, candidates: set[int]) -> int:
-        """Return the start or end node: the one that the header names, or else the only
-        candidate."""
+        """Return a lattice's start or end node: the header's, or else the only candidate."""
         if name in self.header:
             return self.node(self.header, name, self.header_lines[name])
         if len(candidates) > 1:
@@ -243,5 +244,5 @@ class _Reader:
             )
         if not self.links and len(self.nodes) != 1:
             raise self.source.error_at(self.top, "the lattice has no links, and so no path.")
-        # A cycle leaves no candidate, and is reported later.
+        # A cyclic lattice may have no start or end node. The cycle is reported later.
         return min(candidates or self.nodes or [0])

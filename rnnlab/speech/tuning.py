@@ -24,7 +24,7 @@ LM_SCALES = np.array([float(f"{scale:.2g}") for scale in np.geomspace(0.1, 100, 
 PENALTIES_PER_SCALE = np.linspace(-4, 4, 33)
 LSTM_WEIGHTS = np.linspace(0, 1, 11).round(1)
 
-# one lattice's hypotheses, each with its error count
+# The hypotheses found so far for one lattice, each with its number of word errors.
 Pool = dict[tuple[str, float], tuple[Hypothesis, int]]
 
 
@@ -38,7 +38,7 @@ def as_flags(weights: Weights) -> str:
 def tune(
     rescorer: Rescorer, lattices: Sequence[Lattice], references: Mapping[str, str], given: Weights
 ) -> tuple[Weights, Errors]:
-    """Return the best weights that were tried, and their errors. Weights in `given` stay fixed."""
+    """Return the best score weights tried, and their word errors. Those in `given` stay fixed."""
     mix = rescorer.mix(given, lattices[0])
     weights = Weights(mix.lm_scale, mix.word_penalty, mix.lstm_weight)
     pools: list[Pool] = [{} for _ in lattices]
@@ -70,7 +70,7 @@ def tune(
 def best_on_grid(
     rescorer: Rescorer, lattices: Sequence[Lattice], pools: list[Pool], given: Weights
 ) -> Weights:
-    """Return the weights on a grid that give the fewest errors on the pooled hypotheses.
+    """Return the score weights on a grid with the fewest word errors on the hypotheses so far.
 
     Each point's count is smoothed with its neighbours', because an isolated minimum is mostly
     noise.
@@ -78,7 +78,8 @@ def best_on_grid(
     mixable = rescorer.ngram or any(lattice.has_first_pass_scores for lattice in lattices)
     lstm_weights = _axis(given.lstm_weight, LSTM_WEIGHTS if mixable else np.ones(1))
     scales = _axis(given.lm_scale, LM_SCALES)[:, None, None]
-    penalties = (scales * PENALTIES_PER_SCALE[:, None]).round(2) + 0.0  # (scales, penalties, 1)
+    # The word penalties to try with each language model scale, as (scales, penalties, 1).
+    penalties = (scales * PENALTIES_PER_SCALE[:, None]).round(2) + 0.0
     if given.word_penalty is not None:
         penalties = np.full_like(scales, given.word_penalty)
     errors = np.zeros((len(lstm_weights), *penalties.shape[:2]))

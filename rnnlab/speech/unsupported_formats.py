@@ -17,7 +17,8 @@ USE_LIST = 'Write lines of "id words", or with tabs: id, acoustic score, languag
 IF_A_LIST = "If it is an n-best list as it stands, give --format n-best."
 TIME = r"\d+\.\d+"
 
-# If any line starts with one of these patterns, the file is in the format described.
+# If any of a file's first lines starts with one of these patterns, it is in that unsupported
+# format.
 SIGNATURES = {
     r"Nodes \d+ \(NODEID|# getcwd:": "a lattice in Sphinx's own format",
     r"\S+ ?\|\|\|": "a Moses n-best list",
@@ -30,7 +31,8 @@ SIGNATURES = {
     r'File type = "ooTextFile': "a Praat TextGrid",
     r"<\?xml|<!DOCTYPE|<html": "XML or HTML",
 }
-# If every line matches one of these patterns, the file is probably in the format described.
+# If all of a file's first lines match one of these patterns, it is probably in that unsupported
+# format.
 SHAPES = {
     rf"\S+\s+\w+\s+{TIME}\s+{TIME}\s+\S+(\s+\S+)?": "a CTM file, of words and their times",
     rf"\S+ +\w+ +\S+ +{TIME} +{TIME}( .*)?": "an STM file, of segments and their times",

@@ -28,7 +28,8 @@ class Archive:
         self.members = {member.filename.removesuffix(".npy"): member for member in members}
         if len(self.members) < len(members):
             raise ValueError("two members have one name")
-        # The zip directory has no checksum. A corrupt length makes one entry contain later ones.
+        # The zip directory has no checksum, but a corrupt length shows as one entry swallowing
+        # later ones.
         if any(DIRECTORY_ENTRY in member.extra + member.comment for member in members):
             raise ValueError("the directory is damaged")
         require_memory(sum(member.file_size for member in members), f"Reading {file.name}")

@@ -18,12 +18,12 @@ from rnnlab.errors import UserError
 
 TEMPORARY = re.compile(r"\.(.+)\.\d+\.part")
 RUN_FILES = (".dat", ".log.jsonl", ".loss.png")
-PATIENCE = 30  # seconds for which a rename is retried on Windows
+PATIENCE = 30  # seconds for which renaming a file that is in use is retried on Windows
 ABANDONED_AFTER = 3600  # seconds without a write, after which a temporary file may be deleted
 
 
 def temporary_for(target: Path) -> Path:
-    # The number is random, because threads, containers and cluster nodes can share a process id.
+    # The name has a random number, not the process id, which threads and containers can share.
     return target.with_name(f".{target.name}.{secrets.randbelow(10**7):07}.part")
 
 
@@ -104,15 +104,15 @@ def check_outputs_are_safe(
 def remove_abandoned(target: Path, locked: Collection[str] = ()) -> None:
     """Delete temporary files that killed processes left in the folder of `target`.
 
-    A temporary file is deleted once it is an hour old, or at once if it belongs to a name in
-    `locked`, for which this process holds the lock.
+    A temporary copy of `target` or of a training run's file is deleted once it is an hour old. Any
+    is deleted at once if its name is in `locked`, for which this process holds the lock.
     """
     for temporary in target.parent.glob(".*.part"):
         if not (match := TEMPORARY.fullmatch(temporary.name)):
             continue
         name = match[1]
         ours = name == target.name or name.endswith(RUN_FILES)
-        with suppress(OSError):  # It has just been renamed, or belongs to another user.
+        with suppress(OSError):  # The file has just been renamed, or belongs to another user.
             if name in locked or (
                 ours and time.time() - temporary.stat().st_mtime > ABANDONED_AFTER
             ):

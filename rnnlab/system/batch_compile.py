@@ -22,20 +22,20 @@ from typing import Any, NamedTuple
 
 from rnnlab.system.workers import usable_cores
 
-MODULES_PER_FILE = 4  # With fewer, another compiler process costs more time than it saves.
-MAX_PROCESSES = 8  # Each takes a few hundred megabytes.
+MODULES_PER_FILE = 4  # With fewer C++ modules to build, one more compiler process does not pay.
+MAX_PROCESSES = 8  # Each C++ compiler process takes a few hundred megabytes.
 
-# An op may put these lines around C code that other ops have too. It is then compiled only once.
+# A Theano op may put these lines around C code that other ops have too, to compile it only once.
 BEGIN_SHARED, END_SHARED = "// Shared code begins.\n", "// Shared code ends.\n"
 
-# The linker that is building a function, until its missing modules have been compiled.
+# Theano's linker for the function being built, until that function's C++ modules are compiled.
 pending_linker: ContextVar[Any] = ContextVar("pending_linker", default=None)
 
 
 class Module(NamedTuple):
     """The C++ extension module that Theano generates for one op."""
 
-    key: object  # its key in Theano's cache
+    key: object  # the module's key in Theano's compile cache
     name: str
     source: str
     options: dict[str, list[str]]  # the compiler's flags, libraries and search paths
@@ -46,7 +46,7 @@ class Module(NamedTuple):
 
 
 def install(theano: ModuleType) -> None:
-    """Make Theano compile a function's modules together as soon as one of them is missing."""
+    """Make Theano compile a function's C++ modules together, once one is not in its cache."""
     make_all = theano.gof.vm.VM_Linker.make_all
     module_from_key = theano.gof.cmodule.ModuleCache.module_from_key
 
@@ -74,7 +74,7 @@ def install(theano: ModuleType) -> None:
 
 
 def missing_modules(theano: ModuleType, cache: Any, linker: Any) -> list[Module]:
-    """Return the modules that the linker's graph needs and that the cache does not have."""
+    """Return the C++ modules that a Theano function needs and that the compile cache lacks."""
     modules, seen_keys = {}, set()
     for node in linker.fgraph.toposort():
         if not (linker.c_thunks or getattr(node.op, "always_compiled", False)):
@@ -103,7 +103,7 @@ def missing_modules(theano: ModuleType, cache: Any, linker: Any) -> list[Module]
 
 
 def compile_modules(theano: ModuleType, cache: Any, modules: list[Module]) -> None:
-    """Build the modules in parallel and add them to Theano's cache.
+    """Compile C++ modules in parallel, and add them to Theano's cache.
 
     If a joined file does not compile, its modules stay missing. Theano then compiles them one by
     one, and reports the error if there still is one.
@@ -133,7 +133,7 @@ def compile_modules(theano: ModuleType, cache: Any, modules: list[Module]) -> No
             builds = [pool.submit(build, batch, scratch) for batch in batches]
             while wait(builds, timeout=1).not_done:
                 with theano.gof.compilelock.lock_ctx():
-                    pass  # This renews the lock, which other runs would otherwise think abandoned.
+                    pass  # Renew the compile lock, or other runs would think it abandoned.
         finally:
             pool.shutdown(cancel_futures=True)
         for batch, built in zip(batches, builds, strict=True):
@@ -146,7 +146,7 @@ def compile_modules(theano: ModuleType, cache: Any, modules: list[Module]) -> No
 
 
 def split_into_batches(modules: list[Module], processes: int) -> list[list[Module]]:
-    """Group the modules that can share a source file, and divide each group among the processes."""
+    """Return groups of C++ modules to compile as one file each, spread over the processes."""
     groups = defaultdict(list)
     for module in modules:
         # Namespaces do not separate names with C linkage, so a module that has any stays alone.
@@ -161,7 +161,7 @@ def split_into_batches(modules: list[Module], processes: int) -> list[list[Modul
 
 
 def joined_source(batch: list[Module]) -> str:
-    """Return one source file for all these modules, which have the same shared code."""
+    """Return one C++ source file for all these modules, with their common code included once."""
     shared = batch[0].shared_code
     headers = "#include <Python.h>\n#include <numpy/arrayobject.h>\n"
     modules = [in_namespace(module.name, module.source.replace(shared, "")) for module in batch]
@@ -169,7 +169,7 @@ def joined_source(batch: list[Module]) -> str:
 
 
 def in_namespace(name: str, source: str) -> str:
-    """Return a module's source, with its names and macros hidden from the modules after it."""
+    """Return a C++ module's source, with its names and macros hidden from the modules after it."""
     opening = f"namespace {name} {{"
     include = r"(?m)^[ \t]*#[ \t]*include.*$"  # Headers must stay outside the namespace.
     body = re.sub(include, rf"}}\n\g<0>\n{opening}", source)

@@ -17,10 +17,11 @@ import numpy as np
 from rnnlab.system.atomic import atomic_write
 
 IS_NUMPY_2 = int(np.__version__.partition(".")[0]) >= 2
-SLOW_AND_UNUSED = ("scipy.stats", "scipy.signal")  # They take half of Theano's import time.
+# Theano imports these but we never use them, and they take half of its import time.
+SLOW_AND_UNUSED = ("scipy.stats", "scipy.signal")
 OLD_C = {
     r"PyArray_DESCR\((\w+)\)->elsize": r"PyArray_ITEMSIZE(\1)",
-    r"(axis [=!]?= |, )NPY_MAXDIMS": r"\1NPY_RAVEL_AXIS",  # In NumPy 1, it meant "all axes".
+    r"(axis [=!]?= |, )NPY_MAXDIMS": r"\1NPY_RAVEL_AXIS",  # NumPy 1 used MAXDIMS for "all axes".
 }
 OLD_INTEGERS = {
     "PyInt_AsLong": "PyLong_AsLong",
@@ -131,7 +132,7 @@ def update_c(compiler: Any) -> None:
     original = compiler.compile_str
 
     def compile_str(module_name: str, src_code: str, *args: object, **options: object) -> object:
-        if not re.search(r"std::(?!vector|pair|sort)", src_code):  # This header is slow to read.
+        if not re.search(r"std::(?!vector|pair|sort)", src_code):  # <iostream> is slow to compile.
             src_code = src_code.replace("#include <iostream>", "")
         for old, new in OLD_C.items() if IS_NUMPY_2 else ():
             src_code = re.sub(old, new, src_code)
@@ -161,7 +162,7 @@ def keep_constants_exact(caster: Any, config: Any) -> None:
 
 
 def keep_ops_cached(linker: Any) -> None:
-    """Let Theano cache ops whose `__props__` is empty, which it would recompile at every start."""
+    """Let Theano cache the C code of ops with no parameters, which it recompiles at every start."""
     original = linker.cmodule_key_
 
     def cmodule_key_(self: object, fgraph: Any, *args: object, **kwargs: object) -> object:
@@ -190,7 +191,7 @@ def version_from_source(op: Any) -> tuple[object, ...]:
 
 
 def save_cache_keys(keys: Any) -> None:
-    """Write a compiled module's key.pkl atomically.
+    """Write the key file of an entry in Theano's compile cache atomically.
 
     Theano overwrites the file in place. Another process that reads it at that moment finds it
     empty, and deletes the module while it is still in use.

@@ -18,13 +18,13 @@ Version = tuple[int, ...]
 
 DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
-# The first CUDA release that supports each compute capability, where 12.0 is too old.
+# The first CUDA release that supports each GPU compute capability that CUDA 12.0 does not.
 FIRST_RELEASE = {100: (12, 8), 101: (12, 8), 103: (12, 9), 110: (13, 0), 120: (12, 8), 121: (12, 9)}
 
 
 class Generation(NamedTuple):
     major: int
-    oldest_driver: int  # as nvidia-smi numbers drivers
+    oldest_driver: int  # the oldest NVIDIA driver version that this CUDA runs on
     oldest_capability: int  # 75 stands for compute capability 7.5
     nvrtc_wheel: str
     cublas_wheel: str
@@ -39,7 +39,7 @@ GENERATIONS = (  # in order of preference
 class Libraries(NamedTuple):
     nvrtc: ctypes.CDLL
     cublas: ctypes.CDLL
-    versions: dict[str, str]  # by the name of the wheel
+    versions: dict[str, str]  # each installed CUDA wheel's version, by its name
 
 
 def has_driver() -> bool:
@@ -60,7 +60,7 @@ def installed_version(wheel: str) -> Version:
 
 
 def choose_generation(name: str, capability: int, driver_version: Version) -> Generation:
-    """Return the newest installed generation that supports both this GPU and its driver."""
+    """Return the newest installed major version of CUDA that supports this GPU and its driver."""
     gpu = f"{name} (sm_{capability})"
     is_newer_than_the_table = capability > max(FIRST_RELEASE)
     oldest = FIRST_RELEASE.get(capability, (13, 0) if is_newer_than_the_table else (12, 0))
@@ -91,7 +91,7 @@ def choose_generation(name: str, capability: int, driver_version: Version) -> Ge
 
 
 def load_libraries(generation: Generation) -> Libraries:
-    # Each library looks for the one before it by name, and finds it only if it is loaded already.
+    # NVRTC and cuBLAS find their helper libraries only if those are loaded first.
     load_library(generation.nvrtc_wheel, "nvrtc-builtins")
     nvrtc = load_library(generation.nvrtc_wheel, "nvrtc")
     cublas = loaded_already(f"libcublas.so.{generation.major}")
@@ -103,7 +103,7 @@ def load_libraries(generation: Generation) -> Libraries:
 
 
 def load_library(wheel: str, stem: str) -> ctypes.CDLL:
-    """Load the wheel's file with a name such as libnvrtc.so.12 or nvrtc64_120_0.dll."""
+    """Load a CUDA library, such as libnvrtc.so.12 or nvrtc64_120_0.dll, from its wheel."""
     pattern = rf"lib{stem}\.so\.[\d.]+|{stem}64_[\d_]+\.dll"
     files = [file for file in metadata.files(wheel) or () if re.fullmatch(pattern, file.name)]
     try:
@@ -117,7 +117,7 @@ def load_library(wheel: str, stem: str) -> ctypes.CDLL:
 
 
 def loaded_already(name: str) -> ctypes.CDLL | None:
-    """The copy that another package, such as PyTorch, has loaded under this name on Linux."""
+    """Return this shared library if it is loaded already, as by PyTorch. None on Windows."""
     if sys.platform != "win32":
         with suppress(OSError):
             return ctypes.CDLL(name, os.RTLD_NOLOAD)

@@ -11,7 +11,10 @@ GC_THRESHOLD = 100_000  # allocations between garbage collections; Python's defa
 
 
 class CycleFound(AssertionError):
-    """No order of the ops is valid. Theano's optimizer lets only an AssertionError through."""
+    """Raised when a graph's in-place ops cannot be ordered so that each read precedes the write.
+
+    It is an AssertionError because Theano's optimizer catches every other exception.
+    """
 
 
 def install(theano: ModuleType) -> None:
@@ -31,7 +34,7 @@ def rare_garbage_collection() -> Iterator[None]:
 
 
 def postpone_cycle_checks(theano: ModuleType) -> None:
-    """Check once, and not after every rewrite, that in-place ops can still be put in order.
+    """Make Theano check the order of in-place ops once, instead of after every graph rewrite.
 
     An op that overwrites an array must run after all the array's readers. Our update kernels work
     in place from the start, so Theano would search the whole graph for a cycle after each rewrite,
@@ -67,7 +70,7 @@ def postpone_cycle_checks(theano: ModuleType) -> None:
             optimize(maker, inputs, outputs, careful_mode, *args, **options)
 
     handler_class.validate, maker_class.__init__ = validate_unless_postponed, optimize_or_retry
-    # Theano's first rewrite has position 0, and its in-place rewrites start at 49.5.
+    # Theano orders its graph rewrites by number: the first is 0, and in-place ones start at 49.5.
     theano.compile.optdb.register("stop_checking", postpone, -1, "fast_run", POSTPONE)
     theano.compile.optdb.register("resume_checking", resume, 49.4, "fast_run", POSTPONE)
 

@@ -21,7 +21,7 @@ def new_figure(width: float, height: float) -> "Figure":
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(width, height), dpi=110, layout="constrained")
-    vars(figure)["_repr_png_"] = partial(as_png, figure)  # Jupyter displays it with this.
+    vars(figure)["_repr_png_"] = partial(as_png, figure)  # lets Jupyter display the figure
     return figure
 
 

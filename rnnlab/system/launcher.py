@@ -13,7 +13,7 @@ SEPARATE_RUNS = "If they are meant to be separate runs, set LSTM_THEANO_MPI=0."
 class Launcher(NamedTuple):
     """What the environment variables say about the MPI job that this process belongs to."""
 
-    evidence: str  # the variable that revealed the job, as NAME=VALUE
+    evidence: str  # the environment variable that revealed the MPI job, as NAME=VALUE
     size: int | None  # the number of processes, or None if the launcher gives only a rank
     rank: int = 0
 

@@ -20,7 +20,7 @@ def memory_limit() -> int:
     with suppress(OSError):
         group = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
         for folder in (group, *group.parents):
-            with suppress(OSError, ValueError):  # The file holds "max" if there is no limit.
+            with suppress(OSError, ValueError):  # memory.max holds "max" if there is no limit.
                 limits.append(int(Path("/sys/fs/cgroup", folder, "memory.max").read_text()))
     return min(limits)
 

@@ -29,7 +29,7 @@ class StopSignals:
 
     def __exit__(self, *_: object) -> None:
         for number, handler in self.previous.items():
-            # The previous handler is None if a C library had installed it.
+            # The previous signal handler is None if a C library had installed it.
             signal.signal(number, handler or signal.SIG_DFL)
 
     def note(self, number: int, _: object) -> None:

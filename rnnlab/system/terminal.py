@@ -64,7 +64,7 @@ def has_input(file: io.BufferedIOBase) -> bool:
 
             if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 return True
-            with suppress(OSError):  # This fails on a console, which is not a pipe.
+            with suppress(OSError):  # Peeking fails on a console, which is not a pipe.
                 return _winapi.PeekNamedPipe(msvcrt.get_osfhandle(file.fileno()))[0] > 0
             return False
         return bool(select.select([file], [], [], 0)[0])

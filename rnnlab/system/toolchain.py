@@ -82,7 +82,7 @@ def targets() -> list[list[str]]:
 
 def program(cxx: str) -> str:
     """Return the full path of the compiler named `cxx`, or the name itself if it is not found."""
-    return shutil.which(cxx.strip('"')) or cxx  # This also finds g++.bat on Windows.
+    return shutil.which(cxx.strip('"')) or cxx  # `which` also finds g++.bat on Windows.
 
 
 def build_library(cxx: str, source: str, options: Sequence[str], library: Path) -> bool:
@@ -139,7 +139,8 @@ def find_dlls(cxx: str, library: Path) -> bool:
         for folder in filter(Path.is_dir, dll_folders(cxx)):
             added = os.add_dll_directory(str(folder.resolve()))
             try:
-                _ctypes.FreeLibrary(ctypes.CDLL(str(library))._handle)  # Unload it for deletion.
+                # Unload the test library at once, or Windows could not delete its file.
+                _ctypes.FreeLibrary(ctypes.CDLL(str(library))._handle)
                 return True
             except OSError:
                 added.close()
@@ -154,7 +155,7 @@ def dll_folders(cxx: str) -> Iterator[Path]:
     yield Path(program(cxx)).resolve().parent
     output = subprocess.run([program(cxx), "-print-libgcc-file-name"], capture_output=True).stdout
     libgcc = output.decode(locale.getpreferredencoding(False), "replace").strip()
-    for parent in Path(libgcc).parents:  # ROOT/lib/gcc/TARGET/VERSION/libgcc.a
+    for parent in Path(libgcc).parents:  # libgcc is in ROOT/lib/gcc/TARGET/VERSION.
         yield from (parent, parent / "bin")
     yield from map(Path, os.get_exec_path())
 

@@ -1,4 +1,4 @@
-"""Loads a class or function that the user names as FILE.py:NAME. Checkpoints never load code."""
+"""Loads a class or function that the user names on the command line as FILE.py:NAME."""
 
 import runpy
 import sys
