@@ -5,12 +5,10 @@ Prints "id words" for each utterance. The best path has the highest
 """
 
 import argparse
-import gc
 import json
 import logging
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,6 +26,7 @@ from rnnlab.speech.readers import FORMATS
 from rnnlab.speech.rescorer import Rescorer
 from rnnlab.speech.search import Hypothesis
 from rnnlab.speech.settings import NO_PRUNING, Pruning, Weights
+from rnnlab.system.memory import rare_garbage_collection
 from rnnlab.system.threads import use_threads
 from rnnlab.system.workers import usable_cores
 from rnnlab.text.formats.files import check_encoding, files_in
@@ -195,20 +194,8 @@ def load_rescorer(args: argparse.Namespace, cores: int) -> Rescorer:
     return Rescorer(model, ngram, pruning, args.unknown_penalty)
 
 
-@contextmanager
-def rare_garbage_collection() -> Iterator[None]:
-    """Make garbage collection rare. Lattices have many small objects and no reference cycles, so
-    collecting often would only waste time."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(1_000_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
-
-
 @cli.command()
-@rare_garbage_collection()
+@rare_garbage_collection(1_000_000)  # Lattices have many small objects and no reference cycles.
 def main(argv: list[str] | None = None) -> None:
     parser = make_parser()
     args = parser.parse_intermixed_args(argv)

@@ -1,10 +1,9 @@
 """Shortens the time that Theano takes to optimize a large graph, without changing the result."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
+
+from rnnlab.system.memory import rare_garbage_collection
 
 POSTPONE = "postpone_cycle_checks"
 GC_THRESHOLD = 100_000  # allocations between garbage collections; Python's default is 700
@@ -20,17 +19,6 @@ class CycleFound(AssertionError):
 def install(theano: ModuleType) -> None:
     postpone_cycle_checks(theano)
     read_c_file_once(theano.tensor.DimShuffle)
-
-
-@contextmanager
-def rare_garbage_collection() -> Iterator[None]:
-    """Run Python's cycle collector less often. It takes a quarter of the time spent on graphs."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(GC_THRESHOLD)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 def postpone_cycle_checks(theano: ModuleType) -> None:
@@ -59,7 +47,7 @@ def postpone_cycle_checks(theano: ModuleType) -> None:
         except theano.gof.InconsistencyError as error:
             raise CycleFound from error
 
-    @rare_garbage_collection()
+    @rare_garbage_collection(GC_THRESHOLD)  # Collecting takes a quarter of a graph's optimization.
     def optimize_or_retry(
         maker: Any, inputs: Any, outputs: Any, mode: Any = None, *args: Any, **options: Any
     ) -> None:

@@ -1,7 +1,9 @@
-"""Refuses work that cannot fit in memory, before the operating system kills the process."""
+"""Refuses work that cannot fit in memory, and sets how often garbage is collected."""
 
+import gc
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
 
@@ -32,3 +34,14 @@ def require_memory(needed: int, purpose: str, remedy: str = "") -> None:
             f"{purpose} needs at least {Decimal(needed) / 10**9:,.1f} GB of memory, "
             f"and there is {limit / 1e9:,.1f} GB. {remedy}".rstrip()
         )
+
+
+@contextmanager
+def rare_garbage_collection(allocations: int) -> Iterator[None]:
+    """Save time by running Python's garbage collector only once in this many allocations."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(allocations)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
