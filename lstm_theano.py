@@ -280,21 +280,21 @@ class LSTM_Theano(RecurrentNetwork):
         if self.bptt_truncate > 0:
             return self.truncated_graph(dropout, x, y, mask)
         states, final = self.forward(x, mask, self.hidden_state, dropout)
-        costs = self.objective(states, y, self.functions.loss_mask(y, mask), dropout)  # no prompts
+        costs = self.objective(states, y, self.functions.loss_mask(x, mask), dropout)  # no prompts
         return [*costs] if self.hidden_state is None else [*costs, final]
 
     def truncated_graph(self, dropout: Dropout, x: Tensor, y: Tensor, mask: Tensor) -> list[Tensor]:
         """Return the training losses under truncated BPTT: only the last k words give gradients."""
         # Theano's own rewrites break scan's truncate_gradient, so the batch is run in two parts.
         # It is padded on the left, so its last k rows hold the end of every sentence.
-        k, loss_mask = self.bptt_truncate, self.functions.loss_mask
+        k, loss_mask = self.bptt_truncate, self.functions.loss_mask(x, mask)
         early_mask = T.set_subtensor(mask[-k:], 0)
         states, early_final = self.forward(x, early_mask, self.hidden_state, dropout)
-        early_cost, _ = self.objective(states, y, loss_mask(y, early_mask), dropout)
+        early_cost, _ = self.objective(states, y, T.set_subtensor(loss_mask[-k:], 0), dropout)
         start = theano.gradient.disconnected_grad(early_final)
         dropout = dropout.continued(after=T.maximum(x.shape[0] - k, 0))  # reuses the masks
         states, final = self.forward(x[-k:], mask[-k:], start, dropout)
-        cost, minimized = self.objective(states, y[-k:], loss_mask(y[-k:], mask[-k:]), dropout)
+        cost, minimized = self.objective(states, y[-k:], loss_mask[-k:], dropout)
         costs = [early_cost + cost, minimized]
         return costs if self.hidden_state is None else [*costs, final]
 

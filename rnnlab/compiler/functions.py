@@ -40,7 +40,7 @@ class Functions:
     def __init__(self, inputs: Mapping[str, tuple[str, int]], dtype: str, backend: Backend) -> None:
         self.inputs, self.dtype, self.backend = inputs, dtype, backend
         self.check: Callable[[int], None] = no_check
-        self.ignore_index: int | None = None  # Set it before the training step is compiled.
+        self.prompt_end: int | None = None  # Set it before the training step is compiled.
         self._cache: dict[Hashable, Any] = {}
 
     def __getstate__(self) -> dict[str, object]:
@@ -54,21 +54,21 @@ class Functions:
             for name, (kind, rank) in self.inputs.items()
         }
 
-    def loss_mask(self, y: Tensor, mask: Tensor) -> Tensor:
-        """Return the mask (T, B) of the targets that the training loss counts.
+    def loss_mask(self, x: Tensor, mask: Tensor) -> Tensor:
+        """Return the mask (T, B) of the targets that the training loss counts, given the inputs x.
 
-        It is the padding mask, unless `ignore_index` is set. Then it also leaves out the targets
-        with that id, which under --prompt-column are those of the prompt.
+        It is the padding mask, unless `prompt_end` is set. Then each sentence has that id once,
+        after its prompt, and the time steps before it are left out too.
         """
-        if self.ignore_index is None:
+        if self.prompt_end is None:
             return mask
-        counted = mask * T.neq(y, self.ignore_index)
+        counted = mask * T.cumsum(mask * T.eq(x, self.prompt_end), axis=0)
         counted.name = "loss_mask"
         return counted
 
     def count_targets(self, batch: Mapping[str, Tensor]) -> Tensor:
         """Return the number of targets in a symbolic batch that the training loss counts."""
-        return self.loss_mask(batch.get("y"), batch["mask"]).sum()
+        return self.loss_mask(batch.get("x"), batch["mask"]).sum()
 
     def feed(self, batch: Batch, *, bucketed: bool = False) -> list[np.ndarray]:
         """Return a batch's arrays in the order in which the compiled functions take them.

@@ -44,6 +44,8 @@ def unfused_expensive_ops(costs: list[Tensor]) -> list[str]:
         # Theano infers an array's shape without computing the array.
         if needed.isdisjoint(node.outputs) or isinstance(node.op, T.Shape):
             continue
+        if node.outputs[0].name == "loss_mask":  # It has only one number for each target.
+            continue
         needed.update(node.inputs)
         op, is_large = node.op, any(getattr(v, "ndim", 0) > 1 for v in node.inputs)
         if isinstance(op, SLOW) and is_large:

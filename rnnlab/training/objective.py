@@ -37,7 +37,7 @@ class OwnObjective:
 
     def graph(self, x: Tensor, y: Tensor, mask: Tensor, start: Tensor) -> list[Tensor]:
         states, final = self.network.forward(x, mask, start)
-        counted = self.network.functions.loss_mask(y, mask)
+        counted = self.network.functions.loss_mask(x, mask)
         return [*cost_and_cross_entropy(self.network, states, y, counted), counted.sum(), final]
 
 

@@ -1,12 +1,10 @@
 """Training on pairs of a prompt and a text, where the loss counts only the text.
 
 An example is one sequence: the start marker, the prompt, PROMPT_END, the text and the end marker.
-The network reads all of it. Up to PROMPT_END, the targets are replaced by an id that the loss
-ignores, like PyTorch's `ignore_index`.
+The network reads all of it, and `Functions.loss_mask` leaves out the targets up to PROMPT_END.
 """
 
 import logging
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,7 +13,6 @@ from rnnlab.inference.answers import exact_matches, is_short_answer
 from rnnlab.inference.curves import Metrics
 from rnnlab.inference.scoring import score_independently
 from rnnlab.inference.text_model import TextModel
-from rnnlab.text.batches import Batch
 from rnnlab.text.corpus import Corpus
 from rnnlab.text.prompts import split_pair
 from rnnlab.text.sentences import Sentences
@@ -37,8 +34,7 @@ class PairDataset(TextDataset):
     ) -> None:
         model.has_prompts, model.labels = True, text.train.labels
         (self.separator,) = model.vocabulary.encode([PROMPT_END])
-        # The start marker is never a real target, so it can stand for the ignored ones.
-        model.network.functions.ignore_index = model.vocabulary.start
+        model.network.functions.prompt_end = self.separator
         super().__init__(model, settings, text, train)
         self.require_loss_mask()
         self.example_prompts = text.held_out or text.train
@@ -69,19 +65,11 @@ class PairDataset(TextDataset):
         decode = self.tokenizer.decode
         return pairs if all(is_short_answer(decode(text).strip()) for _, text in pairs) else []
 
-    def text_start(self, ids: np.ndarray) -> int:
-        """Return the position of PROMPT_END in a pair's ids, which predicts the text's start."""
-        return int(np.argmax(ids == self.separator))
-
-    def make_batch(self, sentences: Sequence[np.ndarray]) -> Batch:
-        targets = [ids[1:].copy() for ids in sentences]
-        for ids, y in zip(sentences, targets, strict=True):
-            y[: self.text_start(ids)] = self.model.vocabulary.start
-        return self.network.batch([ids[:-1] for ids in sentences], targets)
-
     def cross_entropy(self, sentences: Sentences) -> float:
+        """Return the mean cross-entropy of the texts' tokens and end markers, in nats."""
         scores = score_independently(self.network, list(sentences))
-        texts = [row[self.text_start(ids) :] for ids, row in zip(sentences, scores, strict=True)]
+        starts = (np.argmax(ids == self.separator) for ids in sentences)
+        texts = [logprobs[start:] for logprobs, start in zip(scores, starts, strict=True)]
         return -float(np.concatenate(texts).mean(dtype=np.float64))
 
     def held_out_metrics(self, part: str = "valid") -> Metrics:

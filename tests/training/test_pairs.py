@@ -95,10 +95,10 @@ def test_the_mean_loss_divides_by_the_number_of_counted_targets():
     weights = []
     for mean_loss, learning_rate in ((True, 0.2), (False, 0.1)):
         network = LSTM_Theano(9, 16, seed=0)
-        network.optimizer, network.functions.ignore_index = Optimizer(sgd, mean_loss=mean_loss), 2
-        network.step(network.batch([[2, 3, 4, 5, 6]], [[2, 2, 2, 6, 7]]), learning_rate, 0.9)
+        network.optimizer, network.functions.prompt_end = Optimizer(sgd, mean_loss=mean_loss), 5
+        network.step(network.batch([[2, 3, 4, 5, 6]], [[3, 4, 5, 6, 7]]), learning_rate, 0.9)
         weights.append(network.c.get_value())
-    assert weights[0][2] < 0 < weights[0][6]
+    assert weights[0][3] < 0 < weights[0][6]
     np.testing.assert_allclose(*weights, rtol=1e-5)
 
 
@@ -122,7 +122,8 @@ def test_a_custom_objective_gets_only_the_texts():
 
 
 def test_a_label_steers_the_text_and_only_the_text_is_printed(command):
-    command(train, "--data", table(REVIEWS), *FLAGS, "--held-out", 0, "--output", "m.dat")
+    flags = "--data", table(REVIEWS), *FLAGS, "--held-out", 0, "--output", "m.dat"
+    assert "Plain Theano" not in command(train, *flags).err
     for label, word in (("Very good", "nice"), ("bad", "awful")):
         out = command(generate, "m.dat", "--prompt", label, "--temperature", 0, "-n", 1).out
         assert out.startswith("the ") and out.endswith(f" is {word}\n")
