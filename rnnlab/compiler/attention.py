@@ -1,7 +1,7 @@
-"""The kernels that stand for `layer.attention`, on any device.
+"""The signatures and gradients of the kernels that compute `layer.attention`, on any device.
 
-They read a layer's cache where it lies, at `offset` in the array of all the stack's states, since
-a copy of it would cost more than attending to a short sentence does.
+They read a layer's key-value cache in place, at column `offset` of the array of all the layers'
+states, since copying it would cost more than attending to a short sentence does.
 """
 
 from rnnlab.backend import T, Tensor
@@ -20,7 +20,7 @@ class AttentionCall(Call):
 
     @property
     def constants(self) -> str:
-        """The sizes, as C and CUDA both declare them."""
+        """Return the attention's sizes as an `enum` declaration that is valid in C and CUDA."""
         op = self.op
         return (
             f"enum {{ HEADS = {op.heads}, KEY_DIM = {op.key_dim}, VALUE_DIM = {op.value_dim},"
@@ -31,7 +31,10 @@ class AttentionCall(Call):
 
 
 class AttentionForward(AttentionCall):
-    """The backward pass recomputes the softmax from the log of each query's denominator."""
+    """Computes attention's output, and the log of each query's softmax denominator.
+
+    The backward pass recomputes the attention weights from those logs.
+    """
 
     function = "attention"
 
@@ -55,7 +58,10 @@ class AttentionBackward(AttentionCall):
 
 
 class AttentionCacheBackward(AttentionBackward):
-    """A call of its own, which Theano drops unless the starting states are learned."""
+    """Computes the gradient of the initial key-value cache.
+
+    It is a separate kernel so that Theano can drop it unless the initial states are learned.
+    """
 
     function, outputs = "attention_cache_grad", {"dstates": "states"}
 
@@ -69,7 +75,10 @@ class NextCache(AttentionCall):
         self.outputs = {"cache": f"B {op.cache_size}"}
 
     def gradients(self, kernel: MakeOp, inputs: Tensors, outputs: Tensors, d: Tensors) -> Gradients:
-        """Few models train through their last states, so this is left to plain Theano."""
+        """Return the gradients through the next key-value cache.
+
+        Few models need them, so plain Theano computes them.
+        """
         k, v, mask, states, offset = inputs
 
         def plain(k: Tensor, v: Tensor, states: Tensor) -> Tensors:
@@ -91,9 +100,9 @@ def fuse_attention(variable: Tensor, kernel: MakeOp) -> Tensor | None:
 
 
 def locate(cache: Tensor, mask: Tensor) -> tuple[Tensor, Tensor | int]:
-    """The array that the cache was cut from, and its first column there.
+    """Return the array that a key-value cache is a slice of, and the slice's first column.
 
-    Of a cache that starts as zeros, the kernels need only the first column: it holds no words.
+    A cache that starts as zeros holds no words, so one column of zeros stands in for it.
     """
     source = cache
     while source.owner and isinstance(source.owner.op, T.Rebroadcast | T.Reshape):

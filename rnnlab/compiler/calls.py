@@ -54,7 +54,7 @@ class Call:
         return [given[s] if s in given else tuple(map(value, s.split())) for s in shapes]
 
     def gradients(self, kernel: MakeOp, inputs: Tensors, outputs: Tensors, d: Tensors) -> Gradients:
-        """Return the inputs' gradients, given the gradient `d` of each output.
+        """Return the gradients of a kernel's inputs by name, given the gradient `d` of each output.
 
         `kernel` turns another call, such as this one's backward pass, into an op on the same
         device.
@@ -67,7 +67,7 @@ class Kernel(theano.Op):
 
     __props__ = ("key",)
     key: str
-    sibling: MakeOp  # creates the op for another call on the same device
+    sibling: MakeOp  # creates the Theano op for another kernel on the same device
 
     def __init__(self, call: Call) -> None:
         self.call, self.destroy_map = call, {n: [n] for n in range(call.in_place)}
@@ -153,7 +153,10 @@ class SoftmaxLosses(Call):
 
     @staticmethod
     def plain(states: Tensor, V: Tensor, c: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-        """Return the Theano expression that this kernel replaces. An edited one runs unfused."""
+        """Return the per-token losses in plain Theano.
+
+        The kernel replaces only this exact expression, so an edited loss runs without it.
+        """
         logits = Logits.plain(states, V, c).reshape((y.size, -1))
         return T.nnet.crossentropy_softmax_1hot(logits, y.flatten())[0].reshape(y.shape) * weights
 
@@ -239,7 +242,10 @@ class Rows(Call):
 
 
 class RowsForward(Rows):
-    """A row kernel with one output, from whose expression the backward kernel is derived."""
+    """The forward pass of a row-wise kernel, such as a layer norm, with one output.
+
+    Its backward kernel is derived from that output's expression.
+    """
 
     def __init__(self, result: Expr, kinds: dict[str, str], rank: int, parts: int) -> None:
         kinds = kinds | {"out": "row" if result.wide else "column"}
@@ -279,8 +285,8 @@ class SquaredNorm(Call):
 class LayerForward(Call):
     """Runs a recurrent layer over a batch, and returns each state at every time step.
 
-    It includes the input product U·x + b if the layer has one. The last output, "saved", holds the
-    intermediate values that the backward pass needs.
+    It includes the input projection U·x + b if the layer has one. The last output, "saved", holds
+    the intermediate values that the backward pass needs.
     """
 
     function = "layer_forward"
@@ -321,7 +327,10 @@ class LayerBackward(Call):
 
 
 class Update(Call):
-    """Applies an optimizer's rule to one parameter. `results` overwrite the leading inputs."""
+    """Applies an optimizer's rule to one parameter.
+
+    The expressions in `results` overwrite the first inputs: the parameter and its optimizer state.
+    """
 
     function = "update"
 

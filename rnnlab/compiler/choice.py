@@ -1,4 +1,7 @@
-"""Chooses the back end: plain Theano, CPU kernels or GPU kernels. Only that one is imported."""
+"""Chooses the back end: plain Theano, CPU kernels or GPU kernels.
+
+The GPU's code is imported only on a GPU.
+"""
 
 import os
 
@@ -20,7 +23,10 @@ def kernels_allowed() -> bool:
 def choose_backend(
     kernels: bool = True, precision: str = "float32", *, insist: bool = False
 ) -> Backend:
-    """Return the fastest back end for Theano's device, or the plain one if LSTM_THEANO_KERNELS=0.
+    """Return the fastest back end for Theano's device, or the plain one if kernels are off.
+
+    They are off if `kernels` is false, LSTM_THEANO_KERNELS=0, a CPU has no compiler, or they failed
+    the GPU's check.
 
     If the machine does not support `precision`, full precision is used, as suits a preset's choice.
     With `insist`, which is for a precision that the user asked for, UserError is raised instead.
@@ -43,7 +49,7 @@ def choose_backend(
 
 
 def has_failed(part: str) -> bool:
-    """Return whether this feature gave wrong results when the GPU was checked against the CPU."""
+    """Return whether a GPU feature, such as "fp16", failed its check against the CPU's results."""
     if not on_gpu():
         return False
     from rnnlab.compiler.gpu import device_cache

@@ -17,7 +17,9 @@ from rnnlab.backend import Node, T, Tensor, theano
 
 scalar = theano.scalar
 READ, CONSTANT, PRODUCT, SUM = "read", "constant", "product", "sum"
-RUNNING_SUM, HIGHEST = ALONG_ROWS = "running_sum", "highest"  # the special matrices' names
+# A row's cumulative sum and its maximum are written as products with matrices that are never
+# stored. These are the names of those two matrices.
+RUNNING_SUM, HIGHEST = ALONG_ROWS = "running_sum", "highest"
 
 # The C for each of Theano's scalar ops, valid on both CPUs and GPUs. A forward pass saves the
 # results of COSTLY ops for the backward pass, and CHEAP ones are computed again.
@@ -48,9 +50,11 @@ CHEAP = {
 }
 C = CHEAP | COSTLY | {op: f"{{0}} {rel} {{1}} ? (real)1 : (real)0" for op, rel in COMPARE.items()}
 CASTS = scalar.identity, scalar.convert_to_float32, scalar.convert_to_float64
-REWRITTEN = scalar.second, scalar.inv, scalar.clip, *CASTS  # `apply` rewrites these as other ops
+# Theano's scalar ops that need no C of their own, since `apply` expresses them with other ops.
+REWRITTEN = scalar.second, scalar.inv, scalar.clip, *CASTS
 MAY_OVERFLOW = scalar.exp, scalar.expm1, scalar.log1p, scalar.pow
-PASS_GRADIENTS_ON = scalar.add, scalar.sub, scalar.neg, scalar.switch  # derivative 0 or ±1
+# These ops have derivatives of 0 or ±1, so they cannot turn a zero gradient into NaN.
+PASS_GRADIENTS_ON = scalar.add, scalar.sub, scalar.neg, scalar.switch
 
 
 class Untraceable(Exception):
@@ -58,7 +62,7 @@ class Untraceable(Exception):
 
 
 class Place(NamedTuple):
-    """The location of a block of values in a kernel's array.
+    """The location in a kernel's array of a block of values, one for each of H hidden units.
 
     The block starts at `column` in each row. `time` is an offset from the current time step, or
     None if the array has no time axis. If `wide` is false, the block is a single number.
@@ -89,9 +93,11 @@ class Matrix(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Expr:
-    op: Any  # one of Theano's scalar ops, or READ, CONSTANT, PRODUCT or SUM
+    op: Any  # the operation: a Theano scalar op, or READ, CONSTANT, PRODUCT or SUM
     args: tuple["Expr", ...]
-    data: Any  # a READ's Place, a CONSTANT's number, a PRODUCT's Matrix, or HIGHEST for a row max
+    # What the operation needs besides its arguments: the Place that a READ reads, a CONSTANT's
+    # number, a PRODUCT's Matrix, or HIGHEST for a SUM that takes a row's maximum instead.
+    data: Any
     wide: bool
 
 
@@ -114,7 +120,7 @@ def constant(value: float) -> Expr:
 
 
 ZERO, ONE = constant(0), constant(1)
-COLUMN = read(Place("j"))  # In a row kernel, this is the index of the current column.
+COLUMN = read(Place("j"))  # In a row-wise kernel, this expression is the column's index.
 
 
 def add(*terms: Expr) -> Expr:
@@ -167,21 +173,21 @@ def from_elemwise(node: Node, argument: Callable[[Tensor], Expr]) -> Expr:
 
 
 def c_code(n: Expr, arguments: Iterable[str]) -> str:
-    """The C for a constant, or for an element-wise op whose arguments have these names."""
+    """Return C for a constant, or for an element-wise op whose arguments have these names."""
     if n.op == CONSTANT:
         return repr(n.data).replace("inf", "INFINITY").replace("nan", "NAN")
     return C[n.op].format(*arguments)
 
 
 def multiply(operands: Sequence[Expr], matrix: Matrix) -> list[Expr]:
-    """Return the product of the concatenated operands and the matrix, split into blocks of H."""
+    """Return the expressions for the concatenated operands times a matrix, one per H columns."""
     H = matrix.rows // len(operands)
     offsets = (matrix.offset + left * matrix.across for left in range(0, matrix.columns, H))
     return [node(PRODUCT, tuple(operands), matrix._replace(offset=at, columns=H)) for at in offsets]
 
 
 def along_row(kind: str, operands: Sequence[Expr], H: int) -> list[Expr]:
-    """Return the blocks of a row's cumulative sum or maximum, according to `kind`.
+    """Return the expressions for a row's cumulative sum or maximum, one for each H columns.
 
     It is stored as a matrix product, so that its transpose gives the gradient: a cumulative sum
     from the other end.
@@ -205,9 +211,9 @@ def log_softmax(blocks: Sequence[Expr], H: int) -> list[Expr]:
 
 
 def products(nodes: Iterable[Expr]) -> list[tuple[list[Expr], Matrix]]:
-    """Merge PRODUCT nodes that use adjacent columns of one matrix into single, wider products.
+    """Merge matrix products that have the same left operand and adjacent columns of one matrix.
 
-    Returns each merged product's output blocks and its matrix.
+    Returns, for each merged product, the expressions that it computes and its matrix.
     """
     found: list[tuple[list[Expr], Matrix]] = []
     for block in sorted((n for n in nodes if n.op == PRODUCT), key=lambda n: n.data):
@@ -222,10 +228,10 @@ def products(nodes: Iterable[Expr]) -> list[tuple[list[Expr], Matrix]]:
 
 
 def levels(results: Iterable[Expr], known: Container[Expr] = ()) -> dict[Expr, int]:
-    """Return all the nodes that the results depend on, in topological order, with their depths.
+    """Map every expression that the results depend on to its depth, in topological order.
 
-    A node's depth is the longest chain of products and sums that leads to it. Nodes in `known` are
-    treated as inputs.
+    The depth is the longest chain of matrix products and row sums that leads to the expression.
+    Those in `known` are treated as inputs.
     """
     found: dict[Expr, int] = {}
 
@@ -264,10 +270,11 @@ def is_finite(n: Expr) -> bool:
 
 
 def backward(seeds: Sequence[tuple[Expr, Expr]], *, inputs_are_finite: bool) -> dict[Expr, Expr]:
-    """Backpropagate from (result, gradient) pairs, and return the gradient of every node.
+    """Backpropagate from (result, gradient) pairs, and return the gradient of every expression.
 
     A zero gradient stays zero when it is multiplied by infinity or NaN, as can happen in the branch
-    that a `switch` did not take. Theano's own rewrites give the same behaviour.
+    that a `switch` did not take. With `inputs_are_finite`, that guard is left out where a value is
+    sure to be finite. Theano's own rewrites give the same behaviour.
     """
     d: dict[Expr, Expr] = defaultdict(lambda: ZERO)
     for result, gradient in seeds:

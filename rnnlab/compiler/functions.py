@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 
 
 def no_check(length: int) -> None:
-    """Accept batches of any length. This is the default for networks that need no check."""
+    """Accept batches of any length. This is the default when no causality check is needed."""
 
 
 class Functions:
@@ -40,7 +40,8 @@ class Functions:
     def __init__(self, inputs: Mapping[str, tuple[str, int]], dtype: str, backend: Backend) -> None:
         self.inputs, self.dtype, self.backend = inputs, dtype, backend
         self.check: Callable[[int], None] = no_check
-        self.prompt_end: int | None = None  # Set it before the training step is compiled.
+        # The id of the token that ends a prompt. Set it before the training step is compiled.
+        self.prompt_end: int | None = None
         self._cache: dict[Hashable, Any] = {}
 
     def __getstate__(self) -> dict[str, object]:
@@ -117,7 +118,7 @@ class Functions:
         return self.evaluate(first, batch)[0]
 
     def symbolic(self, graph: Graph) -> tuple[list[Tensor], list[Tensor]]:
-        """Return a batch's symbolic inputs and `graph`'s outputs, with no kernels fused."""
+        """Return a batch's symbolic inputs and `graph`'s outputs, in plain Theano."""
 
         def build() -> tuple[list[Tensor], list[Tensor]]:
             symbols = self.symbols()

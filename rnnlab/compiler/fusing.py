@@ -36,16 +36,18 @@ class FusedBackend(Backend, ABC):
     has_kernels = True
     row_alignment = 1  # Rows of a layer's work arrays are padded to a multiple of this.
     state_row_padding = 0  # the extra entries in each row of a matrix-valued state
-    row_parts = 32  # the number of chunks into which a row kernel divides its rows
+    row_parts = 32  # the number of chunks into which a row-wise kernel divides its rows
 
     def __init__(self) -> None:
         self.unfused: set[str] = set()  # the names of cells that still run under theano.scan
-        self.unfused_in_graph: list[str] = []  # the parts of the latest graph without kernels
-        self.unfused_in_step: list[str] = []  # the same for the latest training step
+        # The names of the parts of the most recently fused graph that no kernel replaced.
+        self.unfused_in_graph: list[str] = []
+        # The names of the parts of the most recently fused training step that no kernel replaced.
+        self.unfused_in_step: list[str] = []
 
     @abstractmethod
     def kernel(self, call: calls.Call) -> calls.Kernel:
-        """Return the Theano op that runs this call on the back end's device."""
+        """Return the Theano op that runs the kernel for `call` on the back end's device."""
 
     @abstractmethod
     def squared_norm(self, gradients: list[Tensor]) -> Tensor:
@@ -184,7 +186,7 @@ class FusedBackend(Backend, ABC):
         return dict(zip(traced.targets, self.kernel(traced.call)(*traced.inputs), strict=True))
 
     def grouped(self, traced: list[TracedUpdate]) -> list[TracedUpdate]:
-        """Return the update calls to run. The GPU overrides this to merge calls with one rule."""
+        """Return the optimizer's kernel calls unchanged. A GPU merges those that share a rule."""
         return traced
 
     def describe(self, cell: str) -> str:
@@ -199,7 +201,7 @@ class FusedBackend(Backend, ABC):
 
 
 def traces_needed(outputs: list[Tensor]) -> dict[int, set[int]]:
-    """Map the id of each scan op to the indices of the states whose whole history is needed."""
+    """Map each scan op's id to the indices of its states that are needed at every time step."""
     needed = defaultdict(set)
     nodes = theano.gof.graph.io_toposort([], outputs)
     readers = (node for node in nodes if not match(node.outputs[0], last_step, "f3"))
@@ -210,7 +212,7 @@ def traces_needed(outputs: list[Tensor]) -> dict[int, set[int]]:
 
 
 def softmax_shift(variable: Tensor) -> Tensor | None:
-    """Replace the maximum that a hand-written softmax subtracts by one that row kernels compute."""
+    """Replace the maximum that a hand-written softmax subtracts by an op that kernels support."""
     found = match(variable, maximum_without_gradient, "f3")
     return T.shape_padright(RowMaximum((2,))(*found)) if found else None
 

@@ -14,14 +14,17 @@ class Backend:
 
     has_kernels = False
     lacks_threads = False  # True if the kernels run on one thread because OpenMP is missing.
-    samples_faster = False  # True if it generates many sentences faster than NumPy does.
+    samples_faster = False  # True if this back end generates many sentences faster than NumPy.
 
     def fuse(self, outputs: list[Tensor]) -> list[Tensor]:
         """Return an equivalent graph, with kernels in place of the parts that they can compute."""
         return outputs
 
     def fuse_logits(self, logits: Tensor) -> Tensor:
-        """Return these logits (T, B, N) computed by a kernel for sampling, with no gradient."""
+        """Return the logits (T, B, N) for sampling.
+
+        A subclass may compute them with a kernel that has no gradient.
+        """
         return logits
 
     def fuse_updates(self, updates: Updates, gradients: list[Tensor]) -> Updates:
@@ -37,7 +40,7 @@ class Backend:
         return step
 
     def bucketed(self, batch: Batch) -> Batch:
-        """Return the batch, padded on a GPU to a common length so fewer shapes must be recorded."""
+        """Return the batch, padded on a GPU to a common length so it needs fewer CUDA graphs."""
         return batch
 
     def platform(self, before: Platform) -> Platform:

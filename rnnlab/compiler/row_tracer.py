@@ -20,7 +20,8 @@ CROSS_ENTROPY = T.nnet.CrossentropySoftmaxArgmax1HotWithBias
 def fuse_rows(outputs: Tensors, kernel: MakeOp, parts: int) -> Tensors:
     """Return an equivalent graph in which row-wise subgraphs are kernels.
 
-    Subgraphs of only cheap element-wise arithmetic stay in Theano, whose own loops are as fast.
+    Cheap element-wise arithmetic stays in Theano, whose own loops are as fast, unless it broadcasts
+    a vector over the rows.
     """
     nodes = theano.gof.graph.io_toposort([], outputs)
     roots, new = roots_of(nodes, outputs), dict[Tensor, Tensor]()
@@ -42,7 +43,7 @@ def fuse_rows(outputs: Tensors, kernel: MakeOp, parts: int) -> Tensors:
 
 
 def is_row_reduction(node: Node) -> bool:
-    """Return whether the node reduces each row to one number: a sum, a max or a cross-entropy."""
+    """Return whether a Theano node reduces each row by a sum, a max or a cross-entropy."""
     if isinstance(node.op, T.elemwise.Sum | RowMaximum):
         return node.op.axis == (node.inputs[0].ndim - 1,)
     return isinstance(node.op, CROSS_ENTROPY)
@@ -56,7 +57,7 @@ def is_elementwise(node: Node) -> bool:
 
 
 def roots_of(nodes: list[Node], outputs: Tensors) -> dict[Tensor, Tensor]:
-    """Map each value that a row kernel could compute to the root of the subgraph that it is in."""
+    """Map each value that a row-wise kernel could compute to that kernel's final result."""
     # For each value, these are the input arrays whose rows are known to have the same length.
     sources: dict[Tensor, set[Tensor]] = {}
 
@@ -105,7 +106,10 @@ def can_be_root(v: Tensor, rows: Tensor) -> bool:
 
 
 class Subgraph:
-    """The expression for one row kernel. `leaves` gives the name and kind of each input array."""
+    """The expression that one row-wise kernel computes.
+
+    `leaves` gives the name and kind of each input array.
+    """
 
     def __init__(self, root: Tensor, roots: dict[Tensor, Tensor]) -> None:
         self.root, self.roots, self.rank = root, roots, root.ndim + is_row_reduction(root.owner)
@@ -130,7 +134,8 @@ class Subgraph:
         if isinstance(node.op, T.Elemwise):
             return e.from_elemwise(node, self.convert)
         is_loss, s = isinstance(node.op, CROSS_ENTROPY), e.scalar
-        args = list(map(self.convert, node.inputs[:: 1 + is_loss]))  # skips a loss's bias
+        # Convert the inputs, except for a cross-entropy's bias, which is read below.
+        args = list(map(self.convert, node.inputs[:: 1 + is_loss]))
         if isinstance(node.op, T.DimShuffle):
             return args[0]
         if isinstance(node.op, T.elemwise.Sum):

@@ -18,12 +18,13 @@ from rnnlab.compiler.tracer import Step
 class Stage:
     """Part of a time step: some matrix products, and then one element-wise loop over the units.
 
-    The loop stores each expression in `writes`. If its place is not `wide`, the row's sum is
-    stored.
+    The loop stores each expression in `writes`. Where the destination is a single number (not
+    `wide`), it stores the expression's sum over the row.
     """
 
     writes: list[tuple[Place, Expr]] = field(default_factory=list)
-    # Each is (operand, matrix, result). `along_rows` has the cumulative sums and row maxima.
+    # The matrix products, as (operand, matrix, result). `along_rows` lists the cumulative sums and
+    # row maxima in the same form.
     products: list[tuple[Place, Matrix, Place]] = field(default_factory=list)
     along_rows: list[tuple[Place, Matrix, Place]] = field(default_factory=list)
     known: dict[Expr, Place] = field(default_factory=dict)  # values to load instead of recomputing
@@ -46,11 +47,15 @@ class ColumnSums(NamedTuple):
 
 
 class Sweep:
-    """One pass over time. `first` runs before the loop, `stages` at each step and `last` after."""
+    """The plan of a layer's forward or backward loop over time.
+
+    The work in `first` runs before the loop, that in `stages` at each time step, and that in `last`
+    after it.
+    """
 
     is_backward = False
     alignment: int
-    Ux: Place  # where the input product U·x is stored, or in a backward sweep its gradient
+    Ux: Place  # where the input projection U·x is stored, or in a backward pass its gradient
     widths: dict[str, int]  # the row length of each array other than the weights
 
     def __init__(self, step: Step, array: str, stored: Sequence[Expr]) -> None:
@@ -60,12 +65,12 @@ class Sweep:
         self.first, self.last = Stage(), Stage()
 
     def allocate(self, blocks: int) -> Place:
-        """Reserve this many blocks in each row of the sweep's array, and return their place."""
+        """Reserve `blocks` × H columns in the array of intermediate values; return their place."""
         self.blocks += blocks
         return Place(self.array, (self.blocks - blocks) * self.H)
 
     def store(self, nodes: Sequence[Expr]) -> Place:
-        """Store these values next to each other, unless they already are, and return the place."""
+        """Plan to store these values side by side, unless they already are; return where."""
         first = self.places.get(nodes[0])
         if not first or any(self.places.get(n) != p for n, p in self.consecutive(nodes, first)):
             first = self.allocate(len(nodes))
@@ -77,7 +82,9 @@ class Sweep:
         return [(node, first.moved(k * self.H)) for k, node in enumerate(nodes)]
 
     def lay_out(self, given: dict[Expr, Place]) -> None:
-        """Divide the work into stages, putting each write in the earliest one that can make it.
+        """Divide a time step into stages, each of matrix products and then element-wise work.
+
+        Each value is stored in the earliest stage that can compute it.
 
         `given` says where the values that are already available are stored.
         """
@@ -108,12 +115,13 @@ class Sweep:
 
     def own_widths(self, *per_state: str) -> dict[str, int]:
         states = {f"{name}{n}": self.H for name in per_state for n in range(len(self.step.old))}
-        width = (self.blocks | 1) * self.H  # An odd multiple of H avoids cache conflicts.
+        # Rows that are an odd multiple of H long avoid conflicts in the processor's cache.
+        width = (self.blocks | 1) * self.H
         return states | {self.array: width + -width % self.alignment}
 
 
 class Forward(Sweep):
-    """The forward pass. It saves the results of expensive ops for the backward pass to reuse."""
+    """The plan of a layer's forward pass, which saves expensive results for the backward pass."""
 
     def __init__(self, step: Step, alignment: int = 1) -> None:
         super().__init__(step, "saved", [*step.old, *step.Ux])
@@ -127,7 +135,10 @@ class Forward(Sweep):
 
 
 class Backward(Sweep):
-    """The backward pass. `with_gradient` lists the states whose outputs receive a gradient."""
+    """The plan of a layer's backward pass.
+
+    `with_gradient` lists the states whose outputs receive a gradient.
+    """
 
     is_backward = True
 
@@ -164,7 +175,7 @@ class Backward(Sweep):
         self.widths = forward.widths | self.own_widths("dstart", "dout")
 
     def add_column_sums(self, total: Place, terms: Place) -> None:
-        """Add a column sum, merging it with the previous one if their columns are adjacent."""
+        """Plan the sum that gives a weight vector's gradient, merged with the last if adjacent."""
         columns = self.H if total.wide else 1
         if self.column_sums:
             first, its_terms, width = self.column_sums[-1]

@@ -18,7 +18,7 @@ def in_units(count: int, H: int, power: int = 1) -> str:
 
 
 def row_start(sweep: Sweep, place: Place, row: str) -> str:
-    """Return C for a pointer to this place in the given row of its array."""
+    """Return C for a pointer to the values at `place`, in the given row of their array."""
     width = in_units(sweep.widths.get(place.array, 0), sweep.H, place.array != "mask")
     shift = " + B" * (place.time or 0)
     return f"{place.array} + ({row}{shift}) * {width} + {in_units(place.column, sweep.H)}"
@@ -29,8 +29,8 @@ def statements(
 ) -> tuple[dict[Expr, str], list[str], list[str]]:
     """Return C that computes these expressions.
 
-    The three results are each node's variable name, the statements that run once per row, and those
-    that run for each unit j. `at` gives the C that reads a place.
+    The three results are each expression's variable name, the statements that run once per row, and
+    those that run for each unit j. `at` gives the C that reads a place.
     """
     names: dict[Expr, str] = {}
     per_row: list[str] = []
@@ -57,7 +57,7 @@ def row_lines(
     writes: dict[str, Expr],
     column_loop: Callable[[dict[str, bool]], list[str]],
 ) -> list[str]:
-    """Return C for one row: a loop for each depth of reductions, and then one for the outputs.
+    """Return a row-wise kernel's C for one row: loops for its reductions, then for its outputs.
 
     `column_loop(totals)` returns the device's C that opens a loop over the columns j, and the C
     that follows the loop. `totals` maps each reduction's variable to True for a maximum, or False
@@ -104,7 +104,7 @@ def part_lines(
 
 
 def along_row_calls(sweep: Sweep, stage: Stage) -> list[str]:
-    """Return the C calls that compute a stage's cumulative sums and maxima for one row."""
+    """Return the C calls that compute one row's cumulative sums and maxima within a time step."""
     calls = []
     for operand, M, result in stage.along_rows:
         rows = (row_start(sweep, place, "t * B + row") for place in (operand, result))
@@ -114,7 +114,7 @@ def along_row_calls(sweep: Sweep, stage: Stage) -> list[str]:
 
 
 def stage_lines(sweep: Sweep, stage: Stage) -> tuple[list[str], list[str], dict[str, str]]:
-    """Return the C for one row of a stage at time step t.
+    """Return the C for the element-wise work of one part of time step t, for one sentence.
 
     The three results are the statements that run once per row, those that run for each unit j, and
     a map from each sum's variable to the place where it must be stored.

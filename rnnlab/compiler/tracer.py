@@ -23,8 +23,12 @@ from rnnlab.graph.rewriting import Loop, match
 from rnnlab.graph.stabilizing import RowMaximum, stabilized
 
 REARRANGING = (T.Subtensor, T.DimShuffle, T.Reshape, T.Rebroadcast, T.Split)
-MAX_BLOCKS = 8  # per gate; limited because the kernel's source grows with the number of blocks
-SPAN = 2**40  # the size of the address range that is reserved for each block or weight array
+# A gate's units may be split into at most this many equal blocks, since the kernel's source grows
+# with their number.
+MAX_BLOCKS = 8
+# The tracer labels every element with a unique integer. Each block of units or weight array gets a
+# range of this many.
+SPAN = 2**40
 
 Arrays = list[np.ndarray]
 
@@ -43,8 +47,8 @@ class Step:
     Ux: list[Expr]
     new: list[Expr]
     weights: dict[str, int]  # the number of entries in each weight array
-    masks: int  # the number of blocks of dropout masks
-    blocks: list[int]  # the number of blocks in each state
+    masks: int  # the total width of the dropout masks, in blocks of H units
+    blocks: list[int]  # the width of each state, in blocks of H units
     given: list[Expr]  # the input sequences x0, x1, ... of a loop that has no U·x
 
 
@@ -57,9 +61,10 @@ def by_row(mask: Tensor) -> Tensor:
 
 
 def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
-    """Return a loop's traced step and its kernel's inputs, or raise Untraceable.
+    """Return a `scan`'s step as expressions, and its kernel's inputs, or raise Untraceable.
 
     The inputs are x, the padding mask, U, b, any dropout masks, the initial states and the weights.
+    A loop with no U·x starts with its own sequences and the padding mask instead.
     """
     Ux, is_word, *masks = loop.sequences
     product, mask = match(Ux, input_product, "f3 f3 f2"), match(is_word, by_row, "f2")
@@ -78,7 +83,8 @@ def trace(loop: Loop) -> tuple[Step, list[Tensor]]:
     outputs = stabilized(loop.op.outputs)
     try:
         step, again = (Tracer(B, unit).run(loop, outputs, *blocks, arrays, shapes) for B in (2, 3))
-    except (ValueError, IndexError) as error:  # NumPy raises these if a block is cut in two.
+    # NumPy raises these if a block of units is cut in two.
+    except (ValueError, IndexError) as error:
         raise Untraceable("its values do not divide into blocks of units") from error
     if step != again:
         raise Untraceable("it depends on the size of the batch")
@@ -136,13 +142,16 @@ def base_array(view: Tensor) -> Tensor:
 
 
 class Tracer:
-    """Evaluates a step's graph on addresses, for a batch of B rows and blocks of H units."""
+    """Traces a time step by running its graph on unique integers ("addresses") in place of values.
+
+    The batch has B rows, and values are split into blocks of H units.
+    """
 
     def __init__(self, B: int, H: int) -> None:
         self.B, self.H = B, H
         self.owners: list[
             tuple[Expr | str, np.ndarray]
-        ] = []  # each block or weight, and its addresses
+        ] = []  # Each block of units or weight array, with the integers that label its elements.
         self.storage, self.traced = Storage(), set[Tensor]()
 
     def run(
@@ -155,7 +164,11 @@ class Tracer:
         arrays: list[Tensor],
         shapes: list[tuple[int, ...]],
     ) -> Step:
-        """Trace the step, given how many blocks U·x (G), the dropout masks and each state have."""
+        """Return the time step's expressions.
+
+        `G`, `masks` and `blocks` are the widths of U·x, the dropout masks and each state, in blocks
+        of H units.
+        """
         B, H, S = self.B, self.H, sum(blocks)
         saved = [e.read(Place("saved", k * H)) for k in range(S + G)]
         Ux = [e.add(block, e.read(Place("b", k * H, None))) for k, block in enumerate(saved[S:])]
@@ -193,7 +206,7 @@ class Tracer:
         return [self.storage[variable][0] for variable in outputs]
 
     def compute(self, node: Node) -> np.ndarray:
-        """Build the expressions for an arithmetic op, and return the addresses of its result."""
+        """Build an arithmetic op's expressions, and return integer labels for its elements."""
         op, values = node.op, [self.storage[variable][0] for variable in node.inputs]
         if isinstance(op, T.Elemwise):
             shape = np.broadcast_shapes(*map(np.shape, values))
@@ -241,7 +254,10 @@ class Tracer:
         return [decode(np.broadcast_to(part, (self.B, self.H))) for part in parts]
 
     def block(self, part: np.ndarray) -> Expr:
-        """Return the expression that these addresses belong to, if they form one whole block."""
+        """Return the expression whose elements have these integer labels ("addresses").
+
+        Raises Untraceable unless they form one whole block of H units.
+        """
         first = int(part[0, 0])
         owner, addresses = self.owners[first // SPAN]
         if isinstance(owner, str):

@@ -15,7 +15,7 @@ KEEP_ZERO = e.scalar.true_div, e.scalar.sqr, e.scalar.sqrt, e.scalar.abs_, e.sca
 class TracedUpdate(NamedTuple):
     call: Update
     inputs: Tensors
-    targets: Tensors  # the parameter and optimizer state that the call overwrites
+    targets: Tensors  # the parameter and optimizer state that the kernel overwrites
 
 
 def trace_updates(new_values: dict[Tensor, Tensor], gradients: Tensors) -> Iterator[TracedUpdate]:

@@ -15,7 +15,7 @@ Shape = tuple[int, ...]
 
 
 class DeviceArray:
-    """Like a NumPy array, but with strides that count elements and not bytes."""
+    """An array in the GPU's memory. Unlike NumPy's, its strides count elements and not bytes."""
 
     __slots__ = ("block", "address", "shape", "strides", "dtype")
 
@@ -49,7 +49,7 @@ class DeviceArray:
 
     @property
     def layout(self) -> tuple[int, Shape, Shape]:
-        """Two arrays with the same layout are the same elements in the same order."""
+        """The address, shape and strides. Arrays with equal layouts are views of the same data."""
         return self.address, self.shape, self.strides
 
     @property
@@ -65,7 +65,7 @@ class DeviceArray:
         return DeviceArray(self.block, address, tuple(shape), tuple(strides), self.dtype)
 
     def __getitem__(self, index: Any) -> "DeviceArray":
-        """Index with integers, slices and None."""
+        """Return a view of the array, indexed by integers, slices and None as in NumPy."""
         shape, strides, offset, axis = [], [], 0, 0
         for item in index if isinstance(index, tuple) else (index,):
             if item is None:
@@ -86,13 +86,16 @@ class DeviceArray:
         return self.view((*shape, *self.shape[axis:]), (*strides, *self.strides[axis:]), offset)
 
     def transpose(self, axes: Sequence[int | str]) -> "DeviceArray":
-        """Reorder the axes. As in Theano's `dimshuffle`, "x" adds an axis of size 1."""
+        """Return a view with reordered axes.
+
+        As in Theano's `dimshuffle`, "x" adds an axis of size 1.
+        """
         shape = (1 if isinstance(axis, str) else self.shape[axis] for axis in axes)
         strides = (0 if isinstance(axis, str) else self.strides[axis] for axis in axes)
         return self.view(shape, strides)
 
     def reshape(self, shape: Iterable[int]) -> "DeviceArray":
-        """Only a contiguous array can be reshaped. One of the sizes may be -1."""
+        """Return a view with a new shape. The array must be contiguous; one size may be -1."""
         assert self.is_contiguous
         sizes = [int(size) for size in shape]
         if sizes.count(-1) == 1 and (others := -prod(sizes)) > 0:
@@ -117,7 +120,7 @@ def contiguous_strides(shape: Sequence[int]) -> Shape:
 
 
 def array_at(block: memory.Block, offset: int, shape: Shape, dtype: DTypeLike) -> DeviceArray:
-    """A contiguous array that starts `offset` bytes into the block."""
+    """Return a contiguous GPU array that starts `offset` bytes into an existing allocation."""
     strides = contiguous_strides(shape)
     return DeviceArray(block, block.address + offset, shape, strides, np.dtype(dtype))
 

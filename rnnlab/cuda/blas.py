@@ -21,8 +21,9 @@ DATA_TYPES = {"tf32": CUDA_R_32F, "fp16": 2, "bf16": 14}
 
 ROW_ALIGNMENT = 16  # the tensor cores want rows that are a multiple of this many bytes apart
 
-# Gradients are those of the summed loss, so they are about 1 at most, whatever the batch size.
-# Scaled by this, float16 holds them from 2e-7 up, and clamps them at 256.
+# In fp16, gradients are multiplied by this before rounding, so that small ones do not vanish. They
+# are gradients of the summed loss, so about 1 at most whatever the batch size. Once scaled, float16
+# holds them from 2e-7 up, and clamps them at 256.
 LOSS_SCALE = 256
 
 
@@ -44,12 +45,12 @@ class StridedMatrix(NamedTuple):
         return self.stride * self.array.itemsize % ROW_ALIGNMENT == 0
 
     def as_stored(self, rows: int, columns: int) -> DeviceArray:
-        """The elements of this matrix (rows, columns) as they lie in memory, before any `T`."""
+        """Return a view of this (rows, columns) matrix in memory order, ignoring any `T`."""
         shape = (columns, rows) if self.is_transposed else (rows, columns)
         return self.array.view(shape, (self.stride, 1), self.offset)
 
     def for_cublas(self, rows: int, columns: int) -> tuple[c_void_p, int]:
-        """The address and the leading dimension."""
+        """Return the matrix's address and leading dimension (row stride), as cuBLAS takes them."""
         if rows * columns >= 2**31:
             raise OverflowError("a matrix would overflow the ints in the cublas interface")
         width = rows if self.is_transposed else columns  # a single row may have any stride
@@ -90,7 +91,11 @@ class Blas:
         return LOSS_SCALE if M.is_gradient and self.precision == "fp16" else 1
 
     def rounded(self, M: StridedMatrix, rows: int, columns: int) -> StridedMatrix:
-        """M (rows, columns) in the form that the tensor cores take. It can serve many products."""
+        """Return the matrix M (rows, columns) rounded and aligned for the GPU's tensor cores.
+
+        In float32, or if it already has that form, M itself is returned. The result can be reused
+        in many matrix products.
+        """
         is_ready = M.is_aligned and (self.precision == "tf32" or M.array.itemsize == 2)
         if self.precision == "float32" or is_ready:
             return M
@@ -130,7 +135,10 @@ class Blas:
         C: StridedMatrix,
         add: bool,
     ) -> None:
-        """cuBLAS stores matrices by columns, so it is asked for Cᵀ = Bᵀ·Aᵀ."""
+        """Call cuBLAS to set C (m, n) to A·B, or with `add` to add A·B to C.
+
+        cuBLAS stores matrices by columns, so it is asked for Cᵀ = Bᵀ·Aᵀ.
+        """
         letter, real = REAL_TYPES[C.array.dtype.name]
         shape, beta = (B.is_transposed, A.is_transposed, n, m, k), byref(real(add))
         b, a, c = B.for_cublas(k, n), A.for_cublas(m, k), C.for_cublas(m, n)
@@ -150,7 +158,7 @@ blas = cache(Blas)
 
 @cache
 def workspace() -> DeviceArray:
-    """cuBLAS's scratch memory, of the size that NVIDIA advises. All our handles share it."""
+    """Return cuBLAS's scratch memory, of the size that NVIDIA advises. All handles share it."""
     is_large = driver.gpu.capability >= 90 and driver.gpu.total_memory > 2**32
     return empty([2**25 if is_large else 2**22], "int8")
 
@@ -167,7 +175,7 @@ def add_column_sums(m: int, n: int, A: StridedMatrix, totals: StridedMatrix) -> 
 
 
 def matmul(A: DeviceArray, B: DeviceArray, dtype: str) -> DeviceArray:
-    """The products of A (count, m, k) and B (count, k, n), which may have any strides."""
+    """Return the batched matrix product of A (count, m, k) and B (count, k, n), of any strides."""
     (count, m, k), n = A.shape, B.shape[2]
     if B.shape != (count, k, n):
         raise ValueError(f"cannot multiply arrays of the shapes {A.shape} and {B.shape}")
@@ -191,7 +199,10 @@ def matmul(A: DeviceArray, B: DeviceArray, dtype: str) -> DeviceArray:
 
 
 def first_matrix(matrices: DeviceArray, dtype: str) -> StridedMatrix:
-    """Describe matrices[0] for cuBLAS. They are copied if their strides or type do not suit it."""
+    """Return the first of a batch of matrices in the form that cuBLAS takes.
+
+    The batch is copied if its strides or type do not suit cuBLAS.
+    """
     (_, rows, columns), (between, down, across) = matrices.shape, matrices.strides
     if matrices.dtype == dtype and between >= 0:
         if (across == 1 or columns == 1) and (down >= columns or rows == 1):

@@ -24,19 +24,19 @@ class Gpu:
     capability: int  # 90 stands for compute capability 9.0
     driver_version: tuple[int, int]  # the newest CUDA that the driver supports
     total_memory: int  # in bytes
-    max_shared_memory: int  # the bytes that one block of threads may ask for
+    max_shared_memory: int  # the most bytes of shared memory that a CUDA thread block may use
     libraries: cuda.Libraries
     context: Any
     stream: Any
     process_id: int
 
 
-gpu: Gpu  # set by `start`
+gpu: Gpu  # this process's GPU, which is set by `start`
 _lock = threading.RLock()
 
 
 def call(function: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
-    """Call a function of the driver, raise if it fails, and return its first result if any."""
+    """Call a CUDA driver function, raise if it fails, and return its first result if any."""
     status, *results = function(*arguments)
     if status == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise GpuMemoryError(f"{function.__name__} failed: the GPU's memory is full")
@@ -50,8 +50,11 @@ def is_started() -> bool:
 
 
 def start(index: int | None, rank: int | None) -> None:
-    """Start the GPU with this index. With no index, the MPI ranks of a machine take its GPUs in
-    turn, and a process on its own takes the first GPU that accepts it."""
+    """Start the GPU with this index.
+
+    With no index, the MPI ranks of a machine take its GPUs in turn, and a process on its own takes
+    the first GPU that accepts it.
+    """
     global gpu
     count = count_gpus()
     if index is not None and index >= count:
@@ -65,7 +68,8 @@ def start(index: int | None, rank: int | None) -> None:
         try:
             gpu = open_gpu(candidate)
             return
-        except (CudaError, GpuMemoryError) as error:  # as when another process has it to itself
+        # For example, another process has exclusive use of this GPU.
+        except (CudaError, GpuMemoryError) as error:
             failure = f"cuda{candidate} did not start: {error}."
     raise UserError(f"{failure} nvidia-smi shows what is using it. Or use --device cpu.")
 
@@ -106,7 +110,8 @@ def open_gpu(index: int) -> Gpu:
     context = call(api.cuDevicePrimaryCtxRetain, device)
     call(api.cuCtxPushCurrent, context)
     try:
-        # Work on their default stream must not wait for ours, or it would spoil a graph's capture.
+        # The stream is non-blocking so that other libraries' work on the default stream does not
+        # wait for ours, which would spoil the recording of a CUDA graph.
         stream = call(api.cuStreamCreate, api.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
     finally:
         call(api.cuCtxPopCurrent)
@@ -126,9 +131,9 @@ def open_gpu(index: int) -> Gpu:
 
 @contextmanager
 def active() -> Iterator[None]:
-    """All use of the GPU happens inside this block, which admits one thread at a time.
+    """A context manager that must surround all use of the GPU. It admits one thread at a time.
 
-    It makes our context current, and afterwards restores whichever context the thread had.
+    It makes our CUDA context current, and afterwards restores whichever context the thread had.
     """
     if os.getpid() != gpu.process_id:
         raise UserError(

@@ -1,4 +1,4 @@
-"""The one generated kernel that does all element-wise work, on arrays with any strides."""
+"""Generates and launches the CUDA kernels for element-wise work, on arrays with any strides."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -28,7 +28,7 @@ C_TYPES = {
     "float64": "double",
 }
 
-# What Theano's C code for its scalar ops expects to find.
+# The macros that Theano's C code for scalar ops uses, and which NVRTC does not define.
 THEANO_DEFINITIONS = "".join(f"#define npy_{name} {c_type}\n" for name, c_type in C_TYPES.items())
 THEANO_DEFINITIONS += """#define THEANO_MACRO_MOD(x, y) ((x) % (y))
 #ifndef M_PI
@@ -38,21 +38,21 @@ THEANO_DEFINITIONS += """#define THEANO_MACRO_MOD(x, y) ((x) % (y))
 
 
 class Parameter(NamedTuple):
-    """What a kernel's source has to know about one operand."""
+    """The name and type of one operand of a generated kernel, and whether it is an array."""
 
     name: str
     dtype: np.dtype
     is_array: bool
 
     def declarations(self, rank: int) -> list[str]:
-        """The kernel's parameters: a pointer and strides, or a number's 64 bits."""
+        """Return this operand's C parameters: a pointer and strides, or a number's 64 bits."""
         if not self.is_array:
             return [f"int64_t {self.name}_bits"]
         strides = (f"int64_t {self.name}_stride{axis}" for axis in range(rank))
         return [f"{C_TYPES[self.dtype.name]} *{self.name}_data", *strides]
 
     def definition(self, rank: int) -> str:
-        """The line that gives this name to the element at the indices i0, i1 and so on."""
+        """Return C that declares a variable for this operand's value at the indices i0, i1, ..."""
         name, c_type = self.name, C_TYPES[self.dtype.name]
         if self.is_array:
             offset = " + ".join(f"i{axis} * {name}_stride{axis}" for axis in range(rank))
@@ -64,8 +64,9 @@ class Parameter(NamedTuple):
 class Operands:
     """Named operands, broadcast to one shape, and laid out as a kernel's arguments.
 
-    `groups` divides the axes. Within a group, neighbouring axes are merged wherever every array
-    allows it, so that a contiguous array costs no division.
+    `groups` lists sets of axes, such as a reduction's kept and reduced ones. Within a group,
+    neighbouring axes are merged wherever every array allows it, so that indexing a contiguous array
+    needs no division.
     """
 
     def __init__(
@@ -97,7 +98,10 @@ class Operands:
 def merge_axes(
     axes: Sequence[int], shape: Shape, arrays: list[DeviceArray]
 ) -> list[tuple[int, int | None]]:
-    """Return each merged axis's size, and the original axis whose stride it has."""
+    """Merge neighbouring axes that every array can index as one, and drop axes of size 1.
+
+    Returns each merged axis's size, and the original axis whose stride it has.
+    """
     merged: list[tuple[int, int]] = []
     for axis in axes:
         size = shape[axis]
@@ -115,7 +119,7 @@ def signature(parameters: Sequence[Parameter], rank: int) -> str:
 
 
 def index_lines(flat_index: str, axes: range) -> str:
-    """The lines that split a flat index into an index for each of these axes."""
+    """Return the C lines that split a flat index into an index for each of these axes."""
     lines = [f"int64_t i{axes[0]} = {flat_index};"]
     for axis in reversed(axes[1:]):
         lines.append(f"const int64_t i{axis} = i{axes[0]} % size{axis}; i{axes[0]} /= size{axis};")
@@ -142,8 +146,9 @@ EACH(i, count) {{
 def elementwise(body: str, out: DeviceArray, **inputs: Operand) -> DeviceArray:
     """Run the C statements of `body` for each element of `out`, and return `out`.
 
-    In `body`, `out` and each keyword name that array's element, and `i` is the element's flat
-    index. The inputs are broadcast. For example: `elementwise("out = a + b;", out, a=a, b=1.0)`.
+    In `body`, the name `out` and each keyword's name stand for the current element of that array,
+    and `i` is the element's flat index. The inputs are broadcast. For example: `elementwise("out =
+    a + b;", out, a=a, b=1.0)`.
     """
     operands = Operands({"out": out} | inputs, out.shape, [range(out.ndim)])
     if count := out.size:
@@ -153,7 +158,7 @@ def elementwise(body: str, out: DeviceArray, **inputs: Operand) -> DeviceArray:
 
 
 def assign(target: DeviceArray, value: Operand) -> DeviceArray:
-    """target[...] = value. The two must not overlap."""
+    """Do `target[...] = value` on the GPU, and return `target`. The two must not overlap."""
     is_plain_copy = (
         isinstance(value, DeviceArray)
         and (value.shape, value.dtype) == (target.shape, target.dtype)

@@ -17,7 +17,8 @@ MAX_GRAPHS, MAX_SHAPES_COUNTED = 24, 4096
 
 Result = TypeVar("Result")
 
-# A finalizer may run at any time, even in a forked process, so it only lists its graph here.
+# CUDA graphs that are waiting to be destroyed. A finalizer may run at any time, even in a forked
+# process, so it only lists its graph here and does not call the driver.
 _dropped: list[Any] = []
 
 parts_may_be_recorded = False
@@ -25,7 +26,10 @@ parts_may_be_recorded = False
 
 @contextmanager
 def recording_of_parts() -> Iterator[None]:
-    """Inside a training step that cannot be one graph, an op may record a graph of its own."""
+    """A context manager within which single ops may record CUDA graphs of their own.
+
+    It surrounds a training step that cannot be recorded as one graph.
+    """
     global parts_may_be_recorded
     parts_may_be_recorded = True
     try:
@@ -35,16 +39,17 @@ def recording_of_parts() -> Iterator[None]:
 
 
 class CudaGraph(Generic[Result]):
-    """Records all that `work` queues on the GPU. None of it runs until `launch` is called.
+    """A CUDA graph of all that `work()` queues on the GPU. None of it runs until `launch`.
 
-    `result` is what `work` returned. Its arrays are valid from a launch until that of any graph.
+    `result` is what `work` returned. Its arrays are valid from a launch until the next launch of
+    any graph, since all graphs share their memory.
     """
 
     def __init__(self, work: Callable[[], Result]) -> None:
         while _dropped:
             call(api.cuGraphExecDestroy, _dropped.pop())
         stream = driver.gpu.stream
-        # Only the relaxed mode lets the arena grow during the capture.
+        # Only the relaxed capture mode allows GPU memory to be allocated while recording.
         call(
             api.cuStreamBeginCapture, stream, api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         )
@@ -73,7 +78,7 @@ class CudaGraph(Generic[Result]):
 
 
 class GraphCache(Generic[Result]):
-    """Keeps a recording for each of the commonest shapes. The caller runs others op by op."""
+    """Keeps a CUDA graph for each of the commonest batch shapes. Other shapes run op by op."""
 
     has_warned = False
 
@@ -83,9 +88,10 @@ class GraphCache(Generic[Result]):
         self.failed: set[Hashable] = set()
 
     def find(self, shape: Hashable, record: Callable[[], Result]) -> Result | None:
-        """Return the recording for this shape of batch, or None if it should run op by op.
+        """Return the CUDA graph for this shape of batch, or None if it should run op by op.
 
-        A shape is recorded the second time that it comes, when its kernels have been loaded.
+        A shape is never recorded the first time that it comes, since its kernels must be loaded
+        first.
         """
         if len(self.counts) > MAX_SHAPES_COUNTED:
             self.counts = Counter(dict(self.counts.most_common(MAX_SHAPES_COUNTED // 2)))
@@ -104,7 +110,10 @@ class GraphCache(Generic[Result]):
         return self.recordings.get(shape)
 
     def make_room(self, shape: Hashable) -> bool:
-        """Evict the rarest shape only for one that is far commoner, or the two would alternate."""
+        """Return whether the cache has room for this shape's CUDA graph, evicting one if needed.
+
+        The rarest shape is evicted only for one over twice as common, or the two would alternate.
+        """
         if len(self.recordings) >= MAX_GRAPHS:
             rarest = min(self.recordings, key=self.counts.__getitem__)
             if self.counts[shape] <= 2 * self.counts[rarest]:
@@ -113,6 +122,6 @@ class GraphCache(Generic[Result]):
         return True
 
     def clear(self) -> None:
-        """Call this when an array has moved whose address the graphs hold."""
+        """Forget all the CUDA graphs. Call this when an array that they use has moved."""
         self.recordings.clear()
         self.counts.clear()

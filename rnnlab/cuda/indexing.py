@@ -18,7 +18,7 @@ if (position < 0 || position >= size)
 out = offset + position * stride;
 """
 
-# Each key finds its place by counting the keys that come before it.
+# CUDA for an argsort: each key finds its position by counting the keys that come before it.
 ARGSORT = """
 int64_t rank = 0;
 #pragma unroll 8
@@ -27,8 +27,9 @@ for (int64_t other = 0; other < length; other++)
 (&out)[rank - i] = i;
 """
 
-# The first thread for each element of x applies all the values that are meant for that element, in
-# their order. Atomics would add them in any order, and then a run would not repeat.
+# CUDA for x[ids] = values or x[ids] += values. The first thread for each element of x applies all
+# the values that are meant for that element, in their order. Atomics would add them in any order,
+# so results would not be reproducible.
 SCATTER = """
 const int64_t *sorted = (const int64_t *)order, *offset = (const int64_t *)offsets;
 const int64_t start = i / row_size, mine = offset[sorted[start]];
@@ -39,15 +40,19 @@ if (start == 0 || offset[sorted[start - 1]] != mine)
 
 
 def argsort(keys: DeviceArray) -> DeviceArray:
-    """A stable sort of a contiguous vector. Its work is quadratic, which suits a batch's ids."""
+    """Return the stable argsort of a contiguous vector.
+
+    Its cost is quadratic, which is acceptable for the ids of one batch.
+    """
     order = empty(keys.shape, "int64")
     return elementwise(ARGSORT, order, key=keys, first=keys[:1], length=keys.size)
 
 
 class Selection:
-    """The elements x[indices], as rows that start at `offsets` from the start of x.
+    """Reads or writes x[indices] on the GPU, where some of the indices are arrays of integers.
 
-    A row is all that the index arrays leave open: the axes that are sliced or not indexed at all.
+    The elements are treated as rows that start at `offsets` from the start of x. A row spans the
+    axes that are sliced or not indexed at all.
     """
 
     def __init__(self, x: DeviceArray, indices: Sequence[Index]) -> None:
@@ -73,8 +78,8 @@ class Selection:
         self.row_size = prod(first_row.shape)
         self.first_rows = first_row.broadcast_to(index_shape + first_row.shape)
 
-        # The index's axes take the place of the index arrays if those are neighbours, and otherwise
-        # come first. `axes` lists the axes of `first_rows` in that order.
+        # As in NumPy, the index's axes take the place of the index arrays if those are neighbours,
+        # and otherwise come first. `axes` lists the axes of `first_rows` in that order.
         are_neighbours = max(arrays) - min(arrays) == len(arrays) - 1
         rank, place = len(index_shape), min(arrays) if are_neighbours else 0
         rest = range(rank, self.first_rows.ndim)
@@ -91,7 +96,7 @@ class Selection:
         return self.first_rows.ndim - self.offsets.ndim
 
     def write(self, values: DeviceArray, operator: str) -> None:
-        """Apply the C operator "=" or "+=" to the selected elements of x."""
+        """Assign `values` to the selected elements of x, or add them if `operator` is "+="."""
         shape = self.first_rows.transpose(self.axes).shape
         rows = contiguous(values.broadcast_to(shape).transpose(np.argsort(self.axes).tolist()))
         order = argsort(self.offsets.reshape([self.offsets.size]))

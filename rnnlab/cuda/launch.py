@@ -1,4 +1,4 @@
-"""From CUDA source to a kernel that can be launched.
+"""Compiles CUDA source with NVRTC, NVIDIA's run-time compiler, and launches its kernels.
 
 NVRTC compiles to a cubin, which is machine code, and not to PTX. A driver accepts cubins from a
 newer NVRTC of its own generation, but it refuses that NVRTC's PTX.
@@ -21,9 +21,10 @@ from rnnlab.cuda.driver import CudaError, api, call
 from rnnlab.errors import UserError
 from rnnlab.system.atomic import atomic_write
 
-THREADS = 256  # in a block, unless a launch asks for another number
-MAX_BLOCKS = 8192  # for a kernel that loops with EACH
-DEFAULT_SHARED_MEMORY = 48 * 1024  # the bytes that a block gets without asking for more
+THREADS = 256  # the threads in a CUDA block, unless a launch asks for another number
+MAX_BLOCKS = 8192  # the most CUDA thread blocks for a kernel that loops with the EACH macro
+# The bytes of shared memory that a CUDA thread block may use without asking for more.
+DEFAULT_SHARED_MEMORY = 48 * 1024
 PRELUDE = Path(__file__).with_name("prelude.cu").read_text("utf-8")
 
 
@@ -34,7 +35,7 @@ def nvrtc(name: str, *arguments: object) -> None:
 
 @cache
 def architecture() -> int:
-    """The compute capability to compile for: the newest that NVRTC knows and this GPU can run."""
+    """Return the newest compute capability that NVRTC can compile for and this GPU can run."""
     nvrtc("nvrtcGetNumSupportedArchs", byref(count := c_int()))
     nvrtc("nvrtcGetSupportedArchs", known := (c_int * count.value)())
     capability = driver.gpu.capability
@@ -47,7 +48,7 @@ def architecture() -> int:
 
 
 def compile_to_cubin(source: str, options: Sequence[str]) -> tuple[bytes, str]:
-    """Return the machine code and the compiler's log."""
+    """Compile CUDA source with NVRTC, and return the GPU machine code and the compiler's log."""
     program = c_void_p()
 
     def read(what: str) -> bytes:
@@ -69,7 +70,7 @@ def compile_to_cubin(source: str, options: Sequence[str]) -> tuple[bytes, str]:
 
 @cache
 def load_module(source: str) -> Any:
-    """Compile the source, unless its cubin is in Theano's compile cache, and load it."""
+    """Load CUDA source onto the GPU as a module, compiling it unless it is cached on disk."""
     options = [f"--gpu-architecture=sm_{architecture()}"]
     key = repr([source, options, driver.gpu.libraries.versions])
     name = hashlib.sha256(key.encode()).hexdigest()[:32]
@@ -89,8 +90,9 @@ def load_module(source: str) -> Any:
 def kernel(code: str, name: str, shared_bytes: int = 0) -> Callable[..., None]:
     """Return a function that launches the kernel `name` of this code.
 
-    The function takes the number of blocks, and then the kernel's arguments. Each of those has 64
-    bits: an array, an address or an `int64_t`. `shared_bytes` is for `extern __shared__` memory.
+    The function takes the number of thread blocks, and then the kernel's arguments. Each of those
+    has 64 bits: an array, an address or an `int64_t`. `shared_bytes` is for `extern __shared__`
+    memory.
     """
     function = call(api.cuModuleGetFunction, load_module(PRELUDE + code), name.encode())
     if shared_bytes > DEFAULT_SHARED_MEMORY:
@@ -111,5 +113,5 @@ def kernel(code: str, name: str, shared_bytes: int = 0) -> Callable[..., None]:
 
 
 def blocks_for(count: int) -> int:
-    """The blocks for a kernel that loops over `count` elements with EACH."""
+    """Return how many CUDA thread blocks to launch for a loop over `count` elements."""
     return min(-(-count // THREADS), MAX_BLOCKS)

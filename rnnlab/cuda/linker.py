@@ -1,4 +1,4 @@
-"""The linker: what Theano calls to turn an optimized graph into something that it can run."""
+"""The GPU's Theano linker: the object that turns an optimized graph into a callable function."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -20,10 +20,10 @@ Cell = list[Any]  # a list of one item, in which Theano keeps a variable's value
 
 
 def install() -> None:
-    """From now on, Theano's shared variables live on the GPU, and its functions run there."""
+    """Make Theano put new shared variables on the GPU, and run newly compiled functions there."""
     launch.architecture()  # this fails early if NVRTC does not know the GPU
     theano.compile.shared_constructor(device_shared)
-    # These rewrites replace `dot` with calls to the CPU's BLAS.
+    # Turn off Theano's rewrites that replace `dot` with calls to the CPU's BLAS.
     theano.compile.optdb.remove_tags("BlasOpt", "fast_run", "fast_compile")
     linkers = theano.compile.mode.predefined_linkers
     linkers.update(dict.fromkeys(linkers, GpuLinker()))
@@ -32,7 +32,7 @@ def install() -> None:
 
 
 class GpuLinker(theano.gof.link.Linker):
-    """Links a graph to run on the GPU. Theano calls these methods, on a copy for each function."""
+    """Makes a Theano graph callable on the GPU. Theano uses a copy of this for each function."""
 
     def accept(self, graph: Any, **unused: object) -> "GpuLinker":
         self.graph = graph
@@ -55,7 +55,10 @@ class GpuLinker(theano.gof.link.Linker):
 
 
 class Deferred(theano.Op):
-    """Marks a scalar output for which the function need not wait. `float` gives its value."""
+    """Marks a scalar output, such as the loss, so that a call returns before the GPU computes it.
+
+    Calling `float` on the result waits for its value.
+    """
 
     __props__ = ()
 
@@ -77,7 +80,7 @@ class Recording(NamedTuple):
 
 
 class GpuFunction:
-    """Runs the graph of a Theano function: reads its input cells, and fills its output cells.
+    """Runs a Theano function on the GPU, reading and filling Theano's storage for its values.
 
     The graph's last outputs are the new values of the `updated` inputs.
     """
@@ -102,12 +105,12 @@ class GpuFunction:
         self.recorded_arrays: list[DeviceArray] = []
 
     def use_cuda_graphs(self) -> None:
-        """Record the function for each common shape of its inputs, and from then on replay it."""
+        """From now on, record a CUDA graph for each common shape of the inputs, and replay it."""
         self.graphs = GraphCache()
 
     @property
     def position_of_error(self) -> int:
-        """Theano names this node in the message of an exception, if the attribute exists."""
+        """The index of the Theano node that failed, which Theano names in its error message."""
         if self.program.failed_node is None:
             raise AttributeError("no node has failed")
         return self.program.failed_node
@@ -124,10 +127,11 @@ class GpuFunction:
                 if isinstance(value, DeviceArray):
                     cell[0] = PendingScalar(value) if is_deferred else download(value)
                 else:
-                    cell[0] = deepcopy(value) if self.graphs else value  # a recording keeps its own
+                    # A CUDA graph reuses its results, so the caller gets a copy.
+                    cell[0] = deepcopy(value) if self.graphs else value
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
-        """Run the program op by op, and store the new values of the shared variables."""
+        """Run the function op by op, update Theano's shared variables, and return all results."""
         given = iter(arguments)
         results = self.program(
             [c.array if isinstance(c, DeviceStorage) else next(given) for c in self.input_cells]
@@ -154,13 +158,13 @@ class GpuFunction:
         return results
 
     def replay(self, graphs: GraphCache[Recording], arguments: list[np.ndarray]) -> list[Any]:
-        """Launch the CUDA graph for these shapes. If there is none, run op by op."""
+        """Return the results by replaying a CUDA graph, or op by op if these shapes have none."""
         shape = tuple(map(np.shape, arguments))
         if not self.can_be_recorded or shape in graphs.failed:
             with recording_of_parts():
                 return self.run(arguments)
         arrays = [cell.array for cell in self.device_cells]
-        if arrays != self.recorded_arrays:  # `set_value` has given one of them another shape
+        if arrays != self.recorded_arrays:  # `set_value` has given a shared variable another shape
             graphs.clear()
             self.recorded_arrays = arrays
 

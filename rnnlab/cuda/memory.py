@@ -1,8 +1,8 @@
 """The GPU's memory: a caching allocator, and a separate arena for what CUDA graphs compute.
 
-All work is queued on one stream. So a block can be handed out again as soon as Python has dropped
-it, even if a kernel that reads it has yet to run. Dropping a block never calls the driver, which
-makes garbage collection safe in a forked process and during a graph's capture.
+All work is queued on one stream. So a block of memory can be handed out again as soon as Python has
+dropped it, even if a kernel that reads it has yet to run. Dropping a block never calls the driver,
+which makes garbage collection safe in a forked process and during a graph's capture.
 """
 
 import os
@@ -14,13 +14,14 @@ from rnnlab.cuda import driver
 from rnnlab.cuda.driver import api, call
 from rnnlab.errors import GpuMemoryError
 
-ALIGNMENT = 256  # in bytes; cuMemAlloc gives at least this
-ARENA_SHARE = 0.25  # of the GPU's memory, at most
+# Allocation sizes are multiples of this many bytes, which is cuMemAlloc's alignment.
+ALIGNMENT = 256
+ARENA_SHARE = 0.25  # the largest fraction of the GPU's memory that CUDA graphs may reserve
 SMALLEST_CHUNK = 2**20
 
 
 class Block:
-    """An allocation. It returns to its allocator when the last array that uses it is dropped."""
+    """A piece of GPU memory, which returns to its allocator when no array uses it any more."""
 
     __slots__ = ("address", "free_list")
 
@@ -32,15 +33,16 @@ class Block:
 
 
 def size_class(size: int) -> int:
-    """Round up to one of eight sizes in each doubling, so that blocks can be used again."""
+    """Round a size in bytes up to one of at most eight per doubling, so that memory is reusable."""
     step = max(ALIGNMENT, (1 << size.bit_length()) // 16)
     return max(step, size + -size % step)
 
 
 class Allocator:
-    """Keeps the blocks that have been dropped, since the driver is slow to allocate and to free.
+    """A caching allocator: it reuses freed GPU memory, since the driver's own calls are slow.
 
-    With LSTM_THEANO_GPU_REUSE_MEMORY=0, as for compute-sanitizer, it keeps none.
+    With LSTM_THEANO_GPU_REUSE_MEMORY=0, it gives freed memory back to the driver instead, so that
+    NVIDIA's compute-sanitizer can find invalid accesses.
     """
 
     def __init__(self) -> None:
@@ -50,10 +52,12 @@ class Allocator:
     def allocate(self, size: int) -> Block:
         if self.reuses_memory:
             size = size_class(size)
-            if not self.free_lists.get(size):  # a somewhat larger block will do
+            # A free allocation up to four times as large will do.
+            if not self.free_lists.get(size):
                 unused = (n for n, free in self.free_lists.items() if free and size < n <= 4 * size)
                 size = min(unused, default=size)
-        # As batches get longer, their blocks supersede the smaller ones. This happens seldom.
+        # A request larger than any before suggests that batches have grown, so the smaller cached
+        # allocations are released. This is rare.
         is_largest_yet = size not in self.free_lists and size > max(self.free_lists, default=0)
         if (is_largest_yet or not self.reuses_memory) and not arena.is_in_use:
             self.release_unused()
@@ -83,14 +87,14 @@ class Arena:
     """
 
     def __init__(self) -> None:
-        self.chunks: list[tuple[Block, int]] = []  # each with its size
-        self.used: list[int] = []  # the bytes of each chunk that the current capture has taken
+        self.chunks: list[tuple[Block, int]] = []  # each allocation, with its size in bytes
+        self.used: list[int] = []  # the bytes of each chunk that the graph being recorded has taken
         self.free_lists: dict[int, list[int]] = defaultdict(list)
         self.is_in_use = False
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Inside this block, every new array is placed in the arena."""
+        """A context manager within which new arrays use the memory reserved for CUDA graphs."""
         self.used, self.free_lists = [0] * len(self.chunks), defaultdict(list)
         self.is_in_use = True
         try:

@@ -21,7 +21,7 @@ def log_softmax(logits: DeviceArray) -> DeviceArray:
 
 
 def at_targets(matrix: DeviceArray, targets: DeviceArray) -> DeviceArray:
-    """matrix[n, targets[n]] for each row n."""
+    """Return matrix[n, targets[n]] for each row n."""
     rows = elementwise("out = i;", empty(matrix.shape[:1], "int64"))
     return Selection(matrix, [rows, targets]).read()
 
@@ -51,7 +51,7 @@ def softmax_gradient(node: Node, dp: DeviceArray, p: DeviceArray) -> DeviceArray
 def softmax_cross_entropy(
     node: Node, x: DeviceArray, bias: DeviceArray, targets: DeviceArray
 ) -> list[DeviceArray]:
-    """Return the losses, the probabilities, and the likeliest class of each row."""
+    """Return the cross-entropy, the probabilities, and the likeliest class of each row."""
     logits = add_bias(node, x, bias)
     likeliest = argmax(logits, reduce(MAX, logits, [1]), [1])[:, 0]
     logprobs = log_softmax(logits)
@@ -63,7 +63,10 @@ def softmax_cross_entropy(
 def per_target(
     body: str, node: Node, dloss: DeviceArray, p: DeviceArray, targets: DeviceArray
 ) -> DeviceArray:
-    """Run `body` over the matrix p. It may read `dloss`, `p` and `is_target`."""
+    """Return a loss's gradient, computed by the C in `body` for each of the probabilities p.
+
+    `body` sets `out`, and may read `dloss`, `p` and `is_target`.
+    """
     return elementwise(
         f"const bool is_target = i % classes == target;\n{body}",
         result_like(p, node),

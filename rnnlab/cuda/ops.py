@@ -1,4 +1,4 @@
-"""Theano's ordinary ops on the GPU: views, copies, indexing, reductions and products."""
+"""Theano's ordinary ops on the GPU: views, copies, indexing, reductions and matrix products."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -25,7 +25,8 @@ from rnnlab.cuda.registry import (
     is_tensor,
 )
 
-# Views. An op may return a view of its input only if Theano's `view_map` for it says so.
+# Ops that return views. An op may return a view of its input only if Theano's `view_map` for it
+# says so.
 
 
 @implements(T.DimShuffle)
@@ -76,7 +77,7 @@ def if_else(node: Node, condition: np.ndarray, *branches: DeviceArray) -> list[D
     return list(map(copy, branches[:count] if condition else branches[count:]))
 
 
-# New arrays
+# Ops that create new arrays
 
 
 @implements(theano.compile.DeepCopyOp)
@@ -137,7 +138,8 @@ def inc_subtensor(
     node: Node, x: DeviceArray, value: DeviceArray, *indices: np.integer
 ) -> DeviceArray:
     x = x if node.op.inplace else copy(x)
-    value = copy(value) if value.block is x.block else value  # Theano lets the two overlap
+    # Theano allows `value` to be a view of x.
+    value = copy(value) if value.block is x.block else value
     part = x[T.subtensor.get_idx_list([x, *indices], node.op.idx_list)]
     if node.op.set_instead_of_inc:
         assign(part, value)
@@ -219,7 +221,7 @@ def max_and_argmax(node: Node, x: DeviceArray) -> list[DeviceArray]:
 
 @implements(T.extra_ops.CumOp)
 def cumulative(node: Node, x: DeviceArray) -> DeviceArray:
-    """A cumulative sum or product, for which one thread runs along each line of the array."""
+    """Return a cumulative sum or product. One GPU thread computes each 1-D slice along the axis."""
     x, axis = (contiguous(x).reshape([-1]), 0) if node.op.axis is None else (x, node.op.axis)
     result = empty(x.shape, node.out.dtype)
     start, operator = {"add": (0, "+="), "mul": (1, "*=")}[node.op.mode]
@@ -232,11 +234,11 @@ for (int64_t k = 0; k < length; k++)
     return result
 
 
-# Products
+# Matrix products
 
 
 def run_dot(node: Node, A: DeviceArray, B: DeviceArray) -> DeviceArray:
-    """`dot` or `batched_dot`, of vectors or matrices, computed as a batch of matrix products."""
+    """Return `dot` or `batched_dot` of vectors or matrices, as a batch of matrix products."""
     if not isinstance(node.op, T.blas.BatchedDot):
         A, B = A[None], B[None]
     shape = (*A.shape[1:-1], *B.shape[2:])

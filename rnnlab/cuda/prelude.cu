@@ -1,4 +1,4 @@
-/* This goes before every kernel. NVRTC comes with no headers. */
+/* Definitions that precede every CUDA kernel, since the run-time compiler NVRTC has no headers. */
 #define KERNEL extern "C" __global__ void
 #define int64_t long long /* not `long`, which has only 32 bits on Windows */
 #ifndef INFINITY
@@ -8,7 +8,8 @@
 #define NAN __int_as_float(0x7FC00000)
 #endif
 
-/* Loops that give each i below `count` to one thread: of the whole grid, or of the block. */
+/* Loops that give each i below `count` to one thread: of the whole launch, or of one thread
+ * block. */
 #define EACH(i, count)                                                             \
     for (int64_t i = blockIdx.x * (int64_t)blockDim.x + threadIdx.x; i < (count); \
          i += gridDim.x * (int64_t)blockDim.x)

@@ -1,7 +1,8 @@
 """Runs an optimized Theano graph node by node, each on the GPU or on the host.
 
-A node runs on the GPU unless it has no implementation there, or only works out a size or an index
-that the host needs. Values are copied across when a node asks for them on the other side.
+A node (one application of an op) runs on the GPU unless it has no implementation there, or only
+works out a size or an index that the host needs. Values are copied across when a node asks for them
+on the other side.
 
 A variable is *static* if it follows from the shapes of the inputs alone. A CUDA graph keeps every
 number that the host gave it, so a program can be recorded only if all its host values are static.
@@ -28,12 +29,12 @@ SHAPE_OPS = (theano.compile.Shape, theano.compile.Shape_i)
 
 
 class Values:
-    """The values of a program's variables during one run. Each may exist on both sides."""
+    """The values of a Theano graph's variables during one run, on the host, the GPU or both."""
 
     def __init__(self, constants: dict[Variable, DeviceArray]) -> None:
         self.host: dict[Variable, Any] = {}
         self.device: dict[Variable, DeviceArray] = {}
-        self.constants = constants  # those that have been uploaded, in this run or an earlier one
+        self.constants = constants  # the constants copied to the GPU, in this run or an earlier one
 
     def store(self, variable: Variable, value: Any) -> None:
         (self.device if isinstance(value, DeviceArray) else self.host)[variable] = value
@@ -56,7 +57,8 @@ class Values:
             return self.constants[variable]
         if variable not in self.device:
             array = upload(np.asarray(self.host[variable], variable.dtype))
-            # An op may overwrite its input, and a recorded graph needs the same one every time.
+            # An op may overwrite its input, but a CUDA graph needs the uploaded value again at
+            # every replay, so the op gets a copy.
             self.device[variable] = copy(array) if memory.arena.is_in_use else array
         return self.device[variable]
 
@@ -73,12 +75,13 @@ class Values:
 class Instruction(NamedTuple):
     node: Node
     run: Callable[..., Any]
-    readers: Sequence[Callable[[Values, Variable], Any]]  # a method of `Values` for each input
-    last_uses: list[Variable]  # these are dropped afterwards, which frees their memory
+    # For each input, the method of `Values` that fetches it on the host or on the GPU.
+    readers: Sequence[Callable[[Values, Variable], Any]]
+    last_uses: list[Variable]  # variables that no later op reads, which are freed after this one
 
 
 class Program:
-    """An optimized graph, with each node placed on the GPU or the host, as a callable.
+    """A callable that runs an optimized Theano graph, each op on the GPU or on the host.
 
     `on_gpu` lists the inputs that come as device arrays, and `static_inputs` those that depend only
     on shapes. `host_ops` names the ops that have to run on the host for lack of a GPU version.
@@ -106,7 +109,11 @@ class Program:
         self.failed_node: int | None = None
 
     def implement(self, node: Node) -> Implementation | None:
-        """Find the node's implementation, and note whether the host could compute its outputs."""
+        """Return a Theano node's GPU implementation, or None if it has none.
+
+        This also notes whether the host could compute the node's outputs without waiting for the
+        GPU.
+        """
         if isinstance(node.op, theano.scan_module.scan_op.Scan):
             found = implement_scan(node, self.static, self.inner_program)
         else:
@@ -127,8 +134,10 @@ class Program:
         return inner
 
     def keep_bookkeeping_on_host(self, implementations: dict[Node, Implementation | None]) -> None:
-        """Sizes and indices are computed where they are needed, so that the host never has to wait
-        for the GPU to learn what it could have worked out itself."""
+        """Move the ops that compute sizes and indices to the host, by clearing their GPU versions.
+
+        The host then never waits for the GPU to learn what it could have worked out itself.
+        """
         wanted: set[Variable] = set()
         for node in reversed(self.nodes):
             if isinstance(node.op, SHAPE_OPS):
@@ -159,12 +168,15 @@ class Program:
         return Instruction(node, found.run if found else host_function(node), readers, last_uses)
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        """Each input and each result is a device array or a value on the host."""
+        """Run the graph and return its outputs.
+
+        Inputs and outputs may be on the GPU or the host.
+        """
         values = Values(self.constants)
         for variable, value in zip(self.graph.inputs, inputs, strict=True):
             values.store(variable, value)
         for position, (node, run, readers, last_uses) in enumerate(self.instructions):
-            self.failed_node = position  # unless the run gets past it
+            self.failed_node = position  # This names the op in the error message if it raises.
             results = run(*[read(values, v) for read, v in zip(readers, node.inputs, strict=True)])
             results = results if isinstance(results, list) else [results]
             for variable, value in zip(node.outputs, results, strict=True):
@@ -176,12 +188,16 @@ class Program:
 
 
 def is_size_or_index(variable: Variable) -> bool:
-    """Whether it is a single integer or a slice."""
+    """Return whether a Theano variable is an integer scalar, or a non-tensor such as a slice."""
     return not is_tensor(variable) or (variable.ndim == 0 and "int" in variable.dtype)
 
 
 def is_small_value(variable: Variable) -> bool:
-    """Whether it is a single number, or a vector of integers such as a shape."""
+    """Return whether a Theano variable is small enough to be computed on the host, not the GPU.
+
+    That is true of a single number, a non-float vector such as a shape, and anything that is not a
+    tensor.
+    """
     if not is_tensor(variable):
         return True
     return all(variable.broadcastable) or (variable.ndim == 1 and "float" not in variable.dtype)
@@ -193,7 +209,7 @@ def warn_of_host_op(name: str) -> None:
 
 
 def host_function(node: Node) -> Callable[..., list[Any]]:
-    """Theano's own Python implementation of the node."""
+    """Return a function that runs a Theano node on the host, with its op's Python code."""
     cells: dict[Variable, list[Any]] = {v: [None] for v in node.inputs + node.outputs}
     thunk = node.op.make_thunk(node, cells, {v: [True] for v in cells}, [], impl="py")
 

@@ -1,6 +1,7 @@
-"""The one generated kernel for sums, maxima and the other reductions.
+"""Generates and launches the CUDA kernels for sums, maxima and the other reductions.
 
-It uses no atomics. The order of the operations depends only on the shapes, so a run repeats.
+They use no atomic operations. The order of the arithmetic depends only on the arrays' shapes and
+strides, so results are reproducible.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,13 +24,14 @@ from rnnlab.cuda.elementwise import (
 )
 from rnnlab.cuda.launch import THREADS
 
-TERMS_PER_THREAD = 16  # at least, where there are that many
-THREADS_WANTED = 2**16  # enough to fill a large GPU
+TERMS_PER_THREAD = 16  # the fewest terms that a GPU thread reduces, if there are that many
+THREADS_WANTED = 2**16  # the number of threads that keeps a large GPU busy
 
 
 class Reducer(NamedTuple):
     combine: str  # a C expression of the running result `a` and the next term `b`
-    identity: float  # infinity stands for the extreme value of an integer type too
+    # The reduction's starting value. For an integer type, ±infinity means its largest or smallest.
+    identity: float
 
     def start(self, dtype: np.dtype) -> np.ndarray:
         if dtype.kind in "iu" and np.isinf(self.identity):
@@ -97,8 +99,9 @@ def reduce(
 ) -> DeviceArray:
     """Reduce the C expression `term` over these axes of x, which stay in the result with size 1.
 
-    In `term`, `x` and each further keyword name that array's element, and `j` is the flat index
-    along the reduced axes. `accumulator` is the type of the running result.
+    In `term`, the name `x` and each further keyword's name stand for that array's current element,
+    and `j` is the flat index along the reduced axes. `accumulator` is the type of the running
+    result.
     """
     dtype = np.dtype(dtype or x.dtype)
     accumulator = np.dtype(accumulator or dtype)
@@ -130,6 +133,6 @@ def reduce(
 
 
 def argmax(x: DeviceArray, maximum: DeviceArray, axes: Sequence[int]) -> DeviceArray:
-    """The first flat index along these axes at which x has its maximum, which is given."""
+    """Return the first flat index along these axes at which x equals its given maximum."""
     term = "x == maximum || x != x ? j : start"
     return reduce(MIN, x, axes, term=term, dtype="int64", maximum=maximum)

@@ -14,13 +14,16 @@ Run = TypeVar("Run", bound=Callable[..., Any])
 
 
 class Implementation(NamedTuple):
-    """How one node runs on the GPU."""
+    """The function that runs one application of a Theano op on the GPU, and what it requires."""
 
-    run: Callable[..., Any]  # from the node's inputs to its output, or to a list of its outputs
-    host_inputs: Container[int] = ()  # the inputs that it needs on the host, such as a shape
-    takes_numbers: bool = False  # an input with one element may come as it is on the host
-    is_gpu_only: bool = False  # the op's own `perform` must not stand in for this
-    can_be_recorded: bool = True  # it never waits for the GPU
+    run: Callable[..., Any]  # maps the op's inputs to its output, or to a list of its outputs
+    # The positions of the inputs that `run` needs in host memory, such as a shape.
+    host_inputs: Container[int] = ()
+    # True if `run` accepts a one-element input as a host number, with no copy to the GPU.
+    takes_numbers: bool = False
+    is_gpu_only: bool = False  # True if the op's Python version must never run instead.
+    # True if `run` never waits for the GPU, so that a CUDA graph can record it.
+    can_be_recorded: bool = True
 
 
 FACTORIES: dict[type, Callable[[Node], Implementation | None]] = {}
@@ -29,7 +32,10 @@ FACTORIES: dict[type, Callable[[Node], Implementation | None]] = {}
 def implements(
     *op_types: type, host_inputs: Sequence[int] = (), **options: bool
 ) -> Callable[[Run], Run]:
-    """Register `run(node, *inputs)` for these ops. A subclass may differ, so it is not covered."""
+    """Return a decorator that registers `run(node, *inputs)` as these Theano ops' GPU version.
+
+    Their subclasses may behave differently, so they are not covered.
+    """
 
     def register(run: Run) -> Run:
         def factory(node: Node) -> Implementation:
@@ -42,7 +48,7 @@ def implements(
 
 
 def inputs_from(first: int) -> range:
-    """The positions of a node's inputs from this one on."""
+    """Return the positions of all of an op's inputs from `first` on, for `host_inputs`."""
     return range(first, 2**31)
 
 

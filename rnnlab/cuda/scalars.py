@@ -47,7 +47,7 @@ def lower(
     if type(op).__module__ not in THEANOS_OWN or type(op).__name__ in NEED_HEADERS:
         raise NoCudaCode
     dtype = op.make_node(*(scalar.get_scalar_type(kind)() for _, kind in inputs)).out.dtype
-    # CUDA's maths functions take only floats, and those of one type.
+    # CUDA's maths functions need floats of a single type, so cast the inputs.
     is_selection = isinstance(op, scalar.Switch | scalar.Second)
     if (dtype.startswith("float") and not is_selection) or isinstance(op, scalar.Pow):
         common = dtype if dtype.startswith("float") else "float64"
@@ -63,7 +63,7 @@ def lower(
 
 
 def output_shape(node: Node, inputs: tuple[Operand, ...]) -> Shape:
-    """The shape of an element-wise result, or a ValueError if the inputs do not fit.
+    """Return the shape of an element-wise result, or raise ValueError if the inputs do not fit.
 
     Unlike NumPy, Theano broadcasts only along the axes that a variable's type allows.
     """

@@ -1,4 +1,4 @@
-"""`theano.scan` on the GPU, one step and one op at a time.
+"""Runs `theano.scan` on the GPU, one step and one op at a time.
 
 Theano's own loop allocates NumPy buffers, so it cannot be used. In Theano's terms, a loop has:
 
@@ -27,7 +27,7 @@ from rnnlab.cuda.transfers import download, upload
 def implement_scan(
     node: Node, static: Container[Variable], make_program: Callable[..., Any]
 ) -> Implementation | None:
-    """Compile the loop's step for the GPU, and return how the whole loop runs.
+    """Return a `scan`'s GPU implementation, or None if its outputs cannot be GPU arrays.
 
     `static` holds the outer graph's variables that depend only on the shapes of its inputs.
     """
@@ -102,7 +102,10 @@ def run_scan(op: theano.Op, step: Callable[[list[Any]], list[Any]], *inputs: Any
 
 
 def in_time_order(buffer: DeviceArray, written: int, skipped_steps: int) -> DeviceArray:
-    """Unroll a circular buffer to which `written` rows have gone, the initial states included."""
+    """Return a `scan` output's circular buffer with its rows in time order.
+
+    `written` counts the rows stored so far, including the initial states.
+    """
     if written < len(buffer):
         assign(buffer[written:], 0)
         return buffer[: len(buffer) - skipped_steps]

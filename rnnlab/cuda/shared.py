@@ -1,4 +1,4 @@
-"""Shared variables whose values live on the GPU."""
+"""Theano shared variables, such as weights, whose values live on the GPU."""
 
 from typing import Any
 
@@ -37,18 +37,21 @@ class DeviceStorage(list[Any]):
 
 
 def storage_for(value: np.ndarray) -> list[Any]:
-    """Storage for an unpickled variable: on the GPU if this process has one, or else plain."""
+    """Return storage for an unpickled shared variable: on the GPU if one is in use, else a list."""
     return DeviceStorage(value) if driver.is_started() else [value]
 
 
 class DeviceSharedVariable(sharedvar.TensorSharedVariable):
     def zero(self, borrow: bool = False) -> None:
-        """Theano's own method would, with `borrow`, zero only a copy on the host."""
+        """Set the variable to zero. With `borrow`, Theano's own method would zero a host copy."""
         self.set_value(np.zeros_like(self.get_value()))
 
 
 def device_shared(value: object, name: str | None = None, **options: Any) -> DeviceSharedVariable:
-    """A constructor for `theano.shared`. A TypeError makes Theano try its own constructors."""
+    """Return a shared variable on the GPU; `theano.shared` calls this.
+
+    Raises TypeError if the value must stay on the host, so that Theano tries its own constructors.
+    """
     is_array = isinstance(value, np.ndarray)
     constructor = sharedvar.tensor_constructor if is_array else sharedvar.scalar_constructor
     on_host = constructor(value, name, **options)

@@ -16,10 +16,11 @@ from rnnlab.cuda.array import DeviceArray, array_at, empty
 from rnnlab.cuda.driver import api, call
 from rnnlab.cuda.elementwise import contiguous
 
-STEPS_AHEAD = 8  # how far the host may run ahead of the GPU
+STEPS_AHEAD = 8  # how many training steps the host may queue ahead of the GPU
 SMALLEST_BUFFER = 4096
 
-# During a graph's capture nothing can be copied from the host, so uploads are listed here.
+# Nothing can be copied from the host while a CUDA graph is being recorded, so such uploads are
+# listed here and made afterwards.
 postponed_uploads: list[tuple[DeviceArray, np.ndarray]] = []
 
 
@@ -36,12 +37,13 @@ def upload(array: np.ndarray) -> DeviceArray:
 
 
 def write(target: DeviceArray, array: np.ndarray) -> DeviceArray:
-    """Overwrite a contiguous array of the same shape and type."""
+    """Copy a NumPy array into `target`, a contiguous GPU array of equal shape and type."""
     source = np.asarray(array, order="C")
     if source.size:
         stream = driver.gpu.stream
         call(api.cuMemcpyHtoDAsync, target.address, source.ctypes.data, source.nbytes, stream)
-        driver.synchronize()  # NVIDIA does not promise that the source has been read before this
+        # Wait, since the copy is asynchronous and may not have read `source` yet.
+        driver.synchronize()
     return target
 
 
@@ -56,14 +58,17 @@ def download(array: DeviceArray) -> np.ndarray:
 
 
 def pinned_bytes(size: int) -> np.ndarray:
-    """Host memory that the GPU can reach at the same address. Only `cuMemFreeHost` frees it."""
+    """Return host memory that the GPU can reach at the same address.
+
+    Only `cuMemFreeHost` frees it.
+    """
     address = int(call(api.cuMemAllocHost, size))
     return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
 
 
 @cache
 def index_error_flag() -> np.ndarray:
-    """A kernel sets this byte when it meets an index that is out of bounds."""
+    """Return the byte of host memory that a GPU kernel sets when an index is out of bounds."""
     flag = pinned_bytes(1)
     flag[0] = 0
     return flag
@@ -76,7 +81,7 @@ def raise_any_index_error() -> None:
 
 
 class PinnedBuffer:
-    """Pinned memory for one copy at a time. Its event tells when that copy has been made."""
+    """Pinned host memory for one copy to or from the GPU. A CUDA event tells when it is done."""
 
     def __init__(self) -> None:
         self.bytes = pinned_bytes(SMALLEST_BUFFER)
@@ -98,7 +103,7 @@ class PinnedBuffer:
         raise_any_index_error()
 
 
-_buffers: deque[PinnedBuffer] = deque()  # from the one that was used longest ago
+_buffers: deque[PinnedBuffer] = deque()  # the pinned buffers, least recently used first
 
 
 def next_buffer(size: int) -> PinnedBuffer:
@@ -130,7 +135,7 @@ class InputArrays:
         ]
 
     def fill(self, values: Sequence[np.ndarray]) -> None:
-        """Queue the copy, and do not wait for it."""
+        """Start copying these NumPy arrays into the GPU arrays, and return without waiting."""
         if not self.size:
             return
         buffer = next_buffer(self.size)

@@ -1,26 +1,29 @@
 /* Causal attention over a window, and its gradients. See rnnlab/graph/attention.py.
  *
- * One thread takes one head of one sentence, so the number of threads changes no bit. It gathers
- * the cached words and then the new ones, without the padding, so a word's row is its position.
- * It then takes a block of queries at a time, against only the keys in that block's windows.
- * Scores are held as (keys, QUERIES), so that each lane of a vector does one query's softmax.
+ * One thread takes one head of one sentence, so results do not depend on the number of threads. It
+ * gathers the cached words and then the new ones, without the padding, so a word's row is its
+ * position. It then takes a block of queries at a time, against only the keys in that block's
+ * windows. Scores are held as (keys, QUERIES), so that each lane of a vector does one query's
+ * softmax.
  *
  * q, k: (T, B, KEY_WIDTH)   v, out: (T, B, VALUE_WIDTH)   mask: (T, B)   log_sums: (B, HEADS, T)
  */
 enum {
-    QUERIES = 2 * LANES,            /* in a block */
-    /* ROWS x QUERIES sums stay in registers. ROWS must divide QUERIES, and so the pitches below. */
+    QUERIES = 2 * LANES,            /* the number of queries that are processed together */
+    /* A matrix product keeps ROWS x QUERIES sums in registers. ROWS must divide QUERIES, and
+     * therefore also the row strides (pitches) below. */
     ROWS = REGISTERS == 32 && QUERIES >= 8 ? 8 : 4,
-    KEYS = 64,                      /* at a time in the backward pass, to fit the first cache */
+    KEYS = 64,                      /* keys per step of the backward pass, to fit the L1 cache */
     HALF = KEY_DIM / 2,
-    KEY_PITCH = (KEY_DIM + QUERIES - 1) / QUERIES * QUERIES, /* a gathered row ends in zeros */
+    /* The row strides of the copied keys and values, whose rows are padded with zeros. */
+    KEY_PITCH = (KEY_DIM + QUERIES - 1) / QUERIES * QUERIES,
     VALUE_PITCH = (VALUE_DIM + QUERIES - 1) / QUERIES * QUERIES,
-    AHEAD = 12,                     /* rows to prefetch: time steps lie far apart in memory */
+    AHEAD = 12,                     /* rows to prefetch, as time steps lie far apart in memory */
 };
 #define MASKED ((real)-1e30)
 #define SCALE ((real)(1 / sqrt((double)KEY_DIM)))
 
-/* The number of words in a sentence's cache. */
+/* Return the number of words in a sentence's key-value cache. */
 static inline i64 cached_words(const real *cache, i64 room)
 {
     return room < CACHE_SIZE || !(*cache > 0) ? 0 : *cache < (real)WINDOW ? (i64)*cache : (i64)WINDOW;
@@ -33,7 +36,7 @@ static inline int next_cache(i64 T, i64 B, i64 S, const real *k, const real *v, 
     for (i64 b = 0; b < B; b++) {
         const real *old = states + b * S + offset;
         real *slots = next + b * CACHE_SIZE + 1;
-        i64 empty = WINDOW; /* the slots are filled from the last */
+        i64 empty = WINDOW; /* the number of empty cache slots; they are filled from the end */
         for (i64 t = T - 1; t >= 0 && empty > 0; t--)
             if (mask[t * B + b] != 0) {
                 real *slot = slots + --empty * SLOT;
@@ -50,8 +53,9 @@ static inline int next_cache(i64 T, i64 B, i64 S, const real *k, const real *v, 
     return DONE;
 }
 
-/* C (m, n) is set to, or has added to it, A (m, depth) times B (depth, n). m is rounded up to ROWS
- * and n to QUERIES. A's element (i, p) is at i * a_row + p * a_step, and C's rows are n apart. */
+/* Compute A (m, depth) times B (depth, n), and store it in C (m, n) or add it to C. m is rounded up
+ * to ROWS and n to QUERIES. A's element (i, p) is at i * a_row + p * a_step, and C's rows are n
+ * apart. */
 INLINE void multiply(i64 m, const int n, i64 depth, const real *A, const int a_row, const int a_step,
                      const real *B, real *C, const int add)
 {
@@ -70,7 +74,7 @@ INLINE void multiply(i64 m, const int n, i64 depth, const real *A, const int a_r
         }
 }
 
-/* From (m, n) to (n, m). Both are multiples of LANES. */
+/* Transpose the matrix `from` (m, n) into `to`. Both sizes must be multiples of LANES. */
 static void transpose(real *to, const real *from, int m, int n)
 {
     for (int i = 0; i < m; i += LANES)
@@ -82,7 +86,8 @@ static void transpose(real *to, const real *from, int m, int n)
         }
 }
 
-/* A row for each position: HALF cosines, and then HALF sines. */
+/* Fill the table for rotary position embeddings. Each position's row has HALF cosines, and then
+ * HALF sines. */
 static inline void make_rotations(real *table, i64 positions)
 {
     for (int i = 0; i < HALF; i++) {
@@ -101,20 +106,21 @@ typedef struct {
     const real *q, *k, *v, *mask, *states;
     i64 offset;
     real *out, *log_sums;
-    const real *dout;             /* NULL in the forward pass */
-    real *dq, *dk, *dv, *dstates; /* either the first three are wanted, or the last */
+    const real *dout;             /* the output's gradient, or NULL in the forward pass */
+    real *dq, *dk, *dv, *dstates; /* the gradients to compute: dq, dk and dv, or else dstates */
     real *rotations;
 } Arrays;
 
-/* One head of one sentence. */
+/* The keys and values of one attention head of one sentence. */
 typedef struct {
     const Arrays *all;
     i64 b, number, cached, words;
-    i64 *rows;           /* of each new word, as (t * B + b) * HEADS + number */
+    i64 *rows;           /* each new word's row in q, k and v: (t * B + b) * HEADS + number */
     real *keys, *values; /* (cached + words, PITCH), and rows of zeros after them */
 } Head;
 
-/* Copy a query or a key, scaled and turned to its position. Direction -1 turns a gradient back. */
+/* Copy a query or a key, scaled and, if ROTARY is set, rotated for its position. Direction -1
+ * applies the inverse rotation, for a gradient. */
 INLINE void rotate(const Head *head, real *to, const real *from, i64 position, real scale, int direction)
 {
     const real *cosines = head->all->rotations + position * KEY_DIM, *sines = cosines + HALF;
@@ -136,7 +142,7 @@ INLINE void prefetch(const Head *head, const real *array, i64 word, const int di
             __builtin_prefetch(array + head->rows[word] * dim + i, 0, 2);
 }
 
-/* Where in the states the slot for this position starts. */
+/* Return the index in `states` at which this position's cached keys and values start. */
 static inline i64 slot_of(const Head *head, i64 position)
 {
     return head->b * head->all->S + head->all->offset + CACHE_SIZE - (head->cached - position) * SLOT;
@@ -167,7 +173,8 @@ static inline void gather_keys_and_values(Head *head, real **room)
     clear(head->values + length * VALUE_PITCH, ROWS * VALUE_PITCH);
 }
 
-/* A block of queries, as (QUERIES, KEY_PITCH) and transposed. */
+/* Copy a block of scaled and rotated queries into `queries` (QUERIES, KEY_PITCH), and its transpose
+ * into `transposed`. */
 static inline void gather_queries(const Head *head, i64 first, i64 count, real *queries, real *transposed)
 {
     clear(queries, QUERIES * KEY_PITCH);
@@ -179,13 +186,14 @@ static inline void gather_queries(const Head *head, i64 first, i64 count, real *
     transpose(transposed, queries, QUERIES, KEY_PITCH);
 }
 
-/* The scores (count, QUERIES) of the keys from `first` on, for the queries from `position` on. */
+/* Compute the attention scores (count, QUERIES) of the keys from `first` on, for the queries from
+ * `position` on. Keys outside a query's window are masked. */
 static inline void
 score(const Head *head, real *scores, const real *queries, i64 position, i64 first, i64 count)
 {
     multiply(count, QUERIES, KEY_DIM, head->keys + first * KEY_PITCH, KEY_PITCH, 1, queries, scores, 0);
     for (i64 j = 0; j < count; j++) {
-        const int distance = position - (first + j); /* from the block's first query */
+        const int distance = position - (first + j); /* from this key to the block's first query */
         real *row = scores + j * QUERIES;
         if (distance < 0 || distance + QUERIES > WINDOW) {
 #pragma omp simd
@@ -229,7 +237,8 @@ static inline void forward(const Head *head, real *room)
     }
 }
 
-/* Store the gradients of the keys and values at some positions: the new words', or the cache's. */
+/* Store the gradients of the keys and values at the `wanted` positions, which are either the new
+ * words or the cached ones. */
 static inline void store_gradients(const Head *head, range wanted, const real *dkeys, const real *dvalues)
 {
     const Arrays *all = head->all;
@@ -248,7 +257,8 @@ static inline void store_gradients(const Head *head, range wanted, const real *d
     }
 }
 
-/* With P the softmax's weights: dP = dout Vᵀ, and the scores' gradient is P (dP - dout·out). */
+/* Backpropagate through one attention head. With P the attention weights, dP = dout Vᵀ, and the
+ * scores' gradient is P (dP - dout·out). */
 static inline void backward(const Head *head, real *room)
 {
     const Arrays *all = head->all;
@@ -264,7 +274,8 @@ static inline void backward(const Head *head, real *room)
 
     for (i64 word = 0; word < head->words; word += QUERIES) {
         const i64 count = smaller(QUERIES, head->words - word), position = head->cached + word;
-        real log_sums[QUERIES] = {0}, expected[QUERIES] = {0}; /* expected: dout·out */
+        /* `expected` holds each query's dout·out. */
+        real log_sums[QUERIES] = {0}, expected[QUERIES] = {0};
         gather_queries(head, word, count, queries, queries_t);
         copy(log_sums, all->log_sums + (head->b * HEADS + head->number) * all->T + word, count);
         clear(douts, QUERIES * VALUE_PITCH), clear(dqueries_t, QUERIES * KEY_PITCH);
@@ -280,7 +291,7 @@ static inline void backward(const Head *head, real *room)
         }
         transpose(douts_t, douts, QUERIES, VALUE_PITCH);
 
-        /* No part has both cached keys and new ones. */
+        /* Go through the keys in chunks, none of which mixes cached keys with new ones. */
         for (i64 first = larger(0, position - WINDOW + 1), keys; first < position + count; first += keys) {
             const int is_cached = first < head->cached;
             keys = smaller(KEYS, (is_cached ? head->cached : position + count) - first);
@@ -294,7 +305,9 @@ static inline void backward(const Head *head, real *room)
             multiply(KEY_DIM, QUERIES, keys, head->keys + first * KEY_PITCH, 1, KEY_PITCH, dscores, dqueries_t, 1);
             if (is_cached != (all->dstates != NULL))
                 continue;
-            const i64 extra = (rounded_up(keys, ROWS) - keys) * QUERIES; /* rows that must add nothing */
+            /* The matrix products round the keys up to a multiple of ROWS, so zero the extra
+             * rows. */
+            const i64 extra = (rounded_up(keys, ROWS) - keys) * QUERIES;
             clear(weights + keys * QUERIES, extra), clear(dscores + keys * QUERIES, extra);
             multiply(keys, KEY_PITCH, count, dscores, QUERIES, 1, queries, dkeys + first * KEY_PITCH, 1);
             multiply(keys, VALUE_PITCH, count, weights, QUERIES, 1, douts, dvalues + first * VALUE_PITCH, 1);
@@ -309,7 +322,8 @@ static inline void backward(const Head *head, real *room)
     store_gradients(head, wanted, dkeys, dvalues);
 }
 
-/* Padding attends only to itself. */
+/* Compute attention's output, or its gradients, for a padding token. Such a token attends only to
+ * itself, so its output is its value. */
 static inline void pass_padding(const Arrays *all, i64 row)
 {
     if (!all->dout) {
@@ -357,7 +371,7 @@ INLINE int for_each_head(Arrays all, void (*pass)(const Head *, real *))
     return DONE;
 }
 
-/* A call's arguments are in the order of the fields of Arrays. */
+/* The kernels' entry points. Their arguments are in the order of the fields of Arrays. */
 #define attention(...) for_each_head((Arrays){__VA_ARGS__}, forward)
 #define attention_grad(...) for_each_head((Arrays){__VA_ARGS__}, backward)
 #define attention_cache_grad(T, B, S, q, k, v, mask, states, offset, out, log_sums, dout, dstates) \

@@ -1,7 +1,7 @@
 """CPU kernels that round the inputs of matrix products to bfloat16, which is faster.
 
-The rounding happens when the operands are packed (see vector.c). Everything else, including the
-sums, stays in float32.
+The rounding happens when the matrices are copied into the kernels' own layout (see vector.c).
+Everything else, including the sums, stays in float32.
 """
 
 from functools import cache

@@ -87,14 +87,17 @@ static inline void restore_denormals(unsigned mode) { (void)mode; }
 static inline float exp_float(float x)
 {
     x = x < -88.0f ? -88.0f : x;
-#ifdef __FAST_MATH__ /* This option assumes that there are no infinities, so avoid producing one. */
+#ifdef __FAST_MATH__ /* -ffast-math assumes that there are no infinities, so avoid producing one. */
     x = x > 88.0f ? 88.0f : x;
 #else
     x = x > 89.0f ? 89.0f : x;
 #endif
-    const float rounder = 12582912.0f + 127.0f; /* Adding it puts n + 127 in the lowest bits. */
+    /* Adding this to x / ln(2) rounds it to the integer n, and leaves n + 127, the exponent of 2^n,
+     * in the float's lowest bits. */
+    const float rounder = 12582912.0f + 127.0f;
     union { float value; uint32_t bits; } power = {x * 1.44269504f + rounder};
-    float n = (int)(power.bits & 0x1FF) - 127; /* Subtracting `rounder` fails under -ffast-math. */
+    /* Read n from the bits, since -ffast-math would cancel adding and subtracting `rounder`. */
+    float n = (int)(power.bits & 0x1FF) - 127;
     float r = x - n * 0.693359375f + n * 2.12194440e-4f;
     float series = 1 / 720.0f + r * (1 / 5040.0f);
     series = 1 / 6.0f + r * (1 / 24.0f + r * (1 / 120.0f + r * series));

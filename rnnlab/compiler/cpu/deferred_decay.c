@@ -30,8 +30,8 @@ static void scale_repeatedly(real *row, i64 D, real factor, i64 times)
     }
 }
 
-/* Apply the pending decay up to step `now` to `count` words: those in `words`, or the first
- * `count` if it is NULL. The step counters are unsigned, so they may wrap around. */
+/* Apply the optimizer state's postponed decay up to step `now` to `count` words: those in `words`,
+ * or the first `count` if it is NULL. The step counters are unsigned, so they may wrap around. */
 static void apply_decay(i64 count, const int *words, i64 D, real *cache, unsigned *last_update,
                      unsigned now, real factor)
 {

@@ -1,5 +1,5 @@
-/* The product y = x M outside any loop, or its gradients if dx is not NULL. If TRANSPOSED is
- * set, M is stored as (n, k) instead of (k, n). */
+/* The matrix product y = x M outside the loop over time, or its gradients if dx is not NULL. If
+ * TRANSPOSED is set, M is stored as (n, k) instead of (k, n). */
 static inline int dot_and_grad(i64 m, i64 k, i64 n, const real *x, const real *M, real *y, real *dx, real *dM)
 {
     real *room = scratch(room_for_products());

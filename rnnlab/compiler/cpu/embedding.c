@@ -29,8 +29,8 @@ static inline int put_rows(i64 N, i64 D, i64 T, i64 B, real *table, const int *i
     return DONE;
 }
 
-/* Compute a lookup's gradient (N, D): for each word, the sum of `rows` at the positions where it
- * occurs. `table` is passed only for its shape. */
+/* Compute an embedding lookup's gradient (N, D): for each word, the sum of `rows` at the positions
+ * where it occurs. `table` is passed only for its shape. */
 static inline int sum_rows(i64 N, i64 D, i64 T, i64 B, const real *table, const int *ids,
                            const real *rows, real *sums)
 {
@@ -43,8 +43,8 @@ static inline int sum_rows(i64 N, i64 D, i64 T, i64 B, const real *table, const 
     return DONE;
 }
 
-/* Compute a lookup's gradient for only the batch's K distinct words. `ranks` (T, B) gives each
- * token's index among them. */
+/* Compute an embedding lookup's gradient for only the batch's K distinct words. `ranks` (T, B)
+ * gives each token's index among them. */
 static inline int sum_by_word(i64 T, i64 B, i64 D, i64 K, const real *rows, const int *ranks,
                               const int *words, real *sums)
 {

@@ -24,14 +24,14 @@ class PutRows(EmbeddingCall):
 
 
 class SumRows(EmbeddingCall):
-    """Computes the gradient of a lookup: each word's sum of the rows at its positions."""
+    """Computes an embedding lookup's gradient: for each word, the sum over its positions."""
 
     function = "sum_rows"
     inputs, outputs = PutRows.inputs, {"sums": "N D"}
 
 
 class SumByWord(EmbeddingCall):
-    """Computes the gradient of a lookup for only the K distinct words in the batch."""
+    """Computes the gradient of an embedding lookup for only the K distinct words in the batch."""
 
     function, integers = "sum_by_word", ("ranks", "words")
     inputs, outputs = {"rows": "T B D", "ranks": "T B", "words": "K 1"}, {"sums": "K 1 D"}

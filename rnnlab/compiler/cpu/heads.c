@@ -1,4 +1,5 @@
-/* A step with heads. heads.py fills in each name that has a dollar sign. */
+/* The CPU template for a multi-head recurrent step. heads.py fills in the names that start with a
+ * dollar sign. */
 #define DEVICE static inline
 #define EACH_ELEMENT EACH
 #define BARRIER
@@ -14,7 +15,7 @@
 
 INLINE vector combine(vector a, vector b, int is_sum) { return is_sum ? a + b : b > a ? b : a; }
 
-/* The sum, or the maximum, of n numbers. */
+/* Return the sum, or the maximum, of n numbers. */
 INLINE real reduce_vector(const real *values, int n, int is_sum)
 {
     if (is_sum) {
@@ -29,8 +30,9 @@ INLINE real reduce_vector(const real *values, int n, int is_sum)
     return maximum;
 }
 
-/* The same for each of n rows of LANES numbers. Each round of shuffles halves the vectors that are
- * left, until one vector holds the results of LANES rows. `results` has room for a whole vector. */
+/* Store in `results` the sum, or the maximum, of each of n rows of LANES numbers. Each round of
+ * shuffles halves the vectors that are left, until one vector holds the results of LANES rows.
+ * `results` has room for a whole vector. */
 INLINE void reduce_lanes(real *results, const real *rows, int n, int is_sum)
 {
     for (int first = 0; first < n; first += LANES) {

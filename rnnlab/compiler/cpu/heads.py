@@ -1,4 +1,4 @@
-"""The C of a step with heads. One thread takes a whole head, and vectorizes along its rows."""
+"""Generates the C for a multi-head recurrent step. Each head runs on one thread, with SIMD."""
 
 from string import Template
 
@@ -19,10 +19,10 @@ def heads_source(call: HeadsCall, template: str) -> str:
 
 
 def write_pass(matrix_pass: MatrixPass) -> list[str]:
-    """One sweep over the rows does all the reductions and stores.
+    """Return the C for one loop over a head's matrix, which does its reductions and stores.
 
-    A reduction down the columns has a running result for each column. One along the rows has a
-    running result for each lane of a SIMD vector, and the lanes are combined after the sweep.
+    A reduction down the columns keeps a running result for each column. One along the rows keeps
+    one for each SIMD lane, and the lanes are combined after the loop.
     """
     (K, V), reductions, store_lines = matrix_pass
     before, row_start, updates, row_end, after = [], [], [], [], []

@@ -22,7 +22,8 @@ class CpuKernel(Kernel):
     appears in several shapes is checked to be the same in all of them.
     """
 
-    always_compiled = True  # tells `batch_compile` that `make_thunk` ignores Theano's Python mode
+    # Tells `batch_compile` that this op is compiled to C even in Theano's Python mode.
+    always_compiled = True
 
     def __init__(self, call: Call) -> None:
         super().__init__(call)

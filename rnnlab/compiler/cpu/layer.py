@@ -42,7 +42,10 @@ class LayerWriter:
         )
 
     def step_product(self, operand: Place, M: Matrix, result: Place) -> None:
-        """Add a product with the weight matrix M to each time step. M is packed before the loop."""
+        """Add C that multiplies by the weight matrix M at each time step.
+
+        M is copied into the fast layout of matmul.c once, before the loop.
+        """
         name, k, n = f"M{len(self.before)}", self.size(M.rows), self.size(M.columns)
         view = f"(matrix){{{self.start(M)}, {self.size(M.down)}, {self.size(M.across)}}}"
         room = self.take(f"packed_size({k}, {n})")
@@ -87,7 +90,10 @@ class LayerWriter:
         return f"take(&room, {count})"
 
     def elementwise_loops(self, stage: Stage) -> str:
-        """Return the C loops that run a stage's element-wise work on this thread's rows."""
+        """Return the C loops for the element-wise work of one part of a time step (a `Stage`).
+
+        Each thread runs them on its own rows of the batch.
+        """
         per_row, per_unit, totals = stage_lines(self.sweep, stage)
         reductions = "".join(f" reduction(+ : {total})" for total in totals)
         lines = ["for (i64 row = rows.first; row < rows.first + rows.count; row++) {"]
@@ -103,12 +109,12 @@ class LayerWriter:
         return f"{M.array} + {in_units(M.offset, self.sweep.H, 2)}"
 
     def rows(self, place: Place, first: str = "0") -> str:
-        """Return C for two arguments: a pointer to this place in row `first`, and the stride."""
+        """Return C for a pointer to the values at `place` in row `first`, and their row stride."""
         return f"{row_start(self.sweep, place, first)}, {self.size(self.sweep.widths[place.array])}"
 
 
 def is_written_once(sweep: Backward, weights: str) -> bool:
-    """Return whether products overwrite all of this weight's gradient, so it needs no zeroing."""
+    """Return whether matrix products write all of a weight's gradient, so it needs no zeroing."""
     if any(total.array == f"d{weights}" for total, _, _ in sweep.column_sums):
         return False
     end = 0

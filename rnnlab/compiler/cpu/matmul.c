@@ -12,7 +12,7 @@ enum {
     /* The left operand is packed in pieces of BLOCK rows by DEPTH entries. */
     BLOCK = 48,
     DEPTH = 384,
-    /* This is the stride of those packed rows. The extra cache line avoids cache conflicts. */
+    /* The stride of the left operand's packed rows. The extra cache line avoids cache conflicts. */
     PITCH = DEPTH + LINE,
     /* A piece of the right operand with DEPTH rows and CHUNK columns fits in the L2 cache. */
     CHUNK = VECTOR_BYTES == 64 ? 384 : 192,
@@ -23,8 +23,8 @@ enum { SET, ADD };
  * is 1. */
 typedef struct { const real *at; i64 row, column; } matrix;
 
-/* A right operand, packed into panels of PANEL columns: entry (i, p * PANEL + j) is at[p * panel
- * + i * PANEL + j]. */
+/* The right operand of a matrix product, copied into panels of PANEL columns: entry (i, p * PANEL +
+ * j) is at[p * panel + i * PANEL + j]. */
 typedef struct { const real *at; i64 panel; } panels;
 
 static inline matrix rows_of(const real *at, i64 stride) { return (matrix){at, stride, 1}; }
@@ -43,7 +43,7 @@ static inline panels panels_from(panels B, i64 i, i64 j)
     return (panels){B.at + i / TERMS * PANEL + j / PANEL * B.panel, B.panel};
 }
 
-/* Pack the left operand A (m, k) into rows that are PITCH apart. */
+/* Copy a matrix product's left operand A (m, k) into rows that are PITCH apart. */
 static void pack_left(real *to, matrix A, i64 m, i64 k)
 {
     if (A.column == 1)
@@ -61,11 +61,12 @@ static void pack_left(real *to, matrix A, i64 m, i64 k)
                 transpose_square(square);
                 UNROLLED(n, LANES) *(vector *)(to + (i + n) * PITCH + p / TERMS) = square[n];
             }
-    if (m % 2) /* Tiles have an even number of rows, so add a row of zeros. */
+    if (m % 2) /* The innermost loop takes an even number of rows, so add a row of zeros. */
         clear(to + m * PITCH, entries(k));
 }
 
-/* Pack the right operand B (k, n) into panels, reading it in memory order. */
+/* Copy a matrix product's right operand B (k, n) into panels of PANEL columns, reading it in memory
+ * order. */
 static panels pack_right(real *to, matrix B, i64 k, i64 n)
 {
     i64 panel = entries(k) * PANEL;
@@ -89,8 +90,8 @@ static panels pack_right(real *to, matrix B, i64 k, i64 n)
     return (panels){to, panel};
 }
 
-/* Pack B (k, n) in parallel. Every thread must call this, and must pass a barrier before it
- * reads the parts that other threads packed. */
+/* Copy a matrix product's right operand B (k, n) into its packed layout, in parallel. Every thread
+ * must call this, and must pass a barrier before it reads the parts that other threads packed. */
 static inline panels pack(real *to, matrix B, i64 k, i64 n)
 {
     range own = own_part(n, PANEL);
@@ -113,8 +114,8 @@ static inline void fetch(upcoming *next, i64 runs)
             __builtin_prefetch(next->at + j, 0, 2);
 }
 
-/* Compute one tile of the result, with m rows, where m is `rows` or `rows` - 1. Each iteration
- * also prefetches a cache line from `ahead`. */
+/* Compute one small tile of a matrix product in registers, with m rows, where m is `rows` or `rows`
+ * - 1. Each iteration also prefetches a cache line from `ahead`. */
 INLINE void tile(const int rows, const int vectors, i64 m, i64 depth, const real *a, const real *b,
                  const real *ahead, real *C, i64 stride, int add)
 {
@@ -153,8 +154,8 @@ multiply_tile(i64 m, i64 n, i64 depth, const real *a, const real *b, const real 
     HEIGHT(2) HEIGHT(4) HEIGHT(6) HEIGHT(8) HEIGHT(10) HEIGHT(12)
 }
 
-/* Multiply a single row by four panels at once. One panel alone would have too few independent
- * sums to keep the CPU busy. */
+/* Multiply a single row by four panels (groups of PANEL columns) of B at once. One panel alone
+ * would have too few independent sums to keep the CPU busy. */
 static inline void multiply_row(i64 depth, const real *a, panels B, real *C, int add)
 {
     vector sums[8] = {{0}}, *c = (vector *)C;

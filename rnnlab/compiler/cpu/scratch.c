@@ -1,4 +1,4 @@
-/* Temporary memory. Each kernel has its own copy of this file, and so its own block. */
+/* Temporary memory. Each kernel has its own copy of this file, and so its own buffer. */
 
 /* Return a temporary buffer of `count` numbers, or NULL if memory runs out. The buffer is reused
  * by later calls, unless it is large and a call needs only a small part of it. Python's global

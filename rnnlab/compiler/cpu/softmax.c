@@ -11,23 +11,29 @@ enum {
     SLICE_WORDS = 640,
     MAX_SLICES = 64,
     MAX_KEPT = 1 << 25, /* the most logits that are stored for reuse by the backward pass */
-    NARROW = 64,         /* Up to this H, recomputing logits is faster than reading main memory. */
-    CACHED = 1 << 20,    /* This many logits fit in the cache, so they are always stored. */
+    /* Up to this hidden size, recomputing logits is faster than reading them from main memory. */
+    NARROW = 64,
+    /* This many logits fit in the cache, so the backward pass always reuses them. */
+    CACHED = 1 << 20,
 };
 
 typedef struct {
-    i64 N, H, slices, strips;     /* `strips` is the number of strips in each slice. */
+    /* The vocabulary is cut into `slices` slices, each of `strips` strips. */
+    i64 N, H, slices, strips;
     const real *V, *c;
-    i64 tokens;                   /* the number of tokens in this block */
-    i64 width;                    /* `tokens`, rounded up to whole vectors */
+    i64 tokens;                   /* the number of tokens that are processed together */
+    i64 width;                    /* `tokens`, rounded up to whole SIMD vectors */
     i64 stride;                   /* the distance between two rows of logits */
     i64 where[TOKENS];            /* each token's position in the batch */
     int y[TOKENS];
     real weight[TOKENS], target_logit[TOKENS];
     real highest[TOKENS], sum[TOKENS]; /* each token's max logit, and sum of exp(logit - max) */
-    real *peak, *total;            /* that max and sum within each strip, (slices * strips, stride) */
+    /* Each token's maximum logit and sum of exponentials within each strip of the vocabulary,
+     * (slices * strips, stride). */
+    real *peak, *total;
     real *kept;                    /* the stored exp(logit - peak), (N, stride), or NULL */
-    real *parts;                   /* each slice's share of dstates, (slices, tokens, H) */
+    /* Each vocabulary slice's share of the hidden states' gradient, (slices, tokens, H). */
+    real *parts;
 } block;
 
 static inline range words_of(const block *b, i64 strip)
@@ -40,8 +46,8 @@ static inline int is_in(range words, i64 word)
     return (uint64_t)(word - words.first) < (uint64_t)words.count;
 }
 
-/* Compute one strip's logits. Store each token's maximum in `peak`, exp(logit - maximum) in
- * `logits`, and the sum of those in `total`. */
+/* Compute the logits of one strip of the vocabulary. Store each token's maximum in `peak`,
+ * exp(logit - maximum) in `logits`, and the sum of those in `total`. */
 static void exponentiate(block *b, i64 strip, panels states_t, real *logits)
 {
     range words = words_of(b, strip);
@@ -71,7 +77,8 @@ static void exponentiate(block *b, i64 strip, panels states_t, real *logits)
     copy(b->total + strip * stride, total, width);
 }
 
-/* Combine all the strips' maxima and sums, for the LANES tokens that start at index `left`. */
+/* Combine the vocabulary strips' maxima and sums into the softmax's denominator, for the LANES
+ * tokens that start at index `left`. */
 static void normalise(block *b, i64 left)
 {
     real *highest = b->highest + left, *sum = b->sum + left;
@@ -83,8 +90,8 @@ static void normalise(block *b, i64 left)
         EACH(j, LANES) sum[j] += b->total[at + j] * exp_real(b->peak[at + j] - highest[j]);
 }
 
-/* From one strip's exponentials, compute the logits' gradient d = weight * (probability -
- * onehot), and the gradient of the bias c. */
+/* From the exponentials of one strip of the vocabulary, compute the logits' gradient d = weight *
+ * (probability - onehot), and the gradient of the bias c. */
 static void differentiate(const block *b, i64 strip, const real *from, real *d, real *dc, int add)
 {
     range words = words_of(b, strip);
@@ -105,8 +112,8 @@ static void differentiate(const block *b, i64 strip, const real *from, real *d, 
         }
 }
 
-/* Compute the loss of each token in the block. All threads must call this. `own` is the calling
- * thread's buffer for one strip's logits. */
+/* Compute the cross-entropy of each token in a block of tokens. All threads must call this. `own`
+ * is the calling thread's buffer for one strip's logits. */
 static void find_losses(block *b, panels states_t, real *own, real *losses)
 {
 #pragma omp for schedule(static)
@@ -122,8 +129,9 @@ static void find_losses(block *b, panels states_t, real *own, real *losses)
     }
 }
 
-/* Compute the block's gradients, after `find_losses`. All threads must call this. `own` is the
- * calling thread's buffer for one strip's logits, followed by space for packing. */
+/* Compute the output layer's gradients for a block of tokens, after `find_losses`. All threads must
+ * call this. `own` is the calling thread's buffer for one strip's logits, followed by space for
+ * packing. */
 static void find_gradients(block *b, panels states, panels states_t, real *own, real *dstates,
                            real *dV, real *dc, int add)
 {
@@ -172,7 +180,8 @@ static int output_layer(i64 count, i64 H, i64 N, const real *states, const real 
     b.strips = blocks_of(N, b.slices * STRIP);
     int keep = dV && (H > NARROW || N * tokens <= CACHED);
     i64 most = even_part(tokens, smaller(TOKENS, larger(keep ? MAX_KEPT / N / PANEL : TOKENS, 4) * PANEL), LANES);
-    b.stride = rounded_up(most, LINE) | LINE; /* An odd number of cache lines avoids conflicts. */
+    /* Rows that are an odd number of cache lines apart avoid cache conflicts. */
+    b.stride = rounded_up(most, LINE) | LINE;
     i64 area = rounded_up(most, PANEL) * rounded_up(H, PANEL), notes = b.slices * b.strips * b.stride;
     i64 each = STRIP * b.stride + DEPTH * CHUNK, threads = omp_get_max_threads();
     i64 parts = dV ? b.slices * area : 0, kept = keep ? N * b.stride : 0;

@@ -30,7 +30,10 @@ def through_transpose(gradient: Tensor) -> Tensor:
 
 
 def as_sparse(gradient: Tensor) -> SparseGradient | None:
-    """Return the gradient in sparse form if its table is used in only one lookup, or else None."""
+    """Return an embedding's gradient as the rows of the batch's words only.
+
+    Returns None unless the whole gradient comes from a single lookup.
+    """
     node = (found := match(gradient, through_transpose, "f2")) and found[0].owner
     if not node or not isinstance(getattr(node.op, "call", None), calls.SumRows):
         return None
@@ -62,19 +65,25 @@ class DeferredDecay:
         )
 
     def step(self, words: Tensor, factor: Tensor) -> tuple[Tensor, dict[Tensor, Tensor]]:
-        """Return the state (N, D) with these words' decay applied, and the counters' updates."""
+        """Return the optimizer state (N, D) with these words' postponed decay applied.
+
+        The second result holds the updates of the counters that track that decay.
+        """
         counts = self.last_update, self.steps, self.pending_factor
         kernel = CpuKernel(calls.CatchUp())
         table, *new_counts = kernel(self.cache.T, *counts, words, factor, self.may_defer)
         return table, dict(zip(counts, new_counts, strict=True))
 
     def catch_up(self) -> None:
-        """Apply all pending decay, by running a step with no words and a new factor of 1."""
+        """Apply all the postponed decay of the optimizer state.
+
+        This runs the kernel with no words and a decay factor of 1.
+        """
         with LOCK:
             self.run(np.zeros((0, 1), "int32"), 1)
 
     def end(self) -> None:
-        """Apply all pending decay, and from now on apply it to every word at every step."""
+        """Apply the optimizer state's postponed decay, and stop postponing it from now on."""
         self.catch_up()
         self.may_defer.set_value(np.int32(0))
 
@@ -82,7 +91,7 @@ class DeferredDecay:
 def sparse_update(
     traced: TracedUpdate, new_values: dict[Tensor, Tensor]
 ) -> dict[Tensor, Tensor] | None:
-    """Return updates that change only the batch's words, or None if the rule does not allow that.
+    """Return an embedding's updates for only the batch's words, or None if that is not exact.
 
     The rows of those words are copied out, passed through the ordinary update kernel, and put back.
     """
@@ -111,7 +120,10 @@ def sparse_update(
 
 
 def can_defer(states: list[Tensor], traced: TracedUpdate, new_values: dict[Tensor, Tensor]) -> bool:
-    """Return whether these states' decay can be postponed: only their own update may read them."""
+    """Return whether the decay of these optimizer states can be postponed.
+
+    Each must allow that, and nothing but its own update may read it.
+    """
     elsewhere = [value for variable, value in new_values.items() if variable not in traced.targets]
     elsewhere += [array for array in traced.inputs if array not in traced.targets]
     read = theano.gof.graph.inputs(elsewhere)

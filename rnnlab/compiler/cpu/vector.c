@@ -1,10 +1,8 @@
-/* SIMD vectors of the CPU's native width, and the multiply-add that matrix products are built
- * on.
+/* SIMD vectors of the CPU's native width, and the multiply-add that matrix products are built on.
  *
- * A product's operands are packed into entries of the size of a `real`. Normally an entry is one
- * number. With BF16 defined, it is two bfloat16 numbers that are consecutive terms of a dot
- * product, and one instruction multiplies both.
- */
+ * A matrix product's operands are packed into entries of the size of a `real`. Normally an entry is
+ * one number. With BF16 defined, it is two bfloat16 numbers that are consecutive terms of a dot
+ * product, and one instruction multiplies both. */
 #if defined(__AVX512F__)
 #include <immintrin.h>
 #define VECTOR_BYTES 64
@@ -79,14 +77,15 @@ INLINE vector rounded(vector first, vector second)
     return (vector)_mm512_cvtne2ps_pbh((__m512)second, (__m512)first);
 }
 
-/* Pack consecutive terms of one dot product into a vector of entries. Only k terms remain. */
+/* Round consecutive terms of one dot product to bfloat16, and pack them in pairs into a SIMD
+ * vector. At most k terms are read. */
 INLINE vector entries_along(const real *from, i64 k)
 {
     return rounded(load(from, k), load(from + LANES, k - LANES));
 }
 
-/* Pack one entry for each of n adjacent dot products. Each one's next term is `stride` numbers
- * further on, and only k terms remain. */
+/* Pack one pair of bfloat16 terms for each of n adjacent dot products. Each one's next term is
+ * `stride` numbers further on, and only k terms remain. */
 INLINE vector entries_across(const real *from, i64 n, i64 stride, i64 k)
 {
     vector first = load(from, n), second = load(from + stride, k > 1 ? n : 0);

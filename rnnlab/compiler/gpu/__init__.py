@@ -1,1 +1,1 @@
-"""The fused kernels as CUDA, with cuBLAS for their products. `rnnlab.cuda` runs them."""
+"""The GPU kernels: generated CUDA, with cuBLAS for matrix products. `rnnlab.cuda` runs them."""

@@ -1,14 +1,16 @@
 /* Causal attention over a window, and its gradients. See rnnlab/graph/attention.py.
  *
- * A sentence's positions count its cached words and then its new ones, without the padding. A block
- * takes a tile of TILE positions in one head, and meets only the tiles within the window of it.
- * Each result is written by one block, so no sum depends on the order in which the blocks run.
+ * A sentence's positions count its cached words and then its new ones, without the padding. A CUDA
+ * thread block takes a tile of TILE positions in one head, and reads only the tiles within the
+ * attention window. Each result is written by one block, so no sum depends on the order in which
+ * the blocks run.
  *
  * q, k: (T, B, KEY_WIDTH)   v, out: (T, B, VALUE_WIDTH)   mask: (T, B)   log_sums: (B, HEADS, T)
  */
 enum {
     HALF = KEY_DIM / 2,
-    KEY_PITCH = KEY_DIM | 1, /* odd, so that a tile's column lies in all the banks of shared memory */
+    /* The tiles' row strides are odd, to avoid bank conflicts in shared memory. */
+    KEY_PITCH = KEY_DIM | 1,
     VALUE_PITCH = VALUE_DIM | 1,
     SCORE_PITCH = TILE | 1,
 };
@@ -19,8 +21,9 @@ enum {
 DEVICE int smaller(int a, int b) { return a < b ? a : b; }
 DEVICE int larger(int a, int b) { return a > b ? a : b; }
 
-/* index: (B, 2 + T), with the numbers of cached and of new words, and the time step of each new one.
- * rotations: a row for each position, with HALF cosines and then HALF sines. */
+/* Fill two tables for the attention kernels. Each row of `index` (B, 2 + T) gets a sentence's
+ * numbers of cached and of new words, and the time step of each new one. Each row of `rotations`
+ * gets a position's HALF cosines and HALF sines, for rotary position embeddings. */
 KERNEL prepare(int64_t T, int64_t B, int64_t S, const real *mask, const real *states, const int *offset,
                int *index, real *rotations, int64_t positions)
 {
@@ -60,8 +63,9 @@ KERNEL next_cache(int64_t T, int64_t B, int64_t S, const int *index, const real 
     }
 }
 
-/* Every thread calls this, for C (M, N) = A (M, DEPTH) times B (DEPTH, N), in shared memory. The other
- * arguments are strides. A thread keeps 4 x 2 sums, and neighbouring threads take neighbouring columns. */
+/* Compute A (M, DEPTH) times B (DEPTH, N) in shared memory, and store it in C or add it to C. Every
+ * thread of the block must call this. The integer arguments are strides. A thread keeps 4 x 2 sums,
+ * and neighbouring threads take neighbouring columns. */
 template <int M, int N, int DEPTH>
 DEVICE void multiply(const real *A, int a_row, int a_step, const real *B, int b_step, int b_column,
                      real *C, int c_row, bool add)
@@ -89,7 +93,7 @@ DEVICE void multiply(const real *A, int a_row, int a_step, const real *B, int b_
     }
 }
 
-/* The next part of shared memory, cleared. */
+/* Reserve the next `count` numbers of CUDA shared memory, zero them, and return them. */
 DEVICE real *take(real *&room, int count)
 {
     EACH_IN_BLOCK(n, count) room[n] = 0;
@@ -97,7 +101,7 @@ DEVICE real *take(real *&room, int count)
     return room - count;
 }
 
-/* One head of one sentence. */
+/* Locates and loads the keys and values of one attention head of one sentence. */
 struct Head {
     int64_t B, b, number, cache_end, first_log_sum;
     int tile, cached, length;
@@ -109,7 +113,8 @@ struct Head {
     DEVICE int64_t log_sum(int position) const { return first_log_sum + position - cached; }
     DEVICE bool sees(int query, int key) const { return query < length && key <= query && query - key < WINDOW; }
 
-    /* The key or value at a position, which lies in the states if it is cached. */
+    /* Return a pointer to the key or value at a position, which lies in `states` if it is
+     * cached. */
     template <class Real> DEVICE Real *key(Real *k, Real *states, int position) const
     {
         const int64_t slot = cache_end - (int64_t)(cached - position) * SLOT;
@@ -121,7 +126,8 @@ struct Head {
         return position < cached ? states + slot + KEY_WIDTH + number * VALUE_DIM : v + row(position) * VALUE_DIM;
     }
 
-    /* Number d of a query or a key, turned to its position. Direction -1 turns a gradient back. */
+    /* Return element d of a query or a key, rotated for its position if ROTARY is set. Direction -1
+     * applies the inverse rotation, for a gradient. */
     DEVICE real rotated(const real *x, int d, int position, int direction) const
     {
         if (!ROTARY)
@@ -132,7 +138,8 @@ struct Head {
         return d < HALF ? x[i] * cosine - x[HALF + i] * sine : x[i] * sine + x[HALF + i] * cosine;
     }
 
-    /* These fill a tile with the positions from `first` on, and with zeros past the last. */
+    /* Load the keys, or below the values, of the TILE positions from `first` on into shared memory.
+     * Positions past the sentence's end get zeros. */
     DEVICE void load_keys(real *to, const real *k, const real *states, int first, real scale = 1) const
     {
         EACH_IN_BLOCK(n, TILE * KEY_DIM) {
@@ -156,7 +163,8 @@ DEVICE Head own_head(int64_t T, int64_t B, int64_t S, const int *index, const re
     return {B, b, n % HEADS, b * S + offset + CACHE_SIZE, n * T, tile, own[0], own[0] + own[1], own + 2, rotations};
 }
 
-/* Padding attends only to itself. For its own TILE time steps, a block copies `from`, or else zeros. */
+/* Fill in the results for the padding tokens among this thread block's TILE time steps. They attend
+ * only to themselves, so this copies `from`, or writes zeros if that is null. */
 DEVICE void pass_padding(const Head &head, int T, const real *mask, int dim, const real *from, real *to)
 {
     EACH_IN_BLOCK(n, smaller(TILE, T - head.tile * TILE) * dim) {
@@ -167,7 +175,8 @@ DEVICE void pass_padding(const Head &head, int T, const real *mask, int dim, con
     }
 }
 
-/* The softmax is built up a tile of keys at a time, and rescaled whenever its maximum rises. */
+/* Attention's forward pass. The softmax is built up a tile of keys at a time, and rescaled whenever
+ * its maximum rises. */
 KERNEL forward(int64_t T, int64_t B, int64_t S, const int *index, const real *rotations,
                const real *q, const real *k, const real *v, const real *mask, const real *states,
                const int *offset, real *out, real *log_sums)
@@ -215,7 +224,8 @@ KERNEL forward(int64_t T, int64_t B, int64_t S, const int *index, const real *ro
     EACH_IN_BLOCK(i, count) log_sums[head.log_sum(top + i)] = maxima[i] + log(sums[i]);
 }
 
-/* expected: (T, B, HEADS), each query's dout·out. */
+/* Compute each query's dot product dout·out, which the softmax's gradient needs, into `expected`
+ * (T, B, HEADS). */
 KERNEL expectations(int64_t rows, const real *out, const real *dout, real *expected)
 {
     EACH(row, rows) {
@@ -226,7 +236,7 @@ KERNEL expectations(int64_t rows, const real *out, const real *dout, real *expec
     }
 }
 
-/* The shared memory of the backward pass. */
+/* The buffers in CUDA shared memory that attention's backward pass works in. */
 struct Tiles {
     real *queries, *douts, *keys, *values, *weights, *dscores;
 
@@ -235,8 +245,8 @@ struct Tiles {
           keys(take(room, TILE * KEY_PITCH)), values(take(room, TILE * VALUE_PITCH)),
           weights(take(room, TILE * SCORE_PITCH)), dscores(take(room, TILE * SCORE_PITCH)) {}
 
-    /* For the queries from `top` on and the keys from `first` on: the softmax's weights P, and the
-     * scores' gradient, which is P (dout Vᵀ - dout·out). */
+    /* Compute the attention weights P and the scores' gradient, P (dout Vᵀ - dout·out), for the
+     * queries from `top` on and the keys from `first` on. */
     DEVICE void differentiate(const Head &head, int top, int first, const real *log_sums, const real *expected) const
     {
         __syncthreads();
@@ -281,7 +291,8 @@ KERNEL query_gradients(int64_t T, int64_t B, int64_t S, const int *index, const 
     }
 }
 
-/* Of the cached keys and values if `dstates` is given, and otherwise of the new ones. */
+/* Compute the gradients of the cached keys and values if `dstates` is given, and otherwise of the
+ * new ones. */
 KERNEL key_gradients(int64_t T, int64_t B, int64_t S, const int *index, const real *rotations,
                      const real *q, const real *k, const real *v, const real *mask, const real *states,
                      const int *offset, const real *log_sums, const real *expected, const real *dout,

@@ -1,4 +1,7 @@
-"""The launches of attention.cu. Each depends on shapes alone, so a CUDA graph can record it."""
+"""Launches the attention kernels in attention.cu.
+
+The launches depend only on shapes, so a CUDA graph can record them.
+"""
 
 from collections.abc import Callable
 
@@ -16,11 +19,14 @@ from rnnlab.cuda.launch import blocks_for
 from rnnlab.errors import UserError
 from rnnlab.graph.attention import Attention
 
-THREADS = 128  # with 4 × 2 sums each, which fill a tile of 32 × 32
+THREADS = 128  # The threads in a CUDA block. Each computes 4 × 2 entries of a 32 × 32 tile.
 
 
 def choose_tile(op: Attention, itemsize: int) -> tuple[int, int]:
-    """The most positions that a block can take at once, and the bytes of shared memory for them."""
+    """Return the attention tile size, in positions, and the bytes of CUDA shared memory it needs.
+
+    The size is the largest power of two, up to 32, that fits.
+    """
     for tile in (32, 16, 8, 4, 2, 1):
         size = tile * (3 * (op.key_dim + op.value_dim + 2) + 2 * (tile + 1)) * itemsize
         if size <= gpu().max_shared_memory:

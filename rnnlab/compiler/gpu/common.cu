@@ -3,11 +3,13 @@
 #define log_real log
 #define tanh_real tanh
 
-/* All the threads of a block work on one row, and only one of them may store the row's result. */
+/* All the threads of a CUDA block work on one row, and only one of them may store the row's
+ * result. */
 #define ONCE_PER_ROW(statement) if (threadIdx.x == 0) { statement; }
 
-/* The sum, or the maximum, over a block's threads, in a fixed order. Every thread must call this,
- * and every thread gets the result. `shared` has room for one number from each. */
+/* Return the sum, or the maximum, of `part` over a CUDA block's threads, in a fixed order. Every
+ * thread must call this, and every thread gets the result. `shared` has room for one number from
+ * each. */
 __device__ inline real reduce(real *shared, real part, bool highest = false)
 {
     shared[threadIdx.x] = part;
@@ -24,9 +26,10 @@ __device__ inline real reduce(real *shared, real part, bool highest = false)
     return part;
 }
 
-/* One launch can work on many parameters, CHUNK elements to a block. A table has a row for each
- * parameter: the index of its first block, its size, and the addresses of its `arrays` arrays. A last
- * row holds the total number of blocks. `my_row` finds the row that this block belongs to. */
+/* One launch can work on many parameters, with CHUNK elements for each thread block. A table has a
+ * row for each parameter: the index of its first block, its size, and the addresses of its `arrays`
+ * arrays. A last row holds the total number of blocks. `my_row` finds the row that this block
+ * belongs to. */
 enum { CHUNK = 4096 };
 __device__ inline const int64_t *my_row(const int64_t *table, int arrays)
 {

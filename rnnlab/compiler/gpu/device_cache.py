@@ -1,4 +1,4 @@
-"""What is remembered about a GPU: the verdicts of its checks, and its fastest loop strategies."""
+"""A disk cache of which features passed their checks on a GPU, and which loops are fastest."""
 
 import hashlib
 import json
@@ -13,11 +13,11 @@ from rnnlab.backend import gpu, theano
 from rnnlab.system.atomic import atomic_write
 from rnnlab.system.folders import cached
 
-in_memory: dict[str, str] = {}  # serves this process where the disk is read-only
+in_memory: dict[str, str] = {}  # a copy of the stored results, in case the disk is read-only
 
 
 def source_files() -> list[Path]:
-    """Every file that can shape the check's kernels: this package, and the stock LSTM."""
+    """Return the source files whose change invalidates the cached results of the GPU's checks."""
     package, model = Path(__file__).parents[2], find_spec("lstm_theano")
     files = sorted(file for suffix in ("py", "cu") for file in package.rglob(f"*.{suffix}"))
     return files + ([Path(model.origin)] if model and model.origin else [])
@@ -25,7 +25,7 @@ def source_files() -> list[Path]:
 
 @cache
 def digest() -> str:
-    """This changes with the GPU, its driver, any library's version, and any of those files."""
+    """Return the cache's key: a hash of the GPU's name, driver, libraries and our source files."""
     libraries = gpu().libraries.versions, theano.__version__, np.__version__
     hashed = hashlib.sha256(repr([gpu().name, gpu().driver_version, libraries]).encode())
     for file in source_files():

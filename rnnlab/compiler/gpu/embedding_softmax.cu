@@ -1,13 +1,14 @@
 /* The embedding and the output layer. A word is a column of E (D, N), and a row of V (N, H). */
 
-/* An id that is out of range gives NaN, and touches no memory. */
+/* Look up each id's embedding. An id that is out of range gives NaN, and touches no memory. */
 KERNEL embed(int64_t count, int64_t D, int64_t N, const real *E, const int *ids, real *x)
 {
     EACH(i, count * D) x[i] = (unsigned)ids[i / D] < N ? E[i % D * N + ids[i / D]] : NAN;
 }
 
-/* `order` lists the batch's positions, sorted by their ids. The block at a word's first position
- * adds up the gradients at all its positions, in that order. With atomics a run would not repeat. */
+/* Compute the embedding's gradient. `order` lists the batch's positions, sorted by their ids. The
+ * thread block at a word's first position adds up the gradients at all its positions, in that
+ * order. Atomic additions would not be reproducible. */
 KERNEL embed_grad(int64_t count, int64_t D, int64_t N, const int *ids, const int64_t *order,
                   const real *dx, real *dE)
 {
@@ -27,8 +28,9 @@ KERNEL embed_grad(int64_t count, int64_t D, int64_t N, const int *ids, const int
     }
 }
 
-/* A block takes one token's row of V·s, and gives its loss. With `gradient`, it leaves
- * weight·(p − onehot) in the row. */
+/* Each thread block computes one token's cross-entropy from its row of V·s, the logits without
+ * their bias. With `gradient`, it overwrites the row with the logits' gradient, weight·(p −
+ * onehot). */
 KERNEL softmax(int64_t N, real *products, int64_t stride, const real *c, const int *y,
                const real *weights, real *losses, int64_t gradient)
 {

@@ -1,4 +1,4 @@
-"""The embedding and the output layer."""
+"""Launches the GPU kernels for the embedding lookup and the softmax output layer."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,8 @@ from rnnlab.cuda.launch import blocks_for
 from rnnlab.cuda.reduction import SUM, reduce
 from rnnlab.cuda.transfers import upload
 
-MAX_LOGITS = 2**26  # at once, and never more than would fill a sixteenth of the GPU's memory
+# The most logits to hold at once. They are also limited to a sixteenth of the GPU's memory.
+MAX_LOGITS = 2**26
 
 
 def kernel(name: str, dtype: np.dtype) -> Callable[..., None]:
@@ -52,7 +53,11 @@ def output_layer(
     *,
     gradient: bool,
 ) -> list[DeviceArray]:
-    """Return the losses, or with `gradient` the outputs of `calls.SoftmaxCost`."""
+    """Return each token's softmax cross-entropy, in a list of one array.
+
+    With `gradient`, return the summed loss, the gradients of `states`, V and c, and each token's
+    loss.
+    """
     if isinstance(y, np.ndarray) or isinstance(weights, np.ndarray):
         return on_few_targets(blas, states, V, c, np.asarray(y), np.asarray(weights), gradient)
     (N, H), count, losses = V.shape, y.size, empty(y.shape, V.dtype)
@@ -63,7 +68,8 @@ def output_layer(
 
     # The logits are computed for a chunk of the tokens at a time.
     limit = min(MAX_LOGITS, gpu().total_memory // 16 // V.itemsize)
-    chunk = max(1, min(limit // N, 1 << count.bit_length()))  # few sizes, for the allocator
+    # Rounding to a power of two gives few distinct sizes, so the allocator can reuse memory.
+    chunk = max(1, min(limit // N, 1 << count.bit_length()))
     logits, V_rounded = aligned_matrix(chunk, N, V.dtype), blas.rounded(StridedMatrix(V, H), N, H)
     for first in range(0, count, chunk):
         m = min(chunk, count - first)
@@ -88,7 +94,10 @@ def on_few_targets(
     weights: np.ndarray,
     gradient: bool,
 ) -> list[DeviceArray]:
-    """The same for only the positions whose weight is not 0, as in an adaptive softmax's tail."""
+    """Return the output layer's results, computing only the positions whose loss weight is not 0.
+
+    This saves work in an adaptive softmax's tail clusters.
+    """
     positions = np.flatnonzero(weights) if weights.any() else np.zeros(1, "int64")
     where = upload(positions)
     some_states = Selection(states.reshape([y.size, -1]), [where]).read()

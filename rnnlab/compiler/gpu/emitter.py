@@ -1,7 +1,9 @@
-"""The CUDA of a layer: its whole loop over time as one kernel, or the work between two products.
+"""Generates the CUDA source of a recurrent layer's kernels.
 
-Sentences do not depend on each other. So a block of threads owns a few sentences, one row each,
-and needs no barrier but its own.
+One kernel runs either the whole loop over time, or the work between two matrix products.
+
+Sentences do not depend on each other. So a CUDA thread block takes a few sentences, one row each,
+and never waits for another block.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,12 +18,18 @@ from rnnlab.cuda.launch import THREADS
 
 EACH_ROW = "for (int64_t row = first; row < first + rows; row++) {"
 LOOP_THREADS = 512
-WEIGHT_REGISTER_BYTES = 256  # of the 512 that each of those threads can have in registers
-FEW_STAGES = 3  # a step with more stages needs more registers for its own values
+# The register bytes that a thread of the loop kernel may use for weights, of the 512 that it has.
+WEIGHT_REGISTER_BYTES = 256
+# A time step with more stages (rounds of matrix products and element-wise work) than this needs
+# more registers for its own values, so its weights get only half as many.
+FEW_STAGES = 3
 
 
 class OnChip(NamedTuple):
-    """How much of one matrix each thread keeps on the chip. See loop.cu."""
+    """How many of a weight matrix's entries a thread keeps in registers and CUDA shared memory.
+
+    The counts are per column, and each thread works on `passes` columns. See loop.cu.
+    """
 
     passes: int
     in_registers: int
@@ -29,27 +37,30 @@ class OnChip(NamedTuple):
 
 
 class RoundedOperand(NamedTuple):
-    """The left factor of the next product, which a kernel also writes out in a 16-bit format."""
+    """The left operand of the next matrix product, of which a kernel writes a 16-bit copy."""
 
     place: Place
     columns: int
-    stride: int  # between the rows of the 16-bit copy
+    stride: int  # the distance between the rows of the 16-bit copy
     precision: str
     scale: int
 
 
 def matrices(sweep: Sweep) -> list[Matrix]:
-    """The weight matrices that one time step multiplies by, in order."""
+    """Return the weight matrices that one time step multiplies by, in order."""
     return [M for stage in sweep.stages for _, M, _ in stage.products]
 
 
 def slices(M: Matrix) -> int:
-    """How many threads share the sum for each column of a product with M."""
+    """Return how many threads share the dot product for each column of the weight matrix M."""
     return max(1, LOOP_THREADS // M.columns)
 
 
 def working_entries(sweep: Sweep, rows: int) -> int:
-    """The shared memory that a product needs for its left factor and its partial sums."""
+    """Return how many numbers of CUDA shared memory a time step's matrix products work in.
+
+    That memory holds the left operand and the partial sums.
+    """
     longest = max((M.rows + -M.rows % slices(M) for M in matrices(sweep)), default=0)
     return rows * (longest + LOOP_THREADS)
 
@@ -58,7 +69,7 @@ def working_entries(sweep: Sweep, rows: int) -> int:
 def weights_on_chip(
     sweep: Sweep, rows: int, itemsize: int, shared_bytes: int
 ) -> tuple[OnChip, ...]:
-    """Divide a block's registers and shared memory among the step's weight matrices.
+    """Return how a CUDA block's registers and shared memory are divided among weight matrices.
 
     Earlier matrices take all that they can, and what does not fit is read from global memory.
     """
@@ -75,7 +86,7 @@ def weights_on_chip(
 
 
 def shared_entries(sweep: Sweep, rows: int, on_chip: Sequence[OnChip]) -> int:
-    """The numbers of shared memory that a block needs, with these weights kept there."""
+    """Return how many numbers a CUDA thread block holds in shared memory, weights included."""
     per_thread = sum(part.passes * part.in_shared for part in on_chip)
     return working_entries(sweep, rows) + LOOP_THREADS * per_thread
 
@@ -122,7 +133,7 @@ def loop_code(sweep: Sweep, arrays: tuple[str, ...], rows: int, on_chip: tuple[O
 
 
 def needs_whole_rows(stages: Iterable[Stage]) -> bool:
-    """Whether any of these stages combines the units of a sentence, in a sum or a running sum."""
+    """Return whether these parts of a time step take a sum, cumulative sum or maximum of a row."""
     return any(s.along_rows or any(not place.wide for place, _ in s.writes) for s in stages)
 
 
@@ -133,10 +144,11 @@ def stages_code(
     stages: tuple[tuple[Stage, int], ...],
     rounded: tuple[RoundedOperand, ...],
 ) -> str:
-    """All the work between two of cuBLAS's products. Each stage comes with its offset from `now`.
+    """Return the CUDA for one kernel that does a layer's work between two cuBLAS matrix products.
 
-    If the units are independent, the kernel has a thread for each unit of each sentence. Otherwise
-    it has a block for each sentence.
+    Each stage comes with its time step, as an offset from the kernel's argument `now`. If the
+    hidden units are independent, there is a thread for each unit of each sentence. Otherwise there
+    is a thread block for each sentence.
     """
     parameters = [f"real *{name}" for name in arrays]
     parameters += [f"unsigned short *rounded{n}" for n in range(len(rounded))]
@@ -158,7 +170,7 @@ def stages_code(
 
 
 def rounding_lines(sweep: Sweep, n: int, operand: RoundedOperand) -> list[str]:
-    """The C that writes the 16-bit copy of a product's left factor.
+    """Return the CUDA lines that write a 16-bit copy of a matrix product's left operand.
 
     Each thread rounds only the units that it has computed itself, so no barrier is needed.
     """
@@ -171,11 +183,14 @@ def rounding_lines(sweep: Sweep, n: int, operand: RoundedOperand) -> list[str]:
 
 
 def stage_in_block(sweep: Sweep, stage: Stage) -> list[str]:
-    """One stage for the rows of a block, followed by a barrier."""
+    """Return CUDA for the element-wise work of one part of a time step, then a barrier.
+
+    It covers the sentences of one thread block.
+    """
     calls = along_row_calls(sweep, stage)
     lines = [EACH_ROW, *calls, "}", "__syncthreads();"] if calls else []
     once, each, totals = stage_lines(sweep, stage)
-    if not totals:  # with no sums, all the rows can go at once
+    if not totals:  # With no row sums to take, all the sentences are processed in parallel.
         position = "const int64_t row = first + i / (int)H, j = i % (int)H;"
         lines += ["EACH_IN_BLOCK(i, rows * H) {", position, *once, *each]
     else:

@@ -50,7 +50,8 @@ class GpuBackend(FusedBackend):
         super().__init__()
         self.precision, self.loop = precision, loop or os.getenv("LSTM_THEANO_GPU_LOOP")
         self.failed = {part for part in ("graphs", "loop") if device_cache.load(part) == "failed"}
-        self.loops: dict[str, str] = {}  # the strategy for each size of layer
+        # How the loop over time runs, for each size of layer: one of STRATEGIES.
+        self.loops: dict[str, str] = {}
         if self.loop and self.loop not in STRATEGIES:
             known = ", ".join(STRATEGIES)
             raise UserError(f"LSTM_THEANO_GPU_LOOP is {known} or unset, not {self.loop}.")
@@ -59,7 +60,7 @@ class GpuBackend(FusedBackend):
         return GpuKernel(call, self.kernel, self.launcher(call, blas(self.precision)))
 
     def launcher(self, call: calls.Call, cublas: Blas) -> Launcher:
-        """Return the function that queues this call's work on the GPU."""
+        """Return the function that queues a kernel's work on the GPU."""
         if isinstance(call, update.Updates):
             return partial(update.updates, call)
         if isinstance(call, calls.LayerForward | calls.LayerBackward):
@@ -80,7 +81,11 @@ class GpuBackend(FusedBackend):
         return LAUNCHERS[call.function]
 
     def choose_strategy(self, loop: TimeLoop, arrays: Arrays) -> str:
-        """Return the fastest strategy that suits this layer and has passed the GPU's check."""
+        """Return how to run a layer's loop over time: "kernel", "graph" or "calls".
+
+        That is the user's choice if it can run, or else the fastest one that has not failed the
+        GPU's check.
+        """
         B = arrays["mask"].shape[1]
         if not loop.fits_one_kernel(B) or "loop" in self.failed:
             return "calls" if self.loop == "calls" else "graph"
@@ -96,7 +101,8 @@ class GpuBackend(FusedBackend):
     def platform(self, before: Platform) -> Platform:
         """Return the choices that affect rounding, which a checkpoint records.
 
-        The result holds `self.loops` itself, so it also shows the strategies that are chosen later.
+        The result holds `self.loops` itself, so it also shows the loop strategies that are chosen
+        later.
         """
         self.loops |= before.get("loops", {})
         narrow = {self.precision: True} if self.precision in ("bf16", "fp16") else {}
@@ -133,7 +139,7 @@ class GpuBackend(FusedBackend):
         return step
 
     def bucketed(self, batch: Batch) -> Batch:
-        """Pad a language model's batch at the start, up to the next length that gets a graph."""
+        """Pad a language model's batch at the start, so that few lengths need a CUDA graph."""
         T, B = batch["mask"].shape if batch.keys() == {"x", "y", "mask"} else (0, 0)
         if bucket(T) == T or any(array.shape != (T, B) for array in batch.values()):
             return batch
@@ -148,7 +154,7 @@ class GpuBackend(FusedBackend):
 
 
 def bucket(length: int) -> int:
-    """Round a sentence's length up, so that there are few shapes to record.
+    """Round a sentence's length up, so that few shapes need a CUDA graph.
 
     Lengths are even up to 16, and then there are four to each doubling: 20, 24, 28, 32, 40, ...
     """
@@ -156,5 +162,5 @@ def bucket(length: int) -> int:
 
 
 def by_role(calls: list[list[Tensor]]) -> list[Tensor]:
-    """The first argument of every call, then the second of every call, and so on."""
+    """Return the first argument of every call, then the second of every call, and so on."""
     return [variable for column in zip(*calls, strict=True) for variable in column]

@@ -1,4 +1,4 @@
-"""How the ops that `rnnlab.graph` adds to Theano run on the GPU, with or without fused kernels.
+"""GPU versions of the Theano ops that `rnnlab.graph` defines, such as dropout masks.
 
 Importing this module registers them with the GPU's linker.
 """
@@ -15,8 +15,9 @@ from rnnlab.graph.stabilizing import RowMaximum
 
 FACTORIES[RowMaximum] = implement_reduction
 
-# NumPy's generators are serial, so a GPU draws other masks than a CPU does from the same seed. It
-# uses SplitMix64 (Steele, Lea and Flood 2014), whose n-th number can be computed directly.
+# NumPy's generators are serial, so a GPU draws different dropout masks than a CPU does from the
+# same seed. It uses SplitMix64 (Steele, Lea and Flood 2014), whose n-th number can be computed
+# directly.
 DRAW = """
 const auto split_mix = [](unsigned long long state, unsigned long long steps) {
     unsigned long long z = state + steps * 0x9E3779B97F4A7C15ULL;

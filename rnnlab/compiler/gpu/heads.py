@@ -1,4 +1,7 @@
-"""The CUDA of a step with heads. One block takes a whole head, with its state in shared memory."""
+"""Generates and launches the CUDA for a multi-head recurrent step.
+
+One thread block runs a whole head, with its state in shared memory if that fits.
+"""
 
 from functools import cache
 
@@ -9,7 +12,9 @@ from rnnlab.compiler.heads.passes import MatrixPass
 from rnnlab.cuda.array import DeviceArray, empty, zeros
 
 THREADS = 128
-MAX_BLOCKS = 256  # each needs memory for its recomputed states, so more heads than this take turns
+# The most CUDA thread blocks to launch. Each needs memory for recomputed states, so any further
+# heads take turns.
+MAX_BLOCKS = 256
 
 DEFINITIONS = """
 #define DEVICE __device__ inline
@@ -40,7 +45,10 @@ KERNEL __launch_bounds__({threads}, 1) heads(real *memory, int64_t per_block, {p
 
 
 def write_pass(matrix_pass: MatrixPass) -> list[str]:
-    """In a reduction, each thread takes one row or one column. The stores come after a barrier."""
+    """Return the CUDA lines for one loop over a head's matrix: its reductions, then its stores.
+
+    In a reduction, each thread takes one row or one column.
+    """
     shape, reductions, store_lines = matrix_pass
     lines = []
     for result, axis, is_sum, term_lines, term in reductions:
@@ -66,7 +74,10 @@ def write_pass(matrix_pass: MatrixPass) -> list[str]:
 
 @cache
 def heads_code(call: HeadsCall, itemsize: int, shared_bytes: int) -> tuple[str, int, bool]:
-    """Return the source, a block's working memory, and whether that fits in shared memory."""
+    """Return a multi-head kernel's CUDA source, and the working memory of one thread block.
+
+    The memory is given as a count of numbers, and whether that many fit in shared memory.
+    """
     run_head, work_size = call.source(write_pass)
     fits = work_size * itemsize <= shared_bytes
     names = {"parameters": call.parameters, "arguments": call.arguments}

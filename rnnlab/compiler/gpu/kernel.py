@@ -13,7 +13,7 @@ from rnnlab.cuda.array import DeviceArray
 from rnnlab.cuda.elementwise import C_TYPES, contiguous
 from rnnlab.cuda.registry import FACTORIES, Implementation
 
-Launcher = Callable[..., list[DeviceArray]]  # from the inputs of a call to its outputs
+Launcher = Callable[..., list[DeviceArray]]  # maps a kernel's input arrays to its outputs
 
 
 @cache
@@ -25,7 +25,7 @@ def read_source(name: str) -> str:
 def compile_kernel(
     code: str, name: str, dtype: np.dtype, shared_bytes: int = 0
 ) -> Callable[..., None]:
-    """Like `launch.kernel`, for code that uses common.cu and calls this float type `real`."""
+    """Compile a CUDA kernel and return its launcher, with common.cu included and `real` = dtype."""
     source = f"typedef {C_TYPES[dtype.name]} real;\n{read_source('common')}\n{code}"
     return launch.kernel(source, name, shared_bytes)
 
@@ -51,13 +51,16 @@ def implement_kernel(node: Node) -> Implementation:
 
 
 def share_an_input(targets: Tensor, weights: Tensor) -> bool:
-    """If a softmax's weights depend on its targets, as in a tail of the adaptive softmax, most of
-    them may be 0. The host then picks out the positions that count."""
+    """Return whether a softmax's targets and loss weights are computed from a common input.
+
+    If so, as in an adaptive softmax's tail, most weights may be 0, and the host picks out the
+    positions that count.
+    """
     return not data_inputs(targets).isdisjoint(data_inputs(weights))
 
 
 def data_inputs(variable: Tensor) -> set[Tensor]:
-    """The graph's inputs on whose values, and not merely on whose shapes, the variable depends."""
+    """Return the graph's inputs whose values, and not just shapes, the variable depends on."""
     graph, shape_ops = theano.gof.graph, (theano.compile.Shape, theano.compile.Shape_i)
     ancestors = graph.ancestors([variable])
     shapes = [v for v in ancestors if v.owner and isinstance(v.owner.op, shape_ops)]

@@ -1,4 +1,7 @@
-"""A layer's forward or backward pass: the loop over time, and the large products around it."""
+"""Runs a recurrent layer's forward or backward pass on the GPU.
+
+That is the loop over time, and the large matrix products before or after it.
+"""
 
 from collections.abc import Callable
 from math import prod
@@ -22,7 +25,7 @@ def run(
     expected |= {"mask": T * B, "start0": B * H} | sweep.step.weights
     if any(arrays[name].size != size for name, size in expected.items()):
         raise ValueError(f"{call.function}: the shapes do not fit")
-    if GH:  # the layer has an input product U·x, which is computed for all times at once
+    if GH:  # The layer has an input projection U·x, computed for all time steps at once.
         x, U = StridedMatrix(arrays.pop("x"), D), StridedMatrix(arrays.pop("U"), D)
     arrays[sweep.array] = loop.array(sweep.array, (T + 1, B, sweep.widths[sweep.array]))
     shapes = dict(zip(call.outputs, call.output_shapes([a.shape for a in inputs]), strict=True))
@@ -36,7 +39,7 @@ def run(
         return [arrays[name] for name in call.outputs]
 
     loop.run(strategy, arrays)
-    # A gradient need not start from zeros if its first product fills all of it.
+    # A weight's gradient needs no zeroing if the first matrix product writes all of it.
     first = {M.array: M for M, *_ in reversed(sweep.outer_products)}
     filled = {"dx", "dU"} | {n for n, M in first.items() if M.rows * M.columns == prod(shapes[n])}
     for name in shapes:

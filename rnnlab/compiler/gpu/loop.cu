@@ -1,11 +1,10 @@
-/* A matrix M (K, N) with contiguous rows DOWN apart, for a block that multiplies by it at each
- * time step. Neighbouring threads take neighbouring columns, and each weight serves all of the
- * block's rows. Where there are more threads than columns, they share each sum in slices.
+/* A matrix M (K, N) with contiguous rows DOWN apart, for a CUDA thread block that multiplies by it
+ * at each time step. Neighbouring threads take neighbouring columns, and each weight serves all of
+ * the block's rows. Where there are more threads than columns, they share each sum in slices.
  *
  * Of its part of a column, a thread keeps the first IN_REGISTERS weights in registers and the next
  * IN_SHARED in shared memory. Only the rest are read again at each step. No thread reads the
- * weights of another.
- */
+ * weights of another. */
 template <int K, int N, int DOWN, int IN_REGISTERS, int IN_SHARED> struct Weights {
     enum { SLICES = THREADS > N ? THREADS / N : 1, DEPTH = (K + SLICES - 1) / SLICES };
     enum { PASSES = (SLICES * N + THREADS - 1) / THREADS };
@@ -39,7 +38,7 @@ template <int K, int N, int DOWN, int IN_REGISTERS, int IN_SHARED> struct Weight
             sums[r] += v[r] * weight;
     }
 
-    /* out = v·M, for at most ROWS rows. */
+    /* Compute the matrix product out = v·M, where v has at most ROWS rows. */
     __device__ __forceinline__ void multiply(real *shared, int rows, const real *v,
                                              int64_t v_stride, real *out, int64_t out_stride) const
     {

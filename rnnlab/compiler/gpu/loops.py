@@ -26,8 +26,11 @@ from rnnlab.cuda.graphs import CudaGraph, GraphCache
 
 Arrays = dict[str, DeviceArray]
 
-STRATEGIES = ("kernel", "graph", "calls")  # each is a method of TimeLoop
-WIDEST_IN_ONE_KERNEL = 256  # past this, a block takes too long to read all of W at each step
+# The ways to run a layer's loop over time. Each is a method of TimeLoop.
+STRATEGIES = ("kernel", "graph", "calls")
+# The largest hidden size whose loop over time may be one kernel. Above it, a CUDA thread block
+# takes too long to read the recurrent weights at each step.
+WIDEST_IN_ONE_KERNEL = 256
 TIMED_STEPS = 20
 
 
@@ -44,7 +47,7 @@ def weights_at(arrays: Arrays, M: Matrix) -> StridedMatrix:
 
 
 def rows_in_block(B: int) -> int:
-    """How many sentences one block of the one-kernel loop takes.
+    """Return how many sentences a CUDA thread block takes when one kernel runs the time loop.
 
     A sentence is quickest in a block of its own. But each block reads the weights for itself, so in
     a large batch it pays to let four sentences share those reads.
@@ -53,12 +56,12 @@ def rows_in_block(B: int) -> int:
 
 
 def has_work(stage: Stage) -> bool:
-    """Whether the stage does anything besides its products."""
+    """Return whether this part of a time step does anything besides matrix products."""
     return bool(stage.writes or stage.along_rows)
 
 
 class TimeLoop:
-    """The loop of one layer in one direction.
+    """Runs one recurrent layer's loop over time on the GPU, for the forward or the backward pass.
 
     Usually it is part of the CUDA graph of a whole training step. In a step that cannot be
     recorded, the loop records a graph of its own, and then keeps its arrays at fixed addresses.
@@ -73,7 +76,11 @@ class TimeLoop:
         self.graphs = GraphCache[CudaGraph[None]]()
 
     def array(self, name: str, shape: tuple[int, ...]) -> DeviceArray:
-        """A new array, or one in a lasting buffer if the loop may record its own graph."""
+        """Return an uninitialized array for the loop over time.
+
+        If the loop may record its own CUDA graph, the array is in a reused buffer, so that its
+        address stays fixed.
+        """
         if not graphs.parts_may_be_recorded:
             return empty(shape, self.dtype)
         size = math.prod(shape)
@@ -105,16 +112,20 @@ class TimeLoop:
         loop(-(-B // rows), *arrays.values(), *matrices, B, T, threads=emitter.LOOP_THREADS)
 
     def calls(self, arrays: Arrays) -> None:
-        """All the stages between two products share a kernel, even across two time steps."""
+        """Run the loop over time as separate launches, with cuBLAS for each matrix product.
+
+        All the work between two products is one kernel, even across two time steps.
+        """
         sweep, blas, (T, B) = self.sweep, self.blas, arrays["mask"].shape
         weights = {
             M: blas.rounded(weights_at(arrays, M), M.rows, M.columns)
             for M in emitter.matrices(sweep)
         }
-        pending: list[tuple[Stage, int]] = []  # stages that have yet to be launched, with their t
+        # The element-wise work that has yet to be launched, each part with its time step.
+        pending: list[tuple[Stage, int]] = []
 
         def launch_pending(t: int, next_stage: Stage | None = None) -> list[StridedMatrix]:
-            """Return the left factor of each of the next stage's products at time t."""
+            """Launch the pending work, and return the left operands of the next matrix products."""
             products = next_stage.products if next_stage else []
             operands = [rows_at(sweep, arrays, place, t * B) for place, _, _ in products]
             rounded = []
@@ -143,7 +154,8 @@ class TimeLoop:
                         out = rows_at(sweep, arrays, result, t * B)
                         blas.multiply(B, M.columns, M.rows, operand, weights[M], out)
                 pending.append((stage, t))
-            if not weights:  # with no product to end it, one kernel would hold every time step
+            # With no matrix products to divide the work, launch it at each time step.
+            if not weights:
                 launch_pending(t)
         pending.append((sweep.last, times[-1]))
         launch_pending(times[-1])
@@ -152,7 +164,8 @@ class TimeLoop:
         if not graphs.parts_may_be_recorded:
             return self.calls(arrays)
         arrays = dict(arrays)
-        for name, array in arrays.items():  # an input may have another address in every step
+        # A CUDA graph needs fixed addresses, so copy the inputs into lasting buffers.
+        for name, array in arrays.items():
             if (lasting := self.array(name, array.shape)).address != array.address:
                 arrays[name] = assign(lasting, array)
         record = partial(CudaGraph, partial(self.calls, arrays))
@@ -162,7 +175,7 @@ class TimeLoop:
             self.calls(arrays)
 
     def fastest_strategy(self, arrays: Arrays) -> str:
-        """Time the one kernel and the graph, on sentences of a usual length that are all zeros."""
+        """Return "kernel" or "graph", whichever runs the loop faster on a batch of zeros."""
         T, trial = len(arrays["mask"]), dict(arrays)
         for name, array in arrays.items():
             if name.startswith(("mask", "saved", "work", "out", "dout", "x", "dx")):
@@ -181,5 +194,5 @@ class TimeLoop:
 
         try:
             return min(("kernel", "calls"), key=seconds).replace("calls", "graph")
-        except driver.CudaError:  # with no graphs, each of the calls would wait for the host
+        except driver.CudaError:  # Without CUDA graphs, separate launches each wait for the host.
             return "kernel"

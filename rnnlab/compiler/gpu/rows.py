@@ -1,4 +1,4 @@
-"""What a user writes outside `scan`: matrix products, and work on each row by itself."""
+"""GPU kernels for work outside `scan`: matrix products, and row-wise ops such as layer norm."""
 
 from functools import cache
 from math import prod
@@ -48,7 +48,10 @@ def rows(call: calls.Rows, *inputs: DeviceArray) -> list[DeviceArray]:
 
 @cache
 def rows_code(call: calls.Rows) -> str:
-    """Each block takes one part of the rows, and its threads share the elements of a row."""
+    """Return the CUDA for a row-wise kernel.
+
+    Each thread block takes a chunk of the rows, and its threads share the elements of a row.
+    """
 
     def loop_over_row(totals: dict[str, bool]) -> list[str]:
         sums = (f"{t} = reduce(shared, {t}, {is_maximum:d});" for t, is_maximum in totals.items())

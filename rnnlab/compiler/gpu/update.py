@@ -1,4 +1,4 @@
-"""The optimizer's update rule, and the gradients' norm, for all the parameters in one launch."""
+"""GPU kernels for the optimizer: its update rule, the gradient norm and batched matrix products."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -13,7 +13,7 @@ from rnnlab.cuda.array import DeviceArray, empty
 from rnnlab.cuda.blas import Blas, StridedMatrix
 from rnnlab.cuda.transfers import upload
 
-CHUNK = 4096  # the elements that one block takes, as in common.cu
+CHUNK = 4096  # the elements that one CUDA thread block takes; it must equal CHUNK in common.cu
 
 SQUARES = """
 KERNEL squares(const int64_t *table, real *sums)
@@ -38,7 +38,10 @@ class SquaredNorms(Call):
 
 
 class Updates(Update):
-    """One rule for `count` parameters. Each input and result comes `count` times in a row."""
+    """Applies one optimizer rule to `count` parameters in a single kernel launch.
+
+    Each of the rule's inputs and results is listed `count` times in a row.
+    """
 
     function = "updates"
 
@@ -49,7 +52,10 @@ class Updates(Update):
 
 
 def address_table(rows: Sequence[Sequence[DeviceArray]]) -> tuple[int, DeviceArray]:
-    """Return the number of blocks, and the table that `my_row` in common.cu reads."""
+    """Return how many CUDA thread blocks cover these arrays, and a table of their addresses.
+
+    `my_row` in common.cu reads the table, so that one launch can work on all the arrays.
+    """
     table, blocks = [], 0
     for arrays in rows:
         table += [blocks, arrays[0].size, *(array.address for array in arrays)]
@@ -58,7 +64,7 @@ def address_table(rows: Sequence[Sequence[DeviceArray]]) -> tuple[int, DeviceArr
 
 
 def squared_norms(*gradients: DeviceArray) -> list[DeviceArray]:
-    """Each block sums the squares of its chunk, and then those sums are added up."""
+    """Return the sum of the squares of all the gradients, adding up one partial sum per chunk."""
     blocks, table = address_table([[gradient] for gradient in gradients])
     sums = empty([blocks], gradients[0].dtype)
     compile_kernel(SQUARES, "squares", sums.dtype)(blocks, table, sums)

@@ -1,4 +1,4 @@
-"""The forward and backward kernels of a step with heads: what they take, and their source."""
+"""The signatures and source of the forward and backward kernels of a multi-head recurrent step."""
 
 from collections.abc import Callable, Collection
 from math import prod
@@ -13,20 +13,23 @@ from rnnlab.compiler.heads.passes import BlockWriter, MatrixPass, Store, aligned
 from rnnlab.compiler.heads.tensors import Access, read
 from rnnlab.compiler.heads.tracer import HeadStep, StatePart
 
-CHECKPOINTS = 16  # the states of each head that the forward pass keeps, whatever the length
+# The most states per head that the forward pass saves. The backward pass recomputes the others.
+CHECKPOINTS = 16
 
 
 class HeadsCall(Call):
-    """What the two directions share: where each value lies, and the way from stores to source.
+    """The base of the forward and backward multi-head kernels: memory layout and code generation.
 
-    `row_padding` is added to the rows of a matrix state, which spreads them over a GPU's banks.
+    `row_padding` extra entries follow each row of a matrix state, to avoid bank conflicts in a
+    GPU's shared memory.
     """
 
     is_backward = False
 
     def __init__(self, step: HeadStep, row_padding: int) -> None:
         self.step, self.row_padding = step, row_padding
-        self.in_work: dict[str, Access] = {}  # where a head keeps each part of its states
+        # The location of each part of a head's states in its working memory.
+        self.in_work: dict[str, Access] = {}
         self.state_size = 0
         for part in step.parts:
             shape = part.access.shape
@@ -45,7 +48,7 @@ class HeadsCall(Call):
         self.checkpoints_shape = f"{CHECKPOINTS} B {step.heads * self.state_size}"
 
     def stores(self) -> dict[str, list[Store]]:
-        """The stores that make up each of the blocks of loop.c."""
+        """Return the assignments that fill each placeholder of the template loop.c, by name."""
         raise NotImplementedError
 
     def prefetched(self) -> dict[str, list[Access]]:
@@ -56,7 +59,7 @@ class HeadsCall(Call):
         return [access for access in self.reads if access.array in sequences]
 
     def element(self, access: Access, indices: str, row: str = "row") -> str:
-        """The C for one element, for the head h of the sentence b, whose `row` is t·B + b."""
+        """Return C for one array element of head h and sentence b. `row` is C for t·B + b."""
         if (part := access.array.removeprefix("d")) in self.in_work:
             access = self.in_work[part]._replace(array=access.array.replace(part, "state"))
         *leading, width = (self.inputs | self.outputs).get(access.array, "0").split()
@@ -66,7 +69,7 @@ class HeadsCall(Call):
         return f"{access.array}[{' + '.join(terms)}]"
 
     def source(self, write_pass: Callable[[MatrixPass], list[str]]) -> tuple[str, int]:
-        """Return the source of `run_head`, and the numbers of working memory that it needs."""
+        """Return the C function `run_head`, and how many numbers of working memory it needs."""
         blocks = {
             name: BlockWriter(stores, self.element, write_pass)
             for name, stores in self.stores().items()
@@ -79,7 +82,7 @@ class HeadsCall(Call):
             )
         work_size = (1 + self.is_backward) * self.state_size
         work_size += max(block.memory_used for block in blocks.values())
-        # The other direction's blocks keep their dollar signs, and the preprocessor drops them.
+        # Placeholders of the other pass (forward or backward) stay unfilled, and `#if` drops them.
         source = Template(Path(__file__).with_name("loop.c").read_text("utf-8")).safe_substitute(
             code,
             heads=self.step.heads,
@@ -102,7 +105,10 @@ class HeadsCall(Call):
 
 
 class HeadsForward(HeadsCall):
-    """Gives every final state, and the values at all times of the states listed in `traced`."""
+    """Runs a multi-head layer forward, and returns its final states.
+
+    The states listed in `traced` are also returned at every time step.
+    """
 
     function = "heads_forward"
 
@@ -153,7 +159,9 @@ class HeadsForward(HeadsCall):
 
 
 class HeadsBackward(HeadsCall):
-    """`arriving` names the forward kernel's outputs that have a gradient.
+    """Backpropagates through a multi-head layer.
+
+    `arriving` names the forward kernel's outputs that have a gradient.
 
     The gradients of the sequences and weights are added up, so those outputs must start as zeros.
     """
@@ -172,7 +180,10 @@ class HeadsBackward(HeadsCall):
         self.outputs |= {f"dstart{n}": f"B {size}" for n, size in enumerate(step.state_sizes)}
 
     def gradient_of(self, access: Access) -> Access:
-        """Where a value's gradient goes. Heads that share an array each have their own copy."""
+        """Return where a value's gradient is stored.
+
+        Heads that share an array each have their own copy.
+        """
         array = self.arrays.get(access.array)
         between = len(array.columns) if array and array.is_shared else 0
         offsets = tuple(offset + h * between for h, offset in enumerate(access.offsets))
@@ -220,12 +231,12 @@ def next_value(part: StatePart) -> e.Expr:
 
 
 def within(array: str, part: StatePart) -> Access:
-    """The part's place in an array that is laid out like its whole state, such as start0."""
+    """Return where a part of a state lies in an array shaped like that state, such as start0."""
     return part.access._replace(array=f"{array}{part.state}")
 
 
 def head_offset(offsets: tuple[int, ...]) -> str:
-    """The C for offsets[h]."""
+    """Return a C expression for offsets[h], where h is the head's index at run time."""
     stride = offsets[1] - offsets[0] if len(offsets) > 1 else 0
     if all(offset == offsets[0] + h * stride for h, offset in enumerate(offsets)):
         return f"{offsets[0]} + h * {stride}"

@@ -1,4 +1,4 @@
-"""Puts the kernels of a step with heads in the place of its `scan`."""
+"""Replaces the `scan` of a multi-head recurrent step with generated kernels."""
 
 from collections.abc import Collection
 
@@ -18,7 +18,10 @@ from rnnlab.graph.stabilizing import stabilized
 def fuse_heads(
     loop: Loop, traced: Collection[int], kernel: MakeOp, row_padding: int
 ) -> list[Tensor]:
-    """Return each state's values over time. Of a state that is not `traced`, only the last."""
+    """Return each state's values at all time steps, computed by a multi-head kernel.
+
+    A state that is not in `traced` gets only its last value.
+    """
     graph, mask = step_graph(loop)
     call = HeadsForward(trace(graph), row_padding, traced)
     arrays = arrays_outside(loop, graph, list(call.arrays.values()), mask)
@@ -30,13 +33,16 @@ def fuse_heads(
 
 
 def has_heads(loop: Loop) -> bool:
-    """Whether the step has a value of more than two axes, and so was meant for these kernels."""
+    """Return whether a scan's step computes a value with over two axes, as multi-head steps do."""
     variables = theano.gof.graph.ancestors(loop.op.outputs)
     return any(variable.owner and getattr(variable, "ndim", 0) > 2 for variable in variables)
 
 
 def step_graph(loop: Loop) -> tuple[StepGraph, Tensor]:
-    """The step without its handling of padding, which the kernels do themselves, and the mask."""
+    """Return a time step's graph with its handling of padding removed, and the padding mask.
+
+    The kernels skip padding themselves.
+    """
     op, first, mask = loop.op, loop.sequences[0], match(loop.sequences[1], by_row, "f2")
     sequences, states = op.inner_seqs(op.inputs), op.inner_sitsot(op.inputs)
     next_states = [without_mask(state, is_word=sequences[1]) for state in op.outputs]
@@ -66,7 +72,7 @@ def step_graph(loop: Loop) -> tuple[StepGraph, Tensor]:
 def arrays_outside(
     loop: Loop, graph: StepGraph, arrays: list[InputArray], mask: Tensor
 ) -> list[Tensor]:
-    """The kernel's arrays as variables outside the loop.
+    """Return a multi-head kernel's input arrays, as Theano variables outside the `scan`.
 
     The part of the step that does not read the states is applied to all T·B rows at once.
     """
@@ -74,7 +80,7 @@ def arrays_outside(
     rows = {v: whole[v].reshape((mask.size, width)) for v, width in graph.sequences.items()}
     rows |= {
         v: T.zeros((mask.size, size), v.dtype) for v, size in graph.states.items()
-    }  # for shapes
+    }  # Zeros stand in for the states, since only their shapes are read outside the loop.
     given = {v: T.patternbroadcast(value, v.broadcastable) for v, value in rows.items()}
     given |= zip(graph.weights, loop.weights, strict=True)
     inside = [array.variable for array in arrays if not isinstance(array.variable, bytes)]

@@ -1,9 +1,10 @@
-/* One head of one sentence through all the time steps. calls.py fills in each name that has a
- * dollar sign, and each device defines DEVICE, EACH_ELEMENT, BARRIER, PREFETCH and reduce_vector.
+/* The template that runs one head of a multi-head recurrent step, for one sentence, through all the
+ * time steps. calls.py fills in each name that has a dollar sign, and each device defines DEVICE,
+ * EACH_ELEMENT, BARRIER, PREFETCH and reduce_vector.
  *
  * The forward pass keeps the state only at the start of each of CHECKPOINTS chunks of time. The
- * backward pass takes the chunks in reverse. It first recomputes a chunk's states into `history`.
- */
+ * backward pass takes the chunks in reverse. It first recomputes a chunk's states into
+ * `history`. */
 enum { HEADS = $heads, STATE_SIZE = $state_size, WORK_SIZE = $work_size };
 enum { CHECKPOINTS = $checkpoints, IS_BACKWARD = $is_backward };
 

@@ -1,4 +1,4 @@
-"""Orders a head's arithmetic into loops, as C that a CPU and a GPU can both compile.
+"""Generates the loops for one head of a recurrent step, as C that is valid on a CPU and a GPU.
 
 Numbers are local variables, and vectors are kept in the head's working memory. Matrices other than
 the states are never stored. Each *pass* over the rows and columns computes their elements afresh,
@@ -19,11 +19,14 @@ ALIGNMENT = 16  # vectors and states start at multiples of this many elements
 class Store(NamedTuple):
     target: Access
     value: Expr
-    operator: str = "="  # or "+="
+    operator: str = "="  # the C assignment operator: "=" or "+="
 
 
 class Reduction(NamedTuple):
-    """One reduction of a pass. `lines` compute `term`, for the row i and the column j."""
+    """A sum or maximum along one axis of a head's matrix.
+
+    The C in `lines` computes `term`, the element at row i and column j.
+    """
 
     result: str  # a pointer to the vector of results
     axis: int
@@ -33,7 +36,10 @@ class Reduction(NamedTuple):
 
 
 class MatrixPass(NamedTuple):
-    """`store_lines` overwrite matrices at (i, j), so they must come after the reductions' reads."""
+    """One loop over the elements (i, j) of a head's matrices: its reductions and its stores.
+
+    `store_lines` overwrite matrices, so they must come after the reductions' reads.
+    """
 
     shape: Shape
     reductions: list[Reduction]
@@ -49,7 +55,11 @@ def is_matrix_reduction(node: Expr) -> bool:
 
 
 def depths(nodes: list[Expr]) -> dict[Expr, tuple[int, int]]:
-    """How many passes each node waits for, and how many reductions of vectors after the last."""
+    """Map each expression to its place in the order of computation.
+
+    That is the longest chain of matrix reductions that leads to it, and of vector reductions after
+    the last of those.
+    """
     found: dict[Expr, tuple[int, int]] = {}
     for node in nodes:
         passes, sums = max((found[argument] for argument in node.args), default=(0, 0))
@@ -61,10 +71,13 @@ def depths(nodes: list[Expr]) -> dict[Expr, tuple[int, int]]:
 
 
 class BlockWriter:
-    """Writes the code that carries out some stores. All their values are computed before any vector
-    or number is stored, so a store may overwrite what another reads.
+    """Generates the C for a group of assignments within one head.
 
-    `element(access, indices)` gives the C for an array's element, and `write_pass` that for a pass.
+    All their values are computed before any vector or number is stored, so one assignment may
+    overwrite what another reads.
+
+    `element(access, indices)` gives the C for an array's element, and `write_pass` the C for a loop
+    over a matrix.
     """
 
     def __init__(
@@ -84,7 +97,7 @@ class BlockWriter:
             self.memory_used += aligned(shape_of(node)[0])
 
     def nodes_to_keep(self) -> list[Expr]:
-        """The vectors that are needed outside the loop that computes them."""
+        """Return the vectors to keep in memory, as they are used outside their own loop."""
         overwritten = {store.target.array for store in self.stores}
         stored = {store.value for store in self.stores}
         needed = stored | set(filter(is_matrix_reduction, self.nodes))
@@ -124,7 +137,7 @@ class BlockWriter:
         return ["{", *lines, "}"]
 
     def at(self, node: Expr, index: str) -> str:
-        """The C for a number, or for an element of a vector that has been computed already."""
+        """Return C for an already computed scalar, or for one element of such a vector."""
         if node in self.vectors:
             return f"{self.vectors[node]}[{index}]"
         return self.element(node.data, index) if shape_of(node) else self.names[node]
@@ -142,7 +155,10 @@ class BlockWriter:
         return f"const real {self.names[node]} = {value};"
 
     def numbers_and_vectors(self, depth: tuple[int, int]) -> list[str]:
-        """The numbers at this depth, and then one loop for the vectors of each length."""
+        """Return C that computes the scalars and then the vectors at one depth of the graph.
+
+        Vectors of the same length share a loop.
+        """
         by_shape = defaultdict(list)
         for node in self.nodes:
             is_plain_read = node.op == e.READ and shape_of(node) and node not in self.vectors
@@ -163,7 +179,7 @@ class BlockWriter:
         return lines
 
     def matrix_lines(self, results: Sequence[Expr]) -> list[str]:
-        """The lines that compute these matrices at (i, j), from the states and the vectors."""
+        """Return C that computes element (i, j) of these matrices from states and vectors."""
         outside = {node for node in self.nodes if len(shape_of(node)) < 2}
         nodes = (node for node in e.levels(results, outside) if node not in outside)
         return [self.definition(node, self.names.__getitem__, "ij") for node in nodes]

@@ -1,4 +1,4 @@
-"""Arithmetic on the numbers, vectors and matrices of one head, and its gradient.
+"""Expressions for the scalars, vectors and matrices of one recurrent head, and their gradients.
 
 This adds two operations to the element-wise ones of `expression.py`. A SPREAD repeats a vector to
 fill a matrix, and a REDUCE takes the sum or the maximum along an axis. An outer product is then a
@@ -22,16 +22,16 @@ Shape = tuple[int, ...]
 
 
 class Access(NamedTuple):
-    """Where a head finds one of its values, within one sentence's part of an array."""
+    """The location of one value of each head, within one sentence's row of a kernel's array."""
 
     array: str
-    offsets: tuple[int, ...]  # of the first element, for each head
+    offsets: tuple[int, ...]  # the position of the value's first element, for each head
     shape: Shape
     strides: tuple[int, ...]
 
     @property
     def wide(self) -> bool:
-        """`expression.node` asks this of whatever an expression reads."""
+        """Whether the value is a vector or a matrix, and not a single number."""
         return bool(self.shape)
 
 
@@ -62,14 +62,20 @@ def spread(value: Expr, shape: Shape, axis: int) -> Expr:
 
 
 def reduce(value: Expr, shape: Shape, axis: int, kind: str = SUM) -> Expr:
-    """`shape` is needed because a number may stand for a whole vector or matrix."""
+    """Return the expression for a value's sum or maximum along an axis.
+
+    `shape` is needed because a single number may stand for a whole vector or matrix.
+    """
     if shape_of(value):
         return e.node(REDUCE, (value,), Axis(shape, axis, kind))
     return e.apply(e.scalar.mul, value, e.constant(shape[axis])) if kind == SUM else value
 
 
 def reduce_all(value: Expr, shape: Shape, kind: str = SUM) -> Expr:
-    """A matrix's rows are added to each other first, which is quicker than summing along them."""
+    """Return the expression for the sum or maximum of all of a value's elements.
+
+    A matrix's rows are combined with each other first, which is faster than reducing each row.
+    """
     for axis in range(len(shape)):
         value = reduce(value, shape[axis:], 0, kind)
     return value
@@ -82,16 +88,16 @@ def softmax(logits: Expr, length: int) -> Expr:
 
 
 def in_order(results: Iterable[Expr]) -> list[Expr]:
-    """Every node that the results need, each after its arguments."""
+    """Return every expression that the results depend on, each after its arguments."""
     return list(e.levels(results))
 
 
 def backward(seeds: Sequence[tuple[Expr, Shape, Expr]]) -> dict[Expr, Expr]:
-    """From some results, their shapes and their gradients, the gradient of every node."""
+    """Backpropagate from (result, shape, gradient) triples; return each expression's gradient."""
     gradients: dict[Expr, Expr] = defaultdict(lambda: e.ZERO)
 
     def add(node: Expr, shape: Shape, part: Expr) -> None:
-        """The node was used at this shape. A number that filled it gets the sum of the parts."""
+        """Add `part` to an expression's gradient, summed if a scalar was broadcast to `shape`."""
         gradients[node] = e.add(
             gradients[node], part if shape_of(node) else reduce_all(part, shape)
         )

@@ -1,4 +1,4 @@
-"""From the graph of one time step to arithmetic on the values of one head.
+"""Converts the Theano graph of a multi-head time step into expressions for a single head.
 
 Every value that the step computes gets an array of addresses, one for each of its elements. NumPy
 carries out the step's slicing and reshaping on those addresses, so any way of making heads will do.
@@ -37,11 +37,11 @@ MIXES_HEADS = "it mixes the states of different heads or sentences"
 
 
 class Transposed(Untraceable):
-    """A matrix state was requested with its rows and columns the other way round."""
+    """Raised when a step reads a matrix state both as it is and transposed."""
 
 
 class StepGraph(NamedTuple):
-    """The graph of one step. Each input comes with its shape, less the B of a sentence's values."""
+    """The Theano graph of one time step. Each input maps to its shape, without the batch axis."""
 
     sequences: dict[Tensor, int]
     states: dict[Tensor, int]
@@ -52,10 +52,10 @@ class StepGraph(NamedTuple):
 class InputArray(NamedTuple):
     """An array that the kernel reads: some columns of a variable that is flattened to rows."""
 
-    variable: Tensor | bytes  # bytes hold a constant, in float64
+    variable: Tensor | bytes  # a Theano variable, or a constant's values as float64 bytes
     columns: range
-    is_sequence: bool  # it has a row for each time and sentence, and otherwise just one row
-    is_shared: bool  # several heads read one element, so each adds to a gradient of its own
+    is_sequence: bool  # True if it has a row per time step and sentence, False if just one row.
+    is_shared: bool  # True if heads may read the same element, so each needs its own gradient.
 
 
 @dataclass
@@ -63,7 +63,7 @@ class StatePart:
     """A part of a state that the step reads as one number, vector or matrix for each head."""
 
     state: int
-    access: Access  # within the whole state; its array is named after this part
+    access: Access  # The part's location within the whole state. Its array is named after the part.
     next_value: Expr | None = None
 
 
@@ -76,7 +76,10 @@ class HeadStep:
 
 
 def trace(graph: StepGraph) -> HeadStep:
-    """The step is traced at two batch sizes, to be sure that sentences do not affect each other."""
+    """Return a time step's expressions for one head, or raise Untraceable.
+
+    The step is traced at two batch sizes, to be sure that sentences do not affect each other.
+    """
     small, large = StepValues(graph, 2), StepValues(graph, 3)
     failures = []
     for heads in small.likely_heads():
@@ -93,11 +96,16 @@ def trace(graph: StepGraph) -> HeadStep:
 
 
 class StepValues:
-    """One run of the step in NumPy, on B random sentences: each variable's value and addresses."""
+    """Runs a time step in NumPy on B random sentences, and keeps each variable's value.
+
+    It also numbers every element with a unique "address", to follow slicing and reshaping.
+    """
 
     def __init__(self, graph: StepGraph, B: int) -> None:
         self.graph, self.B, self.storage = graph, B, Storage()
-        self.owners: list[Tensor] = []  # the variable that each SPAN of addresses belongs to
+        # Each element of a value has a unique integer "address". Address a belongs to the variable
+        # owners[a // SPAN].
+        self.owners: list[Tensor] = []
         self.addresses: dict[Tensor, np.ndarray] = {}
         shapes = {v: (B, size) for v, size in (graph.sequences | graph.states).items()}
         for seed, (variable, shape) in enumerate((shapes | graph.weights).items()):
@@ -112,7 +120,7 @@ class StepValues:
         self.from_inputs = self.computed_from({*graph.sequences, *graph.states, *graph.weights})
 
     def computed_from(self, variables: set[Tensor]) -> set[Tensor]:
-        """These variables, and all that depend on their values and not merely on their shapes."""
+        """Return these variables and all that depend on their values, not just their shapes."""
         for node in self.nodes:
             is_fill = isinstance(node.op, T.Elemwise) and node.op.scalar_op == e.scalar.second
             if not isinstance(node.op, T.Shape) and variables.intersection(node.inputs[is_fill:]):
@@ -123,14 +131,17 @@ class StepValues:
         return np.asarray(self.storage[variable][0])
 
     def agrees_with(self, larger: "StepValues", variable: Tensor) -> bool:
-        """Whether the variable has the same values for our sentences when there are more."""
+        """Return whether a variable keeps its values when more sentences join the batch."""
         ours, theirs = self.value(variable).ravel(), larger.value(variable).ravel()
         if variable in self.from_sentences:
             theirs = theirs[: theirs.size // larger.B * self.B]
         return ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-3, 1e-5, equal_nan=True)
 
     def likely_heads(self) -> Iterator[int]:
-        """The step usually gives its largest state the shape (B, heads, K, V) or (B, heads, V)."""
+        """Yield guesses at the number of heads.
+
+        The step usually gives its largest state the shape (B, heads, K, V) or (B, heads, V).
+        """
         size = self.B * max(self.graph.states.values())
         shapes = (self.value(variable).shape for variable in self.from_states)
         _, shape = max((len(shape), shape) for shape in shapes if prod(shape) == size)
@@ -145,7 +156,8 @@ class StepValues:
     def find_addresses(self, variable: Tensor) -> np.ndarray:
         node, shape = variable.owner, self.value(variable).shape
         op = node.op if node and variable in self.from_inputs else None
-        if isinstance(op, T.Join) and variable in self.from_states:  # others precede the loop
+        # A concatenation that does not depend on the states is computed before the loop.
+        if isinstance(op, T.Join) and variable in self.from_states:
             parts = list(map(self.addresses_of, node.inputs[1:]))
             return np.concatenate(parts, int(self.value(node.inputs[0])))
         if isinstance(op, T.Alloc):
@@ -164,12 +176,17 @@ class HeadTracer:
         self.values, self.graph, self.B, self.heads = values, values.graph, values.B, heads
         self.step = HeadStep(heads, list(self.graph.states.values()))
         self.traced: dict[tuple[tuple[int, ...], bytes], Expr] = {}
-        self.part_positions: list[np.ndarray] = []  # (heads, ...) for each of the step's parts
+        # For each part of a state, its positions (heads, ...) within that state.
+        self.part_positions: list[np.ndarray] = []
         self.unread = [np.ones(size, bool) for size in self.step.state_sizes]
-        self.readers: dict[Tensor, np.ndarray] = {}  # the head that reads each element, or -1
+        # For each input sequence, the head that reads each of its columns, or -1 if none does yet.
+        self.readers: dict[Tensor, np.ndarray] = {}
 
     def run(self) -> HeadStep:
-        """Start from the output. Each part of a state that turns up needs its next value too."""
+        """Return the traced step, with an expression for the next value of each part of a state.
+
+        Tracing one part may reveal further parts, which are traced in turn.
+        """
         parts, finished = self.step.parts, 0
         for state, unread in enumerate(self.unread):
             if unread.sum() % self.heads:
@@ -233,7 +250,10 @@ class HeadTracer:
         raise Untraceable(f"it applies {op} to its states, which has no kernel")
 
     def terms_of(self, node: Node) -> list[np.ndarray]:
-        """The factors of the terms of a reduction, each as (results, *the reduced axes)."""
+        """Return the integer labels of the elements that a sum, maximum or batched dot reduces.
+
+        There is one array for each factor, with the shape (results, *the reduced axes).
+        """
         factors = list(map(self.values.addresses_of, node.inputs))
         if isinstance(node.op, T.blas.BatchedDot):
             A, B = factors
@@ -256,7 +276,8 @@ class HeadTracer:
             return terms(False)[0]
         if result_rank == 0:
             return tensors.reduce_all(*terms(False), kind)
-        # Of the two axes, the one whose elements lie side by side should run along the rows.
+        # Choose the orientation of the matrix being reduced so that its rows are contiguous in
+        # memory.
         first = max(factors, key=lambda f: np.unique(f[0, 0]).size)[0, 0]
         is_transposed = abs(first[1, 0] - first[0, 0]) < abs(first[0, 1] - first[0, 0])
         try:
@@ -265,7 +286,10 @@ class HeadTracer:
             return tensors.reduce(*terms(not is_transposed), int(is_transposed), kind)
 
     def within_sentence(self, variable: Tensor, positions: np.ndarray) -> np.ndarray:
-        """The positions (heads, ...) that every sentence requests within its own row."""
+        """Return the positions (heads, ...) that each sentence reads within its own row.
+
+        Raises Untraceable unless they are the same for every sentence.
+        """
         width, rest = divmod(self.values.value(variable).size, self.B)
         rows = np.arange(self.B).reshape(-1, *[1] * (positions.ndim - 1))
         if rest or (positions != positions[0] + rows * width).any():
@@ -322,7 +346,7 @@ class HeadTracer:
 
 
 def access(array: str, positions: np.ndarray) -> Access:
-    """Describe the positions (heads, ...) by each head's first position and one set of strides."""
+    """Return array positions (heads, ...) as an offset for each head and one set of strides."""
     shape, first = positions.shape[1:], positions.reshape(len(positions), -1)[:, 0]
     strides = [np.diff(positions[0], axis=axis).flat[0] for axis in range(len(shape))]
     steps = sum(index * stride for index, stride in zip(np.indices(shape), strides, strict=True))
