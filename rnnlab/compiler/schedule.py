@@ -54,11 +54,11 @@ class Sweep:
     """
 
     is_backward = False
-    alignment: int
     Ux: Place  # where the input projection U·x is stored, or in a backward pass its gradient
     widths: dict[str, int]  # the row length of each array other than the weights
 
-    def __init__(self, step: Step, array: str, stored: Sequence[Expr]) -> None:
+    def __init__(self, step: Step, array: str, stored: Sequence[Expr], alignment: int) -> None:
+        self.alignment = alignment
         self.step, self.H, self.array, self.blocks = step, step.H, array, len(stored)
         self.places = {node: Place(array, k * step.H) for k, node in enumerate(stored)}
         self.writes: list[tuple[Place, Expr]] = []
@@ -124,8 +124,8 @@ class Forward(Sweep):
     """The plan of a layer's forward pass, which saves expensive results for the backward pass."""
 
     def __init__(self, step: Step, alignment: int = 1) -> None:
-        super().__init__(step, "saved", [*step.old, *step.Ux])
-        self.alignment, self.Ux = alignment, Place("saved", len(step.old) * step.H)
+        super().__init__(step, "saved", [*step.old, *step.Ux], alignment)
+        self.Ux = Place("saved", len(step.old) * step.H)
         for n, (old, new) in enumerate(zip(step.old, step.new, strict=True)):
             self.first.writes.append((old.data, e.read(Place(f"start{n}", time=None))))
             self.writes += [(old.data._replace(time=1), new), (Place(f"out{n}"), new)]
@@ -143,8 +143,7 @@ class Backward(Sweep):
     is_backward = True
 
     def __init__(self, forward: Forward, with_gradient: Sequence[int]) -> None:
-        super().__init__(step := forward.step, "work", [])
-        self.alignment = forward.alignment
+        super().__init__(step := forward.step, "work", [], forward.alignment)
         state_gradients, seeds = [self.allocate(1) for _ in step.old], []
         for n, (place, new) in enumerate(zip(state_gradients, step.new, strict=True)):
             outside = e.read(Place(f"dout{n}")) if n in with_gradient else e.ZERO

@@ -17,7 +17,7 @@ from rnnlab.errors import GpuMemoryError
 # Constants from cublas_api.h and library_types.h
 CUBLAS_STATUS_ALLOC_FAILED, CUBLAS_TF32_TENSOR_OP_MATH = 3, 3
 CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT, CUDA_R_32F = 68, -1, 0
-DATA_TYPES = {"tf32": CUDA_R_32F, "fp16": 2, "bf16": 14}
+DATA_TYPES = {"fp16": 2, "bf16": 14}
 
 ROW_ALIGNMENT = 16  # the tensor cores want rows that are a multiple of this many bytes apart
 

@@ -2,13 +2,12 @@
 
 from string import Template
 
-from rnnlab.compiler.heads.calls import HeadsBackward, HeadsCall
+from rnnlab.compiler.heads.calls import HeadsCall
 from rnnlab.compiler.heads.passes import MatrixPass, Reduction
 
 
 def heads_source(call: HeadsCall, template: str) -> str:
-    accumulated = call.accumulated if isinstance(call, HeadsBackward) else []
-    sizes = {name: call.outputs[name].replace(" ", " * ") for name in accumulated}
+    sizes = {name: call.outputs[name].replace(" ", " * ") for name in call.accumulated}
     return Template(template).substitute(
         run_head=call.source(write_pass)[0],
         function=call.function,

@@ -7,7 +7,7 @@ from functools import cache
 
 from rnnlab.backend import gpu
 from rnnlab.compiler.gpu.kernel import compile_kernel
-from rnnlab.compiler.heads.calls import CHECKPOINTS, HeadsBackward, HeadsCall
+from rnnlab.compiler.heads.calls import CHECKPOINTS, HeadsCall
 from rnnlab.compiler.heads.passes import MatrixPass
 from rnnlab.cuda.array import DeviceArray, empty, zeros
 
@@ -93,9 +93,8 @@ def run(call: HeadsCall, *inputs: DeviceArray) -> list[DeviceArray]:
 
     if [array.shape for array in inputs] != list(map(shape, call.inputs.values())):
         raise ValueError(f"{call.function}: the shapes do not fit")
-    accumulated = call.accumulated if isinstance(call, HeadsBackward) else []
     outputs = [
-        (zeros if name in accumulated else empty)(shape(text), dtype)
+        (zeros if name in call.accumulated else empty)(shape(text), dtype)
         for name, text in call.outputs.items()
     ]
     code, work_size, fits = heads_code(call, dtype.itemsize, gpu().max_shared_memory)

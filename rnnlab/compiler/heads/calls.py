@@ -1,6 +1,6 @@
 """The signatures and source of the forward and backward kernels of a multi-head recurrent step."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from math import prod
 from pathlib import Path
 from string import Template
@@ -25,6 +25,7 @@ class HeadsCall(Call):
     """
 
     is_backward = False
+    accumulated: Sequence[str] = ()  # the outputs that the kernel adds to, so they start as zeros
 
     def __init__(self, step: HeadStep, row_padding: int) -> None:
         self.step, self.row_padding = step, row_padding
