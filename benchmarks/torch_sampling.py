@@ -1,4 +1,4 @@
-"""PyTorch's side of benchmarks/sampling.py. It imports nothing of ours, so any Python can run it.
+"""PyTorch's side of sampling.py and waits.py. It imports nothing of ours, so any Python can run it.
 
     torch_sampling.py WEIGHTS.npz THREADS
 
@@ -6,6 +6,8 @@ The archive holds a one-layer LSTM. Each line on standard input is a JSON object
 of `generate`. For each, this samples for a while and prints the tokens, seconds and CPU seconds.
 Every row of a batch runs for the same number of steps and every token counts, so PyTorch never
 pays for a batch that is half finished. It applies no constraints and decodes no text.
+
+A line with the key "sentences", which holds lists of token ids, times `score` in the same way.
 """
 
 import json
@@ -16,9 +18,11 @@ import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.nn.utils.rnn import pack_sequence
 
 STEPS = 15  # This is about the length of a sentence.
 TOP_P_CANDIDATES = 256
+SCORING_BATCH_SIZE = 32
 
 
 def draw(probabilities: torch.Tensor) -> torch.Tensor:
@@ -36,6 +40,8 @@ class Model(nn.Module):
         self.embedding = nn.Embedding.from_pretrained(arrays["embedding"])
         self.cell = nn.LSTMCell(arrays["weight_ih"].shape[1], arrays["weight_hh"].shape[1])
         self.cell.load_state_dict({name: arrays[name] for name in self.cell.state_dict()})
+        self.lstm = nn.LSTM(self.cell.input_size, self.cell.hidden_size)
+        self.lstm.load_state_dict({f"{name}_l0": arrays[name] for name in self.cell.state_dict()})
 
     def draw_full(self, h: torch.Tensor, temperature: float, top_p: float | None) -> torch.Tensor:
         logits = functional.linear(h, self.arrays["output"], self.arrays["bias"])
@@ -71,6 +77,18 @@ class Model(nn.Module):
             drawn.append(tokens)
         return torch.stack(drawn, 1).tolist()
 
+    @torch.inference_mode()
+    def score(self, sentences: list[list[int]]) -> list[list[float]]:
+        """Return the tokens' losses under the full softmax, in one list for each packed batch."""
+        longest_first, losses = sorted(map(torch.tensor, sentences), key=len, reverse=True), []
+        for start in range(0, len(longest_first), SCORING_BATCH_SIZE):
+            batch = longest_first[start : start + SCORING_BATCH_SIZE]
+            hidden, _ = self.lstm(pack_sequence([self.embedding(ids[:-1]) for ids in batch]))
+            logits = functional.linear(hidden.data, self.arrays["output"], self.arrays["bias"])
+            targets = pack_sequence([ids[1:] for ids in batch]).data
+            losses.append(functional.cross_entropy(logits, targets, reduction="none").tolist())
+        return losses
+
 
 def main(path: str, threads: str) -> None:
     torch.set_num_threads(int(threads))
@@ -79,9 +97,10 @@ def main(path: str, threads: str) -> None:
     for line in sys.stdin:
         options = json.loads(line)
         seconds, tokens = options.pop("seconds"), 0
+        job = model.score if "sentences" in options else model.generate
         start, cpu_start = time.perf_counter(), time.process_time()
         while not tokens or time.perf_counter() - start < seconds:
-            tokens += sum(map(len, model.generate(**options)))
+            tokens += sum(map(len, job(**options)))
         print(tokens, time.perf_counter() - start, time.process_time() - cpu_start, flush=True)
 
 
