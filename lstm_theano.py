@@ -395,7 +395,8 @@ class PeepholeCell(LSTMCell):
     ) -> list[Tensor]:
         a = math.split(Ux + math.dot(s, W), 4)  # each (B, H)
         i, f, o = (self.sigmoid(math, a[k] + P[k] * cell) for k in range(3))
-        cell_next = f * cell + i * math.tanh(a[3])
+        g = math.tanh(a[3])
+        cell_next = f * cell + i * g
         return [o * math.tanh(cell_next), cell_next]
 
 

@@ -35,7 +35,7 @@ def prepare(config: Config, runtime: Runtime) -> tuple[TextDataset, Config]:
     model_class = networks.choose_class(MODELS, config)  # LSTM_Theano, or the class of --cell
     config = networks.adapt_preset(config, model_class)
 
-    # Split the text into sentences and words. Its size sets the default epochs and learning rate.
+    # Tokenize the text. Its size sets the default epochs, batch size and (for RMSprop) rate.
     text = reading.read_and_tokenize(config)
     config = fit_defaults(config, text.size, model_class, runtime.has_cpu_kernels)
 
@@ -69,7 +69,7 @@ def train(data: TextDataset, config: Config, runtime: Runtime) -> Checkpointer:
 
     with checkpoints, Display(data, monitor, config, runtime, checkpoints.run_name) as display:
         while True:
-            # Evaluate and save after each epoch (or --print-every sentences), and at the end.
+            # Evaluate and save each epoch or 100,000 sentences (see --print-every), and at the end.
             if schedule.report_is_due(state, config):
                 monitor.flush_and_check()
                 with averaging.use_averaged_weights(network):  # only under --average

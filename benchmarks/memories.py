@@ -68,7 +68,8 @@ MODELS: dict[str, dict[str, Any]] = {
         "cell_options": {"context": 72},
     },
 }
-RECIPE = {"layers": 2, "hidden_dim": 64, "optimizer": "adam", "learning_rate": 0.003, "clip": 1.0}
+RECIPE: dict[str, Any] = {"layers": 2, "hidden_dim": 64, "optimizer": "adam"}
+RECIPE |= {"learning_rate": 0.003, "clip": 1.0}
 RECIPE |= {"tokenizer": "whitespace", "batch_size": 32, "epochs": 1, "schedule": "cosine"}
 
 

@@ -9,15 +9,11 @@ likeliest words. benchmarks/torch_sampling.py has the details.
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterator
 from statistics import median
 from typing import Any
 from unittest.mock import patch
@@ -37,42 +33,16 @@ from rnnlab import backend  # noqa: E402
 
 backend.start("cpu", compiler=False, warn_if_no_compiler=False)
 
+from torch_worker import torch_weights, torch_worker  # noqa: E402
+
 import utils  # noqa: E402
 from generate import SHIPPED_MODEL_DEFAULTS  # noqa: E402
 from rnnlab.inference import generation  # noqa: E402
-from rnnlab.inference.next_token import NetworkStep  # noqa: E402
 from rnnlab.inference.text_model import TextModel  # noqa: E402
 
 SHIPPED = ROOT / "models/reddit-lstm.dat"
 ROUNDS = 3
 clock = time.process_time if args.cpu_time else time.perf_counter
-
-
-def torch_weights(model: TextModel) -> dict[str, np.ndarray]:
-    """Return the shipped model's weights in the layout that torch_sampling.py reads."""
-    weights, graph = model.network.parameters.weights(), NetworkStep(model.network).graph
-    embedding, in_head = np.ascontiguousarray(weights["E"].T), graph.head_ids >= 0
-    head = embedding[graph.head_ids]
-    head[graph.tail_columns] = weights["V"]
-    bias = np.zeros(len(embedding), np.float32)
-    bias[graph.head_ids[in_head]] = weights["c"][in_head]
-    for k, tail in enumerate(reversed(graph.tails), 1):
-        bias[tail.ids] = weights[f"tail{k}_c"]
-    order, hidden = [0, 1, 3, 2], embedding.shape[1]  # PyTorch has the output gate last.
-    return {
-        "first": np.array(model.vocabulary.start),
-        "embedding": embedding,
-        "weight_ih": weights["U"][order].reshape(-1, hidden),
-        "weight_hh": weights["W"][order].reshape(-1, hidden),
-        "bias_ih": weights["b"][order].ravel(),
-        "bias_hh": np.zeros(4 * hidden, np.float32),
-        "output": embedding,
-        "bias": bias,
-        "head": head,
-        "head_bias": weights["c"],
-        "head_ids": graph.head_ids,
-        "tails": np.array([(tail.column, tail.ids.start, tail.ids.stop) for tail in graph.tails]),
-    }
 
 
 def with_full_softmax(model: TextModel, bias: np.ndarray) -> TextModel:
@@ -99,25 +69,6 @@ def our_speed(model: TextModel, n: int, **options: Any) -> float:
         while not tokens or time.perf_counter() < deadline:
             model.generate(n, seed=tokens, quiet=True, **options)
         return tokens / (clock() - start)
-
-
-@contextmanager
-def torch_worker(weights: dict[str, Any]) -> Iterator[Callable[..., float]]:
-    """Start PyTorch's process, and yield a function that returns its tokens per second."""
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(path := Path(folder, "weights.npz"), **weights)
-        script = ROOT / "benchmarks/torch_sampling.py"
-        command = list(map(str, (args.torch_python, script, path, args.threads)))
-        pipe = subprocess.PIPE
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as child:
-
-            def speed(**options: object) -> float:
-                assert child.stdin and child.stdout
-                print(json.dumps({"seconds": args.seconds} | options), file=child.stdin, flush=True)
-                tokens, seconds, cpu_seconds = map(float, child.stdout.readline().split())
-                return tokens / (cpu_seconds if args.cpu_time else seconds)
-
-            yield speed
 
 
 def seconds_to_first_sentence() -> float:
@@ -147,12 +98,12 @@ def main() -> None:
         ("full softmax, one sentence a call", full, 1, short, {"batch": 1}),
     ]
     print_header("case", "ours, tokens/s", "PyTorch, tokens/s", "ratio")
-    with torch_worker(weights) as torch_speed:
+    with torch_worker(weights, args.torch_python, args.threads, args.cpu_time) as torch_speed:
         for name, model, n, options, torch_options in cases:
             model.generate(1, quiet=True, **options)
             torch_speed(**torch_options, seconds=0)
             rounds = [
-                (our_speed(model, n, **options), torch_speed(**torch_options))
+                (our_speed(model, n, **options), torch_speed(args.seconds, **torch_options))
                 for _ in range(ROUNDS)
             ]
             ours, theirs = map(median, zip(*rounds, strict=True))

@@ -1,3 +1,3 @@
 """The library behind lstm-theano's models and commands: text, training, inference and compilers."""
 
-__version__ = "3.0.0"
+__version__ = "4.0.0"

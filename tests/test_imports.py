@@ -54,5 +54,10 @@ def test_sampling_loads_nothing_of_training(spawn):
     ours = [name for name in loaded if name.partition(".")[0] in {"rnnlab", "rnntasks", *FILES}]
     assert "rnnlab.inference.sampling" in ours
     others = ("training", "speech", "export", "comparison", "cuda", "compiler.cpu", "compiler.gpu")
-    unneeded = (*(f"rnnlab.{name}" for name in others), "rnnlab.text.formats", "rnntasks", "train")
+    unneeded = (
+        *(f"rnnlab.{name}" for name in others),
+        "rnnlab.text.formats.readers",
+        "rnntasks",
+        "train",
+    )
     assert not [name for name in ours if name.startswith(unneeded)]

@@ -11,6 +11,8 @@ from rnnlab.backend import Function, T, Tensor, theano
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.graph.numpy_function import NumPyFunction, unroll_one_step
 from rnnlab.graph.stabilizing import stabilized
+from rnnlab.system.fast_rewriting import GC_THRESHOLD
+from rnnlab.system.memory import rare_garbage_collection
 from rnnlab.system.threads import LOCK
 from rnnlab.text.batches import Batch
 
@@ -85,7 +87,7 @@ class Functions:
         """Return `make()`, calling it only once for each key. The default key is `make`."""
         with LOCK:
             if (key := key or make) not in self._cache:
-                with theano.change_flags(floatX=self.dtype):
+                with theano.change_flags(floatX=self.dtype), rare_garbage_collection(GC_THRESHOLD):
                     self._cache[key] = make()
             return self._cache[key]
 

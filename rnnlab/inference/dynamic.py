@@ -10,7 +10,7 @@ from rnnlab.graph.interfaces import Network, clone_model
 from rnnlab.graph.optimizer_state import Gradients, State, UpdateRule, Updates
 from rnnlab.graph.optimizers import Optimizer
 from rnnlab.graph.parameters import Parameters
-from rnnlab.inference.scoring import cross_entropy
+from rnnlab.inference.cross_entropy import cross_entropy
 from rnnlab.text.batches import Batch
 
 # These constants were all tuned on the Penn Treebank's validation text.

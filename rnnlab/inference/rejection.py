@@ -14,11 +14,15 @@ Every accepted token has the distribution that the full logits would give.
 """
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rnnlab.inference.next_token import Scores, StepGraph
+from rnnlab.inference.next_token import Scores
 from rnnlab.inference.sampler import Sampler, draw_weighted
+
+if TYPE_CHECKING:  # Importing this starts Theano, which must wait until the device is known.
+    from rnnlab.inference.step_graph import StepGraph
 
 UNDECIDED = -1
 MAX_ATTEMPTS = 6
@@ -79,7 +83,7 @@ def draw_by_rejection(
 
 
 def head_weights(
-    head: np.ndarray, highest: np.ndarray, graph: StepGraph, sampler: Sampler
+    head: np.ndarray, highest: np.ndarray, graph: "StepGraph", sampler: Sampler
 ) -> np.ndarray:
     """Turn the head's log-probabilities into weights, in place. A tail gets its upper bound."""
     weights = sampler.weights(head, highest)

@@ -12,9 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rnnlab.backend import T, Tensor, theano
-from rnnlab.graph.adaptive import AdaptiveSoftmax
-from rnnlab.graph.interfaces import Network, OutputLayer
+from rnnlab.graph.interfaces import Network
 from rnnlab.inference.word_ends import starts_with_space
 from rnnlab.text.alignment import typed_words
 from rnnlab.text.batches import Batch, Ids, group_by_length
@@ -111,39 +109,11 @@ def count_words(text: str) -> int:
     return len(text.split()) + 1
 
 
-def cross_entropy(output: OutputLayer, states: Tensor, y: Tensor, mask: Tensor) -> Tensor:
-    """Return the graph of each target's −log p (T, B), computed from the output layer's logits.
-
-    The layer's own `losses` may be something else, such as a focal or a label-smoothed loss.
-    """
-    if type(output) is AdaptiveSoftmax:
-        return sum(cross_entropy(*choice) for choice in output.choices(states, y, mask))
-    logits = output.logits(states).reshape((y.size, -1))
-    losses, _ = T.nnet.crossentropy_softmax_1hot(logits, y.flatten())
-    return losses.reshape(y.shape) * mask
-
-
-def cross_entropy_graph(
-    model: Network, x: Tensor, y: Tensor, mask: Tensor, start: Tensor
-) -> list[Tensor]:
-    states, final = model.forward(x, mask, start)
-    return [cross_entropy(model.output, states, y, mask), final]
-
-
-def has_stock_losses(model: Network) -> bool:
-    """Return whether the output layer's `losses` are the very graph of the cross-entropy."""
-
-    def compare() -> bool:
-        symbols = model.functions.symbols()
-        arguments = T.tensor3(dtype=model.dtype), symbols["y"], symbols["mask"]
-        graphs = [model.output.losses(*arguments)], [cross_entropy(model.output, *arguments)]
-        return theano.scan_module.scan_utils.equal_computations(*graphs)
-
-    return model.functions.cached(compare, key=has_stock_losses)
-
-
 def token_losses(model: Network, batch: Batch, start: np.ndarray | None = None) -> list[np.ndarray]:
     """Return each target's −log p (T, B) for a batch, and the final hidden states."""
+    # Importing this starts Theano, which train.py delays until it knows the device.
+    from rnnlab.inference.cross_entropy import cross_entropy_graph, has_stock_losses
+
     if has_stock_losses(model):
         return model.losses(batch, start)  # Training has usually compiled this already.
     start = model.zero_state(batch["x"].shape[1]) if start is None else start
@@ -152,6 +122,8 @@ def token_losses(model: Network, batch: Batch, start: np.ndarray | None = None) 
 
 def score_independently(model: Network, sentences: Sequence[Ids]) -> list[np.ndarray]:
     """Return each sentence's token log-probabilities, starting each from a zero hidden state."""
+    from rnnlab.inference.cross_entropy import has_stock_losses
+
     results = {}
     for group in group_by_length(np.array([len(s) for s in sentences]), batch_size=64):
         chosen = [sentences[n] for n in group]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any, NoReturn
 
-from rnnlab import backend, cli
+from rnnlab import cli
 from rnnlab.checks import refusal
 from rnnlab.errors import UserError
 from rnnlab.flags import as_flags
@@ -55,8 +55,6 @@ def parse_keywords(
 
     add_language_model_flags(parser := Parser(add_help=False))
     args = parser.parse_args(as_flags({k: v for k, v in keywords.items() if k not in given}))
-    if args.device and args.device.startswith("cpu") == backend.on_gpu():
-        raise UserError(f"Set THEANO_FLAGS=device={args.device} before utils is imported.")
     vars(args).update(given)
     return args
 

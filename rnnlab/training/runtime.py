@@ -80,6 +80,10 @@ class Runtime:
         """Import Theano for --device. MPI ranks that share a machine each get their own GPU."""
         world = self.world
         backend.start(self.args.device, rank=world.local_rank if world.local_size > 1 else None)
+        if (device := self.args.device) and (device == "cpu") == backend.on_gpu():
+            raise UserError(  # A Python program has already started Theano on the other device.
+                f"Set THEANO_FLAGS=device={device} before utils or lstm_theano is imported."
+            )
 
     def choose_backend(self, models: "ModelTable", config: Config) -> "Backend":
         """Return the backend to train with: kernels for the CPU or the GPU, or plain Theano.

@@ -47,8 +47,8 @@ def react_to_validation(state: TrainingState, config: Settings, valid_error: flo
 def report_is_due(state: TrainingState, config: Settings) -> bool:
     """Return whether to evaluate and save now.
 
-    That is done after every epoch, or else every --print-every sentences, and at the end of the
-    run. A schedule that reacts to the validation error always gets a report after every epoch.
+    That is done after every epoch or 100,000 sentences, or else every --print-every sentences, and
+    at the end. A schedule that reacts to the validation error always gets a report after an epoch.
     """
     if state.is_reported:
         return False

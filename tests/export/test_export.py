@@ -193,7 +193,7 @@ def test_refusals_lose_nothing(command, arguments, cause):
 def test_a_model_too_large_for_the_format(command, monkeypatch):
     saved()
     monkeypatch.setattr(onnx_model, "MAX_BYTES", 1000)
-    assert "an ONNX file holds 2" in command.refusal(export, "m.dat", "m.onnx")
+    assert "ONNX allows 2 GB" in command.refusal(export, "m.dat", "m.onnx")
 
 
 def test_only_onnx_needs_the_extra(command, monkeypatch):

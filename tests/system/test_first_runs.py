@@ -170,4 +170,6 @@ def test_on_a_mac_one_row_times_a_vector_does_not_abort(spawn):
         A, x = T.matrix(), T.vector()
         print(theano.function([A, x], T.dot(A, x))([[1, 2, 3]], [4, 5, 6]))
     """)
-    assert spawn(Path("mac.py").resolve(), compiled=True).communicate() == ("[32.]\n", "")
+    out, err = spawn(Path("mac.py").resolve(), compiled=True).communicate()
+    # Another test may be compiling, and then Theano says that it is waiting for the lock.
+    assert out == "[32.]\n" and all("compilelock" in line for line in err.splitlines())

@@ -143,7 +143,7 @@ class StepValues:
         The step usually gives its largest state the shape (B, heads, K, V) or (B, heads, V).
         """
         size = self.B * max(self.graph.states.values())
-        shapes = (self.value(variable).shape for variable in self.from_states)
+        shapes = (self.value(variable).squeeze().shape for variable in self.from_states)
         _, shape = max((len(shape), shape) for shape in shapes if prod(shape) == size)
         counts = (prod(shape[:-2]) // self.B, prod(shape[:-1]) // self.B, 1)
         yield from dict.fromkeys(count for count in counts if count)
