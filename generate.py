@@ -189,7 +189,7 @@ def typed_lines(encoding: str) -> Iterator[str]:
 
 
 def input_on_terminal(sign: str) -> str:
-    """Like `input`, but the sign and the line editor stay on the terminal if output is piped."""
+    """Read a line as `input` does, but show its prompt on the terminal even if stdout is piped."""
     sys.stdout.flush()
     output = os.dup(1)
     os.dup2(2, 1)

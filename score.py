@@ -89,7 +89,7 @@ def format_to_read(model: "TextModel", args: argparse.Namespace) -> str | None:
                 "Bytes are read as they are, with no --ids, --format, --column or --encoding."
             )
         return RAW
-    if args.ids:  # A .tsv may have a header, or just an id, a tab and a text on each line.
+    if args.ids:  # With --ids, ignore the suffix: a .tsv may be a table or "id<TAB>text" lines.
         return args.format
     if format := format_of(args.file, args.format):
         return format
@@ -115,7 +115,7 @@ def read_chunks(model: "TextModel", args: argparse.Namespace) -> Iterator[list[R
 def scored_continuations(
     model: "TextModel", options: ScoringOptions, args: argparse.Namespace
 ) -> Iterator[tuple[str | None, "Score"]]:
-    """Yield (id, score of the text given its prompt) for each row.
+    """Yield (id, score of the text given its prompt) for each row of the input table.
 
     If every text is a short answer, the accuracy of greedy decoding is logged at the end.
     """
@@ -195,7 +195,10 @@ def as_text(name: str | None, score: "Score", words: "list[TypedWord] | None") -
 
 
 def report_perplexity(totals: Counter[str], is_bpe: bool) -> None:
-    """Log the perplexity of the whole input, and those of its variants that suit the model."""
+    """Log the input's perplexity, with and without unknown words.
+
+    Where the tokenizer allows it, also log the perplexity per word and the bits per character.
+    """
     from rnnlab.inference.scoring import perplexity
 
     loss, tokens, known = -totals["logprob"], totals["tokens"], totals["tokens"] - totals["unknown"]

@@ -27,7 +27,7 @@ from rnnlab.training.text_data import TextDataset
 
 def prepare(config: Config, runtime: Runtime) -> tuple[TextDataset, Config]:
     """Read the text and build the model. Return the dataset, which holds both, and the config."""
-    runtime.start_theano()  # on --device, which must be set before the next two imports
+    runtime.start_theano()  # This sets Theano's device, so it must precede the next imports.
     from model_table import MODELS
     from rnnlab.training import networks
 
@@ -35,20 +35,19 @@ def prepare(config: Config, runtime: Runtime) -> tuple[TextDataset, Config]:
     model_class = networks.choose_class(MODELS, config)  # LSTM_Theano, or the class of --cell
     config = networks.adapt_preset(config, model_class)
 
-    # Tokenize the text. Its size sets the default epochs, batch size and (for RMSprop) rate.
+    # The text's size sets the default epochs, batch size and (for RMSprop only) learning rate.
     text = reading.read_and_tokenize(config)
     config = fit_defaults(config, text.size, model_class, runtime.has_cpu_kernels)
 
-    # Keep the most common words, and put each sentence's ids between the start and end tokens.
-    vocabulary = reading.choose_vocabulary(text, config)
-    train_set = text.train.encode(vocabulary, first=START, last=END)
+    vocabulary = reading.choose_vocabulary(text, config)  # by default, the most common words
+    train_set = text.train.encode(vocabulary, first=START, last=END)  # each sentence as word ids
 
     if config.checkpoint:  # from --resume or --init-from
         network = networks.restore(MODELS, model_class, config, vocabulary, text, backend)
     else:
-        keywords, vectors = networks.model_keywords(config, vocabulary, train_set)  # hidden_dim=...
+        keywords, vectors = networks.model_keywords(config, vocabulary, train_set)  # sizes, options
         network = model_class(len(vocabulary), **keywords, seed=config.run.seed, backend=backend)
-        networks.initialize_embedding(network, config, vectors)  # only if a flag asks for it
+        networks.initialize_embedding(network, config, vectors)  # if a flag or preset asks for it
     network.optimizer = networks.choose_optimizer(MODELS, network, config)
     model = TextModel(network, vocabulary, text.tokenizer, config.data.stream)
 
@@ -59,11 +58,12 @@ def prepare(config: Config, runtime: Runtime) -> tuple[TextDataset, Config]:
 def train(data: TextDataset, config: Config, runtime: Runtime) -> Checkpointer:
     """Run the training loop. Return the checkpointer, which can restore the best weights."""
     network = data.network
-    state = load_state(data, config, runtime)  # the epoch, step and history, from any --resume
+    state = load_state(data, config, runtime)  # the epoch, step and history; new unless --resume
     data.model.history = state.history
-    step = runtime.compile_step(network)  # network.step, or its MPI version
+    step = runtime.compile_step(network)  # does the forward pass, backward pass and update
     loader = BatchLoader(data, state, config.run.seed, runtime.world)
     monitor = LossMonitor(data, state, runtime.world)  # Its checks raise if training diverges.
+    # Checkpoints store a hash of the functions in `code`, so that compare.py notices edits to them.
     checkpoints = Checkpointer(data, monitor, config, runtime, code=[prepare, train])
     runtime.defer_signals()  # From here on, Ctrl-C never interrupts a step or a save.
 
@@ -72,27 +72,27 @@ def train(data: TextDataset, config: Config, runtime: Runtime) -> Checkpointer:
             # Evaluate and save each epoch or 100,000 sentences (see --print-every), and at the end.
             if schedule.report_is_due(state, config):
                 monitor.flush_and_check()
-                with averaging.use_averaged_weights(network):  # only under --average
+                with averaging.use_averaged_weights(network):  # a no-op without --average
                     result = runtime.run_on_rank0(report, data, state, config, display)
                 state.add_report(result.metrics, result.train_loss)
                 # An epoch with no improvement may cut the learning rate, or count against patience.
                 schedule.react_to_validation(state, config, result.valid_error)
-                checkpoints.save_report(result)  # the best model so far, and the latest
+                checkpoints.save_report(result)  # Save the latest model, and any new best one.
                 if runtime.call_on_report(state, config):  # true if utils.train's callback stops
                     break
             if schedule.stop_reason(state, config):  # --epochs, --patience or --max-sentences
                 break
 
-            # Ctrl-C, SIGTERM or --pause-at saves the run and exits. --resume continues it exactly.
-            if runtime.stop_requested(state):
-                checkpoints.save_and_exit()
-            if checkpoints.save_is_due():  # once a minute, in case the process is killed
+            if runtime.stop_requested(state):  # true after Ctrl-C or SIGTERM, or at --pause-at
+                checkpoints.save_and_exit()  # --resume continues the run exactly from here.
+            if checkpoints.save_is_due():  # by default once a minute, in case of a crash
                 checkpoints.save_latest()
 
-            # Take one step, at --learning-rate scaled by any warmup, cosine decay and rate cuts.
-            with state.timer():
+            with state.timer():  # Take one training step, and time it for the reported speed.
                 batch = loader.next_batch()  # the words x, and as targets y the words that follow
+                # The batch's scale is 1, or its relative length under --vary-window --mean-loss.
                 learning_rate = schedule.learning_rate_at(state, config) * batch.learning_rate_scale
+                # `decay` is RMSprop's, for its mean squared gradient. `seed` draws dropout masks.
                 loss = step(batch.arrays, learning_rate, config.optimization.decay, batch.seed)
                 state.count_step(batch.sentences, batch.tokens)
                 averaging.update_average(network, state)
@@ -107,16 +107,16 @@ def train(data: TextDataset, config: Config, runtime: Runtime) -> Checkpointer:
 
 
 def report(data: TextDataset, state: TrainingState, config: Config, display: Display) -> Evaluation:
-    """Evaluate the model, and print its losses and some sampled sentences, as the blog does."""
+    """Evaluate the model, print its losses and some sampled sentences, and return the metrics."""
     result = evaluate(data, state, config)
-    metrics = result.metrics  # A number that you add here also goes to the log and TensorBoard.
+    metrics = result.metrics  # A number added to this dict goes to the log and TensorBoard.
     lines = [f"\n{metrics['time']} ({state.sentences})", "-" * 50, f"Loss: {metrics['loss']:.6f}"]
     if "clipped" in metrics:
         lines += ["Gradient norm: {gradient_norm:.3f}, clipped: {clipped:.0%}".format(**metrics)]
     if data.has_validation:
         lines += [data.format_held_out(metrics)]
     if count := config.run.samples:
-        samples = data.sample(count, seed=config.run.seed + state.steps)  # by model.generate
+        samples = data.sample(count, seed=config.run.seed + state.steps)  # generated sentences
         lines += [f"\n{data.model.divider}".join(samples)]
     display.show_report(metrics, lines)
     return result
@@ -130,9 +130,9 @@ def make_parser() -> cli.Parser:
 
 @cli.command()
 def main(argv: list[str] | None = None) -> None:
-    with Runtime(make_parser().parse_args(argv)) as runtime:  # MPI, signals and the file lock
-        config = run_setup.load_config(runtime)  # the defaults, any preset, and the flags
-        with runtime.world.rank0_first():
+    with Runtime(make_parser().parse_args(argv)) as runtime:  # sets up MPI, signals, file locks
+        config = run_setup.load_config(runtime)  # merges the defaults, any preset and the flags
+        with runtime.world.rank0_first():  # Under MPI, one process fills the caches first.
             data, config = prepare(config, runtime)
         train(data, config, runtime)
 

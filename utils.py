@@ -1,4 +1,4 @@
-"""The functions of WildML's utils.py, and `train`, `load` and `save` for text."""
+"""The Python API: `train`, `load` and `save`, and the WildML tutorial's utility functions."""
 
 import math
 import sys
@@ -94,7 +94,10 @@ def load_data(
     vocabulary_size: int = 2000,
     min_sent_characters: int = 0,
 ) -> tuple[np.ndarray, np.ndarray, dict[str, int], list[str]]:
-    """Return (X, y, word_to_index, index_to_word) as in the blog. X[n] is a list of word ids."""
+    """Read and tokenize a text file, and return (X, y, word_to_index, index_to_word).
+
+    As in the WildML tutorial, X[n] lists sentence n's word ids, and y[n] the ids that follow them.
+    """
     size = checks.non_negative_int.check("vocabulary_size", vocabulary_size)
     shortest = checks.non_negative_int.check("min_sent_characters", min_sent_characters)
     tokenizer = NltkTokenizer(clean=False, rules=BLOG_RULES, min_characters=shortest)
@@ -152,7 +155,7 @@ def save_model_parameters_theano(model: LSTM_Theano, outfile: str | Path) -> Non
 def load_model_parameters_theano(
     path: str | Path, modelClass: type[LSTM_Theano] | None = None
 ) -> LSTM_Theano:
-    """Return the network in one of our checkpoints, or in one of WildML's own .npz files."""
+    """Load and return the network in a checkpoint, or in an .npz file of the WildML tutorial."""
     checkpoint = files.read_checkpoint(path)
     return cast(LSTM_Theano, files.restore_network(MODELS, checkpoint, path, modelClass))
 
@@ -231,5 +234,5 @@ def _network(model: LSTM_Theano) -> LSTM_Theano:
 
 
 def _fresh_rng() -> np.random.Generator:
-    """Return a generator seeded from NumPy's global one, which WildML's programs seed."""
+    """Return a random generator seeded from NumPy's global one, so `np.random.seed` controls it."""
     return np.random.default_rng(np.random.randint(2**31))
