@@ -22,7 +22,7 @@ def update_average(network: Network, state: TrainingState) -> None:
 
 
 def compile_update(network: Network) -> Function:
-    """Return a function that moves each mean towards its current weight, by a given fraction."""
+    """Compile a function that moves each weight's running mean towards it, by a given fraction."""
     from rnnlab.backend import T, theano
     from rnnlab.compiler.functions import FUNCTION_OPTIONS
 
@@ -53,7 +53,7 @@ def swap_with_average(network: Network) -> None:
 
 
 def discard_average(network: Network, state: TrainingState) -> None:
-    """Drop the running mean, for a run that is resumed with --no-average."""
+    """Drop the running mean of the weights, for a run that is resumed with --no-average."""
     state.averaged_since = None
     for name in network.parameters:
         network.parameters.buffers.pop(buffer_name(name), None)

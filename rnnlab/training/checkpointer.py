@@ -1,7 +1,7 @@
 """Writing a run's files, so that FILE.dat is always a good model and the run can be resumed.
 
 FILE.dat holds the best model on the validation set, and FILE.last.dat the latest state. With no
-validation set, FILE.dat holds the model of the latest report.
+validation set, or with --no-keep-best, FILE.dat holds the model of the latest report.
 """
 
 import json
@@ -61,8 +61,9 @@ class Checkpointer:
         self.monitor, self.config, self.runtime = monitor, config, runtime
         self.code_digest = source_digest(code)
         self.writes_files = runtime.saves_files and runtime.world.rank == 0
-        self.owns_files = bool(config.resumed)  # Until then, any files are an overwritten run's.
-        self.best_weights: Arrays = {}  # These are kept in memory by a run that writes no files.
+        # False until a new run's first save: until then, files at its paths are an older run's.
+        self.owns_files = bool(config.resumed)
+        self.best_weights: Arrays = {}  # the best model's weights, if no files are written
         self.unplotted: list[Metrics] = []
         self.plotted_at = time.monotonic()
 
@@ -100,7 +101,10 @@ class Checkpointer:
             self.runtime.world.run_on_rank0(lambda: self._fail(error))
 
     def save_report(self, result: Evaluation) -> None:
-        """Save the latest state and the log, and replace FILE.dat if this model is the best yet."""
+        """After an evaluation, save the latest state and the log, and any new best model.
+
+        Nothing is saved if the training loss is far above an untrained model's.
+        """
         if self.monitor.is_bad(result.train_loss):
             log.warning("Not saved: the loss is far above an untrained model's.")
             return
@@ -128,14 +132,14 @@ class Checkpointer:
         return self.runtime.world.any(time.monotonic() >= self.next_save_time)
 
     def save_latest(self) -> None:
-        """Save the latest state in case the process is killed, unless the loss is in a spike."""
+        """Save the latest state in case the process is killed, unless the loss is far too high."""
         self.monitor.flush_and_check()
 
         def write(arrays: Arrays) -> None:
             if self.monitor.in_spike or not self.state.steps:
                 self._restart_timer()
                 return
-            # Once FILE.dat holds a model that a report has evaluated, it stays there.
+            # Once FILE.dat holds an evaluated model, a periodic save goes to FILE.last.dat only.
             has_report = bool(self.owns_files and self.state.history and self.outputs.best.exists())
             self._write(arrays, best=not has_report, last=has_report)
 
@@ -184,7 +188,7 @@ class Checkpointer:
         """Gather a checkpoint's arrays from all ranks, and call `write` with them on rank 0."""
         if self.writes_files:
             self.runtime.lock.renew()
-            if not self.outputs.best.exists():  # Someone has deleted it, so any model is now best.
+            if not self.outputs.best.exists():  # With no best model on disk, any model is the best.
                 self.state.best_error = None
         with use_averaged_weights(self.network):
             arrays = (self.runtime.parallel_step or self.network.parameters).arrays()
@@ -219,7 +223,7 @@ class Checkpointer:
             fingerprint=self._fingerprint,
             rule=parameters.state.rule,
         )
-        # The checkpoint that this run began from may be private, and then the new files are too.
+        # If the run began from a checkpoint, the new files get no wider permissions than it has.
         origins = [config.checkpoint_path] if config.checkpoint else []
         origins += [Outputs.beside(config.checkpoint_path).best] if config.resumed else []
         paths = [outputs.best] * best + [outputs.last] * last
@@ -236,7 +240,7 @@ class Checkpointer:
         self.next_save_time = time.monotonic() + self.config.run.save_every * slowness
 
     def _fail(self, error: Diverged) -> NoReturn:
-        """Delete any state that was saved in a spike, and raise an error that says how to go on."""
+        """After divergence, delete a state saved at a high loss, and raise an error with advice."""
         if self.writes_files and self.state.saved_in_spike:
             self.outputs.last.unlink(missing_ok=True)
         kept = "Nothing was saved"

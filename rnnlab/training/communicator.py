@@ -1,4 +1,4 @@
-"""The operations that the processes of a run do together, as they are for a single process.
+"""Collective operations such as barrier and all-reduce, in their trivial one-process form.
 
 mpi.py overrides them for a run with several MPI ranks. There, every rank must make the same calls.
 """
@@ -14,8 +14,8 @@ Result = TypeVar("Result")
 
 class Communicator:
     rank, size = 0, 1
-    local_rank, local_size = 0, 1  # These count only the ranks on this machine.
-    sharing_cores = 1  # the number of ranks that may run on this rank's cores
+    local_rank, local_size = 0, 1  # the MPI rank and size within this machine
+    sharing_cores = 1  # the number of MPI ranks that share this rank's CPU cores
 
     def __enter__(self) -> "Communicator":
         return self

@@ -32,8 +32,8 @@ class Config(Settings):
     """The final settings, as in `config.data.batch_size`, with a record of where they came from."""
 
     defaults: SettingValues  # defaults that replace those in settings.py, such as a task's
-    chosen: SettingValues  # all values that are not defaults, whichever place they came from
-    explicit: SettingValues  # the chosen values that came from flags or environment variables
+    chosen: SettingValues  # the values set by a preset, checkpoint, variable or flag
+    explicit: SettingValues  # the settings that flags or environment variables gave
     checkpoint: Checkpoint | None = None  # the contents of the file of --resume or --init-from
     checkpoint_path: Path = field(default_factory=Path)
     resumed: Json = field(default_factory=dict)  # under --resume, the checkpoint's `training` entry
@@ -48,12 +48,12 @@ class Config(Settings):
         return replace(self, chosen=self.chosen | values).with_defaults({})
 
     def saved_tokenizer(self) -> Tokenizer:
-        """Return the checkpoint's tokenizer. Fine-tuning may change two of its options by flags."""
+        """Return the checkpoint's tokenizer, with any fine-tuning --keep-links or --documents."""
         assert self.checkpoint
         tokenizer = self.checkpoint.tokenizer(self.checkpoint_path)
         if self.resumed:
             return tokenizer
-        if self.data.prompt_column is not None:  # A pair is never dropped or split.
+        if self.data.prompt_column is not None:  # Keep each (prompt, text) pair whole.
             return tokenizer.with_options(drop_links=False, documents=True)
         keep_links = self.explicit.get("keep_links", not tokenizer.drop_links)
         documents = self.explicit.get("documents", tokenizer.documents)
@@ -64,7 +64,7 @@ def new_run_config(
     defaults: SettingValues, preset: SettingValues, explicit: SettingValues
 ) -> Config:
     """Merge the settings of a new run. `explicit` holds the environment variables and the flags."""
-    if "dropout" in explicit:  # It also replaces a preset's input, layer and output dropout.
+    if "dropout" in explicit:  # --dropout overrides a preset's finer dropout settings too.
         preset = {name: value for name, value in preset.items() if name not in DROPOUT_OVERRIDES}
     chosen = preset | explicit
     settings = Settings.from_dict(defaults | chosen)
@@ -83,7 +83,7 @@ def resumed_config(
     refuse_changes(without_folders(fixed), without_folders(flags), "resume")
     saved_rule = saved["optimizer"] or "rmsprop"  # An edited model file may have another default.
     rule = flags.get("optimizer") or saved_rule
-    if rule.rpartition(":")[2] != saved_rule.rpartition(":")[2]:  # Only its file may change.
+    if rule.rpartition(":")[2] != saved_rule.rpartition(":")[2]:  # Only the file path may change.
         refuse_changes({"optimizer": saved_rule}, flags, "resume")
     chosen = saved | {name: flags[name] for name in flags.keys() & CHANGEABLE_ON_RESUME}
     return Config(

@@ -17,7 +17,7 @@ from rnnlab.training.settings import Settings
 def remember_paths(settings: Settings) -> str:
     """Write the full paths of the run's input files to the cache, and return their id there."""
     run_id = secrets.token_hex(8)
-    with suppress(OSError):  # Without this note, a resumed run looks for the files by name.
+    with suppress(OSError):  # If the paths are not saved, --resume finds the files by name.
         note = cached(f"runs/{run_id}.json")
         note.parent.mkdir(0o700, parents=True, exist_ok=True)
         files = filter(None, [*settings.input_files, settings.model.init_from])
@@ -26,7 +26,7 @@ def remember_paths(settings: Settings) -> str:
 
 
 def file_finder(run_id: object, checkpoint: Path) -> Callable[[str], str]:
-    """Return a function from a file's name to its path.
+    """Return a function that finds a resumed run's input file by its name, and returns its path.
 
     It tries the remembered path, the working folder, data/ and the checkpoint's folder, in order.
     """

@@ -18,9 +18,10 @@ from rnnlab.training.state import TrainingState
 class Evaluation(NamedTuple):
     """The result of measuring the current weights on the training and validation data."""
 
-    metrics: Metrics  # These go to the log, the checkpoint and TensorBoard.
+    metrics: Metrics  # losses and other numbers, for the log, the checkpoint and TensorBoard
     train_loss: float  # The loss per target. Weights for which it is too high are not saved.
-    valid_error: float | None  # The lowest one marks the best model. None if nothing is held out.
+    # The validation metric that picks the best model: lower is better. None with no validation set.
+    valid_error: float | None
 
 
 class Dataset(ABC):
@@ -37,7 +38,8 @@ class Dataset(ABC):
     text: dict[str, Any]  # the vocabulary, the tokenizer and any labels, as JSON for the checkpoint
     digests: dict[str, str]  # hashes of the "training" data and of any "validation" data
     target_counts: np.ndarray  # the number of targets in each training example
-    unseen_below = 0.0  # No document with a lower hash was ever trained on; see `choose_by_hash`.
+    # Documents are held out by content hash. None with a hash below this was ever trained on.
+    unseen_below = 0.0
     counts_tokens = False  # whether the progress bar counts tokens rather than sentences
 
     @property
@@ -49,30 +51,31 @@ class Dataset(ABC):
         """Return the name of the run's files, without a suffix, for when there is no --output."""
 
     def fingerprint_batches(self) -> list[Batch] | None:
-        """Return the batches whose losses identify a task's equations, or else None."""
+        """Return a task's fixed batches for detecting edits to a saved model's equations, or
+        None."""
         return None
 
     @abstractmethod
     def prepare_epoch(self, rng: np.random.Generator) -> Sequence[Any]:
-        """Make all the random choices for one epoch, and return its groups in training order."""
+        """Make an epoch's random choices, and return each batch's examples, in training order."""
 
     def reset_hidden_state(self) -> None:  # noqa: B027 (most datasets have nothing to reset)
         """Zero any hidden state that is carried from batch to batch, as each epoch begins."""
 
     def count(self, group: Any) -> tuple[int, int]:
-        """Return the number of sentences and the number of targets in a group."""
+        """Return the number of sentences and the number of targets in one batch's examples."""
         return len(group), int(self.target_counts[group].sum())
 
     def shard(self, group: Any, part: slice) -> Any:
-        """Return one MPI rank's part of a group, or None if that part is empty."""
+        """Return one MPI rank's share of a batch's examples, or None if that share is empty."""
         return group[part] if len(group[part]) else None
 
     @abstractmethod
     def prepare_batch(self, group: Any, seed: int) -> Batch:
-        """Return a group's arrays for the network. The seed is for any random augmentation."""
+        """Return the network's arrays for one batch's examples. `seed` is for any augmentation."""
 
     def learning_rate_scale(self, group: Any) -> float:
-        """Return the factor by which the learning rate is multiplied for this group's step."""
+        """Return the factor by which the learning rate is multiplied for this batch's step."""
         return 1.0
 
     @abstractmethod
@@ -91,11 +94,11 @@ class Dataset(ABC):
 class TrainingBatch(NamedTuple):
     """Everything that one training step needs, apart from the learning rate."""
 
-    arrays: Batch  # Under MPI these are this rank's shard, which may be an empty dict.
-    sentences: int  # This count and the next cover all ranks.
+    arrays: Batch  # the inputs, targets and mask; under MPI, this rank's possibly empty share
+    sentences: int  # `sentences` and `tokens` count the whole batch, over all MPI ranks.
     tokens: int
-    learning_rate_scale: float
-    seed: int  # for dropout
+    learning_rate_scale: float  # multiplies the learning rate; 1 unless --vary-window sets it
+    seed: int  # seeds this step's dropout masks
 
 
 class BatchLoader:
@@ -105,7 +108,7 @@ class BatchLoader:
         self.data, self.state, self.seed, self.world = data, state, seed, world
         if state.batch > 0:
             self.prepare_epoch()
-            if state.batch == len(self.groups):  # Before format 5, an epoch could be saved so.
+            if state.batch == len(self.groups):  # Old checkpoints may point past an epoch's end.
                 state.epoch, state.batch = state.epoch + 1, 0
 
     def prepare_epoch(self) -> None:

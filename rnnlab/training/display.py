@@ -101,11 +101,11 @@ class Display:
             self.bar.set_description_str(status)
 
     def _per_second(self, counter: str) -> float:
-        """Return how fast one of the state's counters has grown since this process began."""
+        """Return the tokens or sentences per second of training time, since this process began."""
         growth = getattr(self.state, counter) - self.at_start[counter]
         return growth / (self.state.seconds - self.at_start["seconds"])
 
     def _erase_bar(self, record: logging.LogRecord | None = None) -> bool:
-        """Erase the bar until its next update. As a logging filter, this lets each message pass."""
+        """Erase the progress bar before a message. Return True, to serve as a logging filter."""
         self.bar.clear()
         return True

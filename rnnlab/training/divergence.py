@@ -13,9 +13,9 @@ from rnnlab.training.communicator import Communicator
 from rnnlab.training.dataset import Dataset
 from rnnlab.training.state import TrainingState
 
-INTERVAL = 50  # The mean loss is checked over this many steps at a time.
-MAX_BAD_INTERVALS = 20  # A run has diverged after this many bad intervals in a row.
-MARGIN = 1.0  # A loss is bad if it is this many nats per target above an untrained model's.
+INTERVAL = 50  # The divergence check looks at the mean loss over this many steps at a time.
+MAX_BAD_INTERVALS = 20  # A run has diverged if this many checks in a row find a high loss.
+MARGIN = 1.0  # A loss is too high if it exceeds an untrained model's by this many nats per target.
 
 NOT_FINITE = "The loss became NaN or infinite"
 
@@ -36,7 +36,7 @@ class LossMonitor:
         self.uniform_loss = data.uniform_loss()
         self.queue: list[tuple[SupportsFloat, int]] = []
         self.recent_loss = 0.0  # a moving average of the loss per token, for the progress bar
-        self.interval_loss = 0.0  # the loss per token in the last complete interval
+        self.interval_loss = 0.0  # the loss per token over the last full INTERVAL of steps
         if not state.steps:
             state.first_loss = data.initial_loss()
 
@@ -95,7 +95,7 @@ class LossMonitor:
 
     @property
     def untrained_loss(self) -> float:
-        """The loss at the start. Pretrained weights may begin worse than a uniform guess."""
+        """An untrained model's loss: that of a uniform guess, or the run's first loss if higher."""
         return max(self.uniform_loss, self.state.first_loss or 0)
 
     def is_bad(self, loss: float) -> bool:

@@ -10,7 +10,7 @@ from rnnlab.inference.text_model import TextModel
 from rnnlab.text.corpus import Corpus
 from rnnlab.training.reading import unknown_share
 
-MAJORITY = 0.5  # the fraction of a text above which a report says "most"
+MAJORITY = 0.5  # Above this fraction, a held-out text is mostly unknown words, or mostly seen.
 
 
 class EvalSet:
@@ -22,7 +22,8 @@ class EvalSet:
         self.targets = int(text.target_counts(self.sentences).sum())
         text = text.without_prompts()
         self.penalty = 0.0  # nats per target, added to the loss if most words are unknown
-        self.words, self.size = 0, None  # These are counted only for tokens smaller than words.
+        # Word and character counts, for subword or character models.
+        self.words, self.size = 0, None
         if unknown_share(text, vocabulary) > MAJORITY:
             unknown_rate = sum(text.oov_counts(vocabulary).values()) / self.targets
             self.penalty = unknown_penalty("auto", vocabulary) * unknown_rate

@@ -28,7 +28,8 @@ def evaluate(data: Dataset, state: TrainingState, config: Settings) -> Evaluatio
         "seconds": state.seconds,
         "rate": learning_rate_at(state, config),
         "tokens_per_second": tokens / (state.seconds - state.at_last_report("seconds")),
-        "loss": state.loss_since_report / tokens,  # A language model replaces this with its own.
+        # The mean training loss. A language model overwrites it with the loss on a fixed sample.
+        "loss": state.loss_since_report / tokens,
     }
     steps, norms, clipped = state.clipping_since_report
     if steps:

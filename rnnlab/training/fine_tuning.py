@@ -19,15 +19,15 @@ from rnnlab.training.config import Config
 
 log = logging.getLogger(__name__)
 
-# this many tokens of new text are used to measure the unknown word's probability
+# The unknown token's probability is measured on this many tokens of the fine-tuning text.
 SAMPLE_TOKENS = 500
 
 
 def network_to_tune(model_class: ModelClass, config: Config, backend: Backend) -> Network:
     """Return a model of this class with the checkpoint's weights, wherever the names match.
 
-    The fingerprint is not checked, because --init-from is the way to use old weights with edited
-    equations.
+    The model's equations may differ from the saved ones, because --init-from is the way to use old
+    weights after an edit.
     """
     checkpoint, path = config.checkpoint, config.checkpoint_path
     assert checkpoint
@@ -59,7 +59,7 @@ def with_new_words(
         return network
     # A prompt's separator and labels are never predicted, so they start as the rarest words.
     oov_counts |= {token: 1 for token in text.reserved_tokens if token not in old}
-    # the new words go into an adaptive softmax's head
+    # An adaptive softmax puts the new words in its head, with the most frequent words.
     cutoffs = [cutoff + len(new) for cutoff in network.config.cutoffs or ()]
     larger = clone_model(network, word_dim=len(vocabulary), cutoffs=cutoffs or None)
     weights = network.parameters.weights()

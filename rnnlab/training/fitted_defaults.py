@@ -1,7 +1,7 @@
 """Defaults that depend on the size of the text: epochs, batch size, learning rate and a few more.
 
-Each rule reads the final values of the other settings, however those were set. So giving a fitted
-value as a flag changes nothing. The constants were tuned on 40 to 15,000 Reddit comments.
+Each rule reads the final values of the other settings, so a flag that repeats a default changes
+nothing. The constants were tuned on 40 to 15,000 Reddit comments.
 """
 
 import logging
@@ -17,18 +17,19 @@ log = logging.getLogger(__name__)
 
 FITTED = ("epochs", "batch_size", "schedule", "patience", "learning_rate")
 MIN_STEPS, MAX_EPOCHS, MIN_BATCH_SIZE = 300, 60, 4
-MAX_VOCABULARY_SIZE, MIN_WORDS_FOR_ADAPTIVE_SOFTMAX = 50_000, 4_000  # for --preset fast
-SEQUENCES_PER_PAGE = 100  # Fine-tuning on less text than this gets defaults of its own.
+MAX_VOCABULARY_SIZE, MIN_WORDS_FOR_ADAPTIVE_SOFTMAX = 50_000, 4_000  # limits for --preset fast
+# Fine-tuning on fewer sentences than this (a "page" of text) gets defaults of its own.
+SEQUENCES_PER_PAGE = 100
 
 
 class TextSize(NamedTuple):
-    """What the fitted defaults need to know about the training text."""
+    """The training text's size, from which the default epochs and batch size are computed."""
 
     tokens: int
     sentences: int
     has_held_out: bool = True
     words: int = 0  # the number of distinct words that are frequent enough to learn
-    vocabulary_is_fixed: bool = False  # by --vocabulary, a checkpoint or the tokenizer
+    vocabulary_is_fixed: bool = False  # true if --vocabulary, a checkpoint or the tokenizer sets it
 
 
 def fit_defaults(config: Config, size: TextSize, model_class: Any, cpu_kernels: bool) -> Config:
@@ -65,7 +66,7 @@ def schedule_defaults(config: Config, size: TextSize, model_class: Any) -> Setti
     fitted_batch = batch_size_for(config.chosen.get("epochs", epochs))
     values: SettingValues = {"epochs": epochs, "batch_size": fitted_batch}
 
-    # From a single page only a sentence or two are held out, too few to choose the best model by.
+    # Fine-tuning on a tiny text holds out too few sentences to choose the best model by.
     tunes_on_a_page = config.checkpoint and sequences < SEQUENCES_PER_PAGE and not config.data.valid
     if tunes_on_a_page and size.has_held_out:
         values["keep_best"] = False
@@ -73,9 +74,11 @@ def schedule_defaults(config: Config, size: TextSize, model_class: Any) -> Setti
         return values  # --rate-cut and --average start from a constant learning rate.
 
     values["schedule"] = "cosine"
-    if size.has_held_out and not is_small:  # A small held-out set is too noisy for early stopping.
+    # Stop early only with a validation set, and a training text that is not small.
+    if size.has_held_out and not is_small:
         values["patience"] = 2
-    # Fine-tuning keeps its low learning rate, except on a page, where that is too slow to learn.
+    # Only RMSprop's learning rate is fitted to the text. Fine-tuning keeps its low fixed rate,
+    # except on a tiny text with no --valid, where that would learn too slowly.
     rule = optimization.optimizer or getattr(model_class.optimizer.rule, "__name__", "")
     if rule == "rmsprop" and (tunes_on_a_page or not config.checkpoint):
         batch_ratio = config.chosen.get("batch_size", fitted_batch) / fitted_batch
@@ -85,7 +88,9 @@ def schedule_defaults(config: Config, size: TextSize, model_class: Any) -> Setti
 
 
 def rmsprop_learning_rate(size: TextSize, hidden_dim: int, batch_ratio: float) -> float:
-    """Return 0.01 for up to 100,000 tokens, and less for more text, wider layers or small batches.
+    """Return RMSprop's default learning rate for this text, hidden size and batch size.
+
+    It is 0.01, and less for over 100,000 tokens, over 128 hidden units or small batches.
 
     `batch_ratio` is the batch size divided by the one that is usual for this text.
     """
@@ -115,7 +120,7 @@ def output_layer_defaults(
         values["vocabulary_size"] = limit
         words = min(size.words, config.chosen.get("vocabulary_size", limit))
     is_custom = any(
-        sum(method in vars(base) for base in model_class.__mro__) > 1  # It has been overridden.
+        sum(method in vars(base) for base in model_class.__mro__) > 1  # A subclass overrides it.
         for method in ("add_parameters", "objective")
     )
     is_faster = words >= MIN_WORDS_FOR_ADAPTIVE_SOFTMAX and cpu_kernels and not is_custom

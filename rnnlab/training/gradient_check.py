@@ -21,7 +21,7 @@ def gradient_errors(model: Network, x: Ids, y: Ids, h: float) -> Iterator[tuple[
     reference.parameters.assign(model.parameters.weights())
     gradients = (reference if model.config.bptt_truncate else model).bptt(x, y)
     weights = reference.parameters.weights()
-    # a smaller gradient is mostly rounding error
+    # Gradients below this are mostly rounding error, so it is the relative error's least divisor.
     noise = 1e-4 if model.dtype == "float32" else 1e-6
 
     def loss(name: str, index: tuple[int, ...], change: float) -> float:

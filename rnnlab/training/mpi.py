@@ -46,14 +46,14 @@ class MPICommunicator(Communicator):
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         """If this rank has failed, abort the others, which would otherwise wait for it forever."""
-        if error is None or isinstance(error, Interrupted):  # All ranks stop at the same step.
+        if error is None or isinstance(error, Interrupted):  # A stop request reaches all ranks.
             return
         with suppress(OSError):
             if message := explanation(error):
                 print(f"error: {escape_controls(message)}", file=sys.stderr, flush=True)
             elif isinstance(error, Exception):  # A signal needs no traceback.
                 traceback.print_exception(error)
-        time.sleep(0.2)  # Otherwise mpiexec would drop the output that it has not yet passed on.
+        time.sleep(0.2)  # Let mpiexec pass on the error message, which Abort would discard.
         self.world.Abort(1)
         os._exit(1)  # MPICH's Abort can return before it takes effect.
 
@@ -77,7 +77,7 @@ class MPICommunicator(Communicator):
 
     def barrier(self) -> None:
         arrival = self.world.Ibarrier()
-        while not arrival.Test():  # A blocking wait would keep busy a core that rank 0 could use.
+        while not arrival.Test():  # Poll, since MPI's blocking barrier keeps a CPU core busy.
             time.sleep(0.002)
 
     def any(self, flag: bool) -> bool:

@@ -33,7 +33,7 @@ class WordVectors(NamedTuple):
     """The pretrained vectors that --embeddings has for words in the vocabulary."""
 
     ids: Any  # the ids of the words that have a vector
-    rows: np.ndarray  # their vectors, with shape (len(ids), D)
+    rows: np.ndarray  # the pretrained vectors, with shape (len(ids), embedding size)
 
 
 def choose_class(models: ModelTable, config: Config) -> ModelClass:
@@ -69,7 +69,7 @@ def choose_class(models: ModelTable, config: Config) -> ModelClass:
 
 
 def adapt_preset(config: Config, model_class: ModelClass) -> Config:
-    """Return the config without a preset's weight drop, if the cell has no matrix W to drop."""
+    """Return the config, with a preset's weight drop off if the cell has no recurrent matrix W."""
     from_preset = config.model.weight_drop and "weight_drop" not in config.explicit
     if (
         not from_preset
@@ -108,7 +108,8 @@ def model_keywords(
 def initialize_embedding(network: Network, settings: Settings, vectors: WordVectors | None) -> None:
     """Overwrite the embedding matrix as --embedding-range and --embeddings ask."""
     E, N = network.E.get_value(), network.word_dim
-    if bound := settings.model.embedding_range:  # Rescale the same random numbers as by default.
+    # Draw the default initial embedding again, and rescale it to ±bound.
+    if bound := settings.model.embedding_range:
         E[...] = np.random.RandomState(settings.run.seed).uniform(-(N**-0.5), N**-0.5, E.shape)
         E *= bound * N**0.5
     if vectors:
@@ -138,7 +139,7 @@ def restore(
 
 
 def choose_optimizer(models: ModelTable, network: Network, config: Config) -> Optimizer:
-    """Return the model file's optimizer, with any changes that the settings ask for."""
+    """Return the network's default optimizer, with the changes that the settings ask for."""
     flags, name = vars(config.optimization), config.optimization.optimizer
     rule = models.update_rule(name) if name else network.optimizer.rule
     saved, weights = network.parameters.state, network.parameters.values()

@@ -1,7 +1,7 @@
 """Measures the loss for reports when a custom model's `objective` is not the cross-entropy.
 
-A stock model's cost is the cross-entropy of all targets, which scoring already computes, so nothing
-extra is compiled for it.
+A built-in model's cost is the cross-entropy of all targets, which scoring already computes, so
+nothing extra is compiled for it.
 """
 
 import math
@@ -24,7 +24,7 @@ class OwnObjective:
     network: Network
 
     def cost(self, batches: Iterable[Batch], carries_state: bool) -> float | None:
-        """Return the mean cost per target, or None if it equals the cross-entropy here."""
+        """Return the custom objective's mean per target, or None if it equals the cross-entropy."""
         cost = entropy = targets = 0.0
         states = None
         for batch in batches:
@@ -42,7 +42,7 @@ class OwnObjective:
 
 
 def own_objective(network: Network) -> OwnObjective | None:
-    """Return an evaluator for the model's cost, or None if its graph is the cross-entropy's."""
+    """Return an evaluator of the model's custom objective, or None if it is plain cross-entropy."""
     batch, states = network.functions.symbols(), T.tensor3(dtype=network.dtype)
     cost, entropy = cost_and_cross_entropy(network, states, batch["y"], batch["mask"])
     is_stock = theano.scan_module.scan_utils.equal_computations([cost], [entropy])

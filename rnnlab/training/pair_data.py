@@ -47,7 +47,7 @@ class PairDataset(TextDataset):
             log.info("The prompts are labels: %s.", ", ".join(map(repr, model.labels)))
 
     def require_loss_mask(self) -> None:
-        """Raise a UserError if the model has a training graph of its own that counts prompts."""
+        """Raise a UserError if a custom model's training loss would include the prompts' tokens."""
         from rnnlab.backend import theano
         from rnnlab.graph.dropout import NO_DROPOUT
 

@@ -23,7 +23,7 @@ from rnnlab.training.schedule import is_complete
 from rnnlab.training.settings import Settings, without_folders
 from rnnlab.training.state import TrainingState
 
-MAX_WORDS = 2_000  # The code is hashed on a copy of the model with at most this many words.
+MAX_WORDS = 2_000  # To hash a model's graph cheaply, a copy with at most this many words is used.
 STOPPING_SETTINGS = {"max_sentences", "patience", "epochs"}
 
 
@@ -47,7 +47,7 @@ def provenance(data: Dataset, config: Config, script_digest: str, run_id: str) -
             "commands": [command],
         }
 
-    # Note the old value of each setting that has changed and that affects the steps themselves.
+    # On resuming, record the old value of each changed setting that affects the weight updates.
     saved, state = resumed.get("provenance", {}), TrainingState(**resumed["progress"])
     before = resumed["settings"] | {"code": saved.get("code", code)}
     now = vars(config.optimization) | {"precision": config.run.precision, "code": code}
@@ -57,7 +57,7 @@ def provenance(data: Dataset, config: Config, script_digest: str, run_id: str) -
     changed = {n: before[n] for n in now if n not in ignored and before.get(n, now[n]) != now[n]}
     earlier = saved.get("earlier", []) + [changed | {"until_step": state.steps}] * bool(changed)
 
-    # Add this command to those that repeat the run, if it has changed any setting.
+    # If this --resume changed a setting, add it to the commands that reproduce the run.
     commands = saved.get("commands", [])
     if commands and any(resumed["settings"].get(name) != flags[name] for name in flags):
         was_complete = is_complete(state, Settings.from_dict(resumed["settings"]))

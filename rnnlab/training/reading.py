@@ -22,7 +22,8 @@ from rnnlab.training.settings import DataSettings
 
 log = logging.getLogger(__name__)
 
-MAX_UNKNOWN_FRACTION = 0.9  # A text is refused if a larger fraction of its words are unknown.
+# A training text is refused if over this fraction of its words are not in the vocabulary.
+MAX_UNKNOWN_FRACTION = 0.9
 RESUME_NEEDS_SAME_TEXT = (
     "--resume needs the text to read as it did; to go on with any other, use --init-from."
 )
@@ -39,15 +40,18 @@ class Text:
     tokenizer: Tokenizer
     train: Corpus
     held_out: Corpus | None
-    words: Vocabulary | None  # set if a checkpoint, --vocabulary or the tokenizer fixes it
+    # The vocabulary, if a checkpoint, --vocabulary or the tokenizer fixes it.
+    words: Vocabulary | None
     test: Corpus | None
-    unseen_below: float = 1.0  # No earlier run has trained on a document with a lower hash.
+    # Documents are held out by content hash. No earlier run trained on one with a hash below this.
+    unseen_below: float = 1.0
 
     @property
     def size(self) -> TextSize:
-        """The counts that the fitted defaults depend on.
+        """The training text's size, from which the default epochs and batch size are computed.
 
-        Its `words` counts the words that occur at least three times, or all words if 90% do.
+        Its `words` counts the words that occur at least three times, or all words if over 90% do.
+        A fixed vocabulary gives its own size instead.
         """
         counts = self.train.counts.values()
         frequent = sum(count >= 3 for count in counts)
@@ -62,7 +66,8 @@ def read_and_tokenize(config: Config) -> Text:
     settings, words = config.data, None
     if config.checkpoint:
         return read_with_saved_tokenizer(config, config.checkpoint)
-    if settings.vocabulary:  # This is read first, since the text may take minutes.
+    # Read --vocabulary first, so that a bad file fails before the text is tokenized.
+    if settings.vocabulary:
         words = Vocabulary.read_list(settings.vocabulary, settings.encoding)
     with open_spool(settings.data, settings) as spool:
         tokenizer = settings.make_tokenizer(settings.tokenizer or choose_tokenizer(spool.sample))
@@ -108,7 +113,7 @@ def read_with_saved_tokenizer(config: Config, checkpoint: Checkpoint) -> Text:
 
 
 def saved_labels(config: Config, checkpoint: Checkpoint, spool: Spool) -> Sequence[str] | None:
-    """Return the labels of a checkpoint that was trained on pairs, or None for any other.
+    """Return the class labels that a checkpoint takes as prompts, or None if it takes no prompts.
 
     They are empty if its prompts were free text. Fine-tuning adds the new data's labels.
     """
@@ -182,7 +187,7 @@ def unknown_share(corpus: Corpus, vocabulary: Vocabulary) -> float:
 
 
 def open_spool(paths: Sequence[str], settings: DataSettings) -> Spool:
-    """Return the records of these files, or of strings from Python, so they can be read twice."""
+    """Return a temporary copy of the records in these files or strings, to read more than once."""
     is_raw = bool(settings.tokenizer and tokenizer_class(settings.tokenizer).reads_bytes)
     if isinstance(name := paths[0], InMemory):
         return Spool(records_from_python(name, settings, is_raw), is_cached=False)

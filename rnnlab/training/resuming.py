@@ -73,7 +73,7 @@ def load_state(data: Dataset, config: Config, runtime: Runtime) -> TrainingState
 
 
 def resumed_state(data: Dataset, config: Config, runtime: Runtime) -> TrainingState:
-    """Return the saved state, adjusted to any new flags. Data that has changed is refused."""
+    """Return the saved training state, adjusted to any new flags. Changed data raises an error."""
     source, settings, saved = (
         config.checkpoint_path,
         config.optimization,
@@ -131,5 +131,5 @@ def carry_over_best_model(source: Path, outputs: Outputs, kind: str) -> bool:
     if is_intact and old.lock != outputs.lock:
         with write_user_file(outputs.best, [old.best, source]) as file:
             file.write(old.best.read_bytes())
-        outputs.last.unlink(missing_ok=True)  # It belonged to a run that has just been overwritten.
+        outputs.last.unlink(missing_ok=True)  # Remove the latest state of the overwritten run.
     return is_intact

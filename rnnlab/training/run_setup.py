@@ -150,7 +150,7 @@ def validated(config: Config, runtime: Runtime) -> Config:
 
 
 def finalize_config(config: Config, data: Dataset) -> Config:
-    """Return the config with the values that the model and the tokenizer chose for themselves.
+    """Return the config with the settings that the built model and tokenizer actually have.
 
     The flags are checked again, since only now is it known whether there is a validation set.
     """
@@ -164,5 +164,5 @@ def finalize_config(config: Config, data: Dataset) -> Config:
             "Give --valid to have them."
         )
     if config.checkpoint:
-        config.checkpoint.arrays.clear()  # The network now has its own copy, so free the memory.
+        config.checkpoint.arrays.clear()  # The network has copied the weights, so free them.
     return config

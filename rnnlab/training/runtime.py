@@ -38,7 +38,7 @@ MAY_DIFFER_BY_RANK = ("device", "threads")
 
 
 class InterruptedBeforeSaving(Interrupted):
-    """A signal killed the C compiler while rank 0 was using it. The run must still be saved."""
+    """A signal such as Ctrl-C killed the C compiler in mid-run. The run must still be saved."""
 
 
 class Runtime:
@@ -57,7 +57,8 @@ class Runtime:
     ) -> None:
         self.args, self.from_python, self.on_report = args, from_python, on_report
         self.saves_files = bool(args.output or args.resume or not from_python)
-        self.explanations: dict[str, str] = {}  # see `explaining_sources`
+        # For error messages: by setting name, a sentence on which preset or variable set it.
+        self.explanations: dict[str, str] = {}
         self.stdout_error: OSError | None = None  # set if a report could not be printed
         self.parallel_step: ParallelStep | None = None
         self.has_begun_training = False
@@ -116,7 +117,7 @@ class Runtime:
             "floatX": floatX,
             **chosen.platform(saved_platform),
             "ranks": world.size,
-            # The kernels give the same bits with any number of threads, but a BLAS may not.
+            # Our kernels' results do not depend on the thread count, but a BLAS library's may.
             "blas_threads": None if chosen.has_kernels else threads,
         }
         return chosen
@@ -154,7 +155,7 @@ class Runtime:
             is_closed = is_broken_pipe(self.stdout_error)
             return Interrupted(BROKEN_PIPE) if is_closed else self.stdout_error
         is_pause = state.steps >= (self.args.pause_at or math.inf)
-        return Interrupted(None if is_pause else signal.SIGTERM)  # Or another rank was stopped.
+        return Interrupted(None if is_pause else signal.SIGTERM)  # SIGTERM: another rank stopped
 
     def run_on_rank0(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Return `function(*arguments)`. Under MPI only rank 0 calls it, and shares the result.

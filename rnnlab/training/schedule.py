@@ -8,7 +8,8 @@ from rnnlab.training.state import TrainingState
 
 log = logging.getLogger(__name__)
 
-MAX_SENTENCES_BETWEEN_REPORTS = 100_000  # unless --print-every is given
+# Evaluate at least this often, unless --print-every is set.
+MAX_SENTENCES_BETWEEN_REPORTS = 100_000
 
 
 def learning_rate_at(state: TrainingState, config: Settings) -> float:

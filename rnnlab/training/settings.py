@@ -24,16 +24,16 @@ from rnnlab.system.user_code import InMemory
 from rnnlab.text.formats.readers import FORMATS
 from rnnlab.text.tokenizers import TOKENIZERS, Tokenizer, TokenizerOptions, tokenizer_class
 
-SettingValues = dict[str, Any]  # a flat mapping from some settings' names to their values
+SettingValues = dict[str, Any]  # some settings' values by name, such as {"batch_size": 32}
 
 TASK_ONLY = {"attention", "pooling", "word_dropout", "transpose", "target", "valid_target"}
-CELL_FLAGS = ("smooth_sigmoid", "relu", "forget_bias")  # each is short for --cell-options NAME=X
-CODE_SETTINGS = ("cell", "optimizer")  # each may name the user's own code, as FILE.py:NAME
+CELL_FLAGS = ("smooth_sigmoid", "relu", "forget_bias")  # flags short for --cell-options NAME=X
+CODE_SETTINGS = ("cell", "optimizer")  # these flags may name a user's code as FILE.py:NAME
 DATA_FILES = ("data", "target", "valid", "valid_target", "test")
 PATH_SETTINGS = {*CODE_SETTINGS, *DATA_FILES, "vocabulary", "embeddings", "init_from"}
 CHANGEABLE_ON_RESUME = {
-    *DATA_FILES, "format", "column", "prompt_column", "encoding",  # if the same tokens are read
-    "cell", "optimizer",  # because the files that define them may have moved
+    *DATA_FILES, "format", "column", "prompt_column", "encoding",  # if the text stays the same
+    "cell", "optimizer",  # only the path in FILE.py:NAME, since the file may have moved
     "learning_rate", "decay", "clip", "weight_decay", "decay_biases", "warmup", "schedule",
     "average", "stall", "rate_cut", "patience", "epochs", "max_sentences",
     "print_every", "samples", "save_every", "kernels", "precision",
@@ -136,8 +136,10 @@ class DataSettings:
     # The remaining settings have no flag.
     blog_rules: bool = False  # whether to tokenize exactly as the blog did; see --preset blog
     copies_together: bool = True  # whether duplicates of held-out text are kept out of training
-    split_by_hash: bool = True  # false in runs before format 5, which held out text by position
-    singleton_dropout: float = 0.5  # the probability that a word seen once is unknown in an epoch
+    # Whether a document's content hash decides if it is held out. Old runs chose by position.
+    split_by_hash: bool = True
+    # The probability that a word that occurs only once is read as unknown during an epoch.
+    singleton_dropout: float = 0.5
 
     def make_tokenizer(self, name: str) -> Tokenizer:
         """Create the tokenizer with this name, configured by these settings."""
@@ -145,7 +147,7 @@ class DataSettings:
         options = TokenizerOptions(
             clean=self.clean,
             keep_case=self.keep_case,
-            keep_links=self.keep_links or has_prompts,  # A pair is never dropped or split.
+            keep_links=self.keep_links or has_prompts,  # Keep every (prompt, text) pair.
             documents=self.documents or has_prompts,
             stream=self.stream,
             blog_rules=self.blog_rules,

@@ -28,22 +28,22 @@ class TrainingState:
     # The reports so far, and the sums for the next one.
     history: list[Metrics] = field(default_factory=list)
     loss_since_report: float = 0.0
-    # The number of steps, the sum of their gradient norms, and the number that were clipped.
+    # Since the last report: [steps, the sum of their gradient norms, steps that were clipped].
     clipping_since_report: list[float] = field(default_factory=lambda: [0, 0, 0])
     best_error: float | None = None  # the validation error of the best model that was saved
 
-    # These belong to schedule.py.
+    # For early stopping, the learning-rate schedule and weight averaging; see schedule.py.
     best_epoch_error: float | None = None  # the lowest validation error at the end of an epoch
-    stale_epochs: int = 0  # the number of epochs since that was reached
+    stale_epochs: int = 0  # the number of epochs in a row with no lower validation error
     cosine_start: int = 0  # the epoch at which the cosine decay began
     averaged_since: int | None = None  # the step at which weight averaging began
 
-    # These belong to divergence.py, which checks the mean loss over each interval of steps.
+    # For detecting divergence from the mean loss over each interval of steps; see divergence.py.
     first_loss: float | None = None  # the loss per token before training
     reported_loss: float = 0.0  # the loss per token on the training data, at the last report
-    stretch_loss: float = 0.0  # the summed loss in the current interval
+    stretch_loss: float = 0.0  # the summed training loss since the last divergence check
     stretch_tokens: int = 0
-    bad_stretches: int = 0  # the number of consecutive intervals whose loss was too high
+    bad_stretches: int = 0  # how many divergence checks in a row found the loss too high
     saved_in_spike: bool = False  # whether FILE.last.dat was saved while the loss was too high
 
     def at_last_report(self, name: str) -> float:

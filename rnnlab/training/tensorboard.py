@@ -15,12 +15,12 @@ from rnnlab.system.terminal import escape_controls
 log = logging.getLogger(__name__)
 
 COUNTERS = {"time", "epoch", "steps", "sentences", "tokens", "seconds"}
-# Every folder gets this prefix. Otherwise tensorboardX would upload to names such as s3:x and gs:x.
+# A prefix for log folders, without which tensorboardX would treat "s3:x" as a place to upload to.
 SCHEME = "lstm-theano"
 
 
 class TensorBoardLog:
-    """Writes events under `folder/run`.
+    """Writes a run's TensorBoard event files, in the folder `folder/run`.
 
     TensorBoard hides any events that an earlier process logged there after `resumed_at_step`.
     """
@@ -37,7 +37,7 @@ class TensorBoardLog:
             self.writer = SummaryWriter(
                 f"{SCHEME}:{self.folder}",
                 purge_step=self.resumed_at_step + 1,
-                filename_suffix=f".{time.time_ns()}",  # unique even within a second
+                filename_suffix=f".{time.time_ns()}",  # Runs in the same second get two files.
             )
         except OSError as error:
             raise UserError(

@@ -21,10 +21,12 @@ from rnnlab.training.settings import DataSettings
 
 log = logging.getLogger(__name__)
 
-# A report measures the training loss on at least and at most this many sentences.
+# The bounds on the size of the sample of sentences on which the training loss is measured.
 MIN_MEASURED, MAX_MEASURED = 100, 10_000
 RESETS_PER_EPOCH = 200  # the default number of hidden-state resets in an epoch of --stream
-MIN_WINDOWS = 100  # Under --stream, a custom cost is measured on sequences of this many windows.
+# Under --stream, a custom objective is evaluated on sequences at least this many batches long, if
+# the text allows.
+MIN_WINDOWS = 100
 MAX_SAMPLE_CHARACTERS = 200  # the maximum length of a sample in a character model's report
 
 
@@ -52,7 +54,7 @@ class TextDataset(Dataset):
             for name, corpus in (("valid", text.held_out), ("test", text.test))
             if corpus
         }
-        self.singletons = np.zeros(0, int)  # the ids of words to hide; see `hide_singletons`
+        self.singletons = np.zeros(0, int)  # ids of words seen once, sometimes read as unknown
         if text.held_out:
             self.digests["validation"] = text.held_out.digest
             if self.tokenizer.splits_words:
@@ -69,7 +71,8 @@ class TextDataset(Dataset):
         self.describe()
 
     def find_overlaps(self) -> dict[str, str]:
-        """Return a warning for --valid and for --test, if most of it is also in an earlier set."""
+        """Return warnings if most of --valid or --test is in the training text, or most of --test
+        is in the validation text."""
         warnings = {}
         earlier = {"training": self.train}
         for part, eval_set in self.eval_sets.items():
@@ -128,7 +131,7 @@ class TextDataset(Dataset):
         return self.training_loss() if self.objective else None
 
     def custom_cost(self, sentences: Sentences) -> float | None:
-        """Return the objective's cost per target, or None if that is the usual cross-entropy."""
+        """Return a custom objective's cost per target, or None if it is the usual cross-entropy."""
         if not self.objective:
             return None
         return self.objective.cost(self.eval_batches(sentences), self.settings.stream)
@@ -152,7 +155,8 @@ class TextDataset(Dataset):
         return self.cross_entropy(sentences)
 
     def training_loss(self) -> float:
-        """Return the loss on a fixed twentieth of the training text, which is cheap to compute.
+        """Return the loss on a fixed twentieth of the training text, within 100 to 10,000
+        sentences.
 
         Under --preset blog it is measured on the first 10,000 sentences, as in the blog.
         """
@@ -160,7 +164,7 @@ class TextDataset(Dataset):
         if self.settings.blog_rules:
             return self.loss(self.train.select(np.arange(min(MAX_MEASURED, count))))
         wanted = min(max(MIN_MEASURED, count // 20), MAX_MEASURED, count)
-        # The sample is ten unbroken stretches, since under --stream a line depends on the last one.
+        # Take ten runs of consecutive lines, since under --stream each depends on the one before.
         runs = np.array_split(np.arange(count), 10)
         chosen = np.concatenate([run[: math.ceil(wanted / 10)] for run in runs])
         return self.loss(self.train.select(chosen))
@@ -236,7 +240,7 @@ class StreamDataset(TextDataset):
 
     @property
     def reset_probability(self) -> float:
-        """The probability that a column's hidden state is zeroed in a given window.
+        """The probability that a sequence of a --stream batch restarts from the zero hidden state.
 
         By default it is higher for a small text, so that each epoch has enough resets.
         """
@@ -246,7 +250,8 @@ class StreamDataset(TextDataset):
         return float(np.clip(RESETS_PER_EPOCH / count, 0.01, 0.1))
 
     def learning_rate_scale(self, group: Batch) -> float:
-        """Return the window's relative length, so that --mean-loss weights all words equally."""
+        """Return the learning rate's factor: under --vary-window with --mean-loss, the batch's
+        length relative to --window, so that all words weigh the same. Otherwise it is 1."""
         if self.settings.vary_window and self.network.optimizer.mean_loss:
             return len(group["y"]) / self.settings.window
         return 1.0
@@ -259,9 +264,9 @@ class StreamDataset(TextDataset):
         return columns if columns["x"].size else None
 
     def prepare_batch(self, group: Batch, seed: int) -> Batch:
-        """Return a window's arrays, after zeroing the hidden state of the columns it resets."""
+        """Return a batch's arrays, after zeroing the hidden state of the sequences that restart."""
         if "reset" in group:
-            states = self.hidden_state.get_value()  # (layers, S, B, H)
+            states = self.hidden_state.get_value()  # (layers, states per cell, batch, hidden)
             states[:, :, group["reset"][0]] = 0
             self.hidden_state.set_value(states)
         return {name: self.id_map[group[name]] for name in "xy"} | {"mask": group["mask"]}
