@@ -6,7 +6,7 @@ from rnnlab.checks import NumberRange
 MIN_SAMPLES_FOR_KERNELS = 5_000
 MAX_SAMPLE_TOKENS = 100_000
 sample_length = NumberRange(int, at_least=0, at_most=MAX_SAMPLE_TOKENS)
-DIVIDER = "-" * 20 + "\n"  # The line that is printed between samples of several lines.
+DIVIDER = "-" * 20 + "\n"  # printed between samples that have several lines
 
 
 def samples_were(count: int) -> str:

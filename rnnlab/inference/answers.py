@@ -28,7 +28,7 @@ def exact_matches(model: LanguageModel, pairs: Sequence[tuple[list[str], list[st
     for top in range(0, len(pairs), BATCH_SIZE):
         prompts, answers = zip(*pairs[top : top + BATCH_SIZE], strict=True)
         texts = list(map(decode, answers))
-        # No token is shorter than a byte, so a right answer ends within this limit.
+        # Every token is at least one byte, so an answer's byte count bounds its tokens.
         limits = [len(as_bytes(text)) + 2 for text in texts]
         written = decode_greedily(model, list(map(model.prefix, prompts)), limits)
         for (*ids, last), text in zip(written, texts, strict=True):
@@ -49,12 +49,13 @@ def decode_greedily(
     banned = [*model.input_only_ids, model.vocabulary.unknown]
     paths, lengths = [list(prefix) for prefix in prefixes], np.array(list(map(len, prefixes)))
     active, states = np.arange(len(paths)), model.network.zero_state(len(paths))
-    position = 0  # the number of tokens that each active row has read
+    position = 0  # the number of tokens that each unfinished sequence has read
     while len(active):
         scores, states = step([paths[n][position] for n in active], states)
         position += 1
         goes_on = np.ones(len(active), bool)
-        if len(rows := np.flatnonzero(lengths[active] <= position)):  # These are past their prefix.
+        # Sequences past their prompt generate a token.
+        if len(rows := np.flatnonzero(lengths[active] <= position)):
             logits = scores.full(rows)
             logits[:, banned] = -np.inf
             logits[lengths[active[rows]] == position, end] = -np.inf

@@ -13,7 +13,8 @@ from rnnlab.inference.passages import Punctuation
 from rnnlab.text.tokenizers import Tokenizer
 from rnnlab.text.vocabulary import MARKERS, Vocabulary, is_reserved
 
-# The default limit on a sample's length is at least this many tokens.
+# A sample's default maximum length in tokens. The second is for a tokenizer that keeps whole
+# documents or all whitespace. 1.25 times the longest training sentence is used if that is more.
 LONGEST_SENTENCE, LONGEST_DOCUMENT = 100, 2_000
 
 
@@ -34,11 +35,13 @@ class LanguageModel:
     tokenizer: Tokenizer
     stream: bool = False  # Whether training carried the hidden state from sentence to sentence.
     longest: int = 0  # The length in tokens of the longest training sentence, or 0 if unknown.
-    reading: dict[str, str | None] = field(default_factory=dict)  # Training's --format, --column.
-    history: list[dict[str, Any]] = field(default_factory=list, repr=False)  # Training's metrics.
+    # The --format, --column and --prompt-column that the training text was read with.
+    reading: dict[str, str | None] = field(default_factory=dict)
+    # The metrics of each evaluation during training.
+    history: list[dict[str, Any]] = field(default_factory=list, repr=False)
     usual_sentences: int | None = None  # The default number of sentences in a sample, if any.
     has_prompts: bool = False  # Whether it was trained on pairs of a prompt and a text.
-    labels: tuple[str, ...] = ()  # The prompts of those pairs, if they were a few labels.
+    labels: tuple[str, ...] = ()  # The class labels that the model takes as prompts, if any.
 
     @property
     def default_max_length(self) -> int:
@@ -53,7 +56,7 @@ class LanguageModel:
 
     @cached_property
     def spellings(self) -> list[bytes]:
-        """The text of each token in UTF-8, by id. It is empty for the markers."""
+        """The text of each token in UTF-8, by id. It is empty for special tokens such as END."""
         spell = self.tokenizer.spelling
         return [b"" if word in MARKERS else spell(word) for word in self.vocabulary.words]
 
@@ -69,12 +72,12 @@ class LanguageModel:
 
     @cached_property
     def reserved_ids(self) -> list[int]:
-        """The ids of the separator and the labels, for a model that was trained on pairs."""
+        """The ids of the prompt separator and any class labels, for a model that takes prompts."""
         words = self.vocabulary.words if self.has_prompts else []
         return [n for n, word in enumerate(words) if is_reserved(word)]
 
     def refuse_if_prompted(self, use: str) -> None:
-        """Raise a UserError if the model was trained on pairs, as `use` would give it no prompt."""
+        """Raise a UserError if the model always needs a prompt. `use` says what it cannot do."""
         if self.has_prompts:
             raise UserError(f"This model was trained on pairs and needs a prompt, so {use}.")
 

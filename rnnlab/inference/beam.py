@@ -9,8 +9,8 @@ from rnnlab.inference.constraints import DecodingConstraints
 from rnnlab.inference.next_token import Scores
 from rnnlab.inference.word_completion import Completion
 
-# One time step of a model. It takes token ids (B) and hidden states (layers, S, B, H), and returns
-# the logits of the next token (B, N) and the new hidden states.
+# One time step of a model. It takes token ids (batch) and hidden states (layers, states per cell,
+# batch, hidden), and returns the next token's logits (batch, vocabulary) and the new states.
 Advance = Callable[[ArrayLike, np.ndarray], Sequence[np.ndarray]]
 
 
@@ -47,7 +47,7 @@ def beam_search(
             path = samples.paths[n]
             finished.append((float(scores[n]), path[:-1] if path[-1] == constraints.end else path))
         finished = sorted(finished, reverse=True)[:width]
-        # A score can only fall, so a path that is behind all the finished ones is dropped.
+        # Log-probabilities only fall, so drop any path that is behind `width` finished ones.
         to_beat = finished[-1][0] if len(finished) == width else -np.inf
         if not len(kept := np.flatnonzero(is_active & (scores > to_beat))):
             return finished
@@ -56,11 +56,11 @@ def beam_search(
         logits, states = step(tokens[kept], states[:, :, kept])
         ended = constraints.start_next_sentences(step, logits, states, samples)
         scores[list(ended)] += np.log(list(ended.values()))
-        totals = log_softmax(logits.head)  # (B, N)
+        totals = log_softmax(logits.head)  # (beams, vocabulary)
         constraints.apply(totals, samples)
         totals += scores[:, None]
         best = np.argpartition(-totals, min(width, totals.size) - 1, axis=None)[:width]
         rows, tokens = np.unravel_index(best, totals.shape)
         scores, states, samples = totals[rows, tokens], states[:, :, rows], samples.take(rows)
-        samples.paths = [path.copy() for path in samples.paths]  # Several may share one parent.
+        samples.paths = [path.copy() for path in samples.paths]  # Beams may share one parent.
         is_active = constraints.extend(samples, tokens, states)

@@ -3,7 +3,7 @@
 import numpy as np
 
 INVERSE_TEMPERATURES = (7.0, 14.0, 28.0)
-# The starting pseudo-counts for the mixture weights: the model's, then one for each temperature.
+# Initial pseudo-counts for the mixture weights: the model's, then each cache temperature's.
 INITIAL_COUNTS = (90.0, 4.0, 4.0, 2.0)
 
 
@@ -38,17 +38,19 @@ class ContinuousCache:
         holds the log-probability that the next token is in that set.
         """
         keys = unit_rows(outputs)
-        self.keys = np.concatenate([self.keys.reshape(-1, keys.shape[1]), keys])  # (M, H)
+        # Shape: (cached tokens, hidden size).
+        self.keys = np.concatenate([self.keys.reshape(-1, keys.shape[1]), keys])
         self.targets = np.concatenate([self.targets, targets])
         positions = np.arange(len(self.targets))
-        age = positions[-len(targets) :, None] - positions  # (T, M)
+        age = positions[-len(targets) :, None] - positions  # (new tokens, cached tokens)
         is_cached = (age > 0) & (age <= min(self.size, len(positions)))
         cosines = keys @ self.keys.T
         events = [targets[:, None] == self.targets]
         if token_set is not None:
             events.append(token_set[self.targets])
 
-        parts = np.tile(logprobs.astype(float), (len(self.counts), 1, 1))  # (1 + K, events, T)
+        # Shape: (the model and each cache temperature, rows of `logprobs`, new tokens).
+        parts = np.tile(logprobs.astype(float), (len(self.counts), 1, 1))
         rows = is_cached.any(axis=1)  # While the cache is empty, only the model is used.
         for part, theta in zip(parts[1:], INVERSE_TEMPERATURES, strict=True):
             votes = np.exp(theta * cosines) * is_cached

@@ -19,11 +19,11 @@ from rnnlab.inference.word_completion import Completion
 class PartialSamples:
     """What has been generated so far, for each sample of a batch."""
 
-    paths: list[list[int]]  # The generated token ids, with markers between their sentences.
+    paths: list[list[int]]  # Each sample's generated ids, with markers between sentences.
     lengths: np.ndarray  # The number of tokens that were added to the prompt, without markers.
 
     def take(self, rows: np.ndarray) -> "PartialSamples":
-        """Return these rows of the batch. Their paths are shared with it, and not copied."""
+        """Return the samples in these rows of the batch. Their lists of ids are not copied."""
         return PartialSamples([self.paths[row] for row in rows.tolist()], self.lengths[rows])
 
 
@@ -38,7 +38,7 @@ class NextSentence:
     end: int  # The id of the end marker.
     first: int  # The id of the marker that starts a sentence.
     carries_state: bool  # Whether a new sentence keeps the hidden state of the one before it.
-    threshold: float  # The end marker's probability must exceed this, which is at least 0.5.
+    threshold: float  # A sentence is over if the end marker's probability exceeds this.
     may_end: Callable[[list[int]], bool]  # Says whether a sentence may end after the given ids.
 
     def ended(
@@ -69,12 +69,14 @@ class DecodingConstraints:
     banned: Sequence[int] = ()
     min_length: int = 0
     max_length: int = 100
-    has_letter: np.ndarray | None = None  # If given, a sample needs a token from this mask (N).
+    # A mask of the tokens that have a letter. If given, every sample needs one of them.
+    has_letter: np.ndarray | None = None
     next_sentence: NextSentence | None = None  # If given, a sample may have several sentences.
-    counter: SentenceCounter | None = None  # Fixes how many sentences; it needs `next_sentence`.
+    counter: SentenceCounter | None = None  # Enforces --sentences. It needs `next_sentence`.
     repetition: RepetitionRules | None = None
     banned_first: Sequence[int] = ()  # Ids that may not be a sample's first token.
-    has_stop_text: Callable[[list[int]], bool] | None = None  # Says whether a path reached --stop.
+    # Says whether a sample's ids have produced a --stop text.
+    has_stop_text: Callable[[list[int]], bool] | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_length <= self.max_length:
@@ -88,7 +90,7 @@ class DecodingConstraints:
         return self.repetition is not None and self.repetition.penalty < 1
 
     def begin(self, completions: Sequence[Completion]) -> PartialSamples:
-        """Return a batch of new samples, each of which starts with one of these completions."""
+        """Return a batch of new samples: one for each way to finish the prompt's last word."""
         paths: list[list[int]] = [[] for _ in completions]
         for path, completion in zip(paths, completions, strict=True):
             for token in completion.ids:
@@ -96,13 +98,14 @@ class DecodingConstraints:
         return PartialSamples(paths, np.array([int(c.adds_text) for c in completions]))
 
     def append(self, path: list[int], token: int) -> None:
-        """Add a token to a path. Inside a document, a new sentence first gets a start marker."""
+        """Add a token to a sample's ids. A sentence begun mid-document first gets a start
+        marker."""
         if self.counter and self.counter.starts_sentence(path, token):
             path.append(self.counter.start)
         path.append(token)
 
     def contains_letter(self, path: list[int]) -> bool:
-        """Return whether a path has a token with a letter, or does not need one."""
+        """Return whether a sample's ids include a token with a letter, or no letter is required."""
         return self.has_letter is None or any(self.has_letter[token] for token in path)
 
     def lacks_stop_text(self, path: list[int]) -> bool:
@@ -150,7 +153,7 @@ class DecodingConstraints:
         return ended
 
     def apply(self, scores: np.ndarray, samples: PartialSamples) -> None:
-        """Apply every constraint, in place, to the scores (B, N) of the whole vocabulary."""
+        """Apply all decoding constraints, in place, to next-token scores (batch, vocabulary)."""
         end_scores, all_ids = scores[:, self.end].copy(), np.arange(scores.shape[1])
         self.merge_next_sentence_into_end(scores, samples, all_ids)
         self.apply_to_each_token(scores, samples, all_ids)
@@ -215,14 +218,15 @@ class DecodingConstraints:
         return banned
 
     def must_draw_letter(self, samples: PartialSamples) -> np.ndarray:
-        """Return a mask of the samples that need a letter and have room for one more token."""
+        """Return a mask of the samples that still lack a required letter and have one token
+        left."""
         needs_letter = [not self.contains_letter(path) for path in samples.paths]
         return (samples.lengths == self.max_length - 1) & needs_letter
 
     def need_all_scores(self, samples: PartialSamples) -> np.ndarray:
-        """Return a mask of the samples for which `apply_to_each_token` is not enough.
+        """Return a mask of the samples whose constraints need the whole vocabulary's scores.
 
-        For the others it does all that `apply` does, and raises no token's score.
+        For the others, `apply_to_each_token` does all that `apply` does, and raises no score.
         """
         needed = self.at_last_boundary(samples) | self.may_raise_scores
         return needed if self.has_letter is None else needed | self.must_draw_letter(samples)

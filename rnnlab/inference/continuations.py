@@ -1,4 +1,4 @@
-"""Judging a text as the continuation of a prompt: its log-probability, and greedy accuracy."""
+"""Scoring a text as the continuation of a prompt: its log-probability, and greedy accuracy."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -32,7 +32,7 @@ class Reading(NamedTuple):
 
     sentences: list[list[str]]
     context: int  # How many of the tokens and end markers belong to the prompt alone.
-    # The log-probability of a BPE prompt's last word, whose tokens are scored with the text's.
+    # For BPE: the log-probability of the prompt's last word, to subtract from the text's score.
     open_word_logprob: float = 0.0
 
 
@@ -62,7 +62,7 @@ def score_continuations(scorer: Scorer, pairs: Sequence[tuple[Prompt, str]]) -> 
 
 
 def possible_readings(prompt: Prompt, text: str) -> list[Reading]:
-    """Return the ways in which the text may follow the prompt.
+    """Return the possible tokenizations of a prompt followed by a text.
 
     A word model starts a new word with the text. For other models, the text may also finish the
     prompt's last word. So if neither has a space where they meet, as in the cells of a table, there
@@ -127,7 +127,7 @@ def greedy_matches(model: LanguageModel, pairs: Iterable[tuple[Prompt, str]]) ->
     banned, matches = [*model.input_only_ids, vocabulary.unknown], []
     for typed, answer in pairs:
         prompt = typed.close_if_complete(by_punctuation=False).reopen_last_word()
-        # No token is shorter than a byte, so a right answer ends within this limit.
+        # Every token is at least one byte, so an answer's byte count bounds its tokens.
         constraints = DecodingConstraints(
             vocabulary.end, banned, max_length=len(as_bytes(answer)) + 2
         )

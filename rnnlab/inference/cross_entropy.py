@@ -6,7 +6,7 @@ from rnnlab.graph.interfaces import Network, OutputLayer
 
 
 def cross_entropy(output: OutputLayer, states: Tensor, y: Tensor, mask: Tensor) -> Tensor:
-    """Return the graph of each target's −log p (T, B), computed from the output layer's logits.
+    """Return the graph of each target's −log p (time, batch), computed from the model's logits.
 
     The layer's own `losses` may be something else, such as a focal or a label-smoothed loss.
     """
@@ -25,7 +25,7 @@ def cross_entropy_graph(
 
 
 def has_stock_losses(model: Network) -> bool:
-    """Return whether the output layer's `losses` are the very graph of the cross-entropy."""
+    """Return whether the output layer's `losses` build the graph of the plain cross-entropy."""
 
     def compare() -> bool:
         symbols = model.functions.symbols()

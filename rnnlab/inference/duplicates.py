@@ -30,10 +30,11 @@ from rnnlab.text.spool import Spool
 log = logging.getLogger(__name__)
 
 PATIENCE = 1_000  # Generation gives up after this many samples in a row were filtered out.
-# A sample is a copy if it shares this many consecutive tokens with the reference text.
+# Under --unlike, a sample is a copy if it shares this many consecutive tokens with that file.
 NGRAM_OF_WORDS, NGRAM_OF_LETTERS, NGRAM_OF_IDEOGRAPHS = 8, 40, 12
 LARGEST_ALPHABET = 500  # A text with more distinct characters is taken to be like Chinese.
-MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # It is odd, so every token affects the 64-bit hash.
+# The n-gram hash's multiplier. It is odd, so that every token affects the 64-bit hash.
+MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def ngram_hashes(ids: np.ndarray, length: int) -> np.ndarray:
@@ -109,7 +110,7 @@ class ReferenceText:
         self.hashes.sort()
 
     def has_line(self, tokens: list[str], or_its_start: bool) -> bool:
-        """Return whether the tokens equal a line, or with `or_its_start` the start of one."""
+        """Return whether the tokens equal a reference line, or with `or_its_start` begin one."""
         line = self._encode(tokens).tobytes()
         place = bisect_left(self.lines, line)
         nearest = b"".join(self.lines[place : place + 1])
@@ -144,7 +145,10 @@ class DuplicateFilter:
         self.is_excerpt = is_excerpt and prompt.model.tokenizer.documents
 
     def is_copy(self, ids: list[int]) -> bool:
-        """Return whether a sample copies the reference text. Its prompt may be a quotation."""
+        """Return whether a sample copies a line or a long n-gram of the --unlike text.
+
+        The n-gram test leaves out the prompt, which may itself be a quotation.
+        """
         if not self.reference:
             return False
         lines = self.prompt.continued(ids)
@@ -155,7 +159,7 @@ class DuplicateFilter:
     def keep_new(
         self, continuations: Iterable[list[int]], n: int, stop: Sequence[str]
     ) -> Iterator[list[int]]:
-        """Yield the first n continuations that pass the filter, and log how many did not."""
+        """Yield up to n samples that --unlike and --unique allow, and log how many were dropped."""
         found = copies = repeats = in_a_row = 0
         for ids in continuations if n else ():
             text, in_a_row = self.prompt.text + self.prompt.continuation(ids, stop), in_a_row + 1

@@ -13,7 +13,7 @@ from rnnlab.graph.parameters import Parameters
 from rnnlab.inference.cross_entropy import cross_entropy
 from rnnlab.text.batches import Batch
 
-# These constants were all tuned on the Penn Treebank's validation text.
+# Dynamic evaluation's constants, all tuned on the Penn Treebank's validation text.
 EPSILON, PULL, DECAY = 0.005, 0.05, 0.1
 WORD_RATE_FACTORS, OTHER_RATE_FACTOR = {"E": 1.0, "V": 1.0, "c": 10.0}, 0.06
 
@@ -67,7 +67,7 @@ class DynamicEvaluator:
     def __call__(self, batch: Batch, start: np.ndarray) -> list[np.ndarray]:
         """Score a batch from the hidden state `start`, and then train on it.
 
-        Returns the losses (T, B), the top layer's outputs (T, B, H) and the final hidden state, all
+        Returns the losses (time, batch), the top layer's outputs and the final hidden state, all
         computed before the weights change.
         """
         tokens = int(batch["mask"].sum())

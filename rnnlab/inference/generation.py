@@ -77,7 +77,7 @@ def samples(
         sentences = model.usual_sentences
     if sentences is not None:
         sentences = positive_int.check("sentences", sentences)
-        if not model.tokenizer.documents:  # Each further sentence would start with no prompt.
+        if not model.tokenizer.documents:  # A second sentence would have no prompt.
             model.refuse_if_prompted("it cannot count the sentences of a text in bytes")
         if one_sentence:
             raise UserError("Give sentences or one_sentence, and not both.")
@@ -91,7 +91,7 @@ def samples(
     constraints = DecodingConstraints(model.vocabulary.end, banned, *lengths)
     if may_go_on := sentences or (min_length and not one_sentence):
         prompt = prompt.close_if_complete(bool(sentences) and not model.tokenizer.documents)
-    # The text that follows a prompt of a pair may be an answer such as "42".
+    # A sample needs a letter, unless it is raw, its prompt has one, or it may be an answer like 42.
     needs_letter = not (
         raw or model.has_prompts or has_letter(model.tokenizer.decode(prompt.tokens))
     )
@@ -194,7 +194,7 @@ def random_continuations(
 
 
 def allowed_completions(prompt: Prompt, constraints: DecodingConstraints) -> list[Completion]:
-    """Return the spellings of the prompt's open word, without those that add a banned n-gram."""
+    """Return the ways to finish the prompt's last word that do not repeat a banned n-gram."""
     repetition = constraints.repetition
 
     def is_banned(completion: Completion) -> bool:

@@ -32,7 +32,7 @@ class Inside:
     """
 
     words: list[str]
-    layers: list[Values]  # The bottom layer is first. Each array is (tokens, units).
+    layers: list[Values]  # Activations by name, bottom layer first; each is (tokens, units).
     states: tuple[str, ...]
     gates: tuple[str, ...]
 
@@ -114,7 +114,7 @@ def probe(model: Network) -> Probe:
 
 
 def make_probe(model: Network) -> Probe:
-    """Build the graph of one time step while the cell is patched to label its local variables."""
+    """Build a one-step graph that outputs each local variable of the cell's `step` method."""
     vars(model.cell)["next_states"] = partial(
         labelled_next_states, model.cell, model.cell.next_states
     )
@@ -142,7 +142,7 @@ def labelled_next_states(
     cell: Cell, next_states: Callable[..., Sequence[Tensor]], *values: Tensor, **own: Tensor
 ) -> list[Tensor]:
     """Return a cell's next states, with the local variables of its `step` attached to the first."""
-    frames: list[FrameType] = []  # There are several if `step` calls its parent class's `step`.
+    frames: list[FrameType] = []  # One frame for each call of `step`, including a parent class's.
 
     def keep_frame(frame: FrameType, event: str, argument: object) -> None:
         if frame.f_code.co_name in ("step", getattr(cell.step, "__name__", "")):

@@ -26,7 +26,7 @@ def escape_formula(text: str) -> str:
 
 
 def refuse_rows_of_words(model: TextModel, texts: Iterable[str], path: str) -> None:
-    """Raise UserError if a file has one word per row, as each word would be scored with no context.
+    """Raise UserError if most rows hold one word, as each would be scored with no context.
 
     A character model that has never seen a space, such as a model of names, may read such a file.
     """

@@ -1,5 +1,8 @@
 """Running a network for one time step, and computing an adaptive softmax's tails only on demand.
 
+An adaptive softmax has a head, which scores the frequent tokens and each cluster of rare tokens,
+and a tail for each cluster, which scores the tokens in it.
+
 Shapes: B samples, N tokens in the vocabulary, C columns in the head, K tails.
 """
 
@@ -12,25 +15,26 @@ from numpy.typing import ArrayLike
 
 from rnnlab.graph.interfaces import Network
 
-# Up to this many rows are multiplied by a tail's matrix one at a time. BLAS copies the whole matrix
-# before it multiplies several rows, which takes as long as a few products with one row.
+# Up to this many samples are multiplied by an adaptive softmax tail's matrix one at a time.
+# BLAS copies the whole matrix to multiply several rows, which costs as much as a few single rows.
 FEW_ROWS = 4
 
 
 @dataclass
 class Scores:
-    """The next token's scores for a batch. Those of the tails are computed when they are asked for.
+    """The next token's scores for a batch. An adaptive softmax's tails are computed on demand.
 
     With no tails, `head` holds the logits of all tokens. Otherwise it holds log-probabilities.
     """
 
-    head: np.ndarray  # (B, C)
+    head: np.ndarray  # (batch, vocabulary size or the adaptive softmax's head size)
     step: "NetworkStep | None" = None  # Only an adaptive softmax has this and `top_outputs`.
-    top_outputs: np.ndarray = field(default_factory=partial(np.zeros, 0))  # (1, B, H)
+    # The last recurrent layer's outputs (1, batch, hidden), from which the tails are computed.
+    top_outputs: np.ndarray = field(default_factory=partial(np.zeros, 0))
     groups: np.ndarray | None = None  # If given, rows with the same number have the same scores.
 
     def tail(self, k: int, rows: np.ndarray) -> np.ndarray:
-        """Return these rows' log-probabilities of the tokens of tail k."""
+        """Return these samples' log-probabilities of the rare tokens in adaptive softmax tail k."""
         assert self.step
         function = self.step.tail_functions[k]
         copies: slice | np.ndarray = slice(None)
@@ -80,7 +84,7 @@ def normalize(logits: np.ndarray, log_total: ArrayLike = 0) -> np.ndarray:
 
 
 class NetworkStep:
-    """Maps token ids (B) and hidden states to the next token's `Scores` and the new states.
+    """Runs one time step: maps token ids and hidden states to next-token scores and new states.
 
     Make a new one whenever the weights may have changed, which is cheap. `use_kernels` runs the
     compiled kernels in place of NumPy, unless skipping the tails would save more.
@@ -108,7 +112,9 @@ class NetworkStep:
     def run_distinct(
         self, tokens: np.ndarray, states: np.ndarray, keys: np.ndarray
     ) -> tuple[Scores, np.ndarray]:
-        """Run one step, computing only once the rows that have equal keys and so equal inputs.
+        """Run one time step, computing only one of each set of batch rows with the same key.
+
+        Rows with equal keys must have equal inputs.
 
         The result's `groups` numbers the distinct keys. It is None if no two keys are equal.
         """

@@ -43,8 +43,8 @@ class Punctuation:
         self.has_terminals = any(map(TERMINAL.search, marks.values()))
         self.may_be_last = {n for n, text in marks.items() if MAY_BE_LAST.search(text)}
         self.closers = [n for n, text in marks.items() if CLOSES.fullmatch(text.strip())]
-        # These two masks have the tokens that may start a sentence, when the text so far ends in
-        # a space and when it does not.
+        # Vocabulary masks of the tokens that may start a sentence: `openers` in general, and
+        # `spaced_openers` where the new sentence must bring its own leading space.
         self.openers = np.ones(len(texts), bool)
         self.openers[[*self.closers, vocabulary.end]] = False
         self.spaced_openers = self.openers & [text[:1].isspace() for text in texts]
@@ -96,7 +96,7 @@ class SentenceCounter:
         return self.punctuation.join(self.vocabulary.decode(ids))
 
     def is_complete(self, path: list[int]) -> bool:
-        """Return whether the path has just completed a sentence inside a document."""
+        """Return whether the generated ids have just completed a sentence inside a document."""
         ids = path or self.prompt
         if not (ids and ids[-1] in self.may_be_last):
             return False

@@ -31,10 +31,10 @@ class Prompt:
     """
 
     model: LanguageModel
-    text: str  # Exactly as it was typed.
-    finished: list[list[str]]  # The tokens of each of its complete sentences.
-    tokens: list[str]  # The tokens of its last sentence, which the model continues.
-    open_word: str = ""  # For a BPE model, the last word, if it was taken out of `tokens`.
+    text: str  # The prompt exactly as it was typed.
+    finished: list[list[str]]  # The tokens of each of the prompt's complete sentences.
+    tokens: list[str]  # The tokens of the prompt's last sentence, which the model continues.
+    open_word: str = ""  # For BPE: the last word, kept out of `tokens` so the model may extend it.
     # For a model that was trained on pairs, the prompt's tokens and the separator. Its text starts
     # after them, so the other fields are empty.
     condition: tuple[str, ...] = ()
@@ -52,7 +52,7 @@ class Prompt:
             finished = [tokens for tokens in finished if tokens or tokenizer.blank_lines]
             tokens = tokenizer.split_prompt(last_line)[-1]
         elif text.strip() and tokenizer.without_markers(text.rstrip() + "x").split()[-1] == "x":
-            # The prompt ends in a marker such as <|endoftext|>, after which "x" stood alone.
+            # The prompt ends in a separator such as <|endoftext|>, so a new sentence starts.
             finished, tokens = [*filter(None, tokenizer.all_sentences(text))], []
         else:
             *finished, tokens = tokenizer.split_prompt(text)
@@ -82,7 +82,7 @@ class Prompt:
 
     @property
     def ids(self) -> list[int]:
-        """The ids that the network reads. Only a --stream model reads the complete sentences."""
+        """The prompt's ids for the network: its last sentence, or all for a --stream model."""
         last = [*self.condition, *self.tokens]
         sentences = [*self.finished, last] if self.model.stream else [last]
         return [*chain.from_iterable(map(self.model.prefix, sentences))]
@@ -136,11 +136,11 @@ class Prompt:
 
     @cached_property
     def completions(self) -> list[Completion]:
-        """The ways to spell the open word, with the likeliest first. It is empty if none is."""
+        """The ways to tokenize and extend a BPE prompt's last word, likeliest first, or else []."""
         return find_completions(self.model, self.ids, self.open_word) if self.open_word else []
 
     def banned_first(self) -> list[int]:
-        """Return the ids of a word model that cannot follow the prompt's final space, if any.
+        """Return the ids that a word model may not generate first, if the prompt ends in a space.
 
         These are tokens such as "n't" and ",", which are printed with no space before them.
         """
@@ -151,7 +151,7 @@ class Prompt:
         return [n for n in closers if " " not in tokenizer.decode(["x", words[n]])]
 
     def added_ids(self, ids: list[int]) -> list[int]:
-        """Return a sample's generated ids, without markers or any that only spell the open word."""
+        """Return a sample's new ids, without markers or any that only respell the prompt's end."""
         markers = self.model.vocabulary.start, self.model.vocabulary.end
         ids, untyped = (
             [token for token in ids if token not in markers],
@@ -198,7 +198,7 @@ class Prompt:
         return self
 
     def continued(self, ids: list[int]) -> list[list[str]]:
-        """Append generated ids to the last sentence, and return it and any further sentences."""
+        """Append generated ids to the prompt's last sentence, and return the sentences' tokens."""
         return split_at_ends([*self.tokens, *self.model.vocabulary.decode(ids)])
 
     def raw_sample(self, ids: list[int]) -> str:
@@ -216,7 +216,8 @@ class Prompt:
         if self.text:
             text = without_start(text, self.decoded)
         typed_space = self.text[len(self.text.rstrip()) :]
-        if typed_space and not self.decoded[-1:].isspace():  # That space must not come twice.
+        # Do not repeat the prompt's final space.
+        if typed_space and not self.decoded[-1:].isspace():
             text = re.sub(r"\A(?: |\n+)" if "\n" in typed_space else r"\A ", "", text)
         return text[: min((text.find(each) for each in stop if each in text), default=None)]
 

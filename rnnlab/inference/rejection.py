@@ -1,4 +1,4 @@
-"""Sampling exactly from an adaptive softmax, while computing few of its tails.
+"""Sampling exactly from an adaptive softmax, while computing few of its tails (rare-word clusters).
 
 The head gives the total probability p of each tail. That bounds the tail's total weight after the
 temperature τ is applied: it is at most p^(1/τ) if τ ≤ 1, and at most n^(1 − 1/τ)·p^(1/τ) for a
@@ -36,20 +36,21 @@ Restrict = Callable[[np.ndarray, np.ndarray, np.ndarray], None]
 def draw_by_rejection(
     scores: Scores, rows: np.ndarray, sampler: Sampler, restrict: Restrict, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return a token for each of these rows, or UNDECIDED where the full logits must be used."""
+    """Return each row's token by rejection sampling, or UNDECIDED if it needs the full logits."""
     assert scores.step
     graph, head = scores.step.graph, scores.head[rows]
     restrict(head, rows, graph.head_columns)
-    if sampler.is_greedy:  # If a tail's column is the highest, its id is −1, which is UNDECIDED.
+    if sampler.is_greedy:  # If a cluster of rare words wins, its id is −1, which is UNDECIDED.
         return graph.head_ids[head.argmax(axis=1)]
     tokens = np.full(len(rows), UNDECIDED)
-    if sampler.top_k and sampler.top_p:  # Top-p then needs the weights of all the top k tokens.
+    # With both, top-p needs the weights of all the top k tokens.
+    if sampler.top_k and sampler.top_p:
         return tokens
     highest = head.max(axis=1, keepdims=True)
     weights = head_weights(head, highest, graph, sampler)
 
     def tail_weights(k: int, among: np.ndarray) -> np.ndarray:
-        """Return the true weights in tail k, for these positions among the pending rows."""
+        """Return adaptive softmax tail k's exact sampling weights, for these undecided rows."""
         logprobs = scores.tail(k, rows[pending[among]])
         restrict(logprobs, rows[pending[among]], graph.tails[k].columns)
         return sampler.weights(logprobs, highest[pending[among]])
@@ -59,13 +60,13 @@ def draw_by_rejection(
         columns = draw_weighted(weights, rng)
         drawn, weight = graph.head_ids[columns], weights[np.arange(len(pending)), columns]
         is_accepted = drawn >= 0
-        computed = []  # Each tail that was drawn, the rows that drew it, and its weights there.
+        computed = []  # For each drawn softmax tail: its index, the rows that drew it, its weights.
         for k, tail in enumerate(() if is_accepted.all() else graph.tails):
             if len(among := (columns == tail.column).nonzero()[0]):
                 in_tail = tail_weights(k, among)
                 total, inside = in_tail.sum(axis=1), draw_weighted(in_tail, rng)
                 is_accepted[among] = rng.random(len(among)) * weight[among] < total
-                weights[among, tail.column] = total  # The next attempt gets the tighter bound.
+                weights[among, tail.column] = total  # A retry uses the exact total weight.
                 drawn[among] = tail.ids.start + inside
                 weight[among] = in_tail[np.arange(len(among)), inside]
                 computed.append((k, among, in_tail))
@@ -85,7 +86,10 @@ def draw_by_rejection(
 def head_weights(
     head: np.ndarray, highest: np.ndarray, graph: "StepGraph", sampler: Sampler
 ) -> np.ndarray:
-    """Turn the head's log-probabilities into weights, in place. A tail gets its upper bound."""
+    """Turn an adaptive softmax head's log-probabilities into sampling weights, in place.
+
+    A tail's column gets an upper bound on the total weight of that tail's tokens.
+    """
     weights = sampler.weights(head, highest)
     if sampler.temperature > 1:
         sizes = np.array([len(tail.ids) for tail in graph.tails])
@@ -109,7 +113,7 @@ class KeptSetTest:
         bounds, tokens_only = head[:, tail_columns].astype(float), head.copy()
         tokens_only[:, tail_columns] = 0
         self.allowance = (sampler.top_k or 0) - self.contribution(tokens_only, weight)
-        # The least and the most that each tail can contribute, with shape (rows, tails).
+        # Bounds on each uncomputed softmax tail's part in the top-k or top-p test: (rows, tails).
         if self.top_p is None:
             self.least, self.most = 0 * bounds, bounds // weight[:, None].clip(min=1e-45)
         else:
@@ -117,20 +121,21 @@ class KeptSetTest:
             self.most = (1 - self.top_p) * bounds * (bounds > weight[:, None])
 
     def contribution(self, weights: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """Return what each row of weights contributes, given the weight of its drawn token."""
+        """Return each row's term in the top-k or top-p test, from tokens likelier than its draw."""
         is_heavier = weights > weight[:, None]
         if self.top_p is None:
             return is_heavier.sum(axis=1)
         return (weights * is_heavier).sum(axis=1) - self.top_p * weights.sum(axis=1).astype(float)
 
     def record_tail(self, k: int, rows: np.ndarray, weights: np.ndarray) -> None:
-        """Replace tail k's interval in these rows by its exact contribution."""
+        """Replace the bounds on softmax tail k's term in the top-k or top-p test by its value."""
         self.least[rows, k] = self.most[rows, k] = self.contribution(weights, self.weight[rows])
 
     def passes(
         self, is_candidate: np.ndarray, tail_weights: Callable[[int, np.ndarray], np.ndarray]
     ) -> np.ndarray:
-        """Return a mask of the candidates that are in the set, computing tails where needed."""
+        """Return a mask of the draws that top-k or top-p keeps, computing softmax tails as
+        needed."""
         for k in reversed(range(self.most.shape[1])):  # The last tail is the cheapest to compute.
             is_doubtful = is_candidate & (self.most.sum(axis=1) >= self.allowance)
             if not is_doubtful.any():

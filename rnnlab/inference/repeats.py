@@ -11,7 +11,7 @@ import numpy as np
 class RepetitionRules:
     """Discourages or bans repeats of the prompt and of the text that was generated so far."""
 
-    penalty: float  # As in Keskar et al. (2019). A value of 1 changes nothing.
+    penalty: float  # The repetition penalty of Keskar et al. (2019). A value of 1 changes nothing.
     ngram: int  # No run of this many tokens may occur twice. A value of 0 allows any repeat.
     prompt: list[int]
     markers: tuple[int, int]  # The ids of the start and end markers, which both rules ignore.
@@ -51,7 +51,10 @@ class RepetitionRules:
 
 
 def positions_of(ids: list[list[int]], columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the (rows, columns) index of each row's ids, leaving out those with no column."""
+    """Return the (rows, columns) index of each sample's token ids in a matrix of scores.
+
+    A token that the scores do not cover is left out.
+    """
     rows = np.repeat(np.arange(len(ids)), list(map(len, ids)))
     found = columns[np.fromiter(chain.from_iterable(ids), int)]
     return rows[found >= 0], found[found >= 0]

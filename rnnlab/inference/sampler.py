@@ -46,11 +46,11 @@ class Sampler:
         """Turn logits into exp((logits − highest) / temperature) in place, and return them."""
         logits -= highest
         if self.temperature != 1:
-            logits *= 1 / min(self.temperature, 1e30)  # The limit keeps the factor above zero.
+            logits *= 1 / min(self.temperature, 1e30)  # The cap keeps 1/temperature above 0.
         return np.exp(logits, out=logits)
 
     def draw(self, logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Return one token id for each row of the logits (B, N), which are overwritten."""
+        """Sample one token id for each row of the logits (batch, vocabulary), overwriting them."""
         if self.is_greedy:
             return logits.argmax(axis=1)
         if self.top_k and self.top_k < logits.shape[1]:

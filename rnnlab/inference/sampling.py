@@ -44,7 +44,7 @@ def sample(
         tokens, states = first_inputs(step, prefix[-1], start, chosen)
         samples = constraints.begin(chosen)
         paths, is_active = samples.paths, ~constraints.must_stop(samples)
-        # Many samples start alike. Until all differ, those with the same group share their work.
+        # Samples with the same tokens so far share a group number, and are computed only once.
         groups: np.ndarray | None = choices
         while len(rows := is_active.nonzero()[0]):
             if len(rows) < len(tokens):
@@ -63,7 +63,7 @@ def sample(
     # A sample with no letter is drawn again, twice. Only then is a letter forced, because a new
     # sample reads better than a row of "!" that is made to go on.
     free, has_letter = replace(constraints, has_letter=None), constraints.has_letter
-    # Few rows need any one tail, so an adaptive softmax can take a larger batch in the same memory.
+    # An adaptive softmax rarely computes all its logits, so a larger batch fits in memory.
     rows_in_memory = MAX_LOGITS_AT_ONCE // model.word_dim * (4 if step.graph.tails else 1)
     batch_size = max(1, min(MAX_BATCH_SIZE, rows_in_memory))
     for done in range(0, count, batch_size):
@@ -84,7 +84,7 @@ def draw_next(
     sampler: Sampler,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Return the next token of each sample, computing as few of the softmax's tails as it can."""
+    """Sample each row's next token, computing as few of an adaptive softmax's tails as possible."""
     if not scores.step:
         constraints.apply(scores.head, samples)
         return sampler.draw(scores.head, rng)
@@ -97,8 +97,8 @@ def draw_next(
     if len(rows := (~needs_all).nonzero()[0]):
         tokens[rows] = draw_by_rejection(scores, rows, sampler, restrict, rng)
     if len(rows := needs_all.nonzero()[0]):
-        # Most of these samples have finished their last sentence, and the head alone shows that
-        # they end with at least some probability. That part of the draw needs no tail.
+        # Most of these samples have finished their last sentence. The softmax's head alone gives a
+        # lower bound on their probability of ending, so that part of the draw needs no tail.
         floor = least_end_probability(scores, rows, samples, constraints, sampler)
         if not sampler.keeps_all_tokens:  # Above top-p, the end marker is the only token kept.
             floor = floor > max(0.5, sampler.top_p or 1)
@@ -109,7 +109,7 @@ def draw_next(
     for top in range(0, len(undecided), height):
         logprobs = scores.full(rows := undecided[top : top + height])
         constraints.apply(logprobs, samples.take(rows))
-        if end_floor[rows].any():  # Draw from what is left once that part is taken away.
+        if end_floor[rows].any():  # Draw without the end probability that was already tried.
             weights = sampler.weights(logprobs, logprobs.max(axis=1, keepdims=True))
             remainder = weights[:, constraints.end] - end_floor[rows] * weights.sum(axis=1)
             weights[:, constraints.end] = remainder.clip(min=0)
@@ -126,7 +126,7 @@ def least_end_probability(
     constraints: DecodingConstraints,
     sampler: Sampler,
 ) -> np.ndarray:
-    """Return a lower bound, from the head alone, on the end marker's probability in these rows.
+    """Return a lower bound on each row's probability of ending, from an adaptive softmax's head.
 
     It is the probability after the constraints and the temperature, and before top-k or top-p.
     """

@@ -70,7 +70,8 @@ class Scorer:
         sentences = [sentence for _, sentences in lines for sentence in sentences]
         ends = [self.vocabulary.end] * self.adds_ends
         ids = [[self.first, *self.vocabulary.encode(sentence), *ends] for sentence in sentences]
-        if not ends and self.options.stream:  # A byte model's input is the last byte before it.
+        # A byte model reads the previous line's last byte first.
+        if not ends and self.options.stream:
             for part in ids:
                 part[0], self.first = self.first, part[-1]
         results = iter(self.logprobs(ids) if ids else [])
@@ -124,7 +125,10 @@ class Scorer:
         return [row[None] for row in rows]
 
     def score_in_windows(self, ids: np.ndarray) -> np.ndarray:
-        """Score one sentence a window at a time. Any adaptation to a window follows its scoring."""
+        """Return one sentence's log-probabilities, computed a few tokens at a time.
+
+        The cache and dynamic evaluation learn from each group of tokens only after it is scored.
+        """
         if not self.options.stream:
             self.states = self.model.zero_state(1)
         window = self.options.dynamic_window if self.learner else WINDOW
@@ -136,7 +140,7 @@ class Scorer:
         model = self.learner.model if self.learner else self.model
         batch, start = model.batch([x], [y]), self.states
         word_ends = []
-        if self.ends_word is not None:  # This comes before dynamic evaluation changes the weights.
+        if self.ends_word is not None:  # Compute word ends before dynamic evaluation's update.
             (logits,) = model.functions.evaluate(
                 MethodType(logits_graph, model), batch, start=start
             )

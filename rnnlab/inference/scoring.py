@@ -54,7 +54,8 @@ class Score:
 
     @property
     def sentences(self) -> list[list[tuple[str, float]]]:
-        """The entries of `words`, grouped by sentence. A missing last end marker is added at 0."""
+        """Each sentence's (token, log-probability) pairs. A missing last end marker is added with a
+        log-probability of 0."""
         marked = enumerate(zip(self.words, self.is_unknown, strict=True), 1)
         ends = [0, *(n for n, ((word, _), is_unknown) in marked if word == END and not is_unknown)]
         sentences = [self.words[start:end] for start, end in pairwise(ends)]
@@ -110,7 +111,7 @@ def count_words(text: str) -> int:
 
 
 def token_losses(model: Network, batch: Batch, start: np.ndarray | None = None) -> list[np.ndarray]:
-    """Return each target's −log p (T, B) for a batch, and the final hidden states."""
+    """Return each target's −log p, with shape (time, batch), and the final hidden states."""
     # Importing this starts Theano, which train.py delays until it knows the device.
     from rnnlab.inference.cross_entropy import cross_entropy_graph, has_stock_losses
 
@@ -128,7 +129,8 @@ def score_independently(model: Network, sentences: Sequence[Ids]) -> list[np.nda
     for group in group_by_length(np.array([len(s) for s in sentences]), batch_size=64):
         chosen = [sentences[n] for n in group]
         batch = model.batch([s[:-1] for s in chosen], [s[1:] for s in chosen])
-        is_stock = has_stock_losses(model)  # The stock way also skips the final hidden states.
+        # For the plain cross-entropy, use the faster function that returns no hidden states.
+        is_stock = has_stock_losses(model)
         losses = model.sentence_losses(batch) if is_stock else token_losses(model, batch)[0]
         for column, n in enumerate(group):
             results[n] = -losses[1 - len(sentences[n]) :, column]

@@ -26,14 +26,15 @@ ArrayFunction = Callable[..., list[np.ndarray]]
 class Tail(NamedTuple):
     """One group of rare tokens in an adaptive softmax."""
 
-    column: int  # The head's column that holds the probability of the whole group.
+    column: int  # The index of this cluster's own logit in the adaptive softmax's head.
     ids: range
-    columns: np.ndarray  # Each token id's position within the group, or −1 if it is not in it.
-    logits: "ReusableFunction"  # It maps the top layer's outputs (1, B, H) to the group's logits.
+    columns: np.ndarray  # Each token id's position in this softmax cluster, or −1 if outside.
+    # Maps the top layer's outputs (1, batch, hidden) to this cluster's logits.
+    logits: "ReusableFunction"
 
 
 class StepGraph:
-    """A network's graph for one time step, split into a head and tails. Each network has one.
+    """A network's graph for one time step, split into an adaptive softmax's head and tails.
 
     `head_ids` (C) gives the token in each column of the head, or −1 for a tail's column.
     `head_columns` (N) gives each token's column in the head, or −1 if it is in a tail.
@@ -48,7 +49,7 @@ class StepGraph:
             return
         top_outputs, head_logits, parts = found
         self.head = ReusableFunction(inputs, stabilized([head_logits, final, top_outputs]))
-        # The widths are not in the graph, so it is run once to find them.
+        # The graph does not give the sizes of the softmax's head and tails, so run it once.
         head, _, top = self.head.with_current_weights()([0], network.zero_state(1))
         all_columns, covering = np.arange(head.shape[1]), []
         for index, tail_logits in parts:
@@ -70,7 +71,7 @@ class StepGraph:
         self.head_ids[self.covering_columns[in_head]] = np.flatnonzero(in_head)
         used = np.concatenate([all_columns[index].ravel() for index, _ in parts])
         if not (self.tails and np.array_equal(np.sort(used), all_columns)):
-            # Some column of the head is unused or used twice, so this is another model after all.
+            # A head logit is unused or used twice, so this is no adaptive softmax. Run it whole.
             self.head, self.tails = ReusableFunction(inputs, stabilized([logits, final])), []
 
 
@@ -98,7 +99,7 @@ def find_adaptive_softmax(
         is_constant = all(isinstance(bound, theano.Constant) for bound in node.inputs[1:])
         if not (is_constant and len(index) == 2 and index[0] == slice(None)):
             return None
-        if tail_logits is not None:  # A tail may read nothing but the top layer's outputs.
+        if tail_logits is not None:  # A softmax tail may depend only on the top layer's outputs.
             sources = theano.gof.graph.inputs([tail_logits], blockers=[top_outputs])
             if set(inputs) & set(sources):
                 return None
@@ -109,12 +110,12 @@ def find_adaptive_softmax(
 
 
 def rows_of_one_step(rows: Tensor, s: Tensor) -> Tensor:
-    """The pattern that gives rows of scores the shape (1, B, N), and takes the one time step."""
+    """Return the graph to match for logits that are reshaped to one time step and then indexed."""
     return rows.reshape((s.shape[0], s.shape[1], rows.shape[1]))[0]
 
 
 def tail_logprobs(head_column: Tensor, logits: Tensor) -> Tensor:
-    """The pattern of a tail: the group's log-probability plus a log-softmax within the group."""
+    """Return the graph to match for an adaptive softmax's tail: log p(cluster) + a log-softmax."""
     return T.shape_padright(head_column) + T.nnet.logsoftmax(logits)
 
 
@@ -129,7 +130,7 @@ class ReusableFunction:
         sources = theano.gof.graph.inputs(outputs, blockers=inputs)
         self.weights = [v for v in sources if isinstance(v, T.sharedvar.TensorSharedVariable)]
         from_inputs, from_weights = set(inputs), set(self.weights)
-        prepared: dict[Tensor, None] = {}  # The first part's results, as an ordered set.
+        prepared: dict[Tensor, None] = {}  # Tensors computed from weights alone, as an ordered set.
         for node in theano.gof.graph.io_toposort(inputs, outputs):
             if not from_inputs.isdisjoint(node.inputs):
                 from_inputs.update(node.outputs)

@@ -38,7 +38,8 @@ def find_completions(model: LanguageModel, prefix: Sequence[int], typed: str) ->
 
     @cache
     def after(ids: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-        """Return the log-probability of these ids followed by each token, and the hidden state."""
+        """Return log p(these ids, then each possible next token), and the hidden state after
+        them."""
         before, states = after(ids[:-1]) if ids else (None, start)
         logits, states = step.logits([(*prefix, *ids)[-1]], states)
         return normalize(logits, 0 if before is None else before[ids[-1]])[0], states
@@ -62,7 +63,7 @@ def find_completions(model: LanguageModel, prefix: Sequence[int], typed: str) ->
 def first_inputs(
     step: NetworkStep, token: int, states: np.ndarray, completions: Sequence[Completion]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the input tokens and hidden states for a batch with one row for each completion.
+    """Return a batch's first tokens and hidden states, one for each way to finish a prompt's word.
 
     `token` is the last id before the completions, and `states` is the hidden state before it.
     """
