@@ -1,4 +1,4 @@
-"""Compares two saved fingerprints, to tell whether their models have the same equations.
+"""Tells whether two models have the same equations, from their saved outputs on fixed inputs.
 
 This module does not import Theano, so compare.py can use it.
 """
@@ -27,7 +27,7 @@ def agrees(found: Values, saved: Values, tolerance: float) -> bool:
 
 
 def same_equations(a: Json, b: Json) -> bool:
-    """Return whether two fingerprints agree on their losses and on every probe that both have."""
+    """Return whether two models' saved outputs on fixed inputs agree, wherever both have them."""
     probes = [
         (p, b["probes"][n]) for n, p in a.get("probes", {}).items() if n in b.get("probes", {})
     ]

@@ -15,7 +15,7 @@ from rnnlab.text.batches import Batch
 def check_model_class(
     models: ModelTable, checkpoint: Checkpoint, path: str | Path, model_class: ModelClass
 ) -> None:
-    """Refuse a class that is not the checkpoint's, as far as that shows before loading weights."""
+    """Raise a UserError if, even before loading weights, the class is clearly not the saved one."""
     saved, cell = str(checkpoint.cell), model_class.cell_type
     name, fingerprint = models.name_of(model_class), checkpoint.fingerprint or {}
     if name in models or not fingerprint:
@@ -24,7 +24,8 @@ def check_model_class(
             raise UserError(f"{path} has the cell {saved!r}, which --cell {name} is not.")
     elif fingerprint.get("may_be_a_subclass") and cell.name == saved:
         return
-    if options := fingerprint.get("small_model"):  # formats 1 and 2 are checked on a small model
+    # Checkpoint formats 1 and 2 are checked by the known losses of a small model of the same cell.
+    if options := fingerprint.get("small_model"):
         try:
             small = model_class(**options, seed=0)
         except UserError as error:

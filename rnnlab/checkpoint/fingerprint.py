@@ -19,29 +19,34 @@ from rnnlab.graph.parameters import Parameters
 from rnnlab.text.batches import Batch
 
 # Saved fingerprints depend on these constants, so they must never change.
-PERIOD = 4093  # the fixed weights repeat with this period; a prime, so that a matrix's rows differ
-EMBEDDING_SCALE, MATRIX_SCALE = 2.0, 3.0  # large enough to saturate a hard sigmoid
+# The fingerprint's pseudo-random weights repeat with this period. It is prime, so that rows differ.
+PERIOD = 4093
+# The fingerprint's weights are scaled up by these, enough to saturate a hard sigmoid.
+EMBEDDING_SCALE, MATRIX_SCALE = 2.0, 3.0
 TRAINED_BIAS = 20.0  # an output bias this large spreads the logits as widely as training does
-# For each of 12 sentences, `long_text` scales the output state by this and the others by its
-# square.
+# To imitate a long text, `long_text` multiplies 12 sentences' hidden states by these factors,
+# and any other states, such as an LSTM's cell state, by their squares.
 GROWTH = 2.0 ** (np.arange(12) // 2)
-MIN_LOGPROB = -60.0  # well above the point at which a float32 probability becomes 0
+MIN_LOGPROB = -60.0  # a floor on log-probabilities, well above where float32 underflows
 
-TOLERANCE = 2e-5  # relative to a probe's largest value
-NUDGE = 1e-6  # a relative change to each weight, ten times float32's rounding error
+TOLERANCE = 2e-5  # the allowed difference between fingerprints, relative to the largest value
+NUDGE = 1e-6  # weights are perturbed by this fraction, to measure sensitivity to rounding
 
 Weights = dict[Tensor, np.ndarray]
 
 
 def fingerprint(network: Network, batches: Sequence[Batch]) -> Json:
-    """Return the network's fingerprint, as JSON: the values of several probes, with tolerances."""
+    """Return the network's outputs on fixed inputs and weights, with tolerances, as JSON.
+
+    A checkpoint stores this fingerprint, so that loading can detect an edit to the equations.
+    """
     probes = {name: measure(network, batches, probe) for name, probe in PROBES.items()}
     main = measure(network, batches, losses)
     return {"losses": main["values"], "tolerance": main["tolerance"], "probes": probes}
 
 
 def measure(network: Network, batches: Sequence[Batch], probe: Callable[..., np.ndarray]) -> Json:
-    """Return a probe's values, and a tolerance within which to compare them later.
+    """Run `probe`, one test of the model's equations, and return its values and their tolerance.
 
     The probe runs again with slightly perturbed weights. The more that moves its values, the more
     the equations magnify rounding errors, and the wider the tolerance is.
@@ -54,7 +59,7 @@ def measure(network: Network, batches: Sequence[Batch], probe: Callable[..., np.
 
 
 def matches(network: Network, batches: Sequence[Batch], saved: Json) -> bool:
-    """Return whether the network reproduces a saved fingerprint.
+    """Return whether the network still gives the outputs on fixed inputs that a checkpoint saved.
 
     Fingerprints of checkpoint formats 1 to 3 have only the losses, and no other probes.
     """
@@ -65,7 +70,7 @@ def matches(network: Network, batches: Sequence[Batch], saved: Json) -> bool:
 
 
 def fixed_sentences(model: Network) -> list[Batch]:
-    """Return the batch for a language model's fingerprint: two fixed sentences of varied words."""
+    """Return a batch of two fixed sentences, whose losses identify a language model's equations."""
     ids = np.linspace(0, model.word_dim - 1, 9).astype(int)[[8, 1, 7, 3, 8, 0, 5, 2, 6]]
     return [model.batch([ids[:6], ids[6:8]], [ids[1:7], ids[7:]])]
 
@@ -88,9 +93,9 @@ def confident_losses(network: Network, batches: Sequence[Batch], nudge: float = 
 
 
 def long_text(network: Network, batches: Sequence[Batch], nudge: float = 0) -> np.ndarray:
-    """Return a summary of one sampling step from very large states, as a long text can produce.
+    """Return numbers that identify the model's equations at the large hidden states of a long text.
 
-    The states are those after one step, scaled up. Really reading a long text would be slower, and
+    It takes a step from states that were scaled up. Really reading a long text would be slower, and
     in a chaotic cell rounding errors would swamp the result. Each sentence gives two numbers: one
     for its log-probabilities and one for its next states.
     """
@@ -99,7 +104,7 @@ def long_text(network: Network, batches: Sequence[Batch], nudge: float = 0) -> n
         advance, x, zero = (word_step if "word_dim" in network.keywords() else cell_step)(
             network, B, nudge
         )
-        states = advance(x[::-1], zero)[1] * GROWTH[:, None]  # (layers, S, B, H)
+        states = advance(x[::-1], zero)[1] * GROWTH[:, None]  # (layers, states, batch, hidden)
         states[:, 1:] *= GROWTH[:, None]
         logits, states = (a.astype(float) for a in advance(x, states))
         logits -= logits.max(axis=1, keepdims=True)
@@ -112,11 +117,11 @@ def long_text(network: Network, batches: Sequence[Batch], nudge: float = 0) -> n
 
 PROBES = {"confident_losses": confident_losses, "long_text": long_text}
 
-Step = tuple[NumPyFunction, np.ndarray, np.ndarray]  # a step function, B inputs, zero states
+Step = tuple[NumPyFunction, np.ndarray, np.ndarray]  # (one-step function, inputs, zero states)
 
 
 def word_step(model: Network, B: int, nudge: float) -> Step:
-    """Return a language model's one-word function under fixed weights, with inputs for it.
+    """Return a language model's one-step function with fixed weights, B word ids and zero states.
 
     This avoids `in_numpy`, whose numerical stabilizations would change the fingerprints of older
     checkpoints.
@@ -128,7 +133,7 @@ def word_step(model: Network, B: int, nudge: float) -> Step:
 
 
 def cell_step(network: Any, B: int, nudge: float) -> Step:
-    """Return a function for one step of a task's stack under fixed weights, with inputs for it.
+    """Return a task model's one-step function with fixed weights, B input vectors and zero states.
 
     A task's network cannot be run one word at a time, so a separate one-layer stack is built.
     """

@@ -28,7 +28,7 @@ Json = dict[str, Any]
 class Checkpoint:
     """The contents of a .dat file: a model, and perhaps the state of the run that trained it."""
 
-    kind: str  # LANGUAGE_MODEL or a task's name
+    kind: str  # what the model is for: LANGUAGE_MODEL, or the name of a task of task.py
     cell: str  # the model's name, in the form that --cell takes
     model: Json  # the keyword arguments of the model's class
     text: Json | None  # the vocabularies, any labels, and the tokenizer
@@ -36,7 +36,7 @@ class Checkpoint:
     arrays: dict[str, np.ndarray] = field(repr=False)
     state: list[str] = field(default_factory=list)  # names of arrays that only training needs
     fingerprint: Json | None = None  # losses on fixed inputs, which identify the equations
-    rule: str | None = None  # the name of the update rule whose state is saved
+    rule: str | None = None  # the name of the optimizer's update rule, if its state is saved
 
     @property
     def weights(self) -> dict[str, np.ndarray]:
@@ -88,7 +88,10 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: str | Path, kind: str) -> "Checkpoint":
-        """Read a checkpoint of this kind, migrating it if it is old. Nothing is ever unpickled."""
+        """Read a checkpoint, upgrading an old format. Nothing is ever unpickled.
+
+        `kind` is LANGUAGE_MODEL or a task's name, and a checkpoint of another kind is refused.
+        """
         with open_archive(path) as archive:
             header = read_header(archive, path)
             arrays = {name: archive.read(name) for name in archive.members if name != "json"}
@@ -129,7 +132,7 @@ def kind_of(path: Path) -> str:
 
 
 def read_header(archive: Archive, path: str | Path) -> Json:
-    """Return an archive's JSON header. WildML's files have none, and count as version 0."""
+    """Return a checkpoint's JSON header. A file of the WildML tutorial gets one of version 0."""
     if "json" not in archive.members and {"U", "V", "W"} <= set(archive.members):
         return {"version": 0, "kind": LANGUAGE_MODEL, "text": None, "training": None}
     header = json.loads(archive.read("json").item())

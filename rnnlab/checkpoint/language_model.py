@@ -52,7 +52,7 @@ def restore_network(
     check_model_class(models, checkpoint, path, model_class)
     with reporting_damage(path):
         keywords = checkpoint.model
-        # Drop a subclass's options. If they mattered, the fingerprint will not match.
+        # Drop options that this class does not take. If they mattered, `load_weights` refuses.
         if cell is None and checkpoint.fingerprint:
             keywords = {name: keywords[name] for name in keywords.keys() & keywords_of(model_class)}
         network = model_class(**keywords, seed=0, backend=backend)

@@ -77,7 +77,7 @@ class OutputLock:
         )
 
     def _try_acquire(self, outputs: Outputs, flags: int = 0) -> bool:
-        """Return whether these files could be locked. If so, remove stale temporary files."""
+        """Return whether a run's files could be locked. If so, remove stale temporary files."""
         outputs.lock.parent.mkdir(parents=True, exist_ok=True)
         while True:
             try:
@@ -90,7 +90,7 @@ class OutputLock:
             folder = outputs.lock.parent.stat()
             self._release()
             self.outputs, self._lock, self._folder = outputs, lock, folder
-            if self._is_held():  # If not, its last holder deleted it just before we locked it.
+            if self._is_held():  # Retry if the previous holder deleted the lock file meanwhile.
                 break
         self._working_folder = working_folder() or Path("/")
         for path in map(Path.resolve, outputs.files):

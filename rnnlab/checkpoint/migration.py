@@ -9,7 +9,7 @@ import numpy as np
 
 Header = dict[str, Any]
 
-# The fingerprint losses of the built-in cells, as computed by the releases of formats 1 and 2.
+# The built-in cells' losses on fixed inputs, to check the equations of format 1 and 2 checkpoints.
 STOCK_LOSSES = Path(__file__).with_name("stock_losses.json")
 
 
@@ -18,11 +18,11 @@ def migrate(version: int, header: Header, arrays: dict[str, np.ndarray]) -> None
     if version == 0:
         convert_wildml_weights(header, arrays)
     if version < 2 and header["cell"] != "rnn":
-        header["model"].pop("relu", None)  # Version 1 saved this option for every cell.
+        header["model"].pop("relu", None)  # Version 1 saved `relu` for every cell.
     if version < 3:
         header["state"] = training_array_names(arrays)
         header["fingerprint"] = stock_fingerprint(header, version)
-        if "adam_steps" in arrays:  # Adam's two moments had each other's names.
+        if "adam_steps" in arrays:  # Old files swapped the names of Adam's two moments.
             for name in [name for name in arrays if "m" + name in arrays and "v" + name in arrays]:
                 arrays["m" + name], arrays["v" + name] = arrays["v" + name], arrays["m" + name]
         text = header["text"] or {}
@@ -71,7 +71,7 @@ def migrate_tokenizer(old: Header) -> Header:
 
 
 def rename_format(settings: Header) -> None:
-    """Replace the two special values of --format that version 4 saved on resuming an older run."""
+    """Replace two obsolete values of --format, which version 4 checkpoints may hold, in place."""
     if settings.get("format") == "by name, but subtitles as lines":
         settings["format"] = "by name"
     elif settings.get("format") == "by content, but FASTA and SMILES as lines":
@@ -126,9 +126,9 @@ def training_array_names(arrays: dict[str, np.ndarray]) -> list[str]:
 
 
 def stock_fingerprint(header: Header, version: int) -> Header | None:
-    """Return a fingerprint for a file that predates them, or None if none is known.
+    """Return the expected losses on fixed inputs for a checkpoint that saved none, or else None.
 
-    It is that of a small language model with the same built-in cell and options.
+    They are those of a small language model with the same built-in cell and options.
     """
     cell, model = header["cell"], header["model"]
     switch = "relu" if cell == "rnn" else "smooth_sigmoid"

@@ -26,7 +26,7 @@ class Outputs:
 
     @property
     def last(self) -> Path:
-        """FILE.last.dat, which holds the latest state."""
+        """The path of FILE.last.dat, the checkpoint with the run's latest state."""
         return self.best.with_name(f"{self.best.stem}.last{self.best.suffix or '.dat'}")
 
     @property
