@@ -30,8 +30,10 @@ def read_conll(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[list
 
 
 def read_pairs(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[int, str, str]]:
-    """Yield (line number, source, target) from a table whose header names those columns, or from
-    a file with a tab between the source and the target on each line."""
+    """Yield (line number, source text, target text) for each pair in a sequence-to-sequence file.
+
+    The file is a table whose header names both columns, or has a tab between them on each line.
+    """
     file = Source(path, encoding)
     if arrow.arrow_format(path):
         rows = _arrow_pairs(path)

@@ -102,7 +102,7 @@ def windows(
 
 
 def with_resets(window: Batch, end: int, probability: float, rng: np.random.Generator) -> Batch:
-    """Return a batch of continuous text in which each column restarts with the given probability.
+    """Return a --stream batch in which each sequence (column) restarts with the given probability.
 
     Sampling and scoring start from the zero hidden state and an end marker, so training must
     include that case. A restarting column is masked up to its first end marker, and is flagged in

@@ -40,7 +40,7 @@ from rnnlab.text.vocabulary import END, MARKERS, PROMPT_END, START, UNKNOWN, Voc
 log = logging.getLogger(__name__)
 
 BLOCK_SENTENCES = 4_096  # Sentences are processed in blocks, to keep temporary arrays small.
-CHUNKS_PER_WORKER = 2  # A worker process is started only if it would get this many chunks.
+CHUNKS_PER_WORKER = 2  # Each tokenizing process must get at least this many chunks of text.
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +57,9 @@ class Corpus:
     hashes: np.ndarray  # each document's content hash, which decides whether it is held out
     rows: np.ndarray  # the indices of the sentences in `tokens` that belong to this set
     adds_ends: bool = True  # whether `encode` appends an end marker to each sentence
-    labels: tuple[str, ...] = ()  # the possible prompts, if those are a few labels
-    reserved_tokens: tuple[str, ...] = ()  # tokens that the vocabulary must have, for prompts
+    labels: tuple[str, ...] = ()  # the class labels, if the prompts are labels and not free text
+    # The prompt separator and label tokens, always in the vocabulary.
+    reserved_tokens: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -144,7 +145,7 @@ class Corpus:
         return float(hashes.min()), float(hashes.max())
 
     def without_prompts(self) -> "Corpus":
-        """Return a corpus with only the text of each pair, for counting what the loss covers."""
+        """Return the corpus without its prompts, to count only the tokens that the loss covers."""
         if not self.has_prompts:
             return self
         texts = [
@@ -170,8 +171,10 @@ class Corpus:
         return replace(self, rows=concatenate_on_disk(in_blocks(self.rows[is_kept]), np.int64))
 
     def _originals(self, sizes: np.ndarray) -> np.ndarray:
-        """Group consecutive sentences by these sizes, and return for each group the index of the
-        first group that has the same tokens."""
+        """Find duplicates: return, for each document, the index of the first with the same tokens.
+
+        `sizes` gives the number of consecutive sentences in each document.
+        """
         edges = self.tokens.offsets[np.concatenate([[0], np.cumsum(sizes)])]
         groups = with_progress(pairwise(edges), "Finding repeated documents", len(sizes))
         return first_occurrences(self.tokens.ids[start:end].tobytes() for start, end in groups)
@@ -336,7 +339,7 @@ def _tokenize(tokenizer: Tokenizer, labels: Sequence[str], chunk: Chunk) -> Entr
         except (SentenceTooLong, BadPrompt) as error:
             raise UserError(f"{path}, line {line}: {error}") from None
         for position, sentence in enumerate(sentences):
-            # Each part of an overlong line counts as a document, so that it can be held out.
+            # Under --stream, each part of an overlong line is a document that can be held out.
             if position and len(sentences[position - 1]) == MAX_SENTENCE_TOKENS:
                 number += tokenizer.running
             ids.extend([types.setdefault(token, len(types)) for token in sentence])

@@ -5,9 +5,9 @@ import numpy as np
 from rnnlab.text.disk_arrays import count_ids
 from rnnlab.text.vocabulary import MASK, UNKNOWN, Vocabulary
 
-# The fraction of all tokens covered by the head, and by the head and the first tail together.
+# The fraction of the text covered by an adaptive softmax's head, and by that and its first tail.
 COVERED = (0.9, 0.97)
-# With tied weights the tails are as wide as the head, so more words can go there at little cost.
+# With tied weights, the adaptive softmax's tails are as wide as its head, so they take more words.
 COVERED_IF_TIED = (0.8, 0.91, 0.97)
 
 

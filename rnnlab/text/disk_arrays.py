@@ -57,7 +57,7 @@ def concatenate_on_disk(parts: Iterable[ArrayLike], dtype: DTypeLike) -> np.ndar
 def concatenate_columns_on_disk(
     rows: Iterable[Sequence[ArrayLike]], dtypes: Sequence[DTypeLike]
 ) -> list[np.ndarray]:
-    """Build several read-only arrays on disk at once. Each row has the next part of every array."""
+    """Build and return several read-only arrays on disk. Each row has the next part of each."""
     with ExitStack() as stack:
         files = [stack.enter_context(temporary_file()) for _ in dtypes]
         for row in rows:

@@ -19,7 +19,7 @@ MAX_CACHED_CHARACTERS = 40
 ORDINARY_LETTERS = re.compile(
     r"(?ai)(?<![a-z])(?!cannot|gimme|gonna|gotta|lemme|wanna|more|tis|twas)([a-z]{3,})(?!'t)"
 )
-CLOSERS = "])}>\"'»”’"  # characters that may follow a sentence's full stop
+CLOSERS = "])}>\"'»”’"  # quotes and brackets that may follow a sentence's full stop
 PLAIN_BOUNDARY = re.compile(r"([A-Za-z][A-Za-z']*[A-Za-z])(?:(\.)|[?!])\s+\S+")
 
 # Abbreviations whose full stop does not end a sentence. Those that are also common words, such as

@@ -9,16 +9,18 @@ from rnnlab.text.disk_arrays import concatenate_on_disk, in_blocks
 
 MIN_TO_SPLIT = 20
 MAX_HELD_OUT = 2_000  # the largest validation set, in sentences or in a task's examples
-MAX_DOCUMENT_SHARE = 0.2  # A held-out document may be at most this fraction of the text.
+# A held-out document may be at most this fraction of the text, or --held-out if that is larger.
+MAX_DOCUMENT_SHARE = 0.2
 
-# Tokenizers write spaces and quotation marks differently, so the hash ignores them. Do not change
-# the hash: saved runs would get another validation split, and could not resume.
+# The hash that picks held-out documents ignores spaces and quotes, as tokenizers differ in them.
+# Do not change it: saved runs would get another validation split, and could not resume.
 NOT_HASHED = str.maketrans("", "", " \t\r\n▁⏎⇥`'\"")
 
 
 def content_hashes(types: Sequence[str], documents: Iterable[np.ndarray]) -> np.ndarray:
-    """Return a hash in [0, 1) for each document, which is given as an array of indices into
-    `types`.
+    """Return a hash in [0, 1) for each document, which decides whether it is held out.
+
+    Each document is an array of indices into `types`, the list of distinct tokens.
 
     The hash depends only on the document's characters. It does not depend on its position, on the
     other documents, or on the tokenizer.
@@ -69,7 +71,7 @@ def choose_held_out(
 ) -> np.ndarray:
     """Return the indices of distinct examples to hold out, about `fraction` of them by size.
 
-    They are drawn by position, with a fixed seed. The tasks use this split, and so do resumed
+    They are drawn by position, with a fixed seed. task.py uses this split, and so do resumed
     language models from before checkpoint format 5.
     """
     order = np.random.RandomState(0).permutation(len(sizes))

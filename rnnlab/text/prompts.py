@@ -16,7 +16,8 @@ from rnnlab.text.vocabulary import LABEL_PREFIX, LINE_FEED, PROMPT_END
 
 MAX_LABELS = 100
 MAX_LABEL_WORDS, MAX_LABEL_CHARACTERS = 4, 60
-MIN_EXAMPLES_PER_LABEL = 2  # on average
+# Prompts count as class labels only if each has this many examples on average.
+MIN_EXAMPLES_PER_LABEL = 2
 
 # For the byte tokenizer a line feed is the end marker, so one inside a pair needs its own token.
 INNER_LINE_FEED = "<0x0A>"
@@ -27,7 +28,7 @@ class BadPrompt(UserError):
 
 
 def find_labels(prompt_counts: Mapping[str, int]) -> tuple[str, ...]:
-    """Return the sorted prompts if they are labels, and otherwise an empty tuple.
+    """Return the sorted prompts if they look like class labels, and otherwise an empty tuple.
 
     Labels are few, short and repeated, and they do not end as a question or a sum does.
     """

@@ -12,8 +12,8 @@ LEFT_TO_NLTK = r"[\x00-\x7f«“‘„»”’‒-―]"
 INSIDE_A_WORD = r"(?<=[\p{L}\p{M}\p{N}])[·‐‑־׳״՚-՟٫٬][\p{L}\p{N}]"
 MARK = rf"(?!{LEFT_TO_NLTK}|{INSIDE_A_WORD})(?=\p{{P}}|{EMOJI})\X"
 
-# These also capture a preceding full stop and a following quote. NLTK would not split off that full
-# stop, and would take the quote for an opening one if we put a space before it.
+# MARKS and CHARACTERS also capture a following quote, which NLTK would take for an opening one
+# after a space. MARKS captures a preceding full stop too, which NLTK would not split off.
 MARKS = regex.compile(rf"""((?<![.\s])\.)?({MARK})(?=(["'])?)""")
 CHARACTERS = regex.compile(rf"""()((?={UNSPACED})\X)(?=(["'])?)""")
 UNSPACED_RUN = regex.compile(rf"{UNSPACED}+")

@@ -14,8 +14,8 @@ from rnnlab.text.disk_arrays import concatenate_columns_on_disk, concatenate_on_
 class Sentences:
     """Sentences stored in one flat array of ids. Sentence i is ids[offsets[i]:offsets[i + 1]]."""
 
-    ids: np.ndarray  # int32
-    offsets: np.ndarray  # int64
+    ids: np.ndarray  # the token ids of all the sentences, end to end, as int32
+    offsets: np.ndarray  # where each sentence starts in `ids`, and then the total length, as int64
 
     @classmethod
     def from_lengths(cls, ids: ArrayLike, lengths: ArrayLike) -> "Sentences":

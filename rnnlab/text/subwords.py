@@ -61,7 +61,7 @@ def fit(counts: Mapping[str, int], vocabulary_size: int, whole_tokens: Sequence[
         input_format="tsv",
         model_writer=model,
         model_type="bpe",
-        vocab_size=pieces + 1,  # The extra one is sentencepiece's <unk>, which we do not use.
+        vocab_size=pieces + 1,  # One more for sentencepiece's <unk>, which we do not use.
         hard_vocab_limit=False,
         byte_fallback=True,
         normalization_rule_name="identity",
@@ -84,7 +84,7 @@ def _training_rows(counts: Mapping[str, int], max_characters: int) -> Iterator[s
             characters[character] += count
     usable = [c for c, _ in characters.most_common() if c.isprintable() and c not in (SPACE, " ")]
     alphabet = {" ", *usable[:max_characters]}
-    yield " \t1"  # This ensures that training succeeds even if no word is left.
+    yield " \t1"  # A dummy row, so that BPE training succeeds even if no word is left.
     for word, count in counts.items():
         for part in "".join(c if c in alphabet else "\n" for c in word).split("\n"):
             if part:

@@ -22,7 +22,8 @@ from rnnlab.text.tokenizers import Tokenizer
 
 log = logging.getLogger(__name__)
 
-MAX_BYTES = 2**30  # The largest entry does not count, so that a text of any size can be cached.
+# The token cache's size limit. The largest entry does not count, so any text can be cached.
+MAX_BYTES = 2**30
 CODE = (
     *("corpus.py", "english.py", "held_out.py", "prompts.py", "scripts.py", "subwords.py"),
     *("token_cache.py", "tokenizers/*.py", "vocabulary.py"),
@@ -33,7 +34,10 @@ ARRAYS = {"offsets": np.int64, "hashes": np.float64, "ids": np.int32, "documents
 
 
 class Entry(NamedTuple):
-    """A tokenized text. The fields mean what they do in `Corpus` and `Sentences`."""
+    """A cached tokenized text, with the arrays of `Corpus` and `Sentences`.
+
+    `linked` is the number of sentences that were dropped because they contain a link.
+    """
 
     types: list[str]
     linked: int
@@ -73,7 +77,7 @@ def load(key: str) -> Entry | None:
 
 
 def save(key: str, entry: Entry) -> None:
-    """Add a tokenized text to the cache. A failure is only reported."""
+    """Add a tokenized text to the cache. A failure to write is logged, and raises no error."""
     path = _path(key)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -17,7 +17,7 @@ STANDARD_MARKER = re.compile(r"(?<!\S)(?:<unk>|<UNK>|</?s>|@-@)(?!\S)")
 SEPARATE_MARK = regex.compile(r"(?<=[^\s.,] +)[.,।،](?!\S)")
 ATTACHED_MARK = regex.compile(r"(?<=[^\s.,])[.,।،](?!\S)")
 WORD = regex.compile(r"\w(?:\S*\w)?")  # a word without the punctuation around it
-# A sample that reaches either size is large enough to estimate vocabulary coverage.
+# With this many lines or words, a text is large enough to estimate a word vocabulary's coverage.
 MIN_LINES, MIN_WORDS = 20, 200
 MAX_MEAN_WORD_BYTES = 20
 

@@ -14,7 +14,7 @@ from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, Block, Lines, over_
 PAGE_WIDTHS = range(28, 133)
 WIDER_THAN_VERSE = 55
 SENTENCE_END = re.compile(r"[.!?。！？।؟]\W{0,2}$")
-# The full stop in "mr. smith" does not match, because a lower-case letter follows it.
+# Matches the end of a sentence, but not a full stop before a lower-case word, as in "mr. smith".
 SENTENCE_BREAK = re.compile(r"[.!?।؟]\W{0,2}(\s\W{0,2}[^\W\da-z]|\n\n|$)|[。！？]")
 ENDS_WITH_PUNCTUATION = re.compile(r"[.!?。！？।؟,;:，、；：،—]\W{0,2}$")
 CODE = re.compile(r"^\s*(#|//|/?\*|>>>|def |import )|[{}]|\w\(|\w_\w| = |\):?;?$")
@@ -70,7 +70,7 @@ def is_wrapped(top: Sequence[str]) -> bool:
             else:
                 short.append((line, below))
     mid_sentence = [line for line, below in full if _sentence_continues(line, below)]
-    # Lines of verse tend to end with punctuation, so narrow text gets a stricter limit.
+    # Narrow text may be verse, so it counts as prose only if few lines end in punctuation.
     max_punctuated_share = 0.6 if page_width >= WIDER_THAN_VERSE else 0.4
     return (
         len(mid_sentence) >= max(2, 4 * sum(_sentence_continues(*pair) for pair in short))

@@ -72,7 +72,7 @@ def chat_messages(source: Source) -> Iterator[tuple[int, str]]:
 
 
 def is_chat(top: Sequence[str]) -> bool:
-    """Return whether these non-blank lines look like a chat log, with timestamps and senders.
+    """Return whether a file's first non-blank lines are a chat log, with timestamps and senders.
 
     A numbered verse such as "3:16 And he said: go" does not count as a message.
     """

@@ -16,7 +16,7 @@ from rnnlab.text.formats.tables import HEADER_LINES, sample_rows
 
 TOP_LINES = 2_000  # This many lines are examined to find what each column holds.
 MAX_MEAN_SENTENCE_WORDS = 60
-# A smaller file may have more distinct tags than words, so its columns are not checked.
+# Only above this many words do more distinct tags than words suggest that the columns are swapped.
 MIN_WORDS_TO_CHECK = 10
 # CoNLL-U has ten columns, and the part of speech (UPOS) is at index 3.
 CONLLU_WIDTH, CONLLU_TAG_COLUMN = 10, 3
@@ -202,7 +202,7 @@ def _sentences(rows: Rows) -> list[list[list[str]]]:
 
 
 def _is_numbered(sentences: list[list[list[str]]]) -> bool:
-    """Return whether the first column numbers the words consecutively within each sentence."""
+    """Return whether a CoNLL file's first column numbers the words within each sentence."""
     counts = [[cells[0] for cells in sentence] for sentence in sentences]
     return all(
         numbers[0].isdecimal()

@@ -17,7 +17,7 @@ from rnnlab.text.formats.source import Source
 from rnnlab.text.formats.subtitles import TIMING
 from rnnlab.text.formats.tables import DELIMITERS, HEADER_LINES, has_ids, sample_rows
 
-TOP_LINES = 2_000  # This is enough lines to get past a book's licence and table of contents.
+TOP_LINES = 2_000  # Format detection reads this many lines, to get past a book's front matter.
 TABLE_LINES = 200
 LINE_CHARACTERS = 1_000
 OBJECT_START = re.compile(r'(?:\[\s*)?\{\s*"[^"]*"\s*:')
@@ -69,7 +69,7 @@ def detect_format(source: Source, suffix_format: str | None, column: TextColumn)
     if column.number and any(all(mark in line for line in line_starts[:3]) for mark in DELIMITERS):
         return table
     if has_columns and column.prompt is not None:
-        return table  # The table's reader will list the columns that it has.
+        return table  # Reading the table will raise an error that lists its columns.
     if has_columns:
         raise UserError(
             f"{source.path} has columns, and no header that says which is the text: "
@@ -173,7 +173,7 @@ def _is_header(names: list[str]) -> bool:
 
 
 def _has_columns(rows: list[list[str]], delimiter: str, line_starts: Sequence[str]) -> bool:
-    """Return whether the delimiter splits all these rows into the same number of cells.
+    """Return whether a file looks like a table: at least three rows, all with equally many cells.
 
     Ordinary punctuation in prose, and verse numbers such as "3:16", do not count as columns.
     """

@@ -118,8 +118,7 @@ def _peek(file: Any) -> bytes:
 
 
 def first_bytes(path: str | Path) -> bytes:
-    """Return the first bytes of a regular file. Return b"" for a pipe, which can be read only
-    once."""
+    """Return a file's first bytes, decompressed, or b"" for a pipe, which can be read only once."""
     if not Path(path).is_file():
         return b""
     with open_bytes(path) as file:

@@ -28,7 +28,9 @@ log = logging.getLogger(__name__)
 TEXT_KEYS = USUAL_NAMES | {"full_text"}
 MAX_KEY_DEPTH = 10
 TOP_RECORDS = 20  # This many records are examined to choose the text key.
-TOP_PIECES = 20_000  # A chat export may list many members or contacts before its first message.
+# The search for the text key reads at most this many fragments of a huge JSON object, since a chat
+# export may list many contacts before its first message.
+TOP_PIECES = 20_000
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can hold half of an emoji's surrogate pair.
 
 # Facebook's and Instagram's exports encode their text as UTF-8 twice. These sets of keys identify
@@ -117,7 +119,8 @@ def texts_of_records(
 
 
 def _values_of(record: object, key: str, splits_lists: bool) -> list[object]:
-    """Return a record's values under a dotted key. A record that is no object is its own value."""
+    """Return a JSON record's values under a key such as "a.b", or the record if it is not a
+    dict."""
     found = list(_lookup(record, key)) if isinstance(record, dict) else [record]
     return [item for value in found for item in _items(value)] if splits_lists else found
 
@@ -209,7 +212,8 @@ def _id_of(record: object, key: str, where: str) -> str:
 def _peek_records(
     records: Values, likely: frozenset[str], would_wait: Callable[[], bool]
 ) -> tuple[list[tuple[int, object]], Values]:
-    """Return a list of the first records, and an iterator of the rest.
+    """Return the first JSON records as a list, to choose the text key by, and an iterator of the
+    rest.
 
     If one of the first records is malformed, its error is raised by the iterator, so that the
     records before it are still processed.

@@ -40,7 +40,7 @@ class Event(NamedTuple):
     kind: str
     value: Any
     line: int
-    position: int  # the number of characters read so far
+    position: int  # the number of characters of the JSON file read so far
     depth: int  # the number of enclosing objects and arrays
 
 
@@ -65,8 +65,8 @@ def values(source: Source) -> Values:
 
 
 def _values(events: Iterator[Event]) -> Values:
-    """Yield the JSON values at one nesting level. Small values are whole, and large ones in
-    pieces."""
+    """Yield (line number, value) at one JSON nesting level. A very large value comes in
+    fragments."""
     for first in events:
         key = None
         if first.kind == "map_key":

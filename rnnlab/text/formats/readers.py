@@ -1,6 +1,7 @@
 """Read the records of a file in any supported format.
 
-The format is the one given by `--format`, or else is detected from the file's content and name.
+A record is one text: a table's row, a JSON object, a line or a paragraph. The format is the one
+given by `--format`, or else is detected from the file's content and name.
 """
 
 import logging
@@ -77,8 +78,8 @@ class Record(NamedTuple):
     """One row, line or paragraph of a file, with its whitespace intact."""
 
     line: int
-    text: str  # This is blank only for a blank line of a plain text file.
-    wrapped: bool = False  # whether its line breaks come only from wrapping to a page width
+    text: str  # This is blank only for a blank line of plain text, or a row with just an id.
+    wrapped: bool = False  # whether the text's line breaks come only from wrapping to a page width
     id: str | None = None  # the id that `score.py --ids` prints
     prompt: str | None = None  # the value in the column that --prompt-column names
 

@@ -9,7 +9,8 @@ from rnnlab.errors import UserError
 from rnnlab.system.terminal import has_input
 from rnnlab.text.formats.files import MAX_RECORD_CHARACTERS, Block, read_parts, whole_lines
 
-READ_BYTES = 1 << 18  # This exceeds the underlying buffers' sizes, so one read empties them.
+# A read this large empties Python's own input buffers, so no text waits unseen in them.
+READ_BYTES = 1 << 18
 
 
 class Source:

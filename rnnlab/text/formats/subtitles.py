@@ -19,7 +19,7 @@ STYLING = re.compile(r"</?(?:[biuc]|font|v)\b[^<>]*>|\{\\[^{}]*\}", re.IGNORECAS
 WORD_TIME = re.compile(f"<{TIME}>")
 WEBVTT_NOTES = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)\b")
 TOP_LINES = 400  # This many lines are examined to detect scrolling captions.
-TOO_BRIEF_TO_READ = 0.05  # seconds
+TOO_BRIEF_TO_READ = 0.05  # seconds; a repeated subtitle this brief is a sign of scrolling captions
 
 
 class Cue(NamedTuple):
@@ -83,7 +83,7 @@ def _cues(path: str | Path, lines: Lines) -> Iterator[Cue]:
             if timing:
                 if cue:
                     if cue.lines and not webvtt and cue.lines[-1][1].strip().isdecimal():
-                        cue.lines.pop()  # That line was the next subtitle's number.
+                        cue.lines.pop()  # A number just above the times is the next cue's index.
                     yield cue
                 cue = Cue(_seconds(timing[2]) - _seconds(timing[1]), [])
             elif "-->" in line and line.lstrip()[0].isdecimal():

@@ -18,8 +18,8 @@ from rnnlab.text.formats.source import Source
 
 log = logging.getLogger(__name__)
 
-# Further names that mark the first line of a one-column file as a header, even though it looks like
-# the words below it.
+# Column names, besides "text" and the like, that mark a one-column file's first line as a header,
+# even if that line looks like the words below it.
 LIST_NAMES = re.compile(
     r"(?i)(\w+_\w+|(first|last|sur|user)?name|word|term|item|title|line|value|data|smiles)s?"
 )
@@ -147,8 +147,10 @@ def _named_header(
     asked: Sequence[str],
     likely: frozenset[str],
 ) -> Header | None:
-    """Return the first of the top lines that names a wanted column, as the header, or None. Any
-    lines above it are taken to be a title."""
+    """Return a table's header: the first line that names a wanted column, or None if none does.
+
+    Any lines above it are taken to be a title.
+    """
     requested = {folded(name) for name in asked}
     if not requested and all(line.strip().isalpha() for _, line in top if line.strip()):
         top = top[:1]  # In a word list, "text" is a header only on the first line.
@@ -196,7 +198,7 @@ def _guessed_header(path: str | Path, top: Block, asked: bool) -> Header:
 
 
 def _header_by_width(top: Block) -> Header:
-    """Guess the header from the table's shape: it is the first complete row of the typical
+    """Return a table's likely header, judged by shape: its first complete row of the typical
     width."""
     is_prose = all(SENTENCE.fullmatch(line) for _, line in top if line.strip())
     for delimiter in "" if is_prose else DELIMITERS:

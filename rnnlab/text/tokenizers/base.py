@@ -45,16 +45,17 @@ class Tokenizer(ABC):
     fields, so that prompts and lines to score are split as the training text was.
     """
 
-    name: ClassVar[str]  # the value of --tokenizer that selects it
+    name: ClassVar[str]  # the value of --tokenizer that selects this class
     package: ClassVar[str | None] = None  # the library whose version affects the tokens
-    splits_words: ClassVar[bool] = False  # whether its tokens are characters, bytes or subwords
+    splits_words: ClassVar[bool] = False  # whether tokens are characters, bytes or subwords
     is_character_level: ClassVar[bool] = False  # whether its tokens are characters or bytes
-    reads_bytes: ClassVar[bool] = False  # whether it reads raw bytes, ignoring format and encoding
+    reads_bytes: ClassVar[bool] = False  # whether files are read as raw bytes, with no decoding
     adds_ends: ClassVar[bool] = True  # whether an end marker is appended to each sentence
-    suits_tasks: ClassVar[bool] = True  # whether task.py can use it
-    quotes: ClassVar[Mapping[str, str]] = {}  # the tokens that it writes for quotation marks
+    suits_tasks: ClassVar[bool] = True  # whether task.py can use this tokenizer
+    # The tokens that stand for quotation marks, such as NLTK's ``.
+    quotes: ClassVar[Mapping[str, str]] = {}
 
-    # Options that other code reads. These defaults apply to subclasses that do not have the field.
+    # Defaults for tokenizers that lack an option. text.py and spelling.py explain each option.
     clean: bool = False
     lowercase: bool = False
     drop_links: bool = False
@@ -167,11 +168,13 @@ class Tokenizer(ABC):
         return self
 
     def whole_words(self) -> "Tokenizer":
-        """Return a copy of the tokenizer that does not split words into subwords."""
+        """Return this tokenizer without its BPE model, if it has one, so that BPE gives whole
+        words."""
         return self
 
     def verbatim(self) -> "Tokenizer":
-        """Return a copy of the tokenizer that keeps case, and treats markers as ordinary text."""
+        """Return a tokenizer like this one that keeps case, and reads <s> or [SEP] as plain
+        text."""
         return self
 
     def to_json(self) -> dict[str, Any]:

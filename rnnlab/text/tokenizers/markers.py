@@ -27,8 +27,8 @@ _CLEAR_MARKER = (
 # Markers that cannot be mistaken for source code or HTML. The group lets `split` return them.
 CLEAR_MARKER = re.compile(f"({_CLEAR_MARKER})")
 
-# This also matches any [NAME] or <name> that stands between spaces, except for the unknown token
-# and for start and end markers, which reach a tokenizer only if they were escaped as HTML.
+# Clear markers such as [SEP], and any [NAME] or <name> between spaces, except the unknown token
+# and start and end markers, which reach a tokenizer only if they were escaped as HTML.
 MARKER = re.compile(
     rf"({_CLEAR_MARKER}|(?<!\S)(?!(?i:<unk>)|{_START_OR_END})"
     r"(?:\[/?[A-Z][A-Z\d_]{0,30}]|</?[A-Za-z]\w{0,30}>)(?!\S))"

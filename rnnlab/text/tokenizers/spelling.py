@@ -77,7 +77,7 @@ class CharTokenizer(SpellingTokenizer):
         return super().spelling(self.decode([token]))
 
     def split_prompt(self, prompt: str) -> list[list[str]]:
-        """A space at the prompt's end is kept, so that a new word follows it."""
+        """Return each prompt sentence's tokens. A final space is kept, so a new word follows it."""
         *whole, last = super().split_prompt(prompt)
         if last and prompt.endswith(" ") and last[-1] != SPACE:
             last.append(SPACE)
@@ -98,7 +98,7 @@ class BpeTokenizer(SpellingTokenizer):
     package = "nltk"  # NLTK splits the sentences.
     suits_tasks = False
 
-    pieces: str | None = None  # sentencepiece's model, in base64
+    pieces: str | None = None  # the trained BPE model, in sentencepiece's format and base64
 
     def _split_sentences(self, text: str) -> Iterator[str]:
         return prose_sentences(text, self.rules)
@@ -108,7 +108,8 @@ class BpeTokenizer(SpellingTokenizer):
             yield from subwords.split_pieces(self.pieces, word) if self.pieces else [word]
 
     def _split_with_markers(self, sentence: str) -> Iterable[str]:
-        """Split a sentence as usual, since the BPE model itself keeps its markers whole."""
+        """Return a sentence's BPE tokens. The BPE model itself keeps markers such as [SEP]
+        whole."""
         return self._split_tokens(sentence)
 
     @property
@@ -123,7 +124,7 @@ class BpeTokenizer(SpellingTokenizer):
         return subwords.spelling(token)
 
     def split_prompt(self, prompt: str) -> list[list[str]]:
-        """A space at the prompt's end is dropped, since it is part of the next word's piece."""
+        """Return each prompt sentence's tokens, less a final space: the next BPE token has it."""
         return super().split_prompt(prompt.rstrip(" "))
 
     def fit_to_counts(self, counts: Mapping[str, int], vocabulary_size: int) -> "BpeTokenizer":

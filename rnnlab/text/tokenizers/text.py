@@ -45,16 +45,17 @@ BLOG_RULES = TextRules(
 class TextTokenizer(Tokenizer):
     """The base class of tokenizers of decoded text. Subclasses split the sentences and tokens."""
 
-    marker_pattern: ClassVar[re.Pattern[str]] = MARKER  # the markers that are single tokens
+    # Matches text such as [SEP], kept as one token.
+    marker_pattern: ClassVar[re.Pattern[str]] = MARKER
 
     clean: bool = True  # unescape HTML entities and straighten curly apostrophes
     lowercase: bool = True
     drop_links: bool = True  # leave out of training the sentences that hold a link
-    documents: bool = False  # a whole document is one sequence
-    blank_lines: bool = False  # a blank line is a sentence of no words
+    documents: bool = False  # treat a whole document as one sequence, and not each sentence
+    blank_lines: bool = False  # keep each blank line, as a sentence with no words
     running: bool = False  # For --stream: split an overlong sentence, instead of refusing it.
     rules: TextRules = TextRules()
-    library: str | None = None  # the version of `package` when the model was made
+    library: str | None = None  # the tokenizing library's version when the model was made
 
     def _split_sentences(self, text: str) -> Iterator[str]:
         """Split a cleaned text into sentences. By default, each line is a sentence."""
