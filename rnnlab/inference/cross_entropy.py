@@ -5,16 +5,19 @@ from rnnlab.graph.adaptive import AdaptiveSoftmax
 from rnnlab.graph.interfaces import Network, OutputLayer
 
 
-def cross_entropy(output: OutputLayer, states: Tensor, y: Tensor, mask: Tensor) -> Tensor:
-    """Return the graph of each target's −log p (time, batch), computed from the model's logits.
+def cross_entropy(
+    output: OutputLayer, states: Tensor, y: Tensor, mask: Tensor, *, summed: bool = False
+) -> Tensor:
+    """Return the graph of each target's −log p (T, B), or of their sum, from the layer's logits.
 
     The layer's own `losses` may be something else, such as a focal or a label-smoothed loss.
     """
     if type(output) is AdaptiveSoftmax:
-        return sum(cross_entropy(*choice) for choice in output.choices(states, y, mask))
+        parts = output.choices(states, y, mask)
+        return sum(cross_entropy(*part, summed=summed) for part in parts)
     logits = output.logits(states).reshape((y.size, -1))
-    losses, _ = T.nnet.crossentropy_softmax_1hot(logits, y.flatten())
-    return losses.reshape(y.shape) * mask
+    losses = T.nnet.crossentropy_softmax_1hot(logits, y.flatten())[0].reshape(y.shape) * mask
+    return losses.sum() if summed else losses
 
 
 def cross_entropy_graph(

@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rnnlab.backend import T, Tensor, theano
-from rnnlab.graph.adaptive import AdaptiveSoftmax
 from rnnlab.graph.dropout import NO_DROPOUT
-from rnnlab.graph.interfaces import Network, OutputLayer
+from rnnlab.graph.interfaces import Network
+from rnnlab.inference.cross_entropy import cross_entropy
 from rnnlab.text.batches import Batch
 
 ROUNDING = 1e-5  # costs within this relative difference count as equal
@@ -53,16 +53,4 @@ def cost_and_cross_entropy(
     network: Network, states: Tensor, y: Tensor, mask: Tensor
 ) -> tuple[Tensor, Tensor]:
     cost, _ = network.objective(states, y, mask, NO_DROPOUT)
-    return cost, cross_entropy(network.output, states, y, mask)
-
-
-def cross_entropy(output: OutputLayer, states: Tensor, y: Tensor, mask: Tensor) -> Tensor:
-    """Return the cross-entropy summed over all targets.
-
-    It is computed from the logits, because a custom output layer may redefine `losses`.
-    """
-    if type(output) is AdaptiveSoftmax:
-        return sum(cross_entropy(*choice) for choice in output.choices(states, y, mask))
-    logits = output.logits(states).reshape((y.size, -1))
-    losses, _ = T.nnet.crossentropy_softmax_1hot(logits, y.flatten())
-    return (losses.reshape(y.shape) * mask).sum()
+    return cost, cross_entropy(network.output, states, y, mask, summed=True)
