@@ -190,6 +190,9 @@ class RecurrentNetwork:
         gradients = T.grad(minimized, list(self.parameters.values()), disconnected_inputs="ignore")
         return loss, gradients, [(self.hidden_state, states) for states in final]
 
+    def gradients(self, **batch: Tensor) -> list[Tensor]:
+        return self.differentiate(NO_DROPOUT, **batch)[1]
+
     def compile_update(
         self, inputs: list[Tensor], outputs: Any, gradients: list[Tensor], count: Tensor, *more: Any
     ) -> Function:
@@ -363,9 +366,6 @@ class LSTM_Theano(RecurrentNetwork):
         values = self.functions.evaluate(self.gradients, self.batch([x], [y]))
         gradients = dict(zip(self.parameters, values, strict=True))
         return [gradients[name] for name in self.parameters.in_wildml_order()]
-
-    def gradients(self, **batch: Tensor) -> list[Tensor]:
-        return self.differentiate(NO_DROPOUT, **batch)[1]
 
     def calculate_total_loss(self, X: Sequence[Ids], Y: Sequence[Ids]) -> float:
         groups = group_by_length(np.array(checks.paired_lengths(X, Y)), batch_size=64)

@@ -37,6 +37,7 @@ def main() -> None:
     print_header("program", "validation perplexity", "seconds", "CPU seconds")
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--preset", "fast", "--stream", "--epochs", args.epochs, "--threads", args.threads]
+        flags += ["--state-reset", 0]  # PyTorch's side never resets its hidden state either.
         files = ["--data", args.train, "--valid", args.valid, "--output", Path(folder, "ptb.dat")]
         said = timed("ours", sys.executable, ROOT / "train.py", *flags, *files)
     cutoffs = re.findall(r"has --cutoffs ([\d ]+)", said)[0].split()

@@ -161,8 +161,10 @@ class Scorer:
 def losses_and_outputs_graph(
     model: Network, x: Tensor, y: Tensor, mask: Tensor, start: Tensor
 ) -> list[Tensor]:
+    from rnnlab.inference.cross_entropy import cross_entropy
+
     states, final = model.forward(x, mask, start)
-    return [scoring.cross_entropy(model.output, states, y, mask), states, final]
+    return [cross_entropy(model.output, states, y, mask), states, final]
 
 
 def logits_graph(model: Network, x: Tensor, y: Tensor, mask: Tensor, start: Tensor) -> list[Tensor]:
