@@ -55,7 +55,8 @@ def stabilized(outputs: Sequence[Tensor], inputs: Collection[Tensor] = ()) -> li
         return written
 
     new: dict[Tensor, Tensor] = {}
-    copies: dict[Tensor, Tensor] = {}  # maps each stabilized variable to its copy in the full graph
+    # For each variable of the arithmetic-only copy, its counterpart in the graph being rebuilt.
+    copies: dict[Tensor, Tensor] = {}
     for node in nodes:
         given = [new.get(variable, variable) for variable in node.inputs]
         rebuilt = node if given == node.inputs else node.clone_with_new_inputs(given)

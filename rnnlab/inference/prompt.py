@@ -198,7 +198,7 @@ class Prompt:
         return self
 
     def continued(self, ids: list[int]) -> list[list[str]]:
-        """Append generated ids to the prompt's last sentence, and return the sentences' tokens."""
+        """Return the prompt's unfinished sentence plus the generated tokens, as sentences."""
         return split_at_ends([*self.tokens, *self.model.vocabulary.decode(ids)])
 
     def raw_sample(self, ids: list[int]) -> str:

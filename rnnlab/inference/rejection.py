@@ -113,7 +113,8 @@ class KeptSetTest:
         bounds, tokens_only = head[:, tail_columns].astype(float), head.copy()
         tokens_only[:, tail_columns] = 0
         self.allowance = (sampler.top_k or 0) - self.contribution(tokens_only, weight)
-        # Bounds on each uncomputed softmax tail's part in the top-k or top-p test: (rows, tails).
+        # The least and the most that each cluster of rare words, if it is not yet computed, can
+        # add to the sum that is compared with `allowance`. Their shape is (rows, tails).
         if self.top_p is None:
             self.least, self.most = 0 * bounds, bounds // weight[:, None].clip(min=1e-45)
         else:
