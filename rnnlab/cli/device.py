@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from rnnlab import backend
 from rnnlab.cli.sizes import Sizes
 from rnnlab.system import openmp
+from rnnlab.system.memory import keep_freed_memory
 from rnnlab.system.threads import use_threads
 from rnnlab.system.workers import usable_cores
 
@@ -42,6 +43,7 @@ def set_up_device(
 
         kernels = kernels and kernels_allowed()
         check_gpu(models, sizes or Sizes(), kernels=kernels, precision=precision)
+    keep_freed_memory()
     cores = usable_cores()
     if threads is None:
         limit = os.getenv("OMP_NUM_THREADS", "")

@@ -1,6 +1,8 @@
-"""Refuses work that cannot fit in memory, and sets how often garbage is collected."""
+"""Refuses work that cannot fit in memory, and sets how soon unused memory is given back."""
 
+import ctypes
 import gc
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -34,6 +36,19 @@ def require_memory(needed: int, purpose: str, remedy: str = "") -> None:
             f"{purpose} needs at least {Decimal(needed) / 10**9:,.1f} GB of memory, "
             f"and there is {limit / 1e9:,.1f} GB. {remedy}".rstrip()
         )
+
+
+def keep_freed_memory() -> None:
+    """Tell glibc's malloc to keep up to 2 GiB of freed memory for reuse, in arrays up to 32 MiB.
+
+    By default it returns each training step's arrays to the system, and the next step has to get
+    them back one page at a time. That can take a third of a deep model's time.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(M_MMAP_THRESHOLD, 2**25)
 
 
 @contextmanager
