@@ -60,6 +60,7 @@ class Block:
         """
         if not (isinstance(cell, Cell) and hasattr(cell, "step")):
             raise TypeError("run takes a cell such as GRUCell(), or self.cell under a cell_type")
+        self._check_sequences("run", x)
         context, D, H = self.context, self.context.width_of(x), width or self.H
 
         def make_layer(parameters: Parameters) -> Stack:
@@ -81,7 +82,11 @@ class Block:
         Returns each state's values at all time steps: one tensor, or a list if there are several
         states. `states` is either their number, and then all are as wide as the sequences, or a
         list of their shapes without the batch axis, such as `[(H,), (heads, K, V)]`.
+
+        Each sequence is (time, batch, width). Of this layer's methods, `step` may call only
+        `parameter`.
         """
+        self._check_sequences("scan", *sequences, advice="Reshape into heads inside the step")
         if isinstance(states, int):
             width = self.context.width_of(sequences[0])
             if any(self.context.width_of(sequence) != width for sequence in sequences[1:]):
@@ -99,6 +104,7 @@ class Block:
 
         Positions before the start of the text hold zeros.
         """
+        self._check_sequences("window", x)
         shapes = [(self.context.width_of(x),)] * size
         return [x, *self._scan_flat(lambda x_t, *last: [x_t, *last[:-1]], [x], shapes)[1:]]
 
@@ -109,6 +115,7 @@ class Block:
 
         q, k and v are (time, batch, all heads' features). Past keys and values are kept as state.
         """
+        self._check_sequences("attention", q, k, v, advice="It splits them into heads itself")
         context = self.context
         query_width, key_width, value_width = map(context.width_of, (q, k, v))
         if query_width != key_width:
@@ -117,6 +124,14 @@ class Block:
         outputs, cache = attend(q, k, v, context.mask, context.state(attend.cache_size))
         context.finals.append(cache)
         return outputs
+
+    def _check_sequences(self, method: str, *sequences: Tensor, advice: str = "") -> None:
+        """Raise a ValueError if a tensor that `method` was given is not (time, batch, width)."""
+        self.context.refuse_in_step()
+        for x in sequences:
+            if isinstance(x, theano.Variable) and x.ndim != 3:
+                rule = f"the sequences of `{method}` must be (time, batch, width), not {x.ndim}-D"
+                raise ValueError(f"{rule}. {advice}" if advice and x.ndim > 3 else rule)
 
     def _scan_flat(
         self, step: Callable[..., Any], sequences: Sequence[Tensor], shapes: Sequence[Shape]

@@ -37,6 +37,8 @@ class DeltaNet(BlocksTheano):
 
     def memory(self, layer: Block, x: Tensor) -> Tensor:
         H, K = layer.H, min(self.head_dim, layer.H)
+        if K < 1 or H % K:
+            raise ValueError(f"{H} units do not divide into heads of {K}. Set another head_dim")
         heads = H // K
         gain = layer.parameter("head_gain", np.ones(K))
         log_A = layer.parameter("log_A", np.log(layer.rng.uniform(1, 16, heads)))

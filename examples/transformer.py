@@ -28,10 +28,12 @@ class Transformer(BlocksTheano):
     context: int = 256
 
     def self_attention(self, layer: Block, x: Tensor) -> Tensor:
-        heads = max(1, layer.H // self.head_dim)
-        q, k, v = (layer.linear(f"W_{name}", x, layer.H) for name in "qkv")
-        attended = layer.attention(q, k, v, heads=heads, window=self.context, rotary=True)
-        return layer.linear("W_out", attended, layer.H)
+        H, K = layer.H, min(self.head_dim, layer.H)
+        if K < 1 or H % K:
+            raise ValueError(f"{H} units do not divide into heads of {K}. Set another head_dim")
+        q, k, v = (layer.linear(f"W_{name}", x, H) for name in "qkv")
+        attended = layer.attention(q, k, v, heads=H // K, window=self.context, rotary=True)
+        return layer.linear("W_out", attended, H)
 
     def mlp(self, layer: Block, x: Tensor) -> Tensor:
         gate, value = (layer.linear(name, x, 3 * layer.H) for name in ("M_gate", "M_in"))

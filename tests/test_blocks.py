@@ -152,6 +152,25 @@ def test_a_mistake_is_named(blocks, cause):
         with_blocks(blocks)(8, 4)
 
 
+@pytest.mark.parametrize(
+    ("call", "ending"),
+    [
+        (lambda layer, x, z: layer.scan(lambda u, h: u + h, z), "4-D. Reshape .* inside the step"),
+        (lambda layer, x, z: layer.scan(lambda u, v, h: u, x, z, states=[(4,)]), "4-D. Reshape"),
+        (lambda layer, x, z: layer.scan(lambda u, h: u, x.sum(2)), r"2-D\.$"),
+        (lambda layer, x, z: layer.attention(x, x, z, heads=2, window=2), "4-D. It splits"),
+        (lambda layer, x, z: layer.window(z, 2), r"4-D\.$"),
+        (lambda layer, x, z: layer.run("rnn", GRUCell(), z), r"4-D\.$"),
+    ],
+)
+def test_a_sequence_must_have_three_axes(call, ending):
+    def blocks(_, x, layers):
+        return call(layers[0], x, x.reshape((x.shape[0], x.shape[1], 2, 2)))
+
+    with pytest.raises(UserError, match=rf"line \d+.*must be \(time, batch, width\), not {ending}"):
+        with_blocks(blocks)(8, 4)
+
+
 def test_padding_makes_no_nan_of_a_ratio_of_states(both_paths):
     def blocks(_, x, layers):
         (layer,) = layers

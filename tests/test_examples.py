@@ -9,10 +9,10 @@ import score
 import train
 import utils
 from model_table import MODELS
-from rnnlab.backend import theano
+from rnnlab.backend import T, theano
 from rnnlab.compiler.plain_backend import Backend
 from rnnlab.errors import UserError
-from rnnlab.graph.cell import Cell
+from rnnlab.graph.cell import Cell, Math
 from rnnlab.graph.dropout import Dropout
 from tests.runs import progress
 
@@ -121,3 +121,20 @@ def test_the_widths_follow_the_cell():
 def test_heads_that_do_not_divide_the_units_are_refused_with_the_line():
     with pytest.raises(UserError, match=r"mlstm.py, line \d+.*5 units do not divide into 2 heads"):
         utils.MODELS.choose(f"{EXAMPLES}/mlstm.py:MLSTM")(8, 5, heads=2)
+
+
+@pytest.mark.parametrize("name", ["deltanet.py:DeltaNet", "transformer.py:Transformer"])
+@pytest.mark.parametrize("head_dim", [32, 0])
+def test_a_head_dim_that_does_not_divide_the_units_is_refused(name, head_dim):
+    with pytest.raises(UserError, match=f"48 units do not divide into heads of {head_dim}"):
+        model_of(name, H=48, head_dim=head_dim)
+
+
+@pytest.mark.parametrize("shape", [(2, 5), (2, 3, 5), (2, 1, 5), (2, 3, 4, 5)])
+def test_the_softmax_of_math_is_along_the_last_axis_and_does_not_overflow(shape):
+    logits = np.random.default_rng(0).normal(size=shape).astype("float32") + 1000
+    a = T.TensorType("float32", [size == 1 for size in shape])()
+    result, powers = Math().softmax(a), np.exp(logits - 1000)
+    assert result.type == a.type
+    found = theano.function([a], result, mode=theano.Mode("py", None))(logits)
+    np.testing.assert_allclose(found, powers / powers.sum(-1, keepdims=True), rtol=1e-5)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import theano
@@ -114,6 +114,17 @@ class GpuFunction:
         if self.program.failed_node is None:
             raise AttributeError("no node has failed")
         return self.program.failed_node
+
+    @property
+    def storage_map(self) -> NoReturn:
+        """Refuse Theano's `Function.copy`, which is the only caller that cannot do without this.
+
+        The error is an AttributeError because Theano also probes for this when it reports an error.
+        """
+        raise AttributeError(
+            "a function that runs on a GPU cannot be copied. Call theano.function again, "
+            "with `givens` in place of `swap`"
+        )
 
     def __call__(self) -> None:
         with driver.active():

@@ -35,8 +35,11 @@ class Math:
         return self.masks[len(self.keep_probs) - 1]
 
     def softmax(self, a: Tensor) -> Tensor:
-        """Return the softmax of each row of a matrix."""
-        return T.nnet.softmax(a)
+        """Return the softmax along the last axis."""
+        if a.ndim <= 2:
+            return T.nnet.softmax(a)
+        rows = T.nnet.softmax(a.reshape((-1, a.shape[-1])))
+        return T.patternbroadcast(rows.reshape(a.shape), a.broadcastable)
 
     def cumsum(self, a: Tensor) -> Tensor:
         return T.cumsum(a, axis=1)

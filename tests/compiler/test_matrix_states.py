@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import utils
 from model_table import MODELS
 from rnnlab.backend import T
 from rnnlab.compiler.heads.calls import HeadsForward
@@ -33,6 +34,34 @@ def test_the_mlstm_at_any_size(H, heads):
 
 def test_deltanet():
     assert_kernels_agree(MODELS.choose(f"{EXAMPLES}/deltanet.py:DeltaNet"), 8, layers=1, head_dim=4)
+
+
+def test_deltanet_passes_the_gradient_check_and_runs_a_word_at_a_time():
+    model = MODELS.choose(f"{EXAMPLES}/deltanet.py:DeltaNet")(7, 4, layers=1, head_dim=2, seed=0)
+    assert_a_word_at_a_time_agrees(model)
+    assert utils.gradient_check_theano(model, [1, 2, 3, 4, 5], [2, 3, 4, 5, 6], h=1e-5)
+
+
+def test_a_softmax_within_each_head():
+    class Normalized(WithHeads):
+        gates = 3
+
+        def step(self, math, Ux, s, S):
+            q, k, v = map(in_heads, math.split(Ux, 3))
+            S = 0.9 * S + outer(math.softmax(k), v)
+            return [math.softmax(10 * (S * q[..., None]).sum(axis=2)).flatten(2), S]
+
+    assert_kernels_agree(with_cell(Normalized), 8)
+    assert_a_word_at_a_time_agrees(with_cell(Normalized)(7, 8, seed=0))
+
+
+def assert_a_word_at_a_time_agrees(model):
+    """NumPy, fed one word at a time, predicts what Theano does from the whole sentence."""
+    model.E.set_value(model.E.get_value() * 4)
+    advance, states = model.in_numpy(), model.zero_state(1)
+    for word, expected in zip(SENTENCES[1], model.predict(SENTENCES[1]), strict=True):
+        logits, states = advance([word], states)
+        np.testing.assert_allclose(np.exp(logits[0]) / np.exp(logits).sum(), expected, atol=1e-5)
 
 
 def test_the_gradient_of_the_final_state_reaches_the_start():

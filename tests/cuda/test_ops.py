@@ -154,6 +154,13 @@ def test_mistakes_raise_as_on_the_cpu():
     assert theano.function([x, ids], x[ids])(X, [4]).shape == (1, 7)
 
 
+def test_copying_a_function_is_refused_and_givens_does_the_swap():
+    a, b = theano.shared(X), theano.shared(Y)
+    with pytest.raises(AttributeError, match="cannot be copied.*givens"):
+        theano.function([], 2 * a).copy(swap={a: b})
+    np.testing.assert_array_equal(theano.function([], 2 * a, givens={a: b})(), 2 * Y)
+
+
 def test_updates_happen_at_once_and_outputs_have_the_old_values():
     a, b, count = theano.shared(X), theano.shared(Y), theano.shared(0)
     swap = theano.function([], a, updates=[(a, b), (b, a[::-1]), (count, count + 1)])

@@ -10,6 +10,7 @@ from rnnlab.errors import UserError
 from rnnlab.export.builder import FLOAT, OPSET, Builder, Value
 from rnnlab.export.elementwise import FORMULAS, RENAMED
 from rnnlab.export.translation import translate
+from rnnlab.graph.cell import Math
 
 A, B = np.random.default_rng(0).uniform(-3, 3, (2, 3, 6)).astype(FLOAT)
 A[0, :5] = B[0, 0], 0, 0.5, -2.5, 1  # ties, and halves to round
@@ -80,6 +81,7 @@ EXPRESSIONS = {
     "float64": lambda a, b: T.erf(T.cast(a, "float64")) * a.shape[0],
     "activations": lambda a, b: T.nnet.elu(a) + T.nnet.relu(b, 0.1) + T.nnet.hard_sigmoid(a),
     "softmax": lambda a, b: T.nnet.softmax(a) + T.nnet.logsoftmax(b),
+    "softmax in heads": lambda a, b: Math().softmax(100 * a.reshape((-1, 2, 3))),
     "dot": lambda a, b: T.dot(T.dot(a, b.T), T.dot(a, b[0])) + T.dot(a[0], b[0]),
     "tensordot": lambda a, b: T.tensordot(a.reshape((-1, 2, 3)), b, [[2], [0]]),
     "outer": lambda a, b: T.outer(a[0], b[:, 0]),
