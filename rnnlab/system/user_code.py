@@ -46,6 +46,8 @@ def errors_located_in(file: str) -> Iterator[None]:
     """Turn any exception into a one-line UserError that points at the line in the user's `file`."""
     try:
         yield
+    except MemoryError:  # No line is at fault, and the commands have their own advice for it.
+        raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == file]

@@ -452,8 +452,9 @@ def test_thirty_thousand_words_fit_a_small_gpu(loss):
 def test_a_full_gpu_names_a_flag_that_helps(train, too_much, flag, less):
     flags = *words(20, [40] * 1024), "--max-sentences", 1, *too_much
     status, err = train(*flags, env=UNCHECKED, MEMORY_MIB=64)
+    assert status == 1, err
     (advice,) = re.findall("error: Out of GPU memory.*", err)
-    assert status == 1 and flag in advice and ("--batch-size" in advice) == (flag == "--batch-size")
+    assert flag in advice and ("--batch-size" in advice) == (flag == "--batch-size")
     assert train(*flags, flag, less, env=UNCHECKED, MEMORY_MIB=64)[0] == 0
 
 
