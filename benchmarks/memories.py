@@ -81,7 +81,8 @@ def accuracies(task_name: str, model_name: str, seed: int, examples: int) -> lis
     task, rng = TASKS[task_name], np.random.default_rng(seed)
     lengths = rng.integers(1, task.longest_trained + 1, examples + QUESTIONS)
     pairs = [task.make(length, rng) for length in lengths]
-    options = RECIPE | MODELS[model_name] | {"seed": seed, "samples": 0, "threads": 1}
+    options: dict[str, Any] = {"seed": seed, "samples": 0, "threads": 1}
+    options |= RECIPE | MODELS[model_name]
     with contextlib.redirect_stdout(sys.stderr):
         model = utils.train(pairs[:examples], valid=pairs[examples:], **options)
     return [model.accuracy([task.make(n, rng) for _ in range(QUESTIONS)]) for n in task.tested]

@@ -66,7 +66,7 @@ class PairDataset(TextDataset):
         return pairs if all(is_short_answer(decode(text).strip()) for _, text in pairs) else []
 
     def cross_entropy(self, sentences: Sentences) -> float:
-        """Return the mean cross-entropy in nats of the tokens after each prompt, with end markers."""
+        """Return the mean cross-entropy in nats of what follows each prompt, end included."""
         scores = score_independently(self.network, list(sentences))
         starts = (np.argmax(ids == self.separator) for ids in sentences)
         texts = [logprobs[start:] for logprobs, start in zip(scores, starts, strict=True)]
