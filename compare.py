@@ -51,6 +51,7 @@ log = logging.getLogger("rnnlab")
 SEPARATE_TABLE_NOTE = (
     "Its vocabulary or held-out text is its own, so compare perplexities only within it."
 )
+PAIRS_TABLE_NOTE = "Its models score each text given its prompt, so compare only within it."
 UNKNOWN_WORDS_NOTE = (
     "On --data, all unknown words count as one, as in training. "
     "score.py's first figure has the unknown-word penalty, unless given --unknown-penalty 0."
@@ -205,14 +206,17 @@ def main(argv: list[str] | None = None) -> None:
     runs = read_runs(args.models)
     if plot:
         draw(grouped(runs, lambda run: (run.tokens, run.held_out)), plot)
-    tables = grouped(runs, lambda run: run.held_out_text or (run.tokens, run.held_out))
+    # A model of pairs has seen the prompt, so its loss cannot be compared with a plain model's.
+    tables = grouped(
+        runs, lambda run: (run.has_prompts, run.held_out_text or (run.tokens, run.held_out))
+    )
     if args.data:
         read_data_records.cache_clear()
         backend.start(args.device)
         from model_table import MODELS
 
         set_up_device(MODELS, args.threads)
-        tables = grouped(runs, lambda run: run.has_subwords or run.tokens)
+        tables = grouped(runs, lambda run: (run.has_prompts, run.has_subwords or run.tokens))
 
     defaults = json.loads(json.dumps(Settings.from_dict({}).to_dict()))
     own = [name for name, value in runs[0].settings.items() if value != defaults.get(name)]
@@ -242,10 +246,9 @@ def main(argv: list[str] | None = None) -> None:
             print(*(f"{name}: {value}" for name, value in cells.items() if value), sep="\n")
         else:
             if len(tables) > 1:
-                print(
-                    "\n" * (number > 1)
-                    + f"Table {number}, of {table[0].words:,} words. {SEPARATE_TABLE_NOTE}\n"
-                )
+                note = PAIRS_TABLE_NOTE if table[0].has_prompts else SEPARATE_TABLE_NOTE
+                heading = f"Table {number}, of {table[0].words:,} words. {note}\n"
+                print("\n" * (number > 1) + heading)
             print_table(list(map(as_cells, rows)))
     if args.data:
         log.info(UNKNOWN_WORDS_NOTE)

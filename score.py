@@ -277,7 +277,9 @@ def main(argv: list[str] | None = None) -> None:
         if score.is_counted:
             totals.update({metric: getattr(score, metric) for metric in SUMMED})
             totals.update(lines=1, words=len(score.text.split()) + len(score.sentences))
-            totals.update(model.text_size(score.text))
+            # A byte model scores a line feed after each continuation, as its end marker.
+            has_line_feed = args.prompt_column is not None and not model.tokenizer.adds_ends
+            totals.update(model.text_size(score.text + "\n" * has_line_feed))
     if plot_path:
         raise UserError(f"There were no words to draw, so {plot_path} was not written.")
     if totals["tokens"]:

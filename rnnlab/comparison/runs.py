@@ -66,6 +66,7 @@ class SavedRun:
     # A hash of the held-out text's characters. Bits per byte can be compared only if it is equal.
     held_out_text: str | None
     has_subwords: bool  # whether the model's tokens are characters, bytes or subwords
+    has_prompts: bool  # whether the model was trained on pairs, and so scores p(text | prompt)
     training: Json  # the checkpoint's whole `training` entry
 
     @classmethod
@@ -102,6 +103,7 @@ class SavedRun:
                 {name: reports[0].get(f"valid_{name}") if reports else None for name in BITS},
                 training.get("digests", {}).get("spelt"),
                 checkpoint.tokenizer(path).splits_words,
+                bool(text.get("has_prompts")),
                 training,
             )
 

@@ -4,6 +4,7 @@ import logging
 import os
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
 import numpy as np
 
@@ -25,7 +26,9 @@ from rnnlab.text.formats.readers import (
     read_records,
 )
 from rnnlab.text.formats.source import Source
+from rnnlab.text.prompts import INNER_LINE_FEED
 from rnnlab.text.spool import Spool
+from rnnlab.text.vocabulary import LINE_FEED
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +58,7 @@ def read_reference(
     for every file that they fit.
     """
     trained, usual = model.reading.get("format"), model.reading.get("column")
-    if model.tokenizer.reads_bytes:
+    if model.tokenizer.reads_bytes and not model.has_prompts:  # Pairs always come from a table.
         for path, record in read_records([name], format=RAW):
             yield path, Record(record.line, record.text.removesuffix("\n"))
         return
@@ -87,17 +90,20 @@ class ReferenceText:
         column: str | None = None,
     ) -> None:
         if isinstance(text, str | os.PathLike):
-            self.name = str(file_name(text))
-            spool = Spool(read_reference(model, self.name, encoding, format, column))
+            self.name, is_cached = str(file_name(text)), True
+            records = read_reference(model, self.name, encoding, format, column)
         elif isinstance(text, Iterable):
             self.name, lines = "the given text", (string("A line", line) for line in text)
             records = ((self.name, Record(*line)) for line in enumerate(lines, 1))
-            spool = Spool(records, is_cached=False)
+            is_cached = False
         else:
             raise refusal("unlike", "a path, or several strings", text)
+        # A byte model of pairs learns each text stripped, and as one sequence even over line feeds.
+        if are_byte_pairs := model.has_prompts and model.tokenizer.reads_bytes:
+            records = ((path, Record(each.line, each.text.strip())) for path, each in records)
         self.has_pieces = bool(model.tokenizer.pieces)
         tokenizer = model.tokenizer.whole_words().keeping_all()
-        with spool:
+        with Spool(records, is_cached=is_cached) as spool:
             corpus = tokenized(spool, tokenizer, self.name)
         self.ids = {word: n for n, word in enumerate(corpus.types)}
         self.ngram_size = NGRAM_OF_WORDS
@@ -105,7 +111,12 @@ class ReferenceText:
             self.ngram_size = (
                 NGRAM_OF_IDEOGRAPHS if len(self.ids) > LARGEST_ALPHABET else NGRAM_OF_LETTERS
             )
-        self.lines = sorted(ids.tobytes() for ids in corpus.tokens)
+        self.lines = [ids.tobytes() for ids in corpus.tokens]
+        if are_byte_pairs:
+            self.ids[INNER_LINE_FEED] = self.ids.get(LINE_FEED, -1)
+            texts = groupby(zip(corpus.documents, self.lines, strict=True), lambda each: each[0])
+            self.lines = [b"".join(line for _, line in parts) for _, parts in texts]
+        self.lines.sort()
         self.hashes = ngram_hashes(corpus.tokens.ids, self.ngram_size)
         self.hashes.sort()
 

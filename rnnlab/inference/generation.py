@@ -73,12 +73,11 @@ def samples(
         Prompt.read(model, text, warn=not (quiet and model.has_prompts)),
     )
     min_length = sample_length.check("min_length", min_length)
-    if sentences is None and not one_sentence:
+    if sentences is None and not (one_sentence or model.has_prompts):
         sentences = model.usual_sentences
     if sentences is not None:
         sentences = positive_int.check("sentences", sentences)
-        if not model.tokenizer.documents:  # A second sentence would have no prompt.
-            model.refuse_if_prompted("it cannot count the sentences of a text in bytes")
+        model.refuse_if_prompted("it writes one whole text for it, and takes no --sentences")
         if one_sentence:
             raise UserError("Give sentences or one_sentence, and not both.")
     if max_length is None:  # Every requested sentence gets the default limit.

@@ -218,6 +218,17 @@ def test_score_py_gives_conditional_scores_and_accuracy(command, model, monkeypa
     )
 
 
+@pytest.mark.parametrize("name", ["char", "bpe", "byte"])
+def test_bits_per_character_count_the_end_of_a_continuation(name, command):
+    model = untrained(name)
+    utils.save(model, "m.dat")
+    Path("rows.csv").write_text("p,t\nwe sold the tea,pot\n")
+    err = command(score, "m.dat", "rows.csv", "--prompt-column", "p", "--column", "t").err
+    assert "(4 characters, 4 bytes)" in err
+    bits = -model.score("pot", prompt="we sold the tea") / np.log(2) / 4
+    assert float(err.split("per character: ")[1].split(",")[0]) == pytest.approx(bits, abs=1e-3)
+
+
 class DoubledLosses(Softmax):
     def losses(self, s, y, mask):
         return 2 * super().losses(s, y, mask)

@@ -15,7 +15,9 @@ import train
 import utils
 from lstm_theano import LSTM_Theano, Optimizer, sgd
 from rnnlab.errors import UserError
-from rnnlab.text.prompts import encode_pair, encode_prompt
+from rnnlab.inference.duplicates import DuplicateFilter
+from rnnlab.inference.prompt import Prompt
+from rnnlab.text.prompts import encode_pair, encode_prompt, encode_text
 from tests.runs import assert_same, finish
 from tests.training.test_mpi import TWO, needs_mpi
 
@@ -196,3 +198,35 @@ def test_two_mpi_ranks_equal_one_process(command, spawn):
     command(train, *flags, "--learning-rate", 1, "--output", "one.dat")
     finish(spawn("train.py", *flags, "--learning-rate", 1, "--output", "two.dat", **TWO))
     assert_same("one.dat", "two.dat", atol=1e-4)
+
+
+@pytest.mark.parametrize("tokenizer", ["char", "byte"])
+def test_a_model_of_pairs_never_shares_a_table_with_a_plain_one(tokenizer, command):
+    options = SMALL | {"epochs": 1, "tokenizer": tokenizer}
+    utils.train([text for _, text in REVIEWS], output="plain.dat", **options)
+    utils.train(REVIEWS, output="pairs.dat", **options)
+    flags = ["plain.dat", "pairs.dat", "--data", table(REVIEWS)]
+    flags += ["--column", "reply"] * (tokenizer == "char")
+    rows = list(map(json.loads, command(compare, *flags, "--json").out.splitlines()))
+    assert [(row["table"], row["verdict"]) for row in rows] == [(1, None), (2, None)]
+    assert command(compare, *flags).out.count("given its prompt") == 1
+
+
+@pytest.mark.parametrize("tokenizer", ["char", "byte"])
+def test_unlike_knows_the_texts_of_a_table_of_pairs(tokenizer):
+    pairs = [("sky?", "blue"), ("sea?", " wet "), ("two?", "one\ntwo")]
+    options = SMALL | {"epochs": 1, "tokenizer": tokenizer}
+    model = utils.train(table(pairs), prompt_column="prompt", column="reply", **options)
+    copies = DuplicateFilter(Prompt.read(model, "sky?"), "pairs.csv", False, is_excerpt=False)
+    expected = {"blue": True, "wet": True, "one\ntwo": True, "blu": False, "two": False}
+    for text, is_copy in expected.items():
+        assert (
+            copies.is_copy(model.vocabulary.encode(encode_text(model.tokenizer, text))) == is_copy
+        )
+
+
+@pytest.mark.parametrize("tokenizer", ["nltk", "char", "byte"])
+def test_a_model_of_pairs_takes_no_number_of_sentences(tokenizer):
+    model = utils.train(SUMS, **SMALL | {"epochs": 1, "tokenizer": tokenizer})
+    with pytest.raises(UserError, match="takes no --sentences"):
+        model.generate(1, SUMS[0][0], sentences=2)
