@@ -79,7 +79,7 @@ def accuracies(task_name: str, model_name: str, seed: int, examples: int) -> lis
 
     logging.disable(logging.INFO)
     task, rng = TASKS[task_name], np.random.default_rng(seed)
-    lengths = rng.integers(1, task.longest_trained + 1, examples + QUESTIONS)
+    lengths = rng.integers(1, task.longest_trained + 1, examples + QUESTIONS).tolist()
     pairs = [task.make(length, rng) for length in lengths]
     options: dict[str, Any] = {"seed": seed, "samples": 0, "threads": 1}
     options |= RECIPE | MODELS[model_name]

@@ -59,8 +59,9 @@ def decode_greedily(
             logits = scores.full(rows)
             logits[:, banned] = -np.inf
             logits[lengths[active[rows]] == position, end] = -np.inf
-            for row, n, token in zip(rows, active[rows], logits.argmax(axis=1), strict=True):
-                paths[n].append(int(token))
+            tokens = logits.argmax(axis=1).tolist()
+            for row, n, token in zip(rows, active[rows].tolist(), tokens, strict=True):
+                paths[n].append(token)
                 goes_on[row] = token != end and len(paths[n]) - lengths[n] < limits[n]
         active, states = active[goes_on], states.compress(goes_on, axis=2)
     return [path[length:] for path, length in zip(paths, lengths, strict=True)]

@@ -67,7 +67,8 @@ def load(key: str) -> Entry | None:
         return None
     description_length = int.from_bytes(content[-12:-4], "little")
     types, linked, sizes = json.loads(bytes(content[-12 - description_length : -12]))
-    arrays, position = [], 0
+    arrays: list[np.ndarray] = []
+    position = 0
     for dtype, size in zip(ARRAYS.values(), sizes, strict=True):
         arrays.append(np.frombuffer(content, dtype, size, position))
         position += arrays[-1].nbytes
