@@ -41,7 +41,7 @@ def refuse_ignored_parts(model_class: type[LSTM_Theano]) -> None:
         name
         for name, stock in (vars(RecurrentNetwork) | vars(LSTM_Theano)).items()
         if name not in MAY_OVERRIDE
-        and (callable(stock) or not name.startswith("__"))
+        and (name == "__init__" or not name.startswith("__"))
         and getattr_static(model_class, name) is not stock
     ]
     if overridden:
