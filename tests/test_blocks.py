@@ -81,7 +81,10 @@ def test_hawk_has_the_papers_equations_and_passes_the_gradient_check(kernels):
 
 @pytest.mark.parametrize("make", [hawk, lambda: Mixed(8, 5, embedding_dim=2, seed=0)])
 def test_a_word_at_a_time_and_under_any_padding_is_as_a_whole_sentence(kernels, make):
-    model = make()
+    assert_a_word_at_a_time_is_as_a_padded_sentence(make())
+
+
+def assert_a_word_at_a_time_is_as_a_padded_sentence(model):
     advance, states, losses = model.in_numpy(), model.zero_state(1), []
     for word, target in zip(X, Y, strict=True):
         logits, states = advance([word], states)

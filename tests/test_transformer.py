@@ -17,6 +17,7 @@ from rnnlab.errors import UserError
 from rnnlab.graph import causality
 from tests.export.test_export import assert_same_numbers
 from tests.runs import assert_same
+from tests.test_blocks import assert_a_word_at_a_time_is_as_a_padded_sentence
 
 TRANSFORMER = f"{Path(__file__).parent.parent}/examples/transformer.py:Transformer"
 SMALL = {"head_dim": 4, "context": 3}  # one size, so that the kernels are compiled once
@@ -81,17 +82,7 @@ def test_the_kernels_give_the_plain_gradients(kernels, truncate):
 
 @pytest.mark.parametrize("context", [1, 3, 50])
 def test_a_word_at_a_time_and_under_any_padding_is_as_a_whole_sentence(context):
-    model = transformer(layers=2, context=context)
-    advance, states, losses = model.in_numpy(), model.zero_state(1), []
-    for word, target in zip(X, Y, strict=True):
-        logits, states = advance([word], states)
-        losses.append(np.logaddexp.reduce(logits[0]) - logits[0, target])
-    mask = np.array([0, 0, 1, 1, 0, 1, 1, 1, 1, 0, 1, 0], "float32")[:, None]
-    x, y = np.full((2, 12, 1), 7, "int32")
-    x[mask > 0], y[mask > 0] = X, Y
-    padded, final = model.losses({"x": x, "y": y, "mask": mask})
-    np.testing.assert_allclose(padded[mask > 0], losses, atol=1e-5)
-    np.testing.assert_allclose(final, states, atol=1e-5)
+    assert_a_word_at_a_time_is_as_a_padded_sentence(transformer(layers=2, context=context))
 
 
 def test_the_causality_check_needs_no_long_sentence(monkeypatch):
